@@ -1,0 +1,1 @@
+"""Fitting, for any model: the parameter space, the solver's driver, the choice of starts, and threads."""

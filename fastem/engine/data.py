@@ -1,0 +1,110 @@
+"""What the solver needs from checked data."""
+
+from abc import ABC, abstractmethod
+from typing import Self
+
+import numpy as np
+
+from fastem.engine.workers import Workers
+from fastem.kernels.compiler import aligned_empty
+from fastem.kernels.lanes import LANES
+from fastem.kernels.protocol import COUNTS, EXPECTED, FLOOR, INFORMED
+
+
+class Data(ABC):
+    """One or more data sets for one model, ready for E passes."""
+
+    n_sets: int
+    n_rows: int
+
+    @abstractmethod
+    def run_pass(
+        self,
+        thetas: np.ndarray,
+        statistics: np.ndarray,
+        sets: np.ndarray,
+        n_fits: int,
+        task: int,
+        workers: Workers,
+    ) -> None:
+        """Fill `statistics` (see `kernels.protocol`) for the first `n_fits` lanes; lane i has data set sets[i]."""
+
+    @abstractmethod
+    def n_covariances(self, size: int) -> int:
+        """How many covariances an INFORMED pass writes, given `size` parameters."""
+
+    @abstractmethod
+    def places(self, members: np.ndarray, size: int) -> np.ndarray:
+        """Where among them the covariance of each pair of `members` is."""
+
+    @abstractmethod
+    def cost(self, size: int, task: int) -> float:
+        """A rough count of the arithmetic in one fit's pass."""
+
+    @abstractmethod
+    def take(self, sets: np.ndarray) -> Self:
+        """Only these data sets."""
+
+    @property
+    @abstractmethod
+    def n_obs(self) -> np.ndarray:
+        """The number of observations in each data set."""
+
+    @property
+    @abstractmethod
+    def constants(self) -> np.ndarray:
+        """The part of each data set's log-likelihood that passes leave out, as no parameter touches it."""
+
+    def subsample(self, size: int, rng: np.random.Generator) -> Self | None:
+        """A sample of one large data set, enough to race the starts of `size` parameters; or None."""
+        return None
+
+    def new_statistics(self, thetas: np.ndarray, task: int) -> np.ndarray:
+        n_blocks, size, _ = thetas.shape
+        statistics = aligned_empty(
+            n_blocks, COUNTS + size + (self.n_covariances(size) if task == INFORMED else 0), LANES
+        )
+        statistics[-1] = 0  # the lanes that no fit uses
+        return statistics
+
+    def expect(
+        self, theta: np.ndarray, sets: np.ndarray, workers: Workers, task: int = EXPECTED
+    ) -> np.ndarray:
+        """One pass's statistics, a row for each row of `theta`."""
+        thetas = into_lanes(theta)
+        statistics = self.new_statistics(thetas, task)
+        self.run_pass(thetas, statistics, padded(sets), len(theta), task, workers)
+        return out_of_lanes(statistics, len(theta))
+
+
+def padded(values: np.ndarray) -> np.ndarray:
+    """A copy whose last row is repeated to fill the last block of lanes."""
+    filled = np.empty((-(-len(values) // LANES) * LANES, *values.shape[1:]), values.dtype)
+    filled[: len(values)] = values
+    filled[len(values) :] = values[-1]
+    return filled
+
+
+def into_lanes(rows: np.ndarray) -> np.ndarray:
+    """(fits, n) to (blocks, n, LANES)."""
+    n_blocks, n_full = -(-len(rows) // LANES), len(rows) // LANES
+    blocks = aligned_empty(n_blocks, rows.shape[1], LANES)
+    lanes = blocks.transpose(0, 2, 1)
+    if n_full:
+        lanes[:n_full] = rows[: n_full * LANES].reshape(n_full, LANES, -1)
+    if n_full < n_blocks:
+        lanes[-1] = padded(rows[n_full * LANES :])
+    return blocks
+
+
+def out_of_lanes(blocks: np.ndarray, n_fits: int) -> np.ndarray:
+    return (
+        blocks[:, :, :n_fits]
+        .transpose(0, 2, 1)
+        .reshape(len(blocks) * min(n_fits, LANES), blocks.shape[1])[:n_fits]
+    )
+
+
+def floored(theta: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Parameters as passes must see them: free zeros raised to the floor."""
+    return np.maximum(theta, FLOOR * free)

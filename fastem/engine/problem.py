@@ -1,0 +1,54 @@
+"""What the search for the maximum needs from a model."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from fastem.engine.space import Space
+from fastem.engine.workers import Workers
+
+
+class Problem(ABC):
+    """A model once the shape of its data is known. Parameters are rows of flat vectors."""
+
+    space: Space
+
+    few_starts = 8  # random starts for each of very many data sets
+    rebuilds_cover_space = False  # whether `rebuilt_starts` looks everywhere that a maximum could be missing
+
+    @abstractmethod
+    def random_starts(self, data: Any, sets: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        """n starts for each of these data sets: (sets, n, size)."""
+
+    def is_concave(self, data: Any) -> bool:
+        """Whether there can be only one maximum, so that one start is enough."""
+        return self.space.n_params == 0
+
+    def rebuilt_starts(
+        self,
+        data: Any,
+        sets: np.ndarray,
+        theta: np.ndarray,
+        thorough: bool,
+        rng: np.random.Generator,
+        workers: Workers,
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Starts made from each data set's best fit so far, and which of them are worth running."""
+        return None
+
+    def arrangement(self, theta: np.ndarray, data: Any, guide: np.ndarray | None) -> np.ndarray | None:
+        """For each fit, an order of its entries that is the same model: canonical, or the nearest to `guide`."""
+        return None
+
+    def overparameterised(self, data: Any) -> np.ndarray:
+        """The data sets whose design has fewer degrees of freedom than the model has parameters."""
+        return np.zeros(data.n_sets, bool)
+
+    def degenerate(self, theta: np.ndarray) -> np.ndarray:
+        """The fits that are plainly on a ridge, judged without the information matrix."""
+        return np.zeros(len(theta), bool)
+
+    def spread_unknown(self, unknown: np.ndarray) -> np.ndarray:
+        """Given the entries that change along a ridge at a fit, those that change anywhere along it."""
+        return unknown

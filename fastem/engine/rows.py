@@ -1,0 +1,266 @@
+"""The rows of mixture data, compressed and laid out for the kernels."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fastem.engine.data import Data, into_lanes
+from fastem.engine.workers import Workers, spans
+from fastem.kernels.dice import dice_pass
+from fastem.kernels.lanes import LANES
+from fastem.kernels.protocol import EXPECTED, INFORMED
+from fastem.kernels.tally import log_coefficients
+
+# A pass is cut into parts of about this cost, which are the same for any number of threads.
+_PART_COST, _LONGEST_PART, _MOST_PARTS = 6e6, 4e8, 32
+_NO_REPORT, _NO_LABELS = np.empty((0, 0)), np.empty((0, 0), np.uint8)
+NO_BOUNDS, NO_FREQUENCIES = np.empty(0, np.int64), np.empty((1, 0))
+
+
+def as_columns(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """(rows, width) transposed, with zeros after the last row so that a vector can be loaded at any row."""
+    columns = np.zeros((values.shape[1], len(values) + LANES), dtype)
+    columns[:, : len(values)] = values.T
+    return columns
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Data):
+    """Rows with frequencies.
+
+    Without `bounds`, all data sets share the rows, and set s has frequencies[s]. With them, set s has rows
+    bounds[s]..bounds[s + 1] and there is one row of frequencies. Empty frequencies mean ones.
+    """
+
+    columns: np.ndarray  # see `as_columns`
+    frequencies: np.ndarray
+    bounds: np.ndarray
+    label_column: np.ndarray | None  # each row's known component + 1, or 0
+
+    @property
+    @abstractmethod
+    def n_features(self) -> int:
+        """The length of a row's features, the first of which is the constant 1."""
+
+    @abstractmethod
+    def features(self, rows: slice | np.ndarray) -> np.ndarray:
+        """These rows' features, as floats."""
+
+    @abstractmethod
+    def row_cost(self, n_components: int, task: int) -> float:
+        """A rough count of the arithmetic for one row."""
+
+    @abstractmethod
+    def _kernel(self, *arguments: Any) -> None:
+        """Call the E pass, adding its own arguments to the common ones."""
+
+    @property
+    @abstractmethod
+    def occupied(self) -> np.ndarray:
+        """Which rows hold any observation."""
+
+    @property
+    def row_constants(self) -> np.ndarray | None:
+        """Each row's part of `constants`, if there is any."""
+        return None
+
+    @property
+    def n_rows(self) -> int:  # type: ignore[override]
+        return self.columns.shape[1] - LANES
+
+    @property
+    def n_sets(self) -> int:  # type: ignore[override]
+        return len(self.bounds) - 1 if self.bounds.size else len(self.frequencies)
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.columns[:, : self.n_rows].T
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        return None if self.label_column is None else self.label_column[0, : self.n_rows].astype(np.int64) - 1
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The first data set's frequency of each row."""
+        return self.frequencies[0] if self.frequencies.size else np.broadcast_to(1.0, self.n_rows)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Each data set's weighted sum of one value a row."""
+        if self.bounds.size:
+            return np.add.reduceat(values * self.weights, self.bounds[:-1])
+        if self.frequencies.size:
+            return np.einsum("sr,r->s", self.frequencies, values)  # BLAS would let its threads change the sum
+        return np.array([values.sum()], float)
+
+    @cached_property
+    def n_obs(self) -> np.ndarray:
+        return self.total(self.occupied)
+
+    @cached_property
+    def constants(self) -> np.ndarray:
+        each = self.row_constants
+        return np.zeros(self.n_sets) if each is None else self.total(each)
+
+    def cost(self, size: int, task: int) -> float:
+        n_rows = self.n_rows / self.n_sets if self.bounds.size else self.n_rows
+        return n_rows * self.row_cost(size // self.n_features, task)
+
+    def n_covariances(self, size: int) -> int:
+        n_components = size // self.n_features
+        return self.n_features * (self.n_features + 1) * n_components * (n_components + 1) // 4
+
+    def places(self, members: np.ndarray, size: int) -> np.ndarray:
+        n_components = size // self.n_features
+        n_pairs = n_components * (n_components - 1) // 2
+        feature, component = np.divmod(members, n_components)
+        a, b = np.maximum.outer(feature, feature), np.minimum.outer(feature, feature)
+        k, other = np.maximum.outer(component, component), np.minimum.outer(component, component)
+        pair = np.where(k == other, n_pairs, k * (k - 1) // 2) + other
+        return (a * (a + 1) // 2 + b) * (n_pairs + n_components) + pair
+
+    def _sweep(self, outputs: tuple, rows: slice, report: np.ndarray = _NO_REPORT) -> None:
+        labels = _NO_LABELS if self.label_column is None else self.label_column.view(np.uint8)
+        self._kernel(*outputs, rows.start, rows.stop, self.frequencies, self.bounds, labels, report)
+
+    def _parts(self, cost: float) -> list[slice]:
+        n_parts = max(min(cost // _PART_COST, _MOST_PARTS), cost // _LONGEST_PART, 1)
+        return spans(self.n_rows, max(-(-self.n_rows // int(n_parts)), 64))
+
+    def run_pass(
+        self,
+        thetas: np.ndarray,
+        statistics: np.ndarray,
+        sets: np.ndarray,
+        n_fits: int,
+        task: int,
+        workers: Workers,
+    ) -> None:
+        cost = n_fits * self.cost(thetas.shape[1], task)
+        if cost < 2 * _PART_COST or self.bounds.size:
+            self._sweep((thetas, statistics, sets, n_fits, task), slice(0, self.n_rows))
+            return
+
+        def sweep(rows: slice) -> np.ndarray:
+            part = self.new_statistics(thetas, task)
+            self._sweep((thetas, part, sets, n_fits, task), rows)
+            return part
+
+        used, parts = -(-n_fits // LANES), self._parts(cost)
+        statistics[:used] = 0
+        for group in spans(len(parts), min(_MOST_PARTS, max(2, (1 << 23) // statistics.size))):
+            for part in workers.map(sweep, parts[group]):
+                statistics[:used] += part[:used]
+
+    def report(self, theta: np.ndarray, workers: Workers) -> np.ndarray:
+        """For each row, its responsibilities and then its log-likelihood without `row_constants`."""
+        thetas, sets = into_lanes(theta[None]), np.zeros(LANES, np.int64)
+        report = np.empty((self.n_rows, len(theta) // self.n_features + 1))
+        plain = replace(self, frequencies=NO_FREQUENCIES, bounds=NO_BOUNDS)
+
+        def sweep(rows: slice) -> None:
+            plain._sweep((thetas, self.new_statistics(thetas, EXPECTED), sets, 1, EXPECTED), rows, report)
+
+        workers.map(sweep, self._parts(plain.cost(len(theta), EXPECTED)))
+        return report
+
+    def select(self, rows: np.ndarray, frequencies: np.ndarray, bounds: np.ndarray = NO_BOUNDS) -> Self:
+        """Other data sets over some of these rows."""
+        labels = self.label_column
+        return replace(
+            self,
+            columns=as_columns(self.values[rows], self.columns.dtype),
+            frequencies=np.ascontiguousarray(frequencies, float),
+            bounds=bounds,
+            label_column=None if labels is None else as_columns(labels.T[: self.n_rows][rows], labels.dtype),
+        )
+
+    def take(self, sets: np.ndarray) -> Self:
+        if self.n_sets == len(sets) == 1:
+            return self
+        if not self.bounds.size:
+            rows = np.flatnonzero(self.frequencies[sets].any(axis=0))
+            return self.select(rows, self.frequencies[sets][:, rows])
+        lengths = np.diff(self.bounds)[sets]
+        bounds = np.concatenate([[0], np.cumsum(lengths)])
+        rows = np.arange(bounds[-1]) + np.repeat(self.bounds[sets] - bounds[:-1], lengths)
+        frequencies = self.frequencies[:, rows] if self.frequencies.size else NO_FREQUENCIES
+        return self.select(rows, frequencies, bounds if len(sets) > 1 else NO_BOUNDS)
+
+    def draw_rows(self, sets: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """Rows of each data set, (sets, *shape). Every distinct row is as likely, so rare ones get their turn."""
+        uniform = rng.random((len(sets), *shape))
+        along = (slice(None), *[None] * len(shape))
+        if self.bounds.size:
+            return (self.bounds[sets][along] + uniform * np.diff(self.bounds)[sets][along]).astype(np.int64)
+        if self.n_sets == 1:
+            return (uniform * self.n_rows).astype(np.int64)
+        present = self.frequencies[sets] > 0
+        counts = present.sum(axis=1)
+        return np.nonzero(present)[1][
+            ((np.cumsum(counts) - counts)[along] + uniform * counts[along]).astype(np.int64)
+        ]
+
+    def subsample(self, size: int, rng: np.random.Generator) -> Self | None:
+        n_draws = max(min(self.n_rows // 64, 200 * size), 8 * size, 4096)
+        if self.n_sets > 1 or self.n_rows < 3 * n_draws:
+            return None
+        # Heavy rows are kept for certain and light ones stand in for others, so the sample is unbiased.
+        unit = self.weights.sum() / n_draws
+        rows = np.flatnonzero(rng.random(self.n_rows, np.float32) < self.weights / unit)
+        return self.select(rows, np.maximum(self.weights[rows], unit)[None])
+
+
+@dataclass(frozen=True, eq=False)
+class CountRows(Rows):
+    """Rows that count how often each face came up."""
+
+    @property
+    def n_features(self) -> int:
+        return len(self.columns) + 1
+
+    def features(self, rows: slice | np.ndarray) -> np.ndarray:
+        values = self.values[rows]
+        features = np.ones((*values.shape[:-1], self.n_features))
+        features[..., 1:] = values
+        return features
+
+    def row_cost(self, n_components: int, task: int) -> float:
+        pairs = (n_components**2 + 2) * self.n_features**2 / 3 if task == INFORMED else 0
+        return 30 + n_components * (25 + 3 * self.n_features) + pairs
+
+    def _kernel(self, *arguments: Any) -> None:
+        dice_pass(*arguments, self.columns.view(np.uint8), self.columns.itemsize)
+
+    @property
+    def occupied(self) -> np.ndarray:
+        return self.columns.any(axis=0)[: self.n_rows]
+
+    @property
+    def row_constants(self) -> np.ndarray:
+        return log_coefficients_of(self.values.T)
+
+
+def log_coefficients_of(faces: np.ndarray) -> np.ndarray:
+    """The log multinomial coefficient of each column."""
+    logs = np.empty(faces.shape[1])
+    for rows in spans(len(logs), (1 << 20) // len(faces)):
+        block = faces[:, rows].astype(float, order="C")
+        log_coefficients(block, np.empty(int(min(block.size // 8, block.max() * len(block) + 1))), logs[rows])
+    return logs
+
+
+def count_dtype(largest: float) -> Any:
+    """The smallest type that the dice kernel reads and that holds `largest`."""
+    return (
+        np.uint8
+        if largest < 2**8
+        else np.uint16
+        if largest < 2**16
+        else np.int32
+        if largest < 2**31
+        else np.float64
+    )

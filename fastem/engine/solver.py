@@ -1,0 +1,133 @@
+"""The loop that alternates passes and solver steps, for one fit or a batch of thousands."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastem.engine.data import Data, floored, into_lanes, out_of_lanes, padded
+from fastem.engine.space import Space
+from fastem.engine.workers import Workers
+from fastem.kernels.compiler import aligned_empty
+from fastem.kernels.lanes import LANES
+from fastem.kernels.protocol import (
+    ASSIGNED,
+    EXPECTED,
+    FIT_ITERATIONS,
+    FIT_PASSES,
+    HARD,
+    INFORMED,
+    LOGLIK,
+    N_FIGURES,
+    VANISHED,
+)
+from fastem.kernels.secant import history_size
+from fastem.kernels.memory import FRESH_MEMORY, ITERATIONS, N_NUMBERS
+from fastem.kernels.step import advance
+
+# A batch is large enough to hide Python's share of each pass, and small enough to stay in cache.
+_BATCH_COST, _BATCH_DOUBLES = 1e7, 1 << 18
+
+
+class Settings(NamedTuple):
+    method: int
+    tol: float
+    max_iter: int
+    trace: bool = False
+
+
+@dataclass
+class Climbs:
+    """Where each of several starts ended."""
+
+    theta: np.ndarray  # (fits, size)
+    figures: np.ndarray  # (N_FIGURES, fits)
+    paths: np.ndarray | None  # if traced, an object for each fit: rows of log-likelihood, then theta
+
+    def take(self, fits: np.ndarray) -> "Climbs":
+        return Climbs(
+            self.theta[fits], self.figures[:, fits], None if self.paths is None else self.paths[fits]
+        )
+
+    def put(self, fits: np.ndarray, other: Self) -> None:
+        self.theta[fits], self.figures[:, fits] = other.theta, other.figures
+        if self.paths is not None:
+            self.paths[fits] = other.paths
+
+
+def information_cost(data: Data, space: Space) -> float:
+    """The arithmetic of one pass and step with the information matrix, in the units of `Data.cost`."""
+    return data.cost(space.size, INFORMED) + 8 * len(space.members) ** 2 + space.n_params**3 / 3
+
+
+def climb(
+    data: Data,
+    space: Space,
+    starts: np.ndarray,
+    sets: np.ndarray,
+    settings: Settings,
+    newton: bool,
+    workers: Workers,
+    earlier: Climbs | None = None,
+) -> Climbs:
+    """Run starts[i] on data set sets[i] until it stops. With `earlier`, these continue those climbs."""
+    task = ASSIGNED if settings.method == HARD else INFORMED if newton else EXPECTED
+    places = data.places(space.members, space.size) if task == INFORMED else None
+    n_free = len(space.members)
+    n_memory = N_NUMBERS + n_free + (0 if task == INFORMED else history_size(n_free))
+    n_doubles = n_memory + 2 * space.size + (data.n_covariances(space.size) if task == INFORMED else 0)
+    cost = information_cost(data, space) if task == INFORMED else data.cost(space.size, task) + n_memory
+    batch = LANES * max(1, int(min(_BATCH_COST / cost, _BATCH_DOUBLES / n_doubles)) // LANES)
+    paths = np.empty(len(starts), object) if settings.trace else None
+    ended = Climbs(np.empty(starts.shape), np.empty((N_FIGURES, len(starts))), paths)
+    problem = (space.members, space.bounds, space.masses, places, space.pseudocount, *settings[:3])
+
+    def run_batch(first: int) -> None:
+        own = slice(first, first + batch)
+        thetas = into_lanes(floored(starts[own], space.free))
+        statistics = data.new_statistics(thetas, task)
+        memories = aligned_empty(len(thetas), n_memory, LANES)
+        memories[:, :N_NUMBERS] = FRESH_MEMORY[:, None]
+        if earlier is not None:
+            memories[:, ITERATIONS] += padded(earlier.figures[FIT_ITERATIONS, own]).reshape(-1, LANES)
+        n_fits, lane_sets = len(sets[own]), padded(sets[own])
+        jobs = np.arange(first, first + n_fits)
+        visits, n_pass = [], 0
+        while n_fits:
+            workers.check()
+            data.run_pass(thetas, statistics, lane_sets, n_fits, task, workers)
+            if settings.trace:
+                columns = [memories[:, [ITERATIONS]], statistics[:, [LOGLIK]], thetas]
+                visits.append(np.column_stack([jobs[:n_fits], out_of_lanes(np.hstack(columns), n_fits)]))
+            n_fits = advance(
+                thetas,
+                statistics,
+                memories,
+                lane_sets,
+                jobs,
+                n_fits,
+                n_pass,
+                *problem,
+                ended.theta,
+                ended.figures,
+            )
+            n_pass += 1
+            workers.count("passes", 1)
+        if paths is not None:
+            _store_paths(paths, np.concatenate(visits))
+
+    workers.map(run_batch, range(0, len(starts), batch))
+    if earlier is not None:
+        ended.figures[FIT_PASSES] += earlier.figures[FIT_PASSES]
+        if paths is not None and earlier.paths is not None:
+            for fit, path in enumerate(earlier.paths):
+                paths[fit] = np.concatenate([path[:-1], paths[fit]])
+    return ended
+
+
+def _store_paths(paths: np.ndarray, visits: np.ndarray) -> None:
+    """From rows of (job, iterations before, log-likelihood, theta), keep the visits that were accepted."""
+    visits = visits[np.argsort(visits[:, 0], kind="stable")]
+    visits[:, 3:] *= visits[:, 3:] > VANISHED
+    for own in np.split(visits, np.flatnonzero(np.diff(visits[:, 0])) + 1):
+        paths[int(own[0, 0])] = own[np.append(np.diff(own[:, 1]) > 0, True), 2:]

@@ -1,0 +1,1 @@
+"""What can be said of fits beyond their estimates, for any model."""

@@ -1,0 +1,90 @@
+"""Standard errors and covariances from the observed information."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem.engine.data import floored, into_lanes, out_of_lanes, padded
+from fastem.engine.problem import Problem
+from fastem.engine.search import LARGEST_INFORMATION, Solution
+from fastem.engine.workers import Workers, spans
+from fastem.kernels.compiler import aligned_empty
+from fastem.kernels.covariance import invert_information
+from fastem.kernels.lanes import LANES
+from fastem.kernels.protocol import FIT_STATUS, INFORMED, PRECISION, RIDGE, SADDLE
+
+UNDECIDED = -1
+_BATCH_DOUBLES = 1 << 18
+
+
+class Uncertainty(NamedTuple):
+    on_ridge: np.ndarray  # (fits,)
+    variances: np.ndarray  # (fits, size)
+    covariances: np.ndarray  # (fits, size, size) if asked for, or else (fits, 0, 0)
+
+
+def known_ridges(problem: Problem, solution: Solution) -> np.ndarray:
+    """1 where a fit is not identified, 0 where it is, and UNDECIDED where only its information can tell."""
+    status = solution.best.figures[FIT_STATUS]
+    ridges = (status == RIDGE) | (status == SADDLE) | problem.overparameterised(solution.data)
+    confirmed = ridges | (solution.checked & (status <= PRECISION))
+    if confirmed.all():
+        return ridges.astype(float)
+    return np.where(confirmed, ridges, np.where(problem.degenerate(solution.best.theta), 1.0, UNDECIDED))
+
+
+def uncertainty(
+    problem: Problem, solution: Solution, workers: Workers, covariances: bool, hard: bool
+) -> Uncertainty:
+    """Fixed entries get 0. Those on the boundary or along a ridge get NaN, and the rest are conditional on them."""
+    space, data, theta = problem.space, solution.data, solution.best.theta
+    if space.n_params > LARGEST_INFORMATION:
+        raise ValueError(
+            f"standard errors are limited to {LARGEST_INFORMATION:,} free parameters, not {space.n_params:,}"
+        )
+    members, places = space.members, data.places(space.members, space.size)
+    on_ridge, variances = known_ridges(problem, solution), np.zeros(theta.shape)
+    matrices = np.zeros((len(theta), space.size * covariances, space.size * covariances))
+
+    def invert(fits: slice) -> None:
+        n = fits.stop - fits.start
+        thetas = into_lanes(floored(theta[fits], space.free))
+        statistics = data.new_statistics(thetas, INFORMED)
+        data.run_pass(thetas, statistics, padded(np.arange(fits.start, fits.stop)), n, INFORMED, workers)
+        inputs = [thetas, statistics, into_lanes(on_ridge[fits, None])]
+        if n < LANES // 4:  # one fit at a time: a large matrix is not held LANES times over
+            inputs = [np.ascontiguousarray(out_of_lanes(array, n)) for array in inputs]
+        outputs = [
+            aligned_empty(len(inputs[0]), size, *inputs[0].shape[2:])
+            for size in (len(members), places.size * covariances)
+        ]
+        invert_information(*inputs, members, space.bounds, space.masses, places, space.pseudocount, *outputs)
+        ridges, diagonal, full = (
+            array if array.ndim == 2 else out_of_lanes(array, n) for array in (inputs[2], *outputs)
+        )
+        on_ridge[fits], variances[fits, members] = ridges[:, 0], diagonal
+        if covariances:
+            matrices[fits, members[:, None], members] = full.reshape(n, *places.shape)
+
+    if hard:  # such a fit is not at a maximum of the likelihood
+        variances[:] = np.nan
+    elif space.n_params:
+        workers.map(
+            invert,
+            spans(
+                len(theta), max(LANES, _BATCH_DOUBLES // (data.n_covariances(space.size) + 4 * space.size))
+            ),
+        )
+    boundary = space.on_boundary(theta)
+    unknown = np.isnan(variances) & ~boundary
+    if on_ridge.any():
+        unknown = np.where(on_ridge[:, None] > 0, problem.spread_unknown(unknown), unknown)
+        unknown |= problem.overparameterised(data)[:, None]
+    unknown = (unknown | boundary) & space.free
+    variances[unknown] = np.nan
+    variances[:, ~space.free] = 0
+    if covariances:
+        matrices = (matrices + matrices.swapaxes(1, 2)) / 2
+        matrices[unknown[:, :, None] | unknown[:, None]] = np.nan
+        matrices[:, ~space.free] = matrices[:, :, ~space.free] = 0
+    return Uncertainty(on_ridge > 0, variances, matrices)

@@ -1,0 +1,144 @@
+"""Checks of arguments and arrays that know no model."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastem.engine.sampling import Entropy
+
+LARGEST_COUNT = 2**53  # float64 holds every whole number up to here
+LARGEST_RESULT = 2**37  # bytes
+
+Seed = int | np.random.SeedSequence | np.random.Generator | None
+
+
+def whole_number(value: Any, name: str, least: int = 1, most: int = LARGEST_COUNT) -> int:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a whole number, not {brief(value)}")
+    if not (least <= value <= most and value % 1 == 0):  # type: ignore[operator]
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {brief(value)}")
+    return int(value)  # type: ignore[call-overload]
+
+
+def real_number(value: Any, name: str, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {brief(value)}")
+    if not 0 <= value <= most:  # type: ignore[operator]
+        raise ValueError(f"{name} must be from 0 to {most:g}, not {brief(value)}")
+    return float(value)
+
+
+def one_of(value: Any, name: str, choices: Any) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {brief(value)}")
+    return value
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {brief(value)}")
+    return bool(value)
+
+
+def fits_in_memory(n_bytes: float, what: str) -> None:
+    if n_bytes > LARGEST_RESULT:
+        raise ValueError(
+            f"{what} would take {n_bytes / 2**30:,.0f} GiB; the limit is {LARGEST_RESULT >> 30} GiB"
+        )
+
+
+def holds(dtype: Any, largest: int) -> np.dtype:
+    """Check that `dtype` holds every whole number up to `largest`."""
+    try:
+        dtype = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise TypeError(f"dtype must be a NumPy type, not {brief(dtype)}") from None
+    if dtype.kind not in "biuf":
+        raise TypeError(f"dtype must be a type of numbers, not {dtype}")
+    most = (
+        1
+        if dtype.kind == "b"
+        else 2 ** (np.finfo(dtype).nmant + 1)
+        if dtype.kind == "f"
+        else np.iinfo(dtype).max
+    )
+    if largest > most:
+        raise ValueError(f"dtype {dtype} cannot hold {largest:,}; use a wider one, such as np.int64")
+    return dtype
+
+
+def brief(value: Any) -> str:
+    text = repr(value.item() if isinstance(value, np.generic) else value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def check_seed(seed: Any) -> Entropy:
+    """Something that `stream` can use any number of times. A Generator is drawn from once."""
+    if isinstance(seed, np.random.SeedSequence):
+        return seed
+    if isinstance(seed, np.random.Generator):
+        return np.random.SeedSequence(seed.integers(2**63, size=2).tolist())
+    return np.random.SeedSequence() if seed is None else whole_number(seed, "seed", 0, 2**256)
+
+
+def numeric(value: Any, name: str) -> np.ndarray:
+    """An array of booleans, integers or floats, without a copy if it is one. Missing entries become NaN."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        value = np.where(value.mask, np.nan, value.data)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} must be rectangular, but its rows differ in length") from None
+    if array.dtype.kind in "biuf":
+        return array
+    flat = np.empty(array.size)
+    for i, entry in enumerate(array.ravel().tolist()):
+        if is_missing(entry) and array.ndim:
+            flat[i] = np.nan
+        elif (
+            array.dtype == object
+            and hasattr(entry, "__float__")
+            and np.ndim(entry) == 0
+            and not isinstance(entry, str)
+        ):
+            flat[i] = float(entry) if abs(entry) < 1e308 else np.inf
+        else:
+            where = f" in row {np.unravel_index(i, array.shape)[0]}" if array.ndim else ""
+            raise TypeError(f"{name} must hold numbers, but has {brief(entry)}{where}")
+    return flat.reshape(array.shape)
+
+
+def is_missing(entry: Any) -> bool:
+    """None, NaN, a masked entry, or pandas' NA and NaT."""
+    if isinstance(entry, float | np.floating):
+        return bool(np.isnan(entry))
+    return entry is None or entry is np.ma.masked or type(entry).__name__ in ("NAType", "NaTType")
+
+
+def row_name(row: int) -> str:
+    return f"row {row}"
+
+
+def refuse(bad: np.ndarray, values: np.ndarray, rule: str, locate: Callable[[int], str] = row_name) -> None:
+    """Raise for the first value that breaks a rule, if any does."""
+    if bad.any():
+        place = np.unravel_index(bad.argmax(), bad.shape)
+        column = f", column {place[1]}" if len(place) > 1 else ""
+        raise ValueError(f"{rule}, but {locate(int(place[0]))}{column} has {brief(values[place])}")
+
+
+def check_counts(
+    counts: np.ndarray, name: str, locate: Callable[[int], str] = row_name, least: int = 0
+) -> int:
+    """Raise unless all are whole numbers from `least` to LARGEST_COUNT. Returns the largest."""
+    smallest, largest = counts.min().item(), counts.max().item()
+    fractional = counts.dtype.kind == "f" and (np.floor(counts) != counts).any()
+    if fractional or smallest < least or largest > LARGEST_COUNT:
+        wide = counts.astype(np.longdouble)
+        bad = (np.floor(wide) != wide) | (wide < least) | (wide > LARGEST_COUNT)
+        refuse(bad, counts, f"{name} must be whole numbers from {least} to 2**53", locate)
+    return int(largest)

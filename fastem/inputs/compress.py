@@ -1,0 +1,189 @@
+"""From a table to its distinct rows and their frequencies, where that pays."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastem.engine.rows import NO_BOUNDS, NO_FREQUENCIES, Rows, as_columns
+from fastem.engine.workers import Workers, spans
+from fastem.inputs.stack import BLOCK
+from fastem.inputs.table import Table
+from fastem.kernels.lanes import LANES
+from fastem.kernels.tally import NARROWED_BYTES, number_rows, tally
+
+_MOST_KEYS = 1 << 16
+_TALLY_BLOCK, _MOST_TALLIES = 1 << 20, 32
+_PROBE = 1 << 13  # rows sampled to learn whether rows repeat
+_UNWEIGHTED = np.empty(0)
+
+# Distinct rows: their columns, each one's label + 1 (or None), and each data set's frequencies.
+Distinct = tuple[np.ndarray, np.ndarray | None, np.ndarray]
+
+
+def compress(table: Table, sets: slice, workers: Workers) -> Rows:
+    """The rows of these data sets, as few as can be."""
+    bounds = table.stack.bounds[sets.start : sets.stop + 1]
+    typical = int(bounds[-1] - bounds[0]) // (len(bounds) - 1)
+    n_labels = 1 if table.labels is None else int(table.labels[bounds[0] : bounds[-1]].max()) + 2
+    # Data sets that share rows all pay for each, so sharing must not add many.
+    most_shared = typical * 3 // 2 + 4 * LANES
+    if table.n_keys * n_labels <= min(4 * most_shared, _MOST_KEYS):
+        distinct = _by_keys(table, bounds, n_labels, workers)
+    else:
+        distinct = _by_hashing(table, bounds, most_shared, workers)
+    if distinct is None or distinct[0].shape[1] > most_shared:
+        rows = as_they_are(table, bounds, workers)
+    else:
+        columns, labels, frequencies = distinct
+        label_column = None if labels is None else as_columns(labels[:, None], np.uint16)
+        rows = table.to_rows(as_columns(columns.T, table.dtype), frequencies, NO_BOUNDS, label_column)
+    return _without_empty(rows, table, sets.start)
+
+
+def as_they_are(table: Table, bounds: np.ndarray, workers: Workers) -> Rows:
+    """Rows bounds[0]..bounds[-1] in their order."""
+    first, stop = int(bounds[0]), int(bounds[-1])
+    columns = np.zeros((len(table.radices), stop - first + LANES), table.dtype)
+
+    def copy(rows: slice) -> None:
+        columns[:, rows.start - first : rows.stop - first] = table.read(rows)
+
+    workers.map(copy, _blocks(first, stop, BLOCK // len(columns)))
+    frequencies = NO_FREQUENCIES if table.weights is None else table.weights[None, first:stop].astype(float)
+    labels = (
+        None
+        if table.labels is None
+        else as_columns(_shifted_labels(table, slice(first, stop))[:, None], np.uint16)
+    )
+    return table.to_rows(columns, frequencies, bounds - first if len(bounds) > 2 else NO_BOUNDS, labels)
+
+
+def _blocks(first: int, stop: int, size: int) -> list[slice]:
+    return [slice(first + rows.start, first + rows.stop) for rows in spans(stop - first, size)]
+
+
+def _shifted_labels(table: Table, rows: slice) -> np.ndarray:
+    assert table.labels is not None
+    return table.labels[rows].astype(np.int16) + 1
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles anew for a read-only array, so users' arrays always go in as one."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+def _add(counts: np.ndarray, keys: np.ndarray, table: Table, rows: slice, bounds: np.ndarray) -> bool:
+    weights = _UNWEIGHTED if table.weights is None else np.ascontiguousarray(table.weights[rows], float)
+    own = bounds - rows.start if len(bounds) > 2 else np.array([0, len(keys)])
+    return tally(_read_only(keys), _read_only(weights), own, counts, np.empty(NARROWED_BYTES, np.uint8))
+
+
+def _by_keys(table: Table, bounds: np.ndarray, n_labels: int, workers: Workers) -> Distinct:
+    """Count each possible row."""
+    first, stop, n_sets = int(bounds[0]), int(bounds[-1]), len(bounds) - 1
+    blocks = _blocks(first, stop, _TALLY_BLOCK) if n_sets == 1 else [slice(first, stop)]
+
+    def count(part: slice) -> np.ndarray:
+        counts = np.zeros((n_sets, table.n_keys * n_labels))
+        for rows in blocks[part]:
+            workers.check()
+            keys = table.keys(rows)
+            if table.labels is not None:
+                keys = np.minimum(keys, np.uint32(table.n_keys)).astype(np.uint32) * n_labels
+                keys += _shifted_labels(table, rows).view(np.uint16)
+            if not _add(counts, keys, table, rows, bounds):
+                table.read(rows)  # raises, and names the bad row
+        return counts
+
+    counts, *others = workers.map(count, spans(len(blocks), -(-len(blocks) // _MOST_TALLIES)))
+    for other in others:
+        counts += other
+    seen = np.einsum("sk->k", counts).nonzero()[0]
+    if len(seen) < counts.shape[1]:
+        counts = counts.take(seen, axis=1)
+    return table.decode(seen // n_labels), None if table.labels is None else seen % n_labels, counts
+
+
+class _Register:
+    """Numbers rows of 64-bit words in the order they first appear."""
+
+    def __init__(self, n_words: int) -> None:
+        self._words, self._table, self.size = np.empty((0, n_words), np.uint64), np.empty(0, np.int32), 0
+
+    @property
+    def words(self) -> np.ndarray:
+        return self._words[: self.size]
+
+    def number(self, words: np.ndarray) -> np.ndarray:
+        if self.size + len(words) > len(self._words):
+            known, capacity = self.words, 1 << (self.size + len(words)).bit_length()
+            self._words, self._table = (
+                np.empty((capacity, words.shape[1]), np.uint64),
+                np.full(2 * capacity, -1, np.int32),
+            )
+            self.size = 0
+            self.number(known)
+        numbers = np.empty(len(words), np.uint32)
+        self.size = number_rows(words, self._table, self._words, self.size, numbers)
+        return numbers
+
+
+def _by_hashing(table: Table, bounds: np.ndarray, most_shared: int, workers: Workers) -> Distinct | None:
+    """Count the rows that occur, or give up if they hardly repeat."""
+    first, stop, n_sets = int(bounds[0]), int(bounds[-1]), len(bounds) - 1
+    width = len(table.radices) * np.dtype(table.dtype).itemsize
+    n_words = -(-(width + 2 * (table.labels is not None)) // 8)
+
+    def words(rows: slice) -> np.ndarray:
+        columns = table.read(rows)
+        packed = np.zeros((columns.shape[1], n_words), np.uint64)
+        packed.view(table.dtype)[:, : len(columns)] = columns.T
+        if table.labels is not None:
+            packed.view(np.uint16)[:, -1] = _shifted_labels(table, rows)
+        return packed
+
+    most = most_shared if n_sets > 1 else max((stop - first) // 3, 4 * _PROBE)
+    if stop - first > 4 * _PROBE:
+        probe = _Register(n_words)
+        for rows in _blocks(first, stop, (stop - first) // 8):
+            probe.number(words(slice(rows.start, rows.start + _PROBE // 8)))
+        # The birthday estimate of the number of distinct rows, which errs low.
+        if probe.size > most or _PROBE**2 / 2 > most * (_PROBE - probe.size + 1):
+            return None
+
+    register, counts = _Register(n_words), np.zeros((n_sets, 0))
+    for rows in _blocks(first, stop, BLOCK // 4 // n_words) if n_sets == 1 else [slice(first, stop)]:
+        workers.check()
+        numbers = register.number(words(rows))
+        if register.size > most:
+            return None
+        if register.size > counts.shape[1]:
+            counts = np.concatenate([counts, np.zeros((n_sets, register.size))], axis=1)
+        _add(counts, numbers, table, rows, bounds)
+
+    seen = np.einsum("sk->k", counts).nonzero()[0]
+    columns = register.words.view(table.dtype)[:, : len(table.radices)].T
+    labels = None if table.labels is None else register.words.view(np.uint16)[:, -1]
+    if (
+        len(seen) <= _PROBE and len(columns) <= 16
+    ):  # in the order of keys, so that the rows' order leaves no trace
+        seen = seen[np.lexsort([*([] if labels is None else [labels[seen]]), *columns[::-1, seen]])]
+    return columns[:, seen], None if labels is None else labels[seen], counts.take(seen, axis=1)
+
+
+def _without_empty(rows: Rows, table: Table, first_set: int) -> Rows:
+    """A row with no observation and no label says nothing, so it must not slow or sway a fit."""
+    occupied = rows.occupied
+    if occupied.all():
+        return rows
+    if not rows.n_obs.all():
+        where = f" in replicate {first_set + rows.n_obs.argmin()}" if table.stack.many else ""
+        raise ValueError(
+            f"{table.stack.name} has no observations{where}: every row is empty or has weight zero"
+        )
+    keep = occupied if rows.labels is None else occupied | (rows.labels >= 0)
+    if rows.bounds.size:
+        return replace(rows, frequencies=(rows.weights * keep)[None])
+    return rows.select(keep, rows.frequencies[:, keep] if rows.frequencies.size else NO_FREQUENCIES)

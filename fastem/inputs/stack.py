@@ -1,0 +1,123 @@
+"""One data set or many, as one run of rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastem.engine.workers import spans
+from fastem.inputs.checks import check_counts, numeric, refuse
+
+BLOCK = 1 << 18  # values checked or converted at once, which bounds the temporary arrays
+
+
+class Stack:
+    """Data sets laid end to end: set s has rows bounds[s]..bounds[s + 1]."""
+
+    def __init__(self, bounds: np.ndarray, many: bool, name: str) -> None:
+        self.bounds, self.many, self.name = bounds, many, name
+        self.n_sets, self.n_rows = len(bounds) - 1, int(bounds[-1])
+        if not self.n_rows:
+            raise ValueError(f"{name} has no rows")
+        if many and not np.diff(bounds).all():
+            raise ValueError(f"{name} has no rows in replicate {np.diff(bounds).argmin()}")
+
+    @classmethod
+    def of(cls, data: Any, name: str, row_ndim: int, many: bool) -> tuple["Stack", np.ndarray]:
+        """The stack and the rows of numeric data whose rows have `row_ndim` axes."""
+        if many and is_ragged(data):
+            sets = [
+                shaped(numeric(each, f"{name}[{s}]"), f"{name}[{s}]", row_ndim, False)
+                for s, each in enumerate(data)
+            ]
+            for s, each in enumerate(sets):
+                if each.shape[1:] != sets[0].shape[1:]:
+                    raise ValueError(
+                        f"{name}[{s}] has {each.shape[1]} columns, but {name}[0] has {sets[0].shape[1]}"
+                    )
+            return cls(np.cumsum([0, *map(len, sets)]), many, name), np.concatenate(sets)
+        return cls.of_array(numeric(data, name), name, row_ndim, many)
+
+    @classmethod
+    def of_array(cls, array: np.ndarray, name: str, row_ndim: int, many: bool) -> tuple["Stack", np.ndarray]:
+        array = shaped(array, name, row_ndim, many)
+        if not many:
+            return cls(np.array([0, len(array)]), many, name), array
+        return cls(np.arange(len(array) + 1) * array.shape[1], many, name), array.reshape(
+            -1, *array.shape[2:]
+        )
+
+    def locator(self, first: int = 0) -> Callable[[int], str]:
+        """Names row i of a block that starts at row `first`."""
+
+        def locate(i: int) -> str:
+            own = int(np.searchsorted(self.bounds, first + i, side="right")) - 1
+            return f"row {first + i - self.bounds[own]}" + (f" of replicate {own}" if self.many else "")
+
+        return locate
+
+    def column(self, values: Any, name: str) -> np.ndarray:
+        """An argument with a value for each row. Replicates of one length may share theirs."""
+        if self.many and not is_ragged(values) and (values := numeric(values, name)).ndim == 1:
+            values = np.broadcast_to(values, (self.n_sets, len(values)))
+        own, flat = Stack.of(values, name, 0, self.many)
+        if own.n_sets != self.n_sets:
+            raise ValueError(f"{name} has {own.n_sets} replicates, but {self.name} has {self.n_sets}")
+        if (differs := own.bounds != self.bounds).any():
+            s = differs.argmax() - 1
+            where = f" in replicate {s}" if self.many else ""
+            raise ValueError(
+                f"{name} has {np.diff(own.bounds)[s]} rows{where}, but {self.name} has {np.diff(self.bounds)[s]}"
+            )
+        return flat
+
+    def largest(self, counts: np.ndarray, name: str, least: int = 0) -> int:
+        """Check that `counts` are whole numbers, block by block, and return the largest."""
+        blocks = spans(len(counts), BLOCK * len(counts) // counts.size)
+        return max(check_counts(counts[rows], name, self.locator(rows.start), least) for rows in blocks)
+
+    def weights(self, sample_weight: Any) -> np.ndarray | None:
+        if sample_weight is None:
+            return None
+        weights = self.column(sample_weight, "sample_weight")
+        if not 0 <= weights.min().item() <= weights.max().item() <= 1e30:
+            bad = ~((weights >= 0) & (weights <= np.float64(1e30)))
+            refuse(bad, weights, "sample_weight must be from 0 to 1e30", self.locator())
+        if (idle := np.maximum.reduceat(weights, self.bounds[:-1]) < np.float64(1e-30)).any():
+            where = f" in replicate {idle.argmax()}" if self.many else ""
+            raise ValueError(f"sample_weight is zero (or below 1e-30) in every row{where}")
+        return weights
+
+    def labels(self, labels: Any, n_components: int) -> np.ndarray | None:
+        if labels is None:
+            return None
+        labels = self.column(labels, "labels")
+        if (largest := self.largest(labels, "labels", -1)) >= n_components:
+            rule = f"labels must be -1 (unknown) or a component from 0 to {n_components - 1}"
+            refuse(labels >= n_components, labels, rule, self.locator())
+        return labels if largest >= 0 else None
+
+
+def is_ragged(data: Any) -> bool:
+    """Whether this is a list of data sets of unequal size."""
+    if not (
+        isinstance(data, list | tuple)
+        or (isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1)
+    ):
+        return False
+    return len({len(each) if np.iterable(each) else None for each in data} - {None}) > 1
+
+
+def shaped(array: np.ndarray, name: str, row_ndim: int, many: bool) -> np.ndarray:
+    """Check the number of axes. A one-column table will do for a vector."""
+    axes = ["replicates", "rows", "columns"][(not many) : 2 + row_ndim]
+    if not row_ndim and array.ndim == len(axes) + 1 and array.shape[-1] == 1:
+        return array[..., 0]
+    if array.ndim and not len(array):
+        raise ValueError(f"{name} has no {axes[0]}")
+    if array.ndim != len(axes):
+        hint = "; fit_many takes several data sets" if array.ndim == len(axes) + 1 and not many else ""
+        raise ValueError(f"{name} must have shape ({', '.join(axes)}), not {array.shape}{hint}")
+    if row_ndim and not array.shape[-1]:
+        raise ValueError(f"{name} has no columns")
+    return array

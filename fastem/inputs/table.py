@@ -1,0 +1,109 @@
+"""A mixture's data as the user holds them, read and checked one block of rows at a time."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from fastem.engine.rows import CountRows, Rows, count_dtype
+from fastem.inputs.checks import check_counts, refuse, whole_number
+from fastem.inputs.stack import Stack
+
+
+class Table(ABC):
+    """Each row is a few small numbers, column c below radices[c]."""
+
+    stack: Stack
+    radices: list[int]
+    dtype: Any
+    weights: np.ndarray | None = None
+    labels: np.ndarray | None = None
+
+    @abstractmethod
+    def read(self, rows: slice) -> np.ndarray:
+        """These rows, checked: (columns, rows) of `dtype`."""
+
+    @abstractmethod
+    def to_rows(self, *fields: Any) -> Rows:
+        """`Rows` from their fields, with `columns` as `read` gives them."""
+
+    @property
+    def n_keys(self) -> int:
+        """How many rows are possible, or some huge number."""
+        return math.prod(self.radices[:64])
+
+    def keys(self, rows: slice) -> np.ndarray:
+        """Number these rows among the possible ones. A bad row may get a key out of range instead of an error."""
+        columns = self.read(rows)
+        keys = columns[0].astype(np.uint8 if self.n_keys < 256 else np.uint32)
+        for column, radix in zip(columns[1:], self.radices[1:], strict=True):
+            keys *= radix
+            keys += column
+        return keys
+
+    def decode(self, keys: np.ndarray) -> np.ndarray:
+        """The columns of the rows with these keys."""
+        return np.array(np.unravel_index(keys, self.radices), self.dtype)
+
+
+class DiceTable(Table):
+    def __init__(self, counts: Any, many: bool) -> None:
+        self.stack, self._counts = Stack.of(counts, "counts", 1, many)
+        largest = self.stack.largest(self._counts, "counts")
+        self.radices, self.dtype = [largest + 1] * self._counts.shape[1], count_dtype(largest)
+
+    def read(self, rows: slice) -> np.ndarray:
+        return self._counts[rows].T.astype(self.dtype)
+
+    def to_rows(self, *fields: Any) -> Rows:
+        return CountRows(*fields)
+
+
+class CoinTable(Table):
+    """Rows are (heads, tails). With one number of tosses, the heads are themselves the keys."""
+
+    def __init__(self, heads: Any, tosses: Any, many: bool) -> None:
+        self.stack, self._heads = Stack.of(heads, "heads", 0, many)
+        self._tosses = self.stack.column(tosses, "tosses") if np.iterable(tosses) else None
+        if self._tosses is None:
+            self._most = whole_number(tosses, "tosses")
+        else:
+            self._most = self.stack.largest(self._tosses, "tosses")
+            if self._tosses.min() == self._most:
+                self._tosses = None
+        self.radices, self.dtype = [self._most + 1] * 2, count_dtype(self._most)
+
+    def read(self, rows: slice) -> np.ndarray:
+        heads, locate = self._heads[rows], self.stack.locator(rows.start)
+        columns = np.empty((2, len(heads)), self.dtype)
+        columns[1] = self._most if self._tosses is None else self._tosses[rows]
+        if (
+            check_counts(heads, "heads", self.stack.locator(rows.start)) > self._most
+            or self._tosses is not None
+        ):
+            refuse(heads > columns[1], heads, "heads must be at most tosses", locate)
+        columns[0] = heads
+        columns[1] -= columns[0]
+        return columns
+
+    def to_rows(self, *fields: Any) -> Rows:
+        return CountRows(*fields)
+
+    @property
+    def n_keys(self) -> int:
+        return self._most + 1 if self._tosses is None else super().n_keys
+
+    def keys(self, rows: slice) -> np.ndarray:
+        if self._tosses is not None:
+            return super().keys(rows)
+        heads = self._heads[rows]
+        # Read as unsigned, a negative number is out of range, unless the range is wider than the type.
+        if heads.dtype.kind == "f" or not heads.dtype.isnative or self._most >> (8 * heads.itemsize - 1):
+            return self.read(rows)[0].astype(np.uint16, copy=False)
+        return np.ascontiguousarray(heads).view(f"u{heads.itemsize}")
+
+    def decode(self, keys: np.ndarray) -> np.ndarray:
+        if self._tosses is not None:
+            return super().decode(keys)
+        return np.array([keys, self._most - keys], self.dtype)

@@ -1,0 +1,69 @@
+"""From raw tosses to heads and totals."""
+
+from typing import Any
+
+import numpy as np
+
+from fastem.engine.workers import spans
+from fastem.inputs.checks import brief, is_missing, numeric, refuse
+from fastem.inputs.stack import BLOCK, is_ragged, shaped
+
+_HEADS, _TAILS, _SEPARATORS = "Hh1正", "Tt0反", ",;-_/|，、；"
+_IGNORED, _HEAD, _TAIL, _UNKNOWN = range(4)
+
+
+def count_tosses(x: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return `(heads, tosses)` for each trial.
+
+    `x` has a trial a row: a 0/1 or boolean matrix with NaN for a toss not made, or strings such as "HTTH",
+    "h t t h", "1001" or "正反反正". One string is one trial.
+    """
+    if isinstance(x, str):
+        x = [x]
+    if is_ragged(x) and not any(isinstance(trial, str) for trial in x):
+        longest = max(len(trial) if np.iterable(trial) else 1 for trial in x)
+        x = [[*trial, *[None] * (longest - len(trial))] if np.iterable(trial) else trial for trial in x]
+    array = np.ma.asarray(x, dtype=object if isinstance(x, list | tuple) else None)
+    if array.dtype.kind in "UT" or (
+        array.dtype == object and any(isinstance(entry, str) for entry in array.data.flat)
+    ):
+        if array.ndim not in (1, 2):
+            raise ValueError(f"x must have a trial a row, not shape {array.shape}")
+        rows = array.reshape(len(array), -1).tolist()
+        return _count_letters(["".join(str(entry) for entry in row if not is_missing(entry)) for row in rows])
+
+    matrix = numeric(array, "x")
+    if matrix.ndim == 1 and matrix.size:
+        raise ValueError(
+            "x must have a trial a row: write [x] for one trial, or x[:, None] for one toss a trial"
+        )
+    matrix = shaped(matrix, "x", 1, False)
+    heads, tosses = np.empty((2, len(matrix)), np.int64)
+    for rows in spans(len(matrix), BLOCK // matrix.shape[1]):
+        block = matrix[rows]
+        is_head, made = block == 1, block == block
+        bad = made & ~is_head & (block != 0)
+        refuse(bad, block, "x must hold 0, 1 or NaN", lambda i, first=rows.start: f"row {first + i}")  # type: ignore[misc]
+        heads[rows] = np.einsum("ij->i", is_head, dtype=np.int64)
+        tosses[rows] = block.shape[1] if made.all() else np.einsum("ij->i", made, dtype=np.int64)
+    return heads, tosses
+
+
+def _count_letters(trials: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    text = "".join(trials)
+    letters = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
+    kinds = np.full(letters.max(initial=0) + 1, _UNKNOWN, np.uint8)
+    for code in np.flatnonzero(np.bincount(letters)):
+        letter = chr(code)
+        if letter in _HEADS + _TAILS + _SEPARATORS or letter.isspace():
+            kinds[code] = _HEAD if letter in _HEADS else _TAIL if letter in _TAILS else _IGNORED
+    kinds, bounds = kinds[letters], np.cumsum([0, *map(len, trials)])
+    if (unknown := kinds == _UNKNOWN).any():
+        row = np.searchsorted(bounds, unknown.argmax(), side="right") - 1
+        raise ValueError(
+            f"x must spell tosses as H/T, 1/0 or 正/反, but row {row} has {brief(text[unknown.argmax()])}"
+        )
+    heads, tosses = (
+        np.diff(np.append(0, np.cumsum(made))[bounds]) for made in (kinds == _HEAD, kinds != _IGNORED)
+    )
+    return heads, tosses

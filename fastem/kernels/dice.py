@@ -1,0 +1,128 @@
+"""The E pass for mixtures of dice. A coin is a die with two faces."""
+
+import numpy as np
+
+from fastem.kernels.buffers import Buffer, arena, block, carve, scalars, view
+from fastem.kernels.compiler import helper, kernel_with_scratch
+from fastem.kernels.elementary import log
+from fastem.kernels.lanes import LANES, lane_sum
+from fastem.kernels.mixture import (
+    ACROSS,
+    TILE,
+    complete_variances,
+    goes_across,
+    posterior,
+    read_column,
+    read_weights,
+    report_rows,
+    rule_out,
+    triangle,
+)
+from fastem.kernels.protocol import COUNTS, INFORMED, LOGLIK, SIZE
+
+
+@helper
+def _add_products(sums: Buffer, left: Buffer, right: Buffer, n: int, n_left: int, n_right: int) -> None:
+    """sums += left.T @ right, over the n rows of a tile."""
+    for a in range(n_left):
+        for k in range(n_right):
+            total = 0.0
+            for t in range(n):
+                total += left[t, a] * right[t, k]
+            sums[a, k] += total
+
+
+@kernel_with_scratch
+def dice_pass(
+    scratch: np.ndarray,
+    thetas: np.ndarray,
+    statistics: np.ndarray,
+    sets: np.ndarray,
+    n_fits: int,
+    task: int,
+    first: int,
+    stop: int,
+    frequencies: np.ndarray,
+    bounds: np.ndarray,
+    labels: np.ndarray,
+    report: np.ndarray,
+    faces: np.ndarray,
+    itemsize: int,
+) -> int:
+    """One pass over rows first..stop, or over each fit's own rows if there are `bounds`.
+
+    Fit i has data set sets[i], whose row weights are frequencies[sets[i]] (ones if that is empty).
+    faces[d] holds the bytes of each row's count of face d.
+    """
+    n_features = len(faces) + 1
+    n_components = thetas.shape[1] // n_features
+    n_pairs = triangle(n_components) if task == INFORMED else 0
+    n_statistics = statistics.shape[1]
+
+    log_thetas, free = carve(arena(scratch, block(thetas, 0)), n_features, n_components)
+    log_theta, free = carve(free, n_features, n_components)
+    x, free = carve(free, TILE, n_features)
+    products, free = carve(free, TILE, n_features)
+    joint, free = carve(free, TILE, n_components)
+    pairs, free = carve(free, TILE, n_pairs)
+    weights, free = carve(free, TILE)
+    logliks, free = carve(free, TILE)
+    sums, free = carve(free, n_statistics)
+    if len(free) < 0:
+        return len(free) * LANES
+
+    for slot in range(0, n_fits, LANES):
+        theta, out = block(thetas, slot // LANES), block(statistics, slot // LANES)
+        for p in range(len(theta)):
+            log_thetas[p] = log(theta[p])
+        n_lanes = min(LANES, n_fits - slot)
+        across = report.size == 0 and goes_across(n_lanes, stop - first, bounds)
+        for visit in range(1 if across else n_lanes):
+            lane = ACROSS if across else visit
+            if bounds.size:
+                first, stop = bounds[sets[slot + lane]], bounds[sets[slot + lane] + 1]
+            totals = out if across else sums
+            for i in range(n_statistics):
+                totals[i] = 0.0
+            for p in range(len(theta)):
+                log_theta[p] = log_thetas[p] if across else scalars(log_thetas)[p, lane]
+            counts, covariances = view(totals, COUNTS, n_components), view(totals, COUNTS + len(theta))
+
+            for row in range(first, stop, TILE if across else TILE * LANES):
+                n = read_weights(weights, frequencies, sets, slot, lane, row, stop)
+                for t in range(n):
+                    x[t, 0] = 1.0
+                    for a in range(1, n_features):
+                        x[t, a] = read_column(faces, itemsize, a - 1, row, t, lane)
+                    for k in range(n_components):
+                        total = log_theta[k]
+                        for a in range(1, n_features):
+                            total += x[t, a] * log_theta[a, k]
+                        joint[t, k] = total
+                if labels.size:
+                    rule_out(joint, labels, row, lane, n, n_components)
+                posterior(joint, weights, logliks, pairs, n, n_components, task)
+                if report.size:
+                    report_rows(report, joint, logliks, row, stop)
+
+                loglik = size = 0.0
+                for t in range(n):
+                    loglik += weights[t] * logliks[t]
+                    size += weights[t]
+                totals[LOGLIK] += loglik
+                totals[SIZE] += size
+                _add_products(counts, x, joint, n, n_features, n_components)
+                for a in range(n_features if n_pairs else 0):
+                    for t in range(n):
+                        for b in range(a + 1):
+                            products[t, b] = x[t, a] * x[t, b]
+                    width = n_pairs + n_components
+                    _add_products(
+                        view(covariances, triangle(a + 1) * width, width), products, pairs, n, a + 1, n_pairs
+                    )
+
+            if task == INFORMED:
+                complete_variances(covariances, n_features, n_components)
+            for i in range(0 if across else n_statistics):
+                scalars(out)[i, lane] = lane_sum(sums[i])
+    return 0

@@ -1,0 +1,21 @@
+"""Drawing from a table of probabilities."""
+
+import numpy as np
+
+from fastem.kernels.compiler import kernel
+
+GUIDE_BITS = 12
+
+
+@kernel
+def draw(bits: np.ndarray, limits: np.ndarray, guide: np.ndarray, out: np.ndarray) -> None:
+    """Turn 64 random bits into the first outcome whose limit, out of 2**63, is above them.
+
+    guide[b] is the first possible outcome for the leading bits b, so the search seldom takes a step.
+    """
+    for i in range(len(bits)):
+        uniform = bits[i] >> np.uint64(1)
+        outcome = np.uint64(guide[uniform >> np.uint64(63 - GUIDE_BITS)])
+        while uniform >= limits[outcome]:
+            outcome += np.uint64(1)
+        out[i] = outcome

@@ -1,0 +1,218 @@
+"""A vector of doubles for Numba, so that a kernel reads like its formula and runs on every lane at once.
+
+Arithmetic and comparisons work as on floats, and a plain number stands for itself in every lane. A
+comparison gives a mask, for `where`, `any_lane`, `&`, `|` and `~`. LLVM lowers it all to the CPU at hand.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
+
+LANES = 16
+
+Vector: TypeAlias = Any
+Mask: TypeAlias = Any
+
+DOUBLE, BIT, INT32, INT64 = ir.DoubleType(), ir.IntType(1), ir.IntType(32), ir.IntType(64)
+
+
+class VectorType(types.Type):
+    element: ir.Type = DOUBLE
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"{type(self).__name__}{width}")
+
+    def unify(self, context: Any, other: types.Type) -> types.Type | None:
+        # Lets a sum start as `total = 0.0`, and a mask as `found = False`.
+        return self if isinstance(other, types.Number | types.Boolean) else None
+
+
+class MaskType(VectorType):
+    element = BIT
+
+
+@register_model(VectorType)
+@register_model(MaskType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(vector.element, vector.width))
+
+
+def vector_type(width: int) -> types.Type:
+    """A single lane is a plain float, so the same kernel source also compiles to scalar code."""
+    return types.float64 if width == 1 else VectorType(width)
+
+
+def shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
+
+
+@lower_cast(types.Number, VectorType)
+@lower_cast(types.Boolean, VectorType)
+def _broadcast(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+    value = context.cast(builder, value, source, types.boolean if target.element is BIT else types.float64)
+    single = builder.insert_element(ir.Constant(ir.VectorType(target.element, 1), None), value, INT32(0))
+    return shuffle(builder, single, [0] * target.width)
+
+
+def primitive(name: str) -> Any:
+    """A name that means something only inside a kernel."""
+
+    def only_in_kernels(*arguments: Any) -> Any:
+        raise NotImplementedError(f"{name} works only in compiled code")
+
+    only_in_kernels.__name__ = only_in_kernels.__qualname__ = name
+    return only_in_kernels
+
+
+def define(function: Any, result: Callable[..., Any], emit: Callable[..., Any], *forms: tuple) -> Any:
+    """Teach Numba `function`: `result` gives its type, and `emit` its code for each form of arguments.
+
+    Emitting code in place, where `overload` would compile a function for each use, keeps compilation short.
+    """
+
+    def checked(*arguments: Any) -> Any:
+        matches = (len(form) == len(arguments) and all(map(isinstance, arguments, form)) for form in forms)
+        return result(*arguments) if any(matches) else None
+
+    # Numba reads the number of arguments from the typing function's signature.
+    typers = (lambda a: checked(a), lambda a, b: checked(a, b), lambda a, b, c: checked(a, b, c))
+    for arity in {len(form) for form in forms}:
+        type_callable(function)(lambda context, typer=typers[arity - 1]: typer)
+    for form in forms:
+        lower_builtin(function, *form)(emit)
+    return function
+
+
+def _widest(*operands: types.Type) -> types.Type:
+    return vector_type(max(getattr(operand, "width", 1) for operand in operands))
+
+
+def _mask_of(*operands: types.Type) -> types.Type:
+    widest = _widest(*operands)
+    return MaskType(widest.width) if isinstance(widest, VectorType) else types.boolean
+
+
+def _lanewise(
+    function: Any, emit: Callable[..., Any], *forms: tuple, on: Any = _widest, gives: Any = None
+) -> Any:
+    """Define an operation whose operands are first brought to the common type `on`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        common = on(*signature.args)
+        operands = zip(values, signature.args, strict=True)
+        return emit(builder, *(context.cast(builder, value, source, common) for value, source in operands))
+
+    return define(function, gives or on, lower, *forms)
+
+
+def _call_llvm(builder: Any, name: str, x: Any) -> Any:
+    suffix = f"v{x.type.count}f64" if isinstance(x.type, ir.VectorType) else "f64"
+    function = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(x.type, [x.type]), f"llvm.{name}.{suffix}"
+    )
+    return builder.call(function, [x])
+
+
+def _mask_bits(builder: Any, mask: Any) -> Any:
+    return builder.bitcast(mask, ir.IntType(getattr(mask.type, "count", 1)))
+
+
+_MIXED = ((VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType))
+_ANY_TWO = (*_MIXED, (types.Number, types.Number))
+_MASKS = ((MaskType, MaskType), (MaskType, types.Boolean), (types.Boolean, MaskType))
+
+for _name, _code in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    for _operator in (getattr(operator, _name), getattr(operator, f"i{_name}")):
+        # "contract" allows fused multiply-adds and nothing else.
+        _lanewise(_operator, lambda b, x, y, code=_code: getattr(b, code)(x, y, flags=["contract"]), *_MIXED)
+
+for _name, _code in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+    _lanewise(
+        getattr(operator, _name),
+        lambda b, x, y, code=_code: b.fcmp_ordered(code, x, y),
+        *_MIXED,
+        gives=_mask_of,
+    )
+
+for _operator in (operator.and_, operator.iand):
+    _lanewise(_operator, lambda b, x, y: b.and_(x, y), *_MASKS, on=_mask_of)
+for _operator in (operator.or_, operator.ior):
+    _lanewise(_operator, lambda b, x, y: b.or_(x, y), *_MASKS, on=_mask_of)
+
+_lanewise(operator.invert, lambda b, x: b.not_(x), (MaskType,), on=_mask_of)
+_lanewise(operator.neg, lambda b, x: b.fneg(x), (VectorType,))
+_lanewise(abs, lambda b, x: _call_llvm(b, "fabs", x), (VectorType,))
+
+sqrt = _lanewise(primitive("sqrt"), lambda b, x: _call_llvm(b, "sqrt", x), (VectorType,), (types.Number,))
+
+# Both give their second operand where the first is NaN.
+maximum = _lanewise(
+    primitive("maximum"), lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y), *_ANY_TWO
+)
+minimum = _lanewise(
+    primitive("minimum"), lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y), *_ANY_TWO
+)
+
+any_lane = _lanewise(
+    primitive("any_lane"),
+    lambda b, mask: cgutils.is_not_null(b, _mask_bits(b, mask)),
+    (MaskType,),
+    (types.Boolean,),
+    on=_mask_of,
+    gives=lambda mask: types.boolean,
+)
+
+
+def _emit_where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    targets = (_mask_of(*signature.args), signature.return_type, signature.return_type)
+    return builder.select(
+        *(context.cast(builder, *step) for step in zip(values, signature.args, targets, strict=True))
+    )
+
+
+where = define(primitive("where"), _widest, _emit_where, (types.Type, types.Type, types.Type))
+
+
+def _emit_sum(builder: Any, x: Any) -> Any:
+    while (half := x.type.count // 2) > 0:
+        x = builder.fadd(shuffle(builder, x, [*range(half)]), shuffle(builder, x, [*range(half, 2 * half)]))
+    return builder.extract_element(x, INT32(0))
+
+
+lane_sum = _lanewise(primitive("lane_sum"), _emit_sum, (VectorType,), gives=lambda x: types.float64)
+
+# 0, 1, 2, ... in the shape of the operand.
+lane_numbers = _lanewise(
+    primitive("lane_numbers"), lambda b, x: x.type([float(i) for i in range(x.type.count)]), (VectorType,)
+)
+
+# x[i] is lane i, as a float.
+define(
+    operator.getitem,
+    lambda x, i: types.float64,
+    lambda context, builder, signature, values: builder.extract_element(*values),
+    (VectorType, types.Integer),
+)
+
+
+def _on_bits(name: str, emit: Callable[..., Any], arity: int) -> Any:
+    def on_integers(builder: Any, *operands: Any) -> Any:
+        integers = ir.VectorType(INT64, operands[0].type.count)
+        result = emit(builder, integers, *(builder.bitcast(x, integers) for x in operands))
+        return builder.bitcast(result, operands[0].type)
+
+    return _lanewise(primitive(name), on_integers, *(_MIXED if arity == 2 else [(VectorType,)]))
+
+
+# Integer arithmetic on the bits of doubles: the exponent tricks behind exp and log.
+add_bits = _on_bits("add_bits", lambda b, t, x, y: b.add(x, y), 2)
+subtract_bits = _on_bits("subtract_bits", lambda b, t, x, y: b.sub(x, y), 2)
+into_exponent = _on_bits("into_exponent", lambda b, t, x: b.shl(x, t([52] * t.count)), 1)
+out_of_exponent = _on_bits("out_of_exponent", lambda b, t, x: b.lshr(x, t([52] * t.count)), 1)

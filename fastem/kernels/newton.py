@@ -1,0 +1,191 @@
+"""Damped Newton steps on a product of simplexes, for a block of fits at once.
+
+In u = sqrt(theta) each simplex is a sphere, and a maximum on its boundary is an ordinary one. With expected
+counts c, their simplex totals n, r = c/(n theta) and q = sqrt(n theta), the observed information relative
+to the complete-data information is
+
+    A = diag((1 + r)/2) − Cov(c)/(q qᵀ)        (Louis 1982, rescaled)
+
+on the spheres' tangent space. At a maximum its eigenvalues lie in [0, 1], and the least is 1 − EM's rate.
+Where r > 1 the diagonal is r instead, which is the curvature in theta itself: a parameter that wants to
+grow from near zero then takes one step to do so, where in u it would sit on a saddle.
+
+Free parameters are numbered simplex by simplex; simplex s is bounds[s]..bounds[s + 1].
+"""
+
+import numpy as np
+
+from fastem.kernels.buffers import Buffer, view
+from fastem.kernels.compiler import helper, inline
+from fastem.kernels.lanes import Mask, Vector, any_lane, maximum, sqrt, where
+from fastem.kernels.protocol import COUNTS, FLOOR, SIZE, VANISHED
+
+# Columns of `point`, which has a row for each free parameter.
+THETA, EM_IMAGE, ROOT, RATIO, TOTAL, SCALE, MIRROR, N_COLUMNS = range(8)
+
+FLAT = 1e-10  # an eigenvalue of A below this is a direction along which the data say nothing
+
+
+@helper
+def m_step(
+    point: Buffer,
+    theta: Buffer,
+    statistics: Buffer,
+    members: np.ndarray,
+    bounds: np.ndarray,
+    masses: np.ndarray,
+    pseudocount: float,
+) -> None:
+    """Divide each expected count by its simplex's total. An empty simplex stays put, with TOTAL 0."""
+    for s in range(len(masses)):
+        total = 0.0
+        for i in range(bounds[s], bounds[s + 1]):
+            total += statistics[COUNTS + members[i]] + pseudocount
+        for i in range(bounds[s], bounds[s + 1]):
+            point[i, THETA] = theta[members[i]]
+            share = (statistics[COUNTS + members[i]] + pseudocount) / total
+            point[i, EM_IMAGE] = where(total > 0.0, share * masses[s], point[i, THETA])
+            point[i, TOTAL] = where(total > VANISHED * statistics[SIZE], total, 0.0)
+
+
+@helper
+def whiten(point: Buffer, size: Vector, bounds: np.ndarray, masses: np.ndarray) -> Vector:
+    """Fill in u, r and SCALE = 1/q, which is 0 for what has vanished. Returns the gradient's largest entry."""
+    slope = 0.0
+    per_row = 1.0 / sqrt(size)
+    for s in range(len(masses)):
+        root_total = sqrt(point[bounds[s], TOTAL])
+        steepness = where(root_total > 0.0, maximum(root_total * per_row, 1.0), 0.0)
+        for i in range(bounds[s], bounds[s + 1]):
+            theta = maximum(point[i, THETA], FLOOR)
+            point[i, ROOT] = root = sqrt(theta * (1.0 / masses[s]))
+            point[i, RATIO] = ratio = point[i, EM_IMAGE] / theta
+            point[i, SCALE] = where((theta > VANISHED) & (root_total > 0.0), 1.0 / (root_total * root), 0.0)
+            slope = maximum(steepness * root * abs(ratio - 1.0), slope)
+    return slope
+
+
+@inline
+def to_tangent(out: Buffer, x: Buffer, point: Buffer, bounds: np.ndarray) -> None:
+    """out[:, 0] = x in an orthonormal basis of the tangent space.
+
+    The basis is the Householder reflection that takes each simplex's u to its last axis, less that axis.
+    """
+    for s in range(len(bounds) - 1):
+        last = bounds[s + 1] - 1
+        overlap = x[last]
+        for i in range(bounds[s], last + 1):
+            overlap += point[i, ROOT] * x[i]
+        for i in range(bounds[s], last):
+            out[i - s, 0] = x[i] - point[i, MIRROR] * overlap
+
+
+@helper
+def from_tangent(out: Buffer, y: Buffer, point: Buffer, bounds: np.ndarray) -> None:
+    """The relative change of each theta that the tangent step y stands for."""
+    for s in range(len(bounds) - 1):
+        last = bounds[s + 1] - 1
+        overlap = 0.0
+        for i in range(bounds[s], last):
+            overlap += point[i, MIRROR] * y[i - s]
+        for i in range(bounds[s], last):
+            out[i] = (y[i - s] - point[i, ROOT] * overlap) * point[i, SCALE]
+        out[last] = -(1.0 + point[last, ROOT]) * overlap * point[last, SCALE]
+
+
+@helper
+def build_information(
+    information: Buffer,
+    gradient: Buffer,
+    point: Buffer,
+    covariances: Buffer,
+    places: np.ndarray,
+    bounds: np.ndarray,
+    row: Buffer,
+    half: Buffer,
+) -> None:
+    """A and the gradient q (r − 1), in the tangent basis. Cov(c_i, c_j) is covariances[places[i, j]].
+
+    What has vanished gets a row of the identity, so that it neither moves nor looks flat.
+    `row` (free) and `half` (tangent × free) are scratch.
+    """
+    n_free = len(places)
+    for s in range(len(bounds) - 1):
+        last = bounds[s + 1] - 1
+        shrink = 1.0 / (1.0 + point[last, ROOT])
+        for i in range(bounds[s], last + 1):
+            point[i, MIRROR] = point[i, ROOT] * shrink
+            row[i] = (
+                (point[i, RATIO] - 1.0) * point[i, TOTAL] * point[i, ROOT] * point[i, ROOT] * point[i, SCALE]
+            )
+    to_tangent(gradient, row, point, bounds)
+    for i in range(n_free):
+        scale, ratio = -point[i, SCALE], point[i, RATIO]
+        for j in range(n_free):
+            row[j] = covariances[places[i, j]] * scale * point[j, SCALE]
+        row[i] += where(scale < 0.0, maximum(ratio, 0.5 + 0.5 * ratio), 1.0)
+        to_tangent(view(half, i, n_free), row, point, bounds)
+    for j in range(len(gradient)):
+        to_tangent(view(information, j * len(gradient)), view(half, j * n_free), point, bounds)
+
+
+@helper
+def factorise(factor: Buffer, information: Buffer, damping: Vector, n: int, row: Buffer) -> Mask:
+    """L D Lᵀ of A + damping I, with 1/D on the diagonal. Returns where it is not positive."""
+    failed = False
+    for i in range(n):
+        pivot = information[i, i] + damping
+        for j in range(i):
+            entry = information[i, j]
+            for k in range(j):
+                entry -= row[k] * factor[j, k]
+            row[j] = entry
+            factor[i, j] = entry * factor[j, j]
+            pivot -= entry * factor[i, j]
+        failed |= ~(pivot > 0.0)
+        factor[i, i] = where(failed, 0.0, 1.0 / pivot)
+    return failed
+
+
+@helper
+def solve(factor: Buffer, x: Buffer, n: int) -> Vector:
+    """Replace x by M⁻¹ x, where M was factorised. Returns xᵀ M⁻¹ x."""
+    form = 0.0
+    for i in range(n):
+        entry = x[i]
+        for j in range(i):
+            entry -= factor[i, j] * x[j]
+        x[i] = entry
+    for i in range(n - 1, -1, -1):
+        entry = x[i] * factor[i, i]
+        form += entry * x[i]
+        for j in range(i + 1, n):
+            entry -= factor[j, i] * x[j]
+        x[i] = entry
+    return form
+
+
+@inline
+def scatter(i: int) -> float:
+    """An arbitrary fixed number in (−1, 1) for each i, to break symmetries reproducibly."""
+    return ((i + 7) * (i + 3) * 40503 % 65521) / 32760.5 - 1.0
+
+
+@helper
+def least_eigenvalue(factor: Buffer, direction: Buffer, thorough: Mask) -> Vector:
+    """The least eigenvalue of a factorised matrix, and its unit `direction`, by inverse iteration.
+
+    Two rounds tell a tiny eigenvalue from the rest. Where `thorough`, more tell it from near neighbours.
+    """
+    n = len(direction)
+    for i in range(n):
+        direction[i] = scatter(i)
+    least = 1.0
+    for iteration in range(50 if any_lane(thorough) else 2):
+        form, norm = solve(factor, direction, n), 0.0
+        for i in range(n):
+            norm += direction[i] * direction[i]
+        least, shrink = where(thorough | (iteration < 2), form / norm, least), 1.0 / sqrt(norm)
+        for i in range(n):
+            direction[i] *= shrink
+    return least

@@ -1,0 +1,247 @@
+"""The solver's step: given a pass's statistics, judge each fit and name its next parameters.
+
+It knows no model. A fit moves by EM steps, which always ascend, and by jumps, which are kept only if the
+objective did not fall. It has converged when its estimated distance from the maximum is within `tol`. A
+fit that stops improving before that has stalled, and its curvature tells whether on a ridge, on a saddle
+or at the limit of precision.
+"""
+
+import numpy as np
+
+from fastem.kernels.buffers import Buffer, arena, block, carve, scalars, view
+from fastem.kernels.compiler import inline, kernel_with_scratch
+from fastem.kernels.elementary import LOG_ZERO, log
+from fastem.kernels.jumps import (
+    LONGEST_JUMP,
+    MOST_KICKS,
+    RISING,
+    ROUNDING,
+    damp,
+    kick,
+    land,
+    newton_verdict,
+    reach_of,
+    secant_jump,
+)
+from fastem.kernels.lanes import LANES, Mask, Vector, any_lane, lane_numbers, maximum, minimum, sqrt, where
+from fastem.kernels.memory import (
+    BEST,
+    CAUTION,
+    IDLE,
+    ITERATIONS,
+    JUMPED,
+    KICKS,
+    LAST_MOVE,
+    LEAST_SLOPE,
+    MISSES,
+    N_NUMBERS,
+    SNAP_BELOW,
+    SNAPPED,
+    STEPPED,
+)
+from fastem.kernels.newton import (
+    EM_IMAGE,
+    FLAT,
+    N_COLUMNS,
+    RATIO,
+    THETA,
+    TOTAL,
+    build_information,
+    from_tangent,
+    m_step,
+    solve,
+    whiten,
+)
+from fastem.kernels.protocol import (
+    AUTO,
+    COUNTS,
+    EM,
+    FIT_ITERATIONS,
+    FIT_LOGLIK,
+    FIT_OBJECTIVE,
+    FIT_PASSES,
+    FIT_STATUS,
+    FLOOR,
+    HARD,
+    IMPOSSIBLE,
+    LOGLIK,
+    MAX_ITER,
+    PRECISION,
+    RIDGE,
+    RUNNING,
+    SADDLE,
+    SIZE,
+    TOLERANCE,
+    VANISHED,
+)
+from fastem.kernels.secant import DEPTH
+
+_SLACK = 4e-15  # a smaller relative change of the objective is rounding
+_LIFT = 1e-12  # where an EM step restarts a false zero
+_NEWTON_PATIENCE, _SECANT_PATIENCE = 8, 40  # passes without progress that make a stall
+_MOST_MISSES = 3
+
+
+@inline
+def _review(
+    memory: Buffer, objective: Vector, size: Vector, slope: Vector, most_misses: int, alive: Mask
+) -> tuple[Mask, Mask]:
+    """Book the move that led here. Returns where it is accepted, and where to jump on from it anyway.
+
+    In a curved valley a long jump lands on the slope, a little too low. The next one usually mends that.
+    """
+    slack = _SLACK * (abs(objective) + size)
+    gain, jumped = objective - memory[BEST], memory[LAST_MOVE] > STEPPED
+    accepted = alive & (~jumped | (gain >= -slack))
+    mends = alive & ~accepted & (memory[MISSES] < most_misses) & (slope < 1.0)
+    failed = ~(accepted | mends)
+    at_once = jumped & accepted & (memory[MISSES] == 0.0)
+    caution = memory[CAUTION] * where(failed, 8.0, where(at_once, 0.7, 1.0))
+    memory[CAUTION] = minimum(maximum(caution, 0.05), 1e12)
+    memory[MISSES] = where(mends, memory[MISSES] + 1.0, 0.0)
+    memory[SNAP_BELOW] *= where(~accepted & (memory[LAST_MOVE] == SNAPPED), 0.03, 1.0)
+    memory[KICKS] = where(gain > 1e3 * slack, 0.0, memory[KICKS])
+    memory[BEST] = where(accepted & (gain > 0.0), objective, memory[BEST])
+    memory[ITERATIONS] += where(accepted, 1.0, 0.0)
+
+    # The objective stops changing long before the parameters do, so a shrinking slope is progress too.
+    progress = accepted & ((gain > slack) | (slope < 0.5 * memory[LEAST_SLOPE]))
+    memory[LEAST_SLOPE] = where(progress, slope, memory[LEAST_SLOPE])
+    memory[IDLE] = where(progress, 0.0, memory[IDLE] + 1.0)
+    return accepted, mends
+
+
+@inline
+def _copy_lane(target: Buffer, target_lane: int, source: Buffer, source_lane: int) -> None:
+    for i in range(len(source)):
+        scalars(target)[i, target_lane] = scalars(source)[i, source_lane]
+
+
+@kernel_with_scratch
+def advance(
+    scratch: np.ndarray,
+    thetas: np.ndarray,
+    statistics: np.ndarray,
+    memories: np.ndarray,
+    sets: np.ndarray,
+    jobs: np.ndarray,
+    n_fits: int,
+    n_pass: int,
+    members: np.ndarray,
+    bounds: np.ndarray,
+    masses: np.ndarray,
+    places: np.ndarray | None,
+    pseudocount: float,
+    method: int,
+    tol: float,
+    max_iter: int,
+    estimates: np.ndarray,
+    figures: np.ndarray,
+) -> int:
+    """Step the first `n_fits` lanes, and return how many still run.
+
+    A finished fit goes to estimates[job] and figures[:, job], and the last running one takes its lane.
+    With `places` (see `build_information`) jumps are Newton's, and without them secant steps.
+    """
+    n_free = len(members)
+    n_tangent = 0 if places is None else n_free - len(masses)
+    point, free = carve(arena(scratch, block(thetas, 0)), n_free, N_COLUMNS)
+    move, free = carve(free, n_free)
+    row, free = carve(free, max(n_free, DEPTH))
+    step, free = carve(free, n_tangent)
+    information, free = carve(free, n_tangent, n_tangent)
+    factor, free = carve(free, n_tangent, n_free)
+    outcome, free = carve(free, 2)
+    if len(free) < 0:
+        return len(free) * LANES
+
+    for b in range((n_fits - 1) // LANES, -1, -1):
+        theta, stats, memory = block(thetas, b), block(statistics, b), block(memories, b)
+        fallback, n_lanes = view(memory, N_NUMBERS), min(LANES, n_fits - b * LANES)
+        objective, size = stats[LOGLIK], stats[SIZE]
+        for i in range(n_free if pseudocount else 0):
+            objective += pseudocount * log(theta[members[i]])
+        m_step(point, theta, stats, members, bounds, masses, pseudocount)
+        slope = whiten(point, size, bounds, masses)
+        most_misses = _MOST_MISSES if n_tangent and method == AUTO else 0
+        accepted, mends = _review(memory, objective, size, slope, most_misses, lane_numbers(size) < n_lanes)
+        noise = ROUNDING * maximum(abs(objective) / size, 1.0)
+        if method != AUTO:  # plain steps can be this slow, and still be getting there
+            memory[IDLE] = where(slope > 50 * noise, 0.0, memory[IDLE])
+        patience = _SECANT_PATIENCE if places is None else _NEWTON_PATIENCE
+        stalled = accepted & (tol > 0) & ((slope < 10 * ROUNDING) | (memory[IDLE] >= patience))
+
+        status = where(stalled, TOLERANCE, RUNNING)
+        jumps = snapped = accepted & False
+        if method == AUTO or (method == EM and tol > 0):
+            if places is None:
+                history = view(fallback, n_free)
+                length, near = secant_jump(move, history, point, memory, n_pass, accepted, slope, tol, row)
+                verdict = where(near, TOLERANCE, where(stalled, PRECISION, RUNNING))
+                jumps = accepted & (n_pass > 0)
+            else:
+                build_information(
+                    information, step, point, view(stats, COUNTS + len(theta)), places, bounds, row, factor
+                )
+                # Damping in proportion to the slope converges quadratically, even onto a ridge (Fan 2003).
+                # With less than `least`, rounding in the gradient would push a fit along one.
+                wanted = where(mends, maximum(memory[CAUTION], 3.0), memory[CAUTION]) * slope
+                least = ROUNDING / sqrt(maximum(slope, 10 * ROUNDING))
+                damping = where(
+                    stalled | (method == EM), minimum(least, FLAT), minimum(maximum(wanted, least), 1e3)
+                )
+                damping = damp(factor, information, damping, n_tangent, accepted | mends, row)
+                solve(factor, step, n_tangent)
+                for i in range(n_tangent):
+                    step[i] *= 1.0 + damping  # so that heavy damping gives the EM step, not a standstill
+                from_tangent(move, step, point, bounds)
+                reach = reach_of(move, point)
+                verdict = where(accepted, RUNNING, RUNNING)
+                jumps = (accepted | mends) & (n_pass > 0)
+                if any_lane(stalled | (accepted & (2.0 * reach < tol))):
+                    verdict = newton_verdict(factor, step, damping, reach, slope, noise, stalled, tol)
+                    saddle = (verdict == SADDLE) & (method == AUTO)
+                    if any_lane(saddle):
+                        kicked = saddle & (memory[KICKS] < MOST_KICKS)
+                        kick(move, step, point, bounds, memory, size, kicked, row)
+                        verdict = where(kicked, RUNNING, where(saddle, RIDGE, verdict))
+                        reach, jumps = reach_of(move, point), jumps | kicked
+                length = minimum(LONGEST_JUMP / reach, 1.0)
+            snapped, unsettled = land(move, point, length, memory[SNAP_BELOW], bounds, masses)
+            ends = accepted & (verdict < RUNNING)
+            jumps = (jumps & (method == AUTO)) | (ends & snapped)
+            status = where(ends & (~unsettled | (memory[IDLE] > _SECANT_PATIENCE)), verdict, RUNNING)
+
+        for s in range(len(masses)):
+            status = where((status < RIDGE) & (point[bounds[s], TOTAL] == 0.0), RIDGE, status)
+        status = where(accepted & (status == RUNNING) & (memory[ITERATIONS] >= max_iter), MAX_ITER, status)
+        status = where(accepted & ~(objective > 1e-50 * LOG_ZERO), IMPOSSIBLE, status)
+        memory[LAST_MOVE] = where(jumps, where(snapped, SNAPPED, JUMPED), STEPPED)
+        for i in range(n_free):
+            false_zero = (point[i, THETA] <= VANISHED) & (point[i, RATIO] > RISING) & (method != HARD)
+            fallback[i] = where(
+                accepted, maximum(point[i, EM_IMAGE], where(false_zero, _LIFT, FLOOR)), fallback[i]
+            )
+            following = where(jumps, maximum(move[i], FLOOR), fallback[i])
+            theta[members[i]] = where(status == RUNNING, following, point[i, THETA])
+
+        outcome[0], outcome[1] = status, objective
+        for lane in range(n_lanes - 1 if any_lane(status < RUNNING) else -1, -1, -1):
+            if scalars(outcome)[0, lane] == RUNNING:
+                continue
+            slot = b * LANES + lane
+            job = jobs[slot]
+            for p in range(len(theta)):
+                value = scalars(theta)[p, lane]
+                estimates[job, p] = value if value > VANISHED else 0.0
+            figures[FIT_STATUS, job] = scalars(outcome)[0, lane]
+            figures[FIT_OBJECTIVE, job] = scalars(outcome)[1, lane]
+            figures[FIT_LOGLIK, job] = scalars(stats)[LOGLIK, lane]
+            figures[FIT_ITERATIONS, job] = scalars(memory)[ITERATIONS, lane]
+            figures[FIT_PASSES, job] = n_pass + 1
+            n_fits -= 1
+            if slot < n_fits:
+                jobs[slot], sets[slot] = jobs[n_fits], sets[n_fits]
+                _copy_lane(theta, lane, block(thetas, n_fits // LANES), n_fits % LANES)
+                _copy_lane(memory, lane, block(memories, n_fits // LANES), n_fits % LANES)
+    return n_fits

@@ -1,0 +1,1 @@
+"""What fitting returns, and how it is shown."""

@@ -1,0 +1,223 @@
+"""The figures that one fit and many have in common."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastem.engine.search import LARGEST_INFORMATION, Plan, Solution
+from fastem.engine.workers import Workers
+from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, uncertainty
+from fastem.inference.design import Design
+from fastem.kernels.protocol import FIT_ITERATIONS, FIT_LOGLIK, FIT_PASSES, FIT_STATUS, HARD, RIDGE
+from fastem.results.report import Summarised
+from fastem.results.status import STATUS_NAMES, warn_unconverged, warn_unidentified
+
+
+class Params(dict):
+    """A dict that cannot be changed."""
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError("a fit's values cannot be changed; dict(values) gives a copy that can")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple:
+        return Params, (dict(self),)
+
+
+class Result(Summarised):
+    """Every figure is computed on first use, with a leading axis of replicates that `Fit` drops."""
+
+    _design: Design
+    _solutions: Sequence[Solution]
+    _plan: Plan
+    _n_threads: int | None
+    _many: bool
+
+    def __init__(
+        self, design: Design, solutions: Sequence[Solution], plan: Plan, n_threads: int | None
+    ) -> None:
+        vars(self).update(_design=design, _solutions=solutions, _plan=plan, _n_threads=n_threads)
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(f"a {type(self).__name__} cannot be changed")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name, None)
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self._design, self._solutions, self._plan, self._n_threads)
+
+    def _gather(self, figure: Callable[[Solution], np.ndarray]) -> np.ndarray:
+        if len(self._solutions) == 1:
+            return figure(self._solutions[0])
+        return np.concatenate([figure(solution) for solution in self._solutions])
+
+    def _public(self, values: np.ndarray) -> Any:
+        if not self._many and values.ndim == 1:
+            return values[0].item()
+        values = values.view() if self._many else values[0]
+        values.setflags(write=False)
+        return values
+
+    def _keyed(self, vectors: np.ndarray) -> Params:
+        return Params(
+            {key: self._public(values) for key, values in self._design.layout.to_params(vectors).items()}
+        )
+
+    def _warn(self) -> None:
+        if self._plan.settings.tol > 0:
+            warn_unconverged(self._status, self._gather(lambda solution: solution.lonely), self._many)
+            warn_unidentified(self._known_ridges > 0, self._many)
+
+    @cached_property
+    def _theta(self) -> np.ndarray:
+        return self._gather(lambda solution: solution.best.theta)
+
+    @cached_property
+    def _status(self) -> np.ndarray:
+        return self._gather(lambda solution: solution.best.figures[FIT_STATUS])
+
+    @cached_property
+    def _known_ridges(self) -> np.ndarray:
+        return self._gather(lambda solution: known_ridges(self._design, solution))
+
+    def _invert(self, covariances: bool) -> Uncertainty:
+        workers = Workers(self._n_threads)
+        hard = self._plan.settings.method == HARD
+        parts = workers.map(
+            lambda part: uncertainty(self._design, part, workers, covariances, hard), self._solutions
+        )
+        return Uncertainty(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        found = self._invert(covariances=False)
+        if self._plan.settings.tol > 0:
+            warn_unidentified(found.on_ridge & (self._known_ridges == UNDECIDED), self._many)
+        return found
+
+    @property
+    def model(self) -> Any:
+        """The model that was fitted."""
+        return self._design.model
+
+    @cached_property
+    def params(self) -> Params:
+        """The estimates."""
+        return self._keyed(self._theta)
+
+    @cached_property
+    def loglik(self) -> Any:
+        """The log-likelihood at `params`, without any prior."""
+        return self._public(
+            self._gather(lambda solution: solution.best.figures[FIT_LOGLIK] + solution.data.constants)
+        )
+
+    @cached_property
+    def converged(self) -> Any:
+        """Whether the winning start met `tol`, or came as close as float64 allows."""
+        return self._public(self._status <= RIDGE)
+
+    @cached_property
+    def status(self) -> Any:
+        """Why the fit stopped: "converged", "precision_limit" or "ridge"; or, unconverged, "saddle" or "max_iter"."""
+        return self._public(STATUS_NAMES[self._status.astype(int)])
+
+    @cached_property
+    def n_iter(self) -> Any:
+        """The winning start's accepted steps."""
+        return self._public(self._gather(lambda solution: solution.best.figures[FIT_ITERATIONS]).astype(int))
+
+    @cached_property
+    def n_passes(self) -> Any:
+        """The winning start's passes over the data."""
+        return self._public(self._gather(lambda solution: solution.best.figures[FIT_PASSES]).astype(int))
+
+    @cached_property
+    def start_logliks(self) -> np.ndarray:
+        """The log-likelihood at which each start ended. In `Fits`, NaN where a replicate did not run that start."""
+        n = max(solution.start_logliks.shape[1] for solution in self._solutions)
+
+        def widened(solution: Solution) -> np.ndarray:
+            logliks = solution.start_logliks + solution.data.constants[:, None]
+            return np.pad(logliks, ((0, 0), (0, n - logliks.shape[1])), constant_values=np.nan)
+
+        logliks = self._gather(widened)
+        return self._public(logliks[:, ~np.isnan(logliks).all(axis=0)])
+
+    @cached_property
+    def identified(self) -> Any:
+        """False where the maximum is not one point."""
+        if self._known_ridges.min() > UNDECIDED or self.n_params > LARGEST_INFORMATION:
+            return self._public(self._known_ridges <= 0)
+        return self._public(~self._uncertainty.on_ridge)
+
+    @cached_property
+    def at_boundary(self) -> Params:
+        """Which free parameters were estimated at exactly 0 or 1."""
+        return self._keyed(self._design.space.on_boundary(self._theta))
+
+    @property
+    def n_params(self) -> int:
+        """The number of free parameters."""
+        return self._design.space.n_params
+
+    @cached_property
+    def n_obs(self) -> Any:
+        """The summed weight of the non-empty rows, or a multinomial's total count."""
+        n = self._gather(lambda solution: solution.data.n_obs)
+        return self._public(n.astype(np.int64) if (n % 1 == 0).all() and n.max() < 2**62 else n)
+
+    @property
+    def aic(self) -> Any:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @cached_property
+    def bic(self) -> Any:
+        return self._public(np.log(np.atleast_1d(self.n_obs)) * self.n_params - 2 * self.loglik)
+
+    @cached_property
+    def stderr(self) -> Params:
+        """Standard errors from the observed information: 0 if fixed, NaN on the boundary or along a ridge."""
+        return self._keyed(np.sqrt(self._uncertainty.variances))
+
+    @property
+    def param_names(self) -> tuple[str, ...]:
+        """The rows and columns of `cov`."""
+        return self._design.layout.names
+
+    @cached_property
+    def cov(self) -> np.ndarray:
+        """The covariance matrix of the estimates, in the order of `param_names`."""
+        shown = self._design.layout.shown
+        return self._public(self._invert(covariances=True).covariances[:, shown[:, None], shown])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures in plain JSON types, with None for NaN."""
+        names = [
+            "params",
+            "loglik",
+            "converged",
+            "status",
+            "n_iter",
+            "n_passes",
+            "start_logliks",
+            "identified",
+        ]
+        names += ["at_boundary", "n_params", "n_obs", "aic", "bic"]
+        names += ["stderr"] if self.n_params <= LARGEST_INFORMATION else []
+        return {"model": type(self.model).__name__, **{name: _plain(getattr(self, name)) for name in names}}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    array = np.asarray(value)
+    return (
+        np.where(np.isfinite(array), array.astype(object), None).tolist()
+        if array.dtype.kind == "f"
+        else array.tolist()
+    )  # type: ignore[call-overload]

@@ -1,0 +1,113 @@
+"""The result of one fit, and of many."""
+
+import operator
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastem.engine.search import LARGEST_INFORMATION
+from fastem.results.base import Params, Result
+from fastem.results.report import Report, show
+from fastem.results.status import STATUS_NAMES
+
+
+class Fit(Result):
+    """One fitted model. It is immutable and picklable, and prints as its summary."""
+
+    _many = False
+
+    @cached_property
+    def trace(self) -> Params | None:
+        """With `trace=True`, the winning start's path: "loglik" and each key of `params`. Row 0 is the start."""
+        solution = self._solutions[0]
+        if solution.best.paths is None:
+            return None
+        path = solution.best.paths[0]
+        columns = {
+            "loglik": path[:, 0] + solution.data.constants,
+            **self._design.layout.to_params(path[:, 1:]),
+        }
+        return Params({key: self._public(values[None]) for key, values in columns.items()})
+
+    def predict_proba(self, data: Any, *arguments: Any, **keywords: Any) -> np.ndarray:
+        """Each row's probability of each component: (rows, components). Data are given as to `fit`."""
+        return self._design.row_scores(
+            self._theta[0], lambda scores: scores[:, :-1], data, *arguments, **keywords
+        )
+
+    def predict(self, data: Any, *arguments: Any, **keywords: Any) -> np.ndarray:
+        """Each row's likeliest component, the lowest of any that tie, or -1 if none can produce the row."""
+
+        def likeliest(scores: np.ndarray) -> np.ndarray:
+            return np.where(np.isfinite(scores[:, -1]), scores[:, :-1].argmax(axis=1), -1)
+
+        return self._design.row_scores(self._theta[0], likeliest, data, *arguments, **keywords)
+
+    def score_samples(self, data: Any, *arguments: Any, **keywords: Any) -> np.ndarray:
+        """Each row's log-likelihood."""
+        return self._design.row_scores(
+            self._theta[0], lambda scores: scores[:, -1], data, *arguments, **keywords
+        )
+
+    def summary(self) -> Report:
+        """The estimates, their standard errors and how the fit ended."""
+        theta, space = self._theta[0], self._design.space
+        columns = {"estimate": theta}
+        if self.n_params <= LARGEST_INFORMATION:
+            columns["stderr"] = np.sqrt(self._uncertainty.variances[0])
+        remarks = np.where(space.free, np.where(space.on_boundary(theta), "on the boundary", ""), "fixed")
+        if remarks.any():
+            columns["note"] = remarks
+        n_starts = len(self.start_logliks)
+        heading = [
+            f"{self.model!r}: {self.n_obs:,} observations, {self.n_params:,} free parameters",
+            f"log-likelihood {self.loglik:,.4f}, AIC {self.aic:,.2f}, BIC {self.bic:,.2f}",
+            f"status: {self.status} after {self.n_iter:,} iterations"
+            + f", best of {n_starts:,} starts" * (n_starts > 1),
+        ]
+        notes = [] if self.identified else ["Not identified: other parameters fit equally well."]
+        return Report.of(heading, self._design.table(columns), notes)
+
+
+class Fits(Result):
+    """Fits of one model to many data sets: `Fit`'s figures with a leading axis of replicates. `fits[i]` is a `Fit`."""
+
+    _many = True
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return np.cumsum([0, *(solution.data.n_sets for solution in self._solutions)])
+
+    def __len__(self) -> int:
+        return int(self._bounds[-1])
+
+    def __getitem__(self, index: int) -> Fit:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"there is no replicate {index} among {len(self):,}")
+        index %= len(self)
+        part = int(np.searchsorted(self._bounds, index, side="right")) - 1
+        solution = self._solutions[part].take(np.array([index - self._bounds[part]]))
+        return Fit(self._design, [solution], self._plan, self._n_threads)
+
+    def __iter__(self) -> Iterator[Fit]:
+        return map(self.__getitem__, range(len(self)))
+
+    def summary(self) -> Report:
+        """The estimates' distribution over the replicates, and how the fits ended."""
+        low, median, high = np.quantile(self._theta, [0.025, 0.5, 0.975], axis=0)
+        columns = {
+            "mean": self._theta.mean(axis=0),
+            "sd": self._theta.std(axis=0),
+            "2.5%": low,
+            "median": median,
+            "97.5%": high,
+        }
+        counts = np.bincount(self._status.astype(int))
+        endings = ", ".join(
+            f"{show(count)} {STATUS_NAMES[code]}" for code, count in enumerate(counts) if count
+        )
+        return Report.of(
+            [f"{self.model!r}: {len(self):,} fits", f"status: {endings}"], self._design.table(columns)
+        )

@@ -1,0 +1,63 @@
+"""Why a fit stopped, in words, and the warnings that say what to do about it."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from fastem.kernels.protocol import MAX_ITER, SADDLE
+
+STATUS_NAMES = np.array(["converged", "precision_limit", "ridge", "saddle", "max_iter"])
+
+_PACKAGE = str(Path(__file__).parents[1]) + os.sep
+
+_REMEDIES = {
+    SADDLE: "stopped at a saddle point, where components coincide. Start them apart, or use method='auto'",
+    MAX_ITER: "did not converge within max_iter iterations. Raise max_iter, or use method='auto' if you did not",
+}
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit may not be at the maximum."""
+
+
+class IdentifiabilityWarning(UserWarning):
+    """The maximum is not one point, so the data do not determine some parameters."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the user's own line, however deep the call."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals["__name__"] == "functools"
+    ):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+def _subject(flags: np.ndarray, many: bool) -> str:
+    return f"{flags.sum():,} of {len(flags):,} fits" if many else "The fit"
+
+
+def warn_unconverged(status: np.ndarray, lonely: np.ndarray, many: bool) -> None:
+    if status.max() < SADDLE and not lonely.any():
+        return
+    troubles = {remedy: status == code for code, remedy in _REMEDIES.items()}
+    troubles[
+        "reached the best maximum from only one start, so a better one may exist. Set a larger n_starts"
+    ] = lonely
+    warn(
+        " ".join(f"{_subject(flags, many)} {text}." for text, flags in troubles.items() if flags.any()),
+        ConvergenceWarning,
+    )
+
+
+def warn_unidentified(on_ridge: np.ndarray, many: bool) -> None:
+    if on_ridge.any():
+        warn(
+            f"{_subject(on_ridge, many)} ended where other parameters fit equally well: components coincide, one is "
+            "empty, or the data cannot tell the parameters apart. Use fewer components or fix some values.",
+            IdentifiabilityWarning,
+        )
