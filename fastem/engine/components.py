@@ -34,6 +34,14 @@ class Components(Problem):
         totals = np.add.reduceat(amounts, np.cumsum(self.sizes) - self.sizes, axis=-1)
         return amounts / totals.repeat(self.sizes, axis=-1)
 
+    def covariance_places(self, entries: np.ndarray) -> np.ndarray:
+        n_pairs = self.n_components * (self.n_components - 1) // 2
+        feature, component = np.divmod(entries, self.n_components)
+        a, b = np.maximum.outer(feature, feature), np.minimum.outer(feature, feature)
+        k, other = np.maximum.outer(component, component), np.minimum.outer(component, component)
+        pair = np.where(k == other, n_pairs, k * (k - 1) // 2) + other
+        return (a * (a + 1) // 2 + b) * (n_pairs + self.n_components) + pair
+
     def is_concave(self, data: Rows) -> bool:
         only_weights = not self.matrices(self.space.free)[1:].any()
         return self.n_components == 1 or only_weights or (data.labels is not None and data.labels.min() >= 0)

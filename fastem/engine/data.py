@@ -1,6 +1,7 @@
 """What the solver needs from checked data."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,8 @@ from fastem.kernels.compiler import aligned_empty
 from fastem.kernels.lanes import LANES
 from fastem.kernels.protocol import COUNTS, EXPECTED, FLOOR, INFORMED
 
+Pass = Callable[[int], None]  # runs for this many leading lanes
+
 
 class Data(ABC):
     """One or more data sets for one model, ready for E passes."""
@@ -18,24 +21,12 @@ class Data(ABC):
     n_rows: int
 
     @abstractmethod
-    def run_pass(
-        self,
-        thetas: np.ndarray,
-        statistics: np.ndarray,
-        sets: np.ndarray,
-        n_fits: int,
-        task: int,
-        workers: Workers,
-    ) -> None:
-        """Fill `statistics` (see `kernels.protocol`) for the first `n_fits` lanes; lane i has data set sets[i]."""
+    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
+        """A pass that fills `statistics` (see `kernels.protocol`) from `thetas`. Lane i has data set sets[i]."""
 
     @abstractmethod
     def n_covariances(self, size: int) -> int:
         """How many covariances an INFORMED pass writes, given `size` parameters."""
-
-    @abstractmethod
-    def places(self, members: np.ndarray, size: int) -> np.ndarray:
-        """Where among them the covariance of each pair of `members` is."""
 
     @abstractmethod
     def cost(self, size: int, task: int) -> float:
@@ -73,7 +64,7 @@ class Data(ABC):
         """One pass's statistics, a row for each row of `theta`."""
         thetas = into_lanes(theta)
         statistics = self.new_statistics(thetas, task)
-        self.run_pass(thetas, statistics, padded(sets), len(theta), task, workers)
+        self.passes(thetas, statistics, padded(sets), task, workers)(len(theta))
         return out_of_lanes(statistics, len(theta))
 
 
@@ -93,7 +84,8 @@ def into_lanes(rows: np.ndarray) -> np.ndarray:
     if n_full:
         lanes[:n_full] = rows[: n_full * LANES].reshape(n_full, LANES, -1)
     if n_full < n_blocks:
-        lanes[-1] = padded(rows[n_full * LANES :])
+        lanes[-1] = rows[-1]
+        lanes[-1, : len(rows) % LANES] = rows[n_full * LANES :]
     return blocks
 
 

@@ -1,6 +1,7 @@
 """What the search for the maximum needs from a model."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,18 @@ class Problem(ABC):
 
     few_starts = 8  # random starts for each of very many data sets
     rebuilds_cover_space = False  # whether `rebuilt_starts` looks everywhere that a maximum could be missing
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Where among a pass's covariances that of each pair of free parameters is."""
+        return self.covariance_places(self.space.members.astype(np.int32))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "places"}  # large, and derived
+
+    @abstractmethod
+    def covariance_places(self, entries: np.ndarray) -> np.ndarray:
+        """The same for these entries of the vector."""
 
     @abstractmethod
     def random_starts(self, data: Any, sets: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:

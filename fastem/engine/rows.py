@@ -3,11 +3,11 @@
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastem.engine.data import Data, into_lanes
+from fastem.engine.data import Data, Pass, into_lanes
 from fastem.engine.workers import Workers, spans
 from fastem.kernels.dice import dice_pass
 from fastem.kernels.lanes import LANES
@@ -40,6 +40,8 @@ class Rows(Data):
     bounds: np.ndarray
     label_column: np.ndarray | None  # each row's known component + 1, or 0
 
+    _kernel: ClassVar[Any]  # the E pass
+
     @property
     @abstractmethod
     def n_features(self) -> int:
@@ -53,9 +55,10 @@ class Rows(Data):
     def row_cost(self, n_components: int, task: int) -> float:
         """A rough count of the arithmetic for one row."""
 
+    @property
     @abstractmethod
-    def _kernel(self, *arguments: Any) -> None:
-        """Call the E pass, adding its own arguments to the common ones."""
+    def _own_arguments(self) -> tuple:
+        """What `_kernel` takes after the arguments that all mixture passes have."""
 
     @property
     @abstractmethod
@@ -113,47 +116,34 @@ class Rows(Data):
         n_components = size // self.n_features
         return self.n_features * (self.n_features + 1) * n_components * (n_components + 1) // 4
 
-    def places(self, members: np.ndarray, size: int) -> np.ndarray:
-        n_components = size // self.n_features
-        n_pairs = n_components * (n_components - 1) // 2
-        feature, component = np.divmod(members, n_components)
-        a, b = np.maximum.outer(feature, feature), np.minimum.outer(feature, feature)
-        k, other = np.maximum.outer(component, component), np.minimum.outer(component, component)
-        pair = np.where(k == other, n_pairs, k * (k - 1) // 2) + other
-        return (a * (a + 1) // 2 + b) * (n_pairs + n_components) + pair
-
-    def _sweep(self, outputs: tuple, rows: slice, report: np.ndarray = _NO_REPORT) -> None:
+    def _arguments(self, report: np.ndarray = _NO_REPORT) -> tuple:
         labels = _NO_LABELS if self.label_column is None else self.label_column.view(np.uint8)
-        self._kernel(*outputs, rows.start, rows.stop, self.frequencies, self.bounds, labels, report)
+        return self.frequencies, self.bounds, labels, report, *self._own_arguments
 
     def _parts(self, cost: float) -> list[slice]:
         n_parts = max(min(cost // _PART_COST, _MOST_PARTS), cost // _LONGEST_PART, 1)
         return spans(self.n_rows, max(-(-self.n_rows // int(n_parts)), 64))
 
-    def run_pass(
-        self,
-        thetas: np.ndarray,
-        statistics: np.ndarray,
-        sets: np.ndarray,
-        n_fits: int,
-        task: int,
-        workers: Workers,
-    ) -> None:
-        cost = n_fits * self.cost(thetas.shape[1], task)
-        if cost < 2 * _PART_COST or self.bounds.size:
-            self._sweep((thetas, statistics, sets, n_fits, task), slice(0, self.n_rows))
-            return
+    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
+        cost, n_rows, arguments = self.cost(thetas.shape[1], task), self.n_rows, self._arguments()
 
-        def sweep(rows: slice) -> np.ndarray:
-            part = self.new_statistics(thetas, task)
-            self._sweep((thetas, part, sets, n_fits, task), rows)
-            return part
+        def run(n_fits: int) -> None:
+            if n_fits * cost < 2 * _PART_COST or self.bounds.size:
+                self._kernel(thetas, statistics, sets, n_fits, task, 0, n_rows, *arguments)
+                return
 
-        used, parts = -(-n_fits // LANES), self._parts(cost)
-        statistics[:used] = 0
-        for group in spans(len(parts), min(_MOST_PARTS, max(2, (1 << 23) // statistics.size))):
-            for part in workers.map(sweep, parts[group]):
-                statistics[:used] += part[:used]
+            def sweep(rows: slice) -> np.ndarray:
+                part = self.new_statistics(thetas, task)
+                self._kernel(thetas, part, sets, n_fits, task, rows.start, rows.stop, *arguments)
+                return part
+
+            used, parts = -(-n_fits // LANES), self._parts(n_fits * cost)
+            statistics[:used] = 0
+            for group in spans(len(parts), min(_MOST_PARTS, max(2, (1 << 23) // statistics.size))):
+                for part in workers.map(sweep, parts[group]):
+                    statistics[:used] += part[:used]
+
+        return run
 
     def report(self, theta: np.ndarray, workers: Workers) -> np.ndarray:
         """For each row, its responsibilities and then its log-likelihood without `row_constants`."""
@@ -162,7 +152,8 @@ class Rows(Data):
         plain = replace(self, frequencies=NO_FREQUENCIES, bounds=NO_BOUNDS)
 
         def sweep(rows: slice) -> None:
-            plain._sweep((thetas, self.new_statistics(thetas, EXPECTED), sets, 1, EXPECTED), rows, report)
+            statistics = self.new_statistics(thetas, EXPECTED)
+            self._kernel(thetas, statistics, sets, 1, EXPECTED, rows.start, rows.stop, *plain._arguments(report))
 
         workers.map(sweep, self._parts(plain.cost(len(theta), EXPECTED)))
         return report
@@ -218,6 +209,8 @@ class Rows(Data):
 class CountRows(Rows):
     """Rows that count how often each face came up."""
 
+    _kernel = staticmethod(dice_pass)
+
     @property
     def n_features(self) -> int:
         return len(self.columns) + 1
@@ -232,8 +225,9 @@ class CountRows(Rows):
         pairs = (n_components**2 + 2) * self.n_features**2 / 3 if task == INFORMED else 0
         return 30 + n_components * (25 + 3 * self.n_features) + pairs
 
-    def _kernel(self, *arguments: Any) -> None:
-        dice_pass(*arguments, self.columns.view(np.uint8), self.columns.itemsize)
+    @property
+    def _own_arguments(self) -> tuple:
+        return self.columns.view(np.uint8), self.columns.itemsize
 
     @property
     def occupied(self) -> np.ndarray:

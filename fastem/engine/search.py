@@ -72,7 +72,7 @@ def search(problem: Problem, data: Data, plan: Plan, part: int, workers: Workers
     """Fit every data set of `data`, which is this `part` of the plan's."""
     contest = _Contest(problem, data, plan.settings, workers)
     if plan.init is not None:
-        contest.run(contest.everyone, np.broadcast_to(plan.init, (data.n_sets, 1, len(plan.init))))
+        contest.run(contest.everyone, plan.init[None, None].repeat(data.n_sets, axis=0))
     if plan.n_starts is None:
         _explore(contest, plan.n_sets, stream(plan.seed, part))
     elif n_random := plan.n_starts - (plan.init is not None):
@@ -164,7 +164,7 @@ class _Contest:
         flat, owners = starts.reshape(-1, starts.shape[2]), sets.repeat(n)
         if wanted is not None:
             flat, owners = flat[wanted.ravel()], owners[wanted.ravel()]
-        ended = climb(self.data, self.problem.space, flat, owners, self.settings, self._newton, self.workers)
+        ended = climb(self.data, self.problem, flat, owners, self.settings, self._newton, self.workers)
         if self._all is not None:
             self._all.append(ended)
         if n == 1 and not self._rounds:
@@ -240,7 +240,7 @@ class _Contest:
                 best.put(
                     sets,
                     climb(
-                        data, self.problem.space, earlier.theta, sets, settings, True, self.workers, earlier
+                        data, self.problem, earlier.theta, sets, settings, True, self.workers, earlier
                     ),
                 )
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastem.engine.data import Data, floored, into_lanes, out_of_lanes, padded
+from fastem.engine.problem import Problem
 from fastem.engine.space import Space
 from fastem.engine.workers import Workers
 from fastem.kernels.compiler import aligned_empty
@@ -62,7 +63,7 @@ def information_cost(data: Data, space: Space) -> float:
 
 def climb(
     data: Data,
-    space: Space,
+    problem: Problem,
     starts: np.ndarray,
     sets: np.ndarray,
     settings: Settings,
@@ -71,8 +72,9 @@ def climb(
     earlier: Climbs | None = None,
 ) -> Climbs:
     """Run starts[i] on data set sets[i] until it stops. With `earlier`, these continue those climbs."""
+    space = problem.space
     task = ASSIGNED if settings.method == HARD else INFORMED if newton else EXPECTED
-    places = data.places(space.members, space.size) if task == INFORMED else None
+    places = problem.places if task == INFORMED else None
     n_free = len(space.members)
     n_memory = N_NUMBERS + n_free + (0 if task == INFORMED else history_size(n_free))
     n_doubles = n_memory + 2 * space.size + (data.n_covariances(space.size) if task == INFORMED else 0)
@@ -80,7 +82,7 @@ def climb(
     batch = LANES * max(1, int(min(_BATCH_COST / cost, _BATCH_DOUBLES / n_doubles)) // LANES)
     paths = np.empty(len(starts), object) if settings.trace else None
     ended = Climbs(np.empty(starts.shape), np.empty((N_FIGURES, len(starts))), paths)
-    problem = (space.members, space.bounds, space.masses, places, space.pseudocount, *settings[:3])
+    rules = (space.members, space.bounds, space.masses, places, space.pseudocount, *settings[:3])
 
     def run_batch(first: int) -> None:
         own = slice(first, first + batch)
@@ -92,25 +94,16 @@ def climb(
             memories[:, ITERATIONS] += padded(earlier.figures[FIT_ITERATIONS, own]).reshape(-1, LANES)
         n_fits, lane_sets = len(sets[own]), padded(sets[own])
         jobs = np.arange(first, first + n_fits)
+        run_pass = data.passes(thetas, statistics, lane_sets, task, workers)
+        arguments = (thetas, statistics, memories, lane_sets, jobs, *rules, ended.theta, ended.figures)
         visits, n_pass = [], 0
         while n_fits:
             workers.check()
-            data.run_pass(thetas, statistics, lane_sets, n_fits, task, workers)
+            run_pass(n_fits)
             if settings.trace:
                 columns = [memories[:, [ITERATIONS]], statistics[:, [LOGLIK]], thetas]
                 visits.append(np.column_stack([jobs[:n_fits], out_of_lanes(np.hstack(columns), n_fits)]))
-            n_fits = advance(
-                thetas,
-                statistics,
-                memories,
-                lane_sets,
-                jobs,
-                n_fits,
-                n_pass,
-                *problem,
-                ended.theta,
-                ended.figures,
-            )
+            n_fits = advance(n_fits, n_pass, *arguments)
             n_pass += 1
             workers.count("passes", 1)
         if paths is not None:

@@ -11,9 +11,15 @@ from fastem.engine.workers import Workers, spans
 from fastem.kernels.compiler import aligned_empty
 from fastem.kernels.covariance import invert_information
 from fastem.kernels.lanes import LANES
-from fastem.kernels.protocol import FIT_STATUS, INFORMED, PRECISION, RIDGE, SADDLE
+from fastem.kernels.protocol import FIT_STATUS, INFORMED, MAX_ITER, PRECISION, RIDGE, SADDLE, TOLERANCE
 
 UNDECIDED = -1
+
+# By status, for a solver that did not and did see the information matrix.
+_RIDGE_BY_STATUS = np.full((2, MAX_ITER + 1), float(UNDECIDED))
+_RIDGE_BY_STATUS[:, [RIDGE, SADDLE]] = 1
+_RIDGE_BY_STATUS[1, [TOLERANCE, PRECISION]] = 0
+
 _BATCH_DOUBLES = 1 << 18
 
 
@@ -26,11 +32,11 @@ class Uncertainty(NamedTuple):
 def known_ridges(problem: Problem, solution: Solution) -> np.ndarray:
     """1 where a fit is not identified, 0 where it is, and UNDECIDED where only its information can tell."""
     status = solution.best.figures[FIT_STATUS]
-    ridges = (status == RIDGE) | (status == SADDLE) | problem.overparameterised(solution.data)
-    confirmed = ridges | (solution.checked & (status <= PRECISION))
-    if confirmed.all():
-        return ridges.astype(float)
-    return np.where(confirmed, ridges, np.where(problem.degenerate(solution.best.theta), 1.0, UNDECIDED))
+    ridges = _RIDGE_BY_STATUS[int(solution.checked)][status.astype(int)]
+    ridges[problem.overparameterised(solution.data)] = 1
+    if ridges.min() == UNDECIDED:
+        ridges[(ridges == UNDECIDED) & problem.degenerate(solution.best.theta)] = 1
+    return ridges
 
 
 def uncertainty(
@@ -42,7 +48,7 @@ def uncertainty(
         raise ValueError(
             f"standard errors are limited to {LARGEST_INFORMATION:,} free parameters, not {space.n_params:,}"
         )
-    members, places = space.members, data.places(space.members, space.size)
+    members, places = space.members, problem.places
     on_ridge, variances = known_ridges(problem, solution), np.zeros(theta.shape)
     matrices = np.zeros((len(theta), space.size * covariances, space.size * covariances))
 
@@ -50,7 +56,7 @@ def uncertainty(
         n = fits.stop - fits.start
         thetas = into_lanes(floored(theta[fits], space.free))
         statistics = data.new_statistics(thetas, INFORMED)
-        data.run_pass(thetas, statistics, padded(np.arange(fits.start, fits.stop)), n, INFORMED, workers)
+        data.passes(thetas, statistics, padded(np.arange(fits.start, fits.stop)), INFORMED, workers)(n)
         inputs = [thetas, statistics, into_lanes(on_ridge[fits, None])]
         if n < LANES // 4:  # one fit at a time: a large matrix is not held LANES times over
             inputs = [np.ascontiguousarray(out_of_lanes(array, n)) for array in inputs]

@@ -24,6 +24,7 @@ class Layout:
     ) -> None:
         self.index, self.simplex = index, simplex
         self.shown = np.concatenate([places[places != PADDING] for places in index.values()])
+        self._last_start: tuple[list | None, Any] = None, None
         self._hidden = np.ones(len(simplex), bool)
         self._hidden[self.shown] = False
         values = self._read({} if fixed is None else fixed, "fixed", gaps=True)
@@ -47,28 +48,39 @@ class Layout:
                 params[key][..., places == PADDING] = 0
         return params
 
-    def to_theta(self, params: Any, name: str, optional: tuple[str, ...] = ()) -> np.ndarray:
-        """Checked parameters. What is fixed may be left out, and `optional` keys default to equal shares."""
+    def to_theta(self, params: Any, name: str) -> np.ndarray:
+        """Checked parameters. What is fixed may be left out, and so may a mixture's equal weights."""
         theta = self._read(params, name, gaps=False)
         if (absent := np.isnan(theta)).any():
             for key, places in self.index.items():
-                if key not in optional and (absent & self.space.free)[places[places != PADDING]].any():
+                if (key != "weights" or not places.ndim) and (absent & self.space.free)[places[places != PADDING]].any():
                     raise ValueError(f"{name} lacks {key!r}")
             theta[absent] = self.space.normalise(np.ones(len(theta)))[absent]
         return theta / np.bincount(self.simplex, theta)[self.simplex]
 
-    def _read(self, params: Any, name: str, gaps: bool) -> np.ndarray:
-        """The vector, with NaN for whatever `params` leaves open."""
+    def to_start(self, init: Any) -> np.ndarray:
+        """`init` with the fixed values in force. The last one is remembered, as loops of small fits repeat it."""
+        arrays = self._arrays(init, "init")
+        fingerprint = [(key, values.shape, values.tobytes()) for key, values in arrays.items()]
+        last, start = self._last_start
+        if fingerprint != last:
+            start = self.space.normalise(self.to_theta(arrays, "init"))
+            self._last_start = fingerprint, start
+        return start
+
+    def _arrays(self, params: Any, name: str) -> dict[str, np.ndarray]:
         if not isinstance(params, Mapping):
-            raise TypeError(
-                f"{name} must be a dict with the keys {brief(list(self.index))}, not {brief(params)}"
-            )
-        theta = np.full(len(self.simplex) + 1, np.nan)  # the last entry takes the padding
-        for key, given in params.items():
+            raise TypeError(f"{name} must be a dict with the keys {brief(list(self.index))}, not {brief(params)}")
+        for key in params:
             if key not in self.index:
                 raise ValueError(f"{name} has {brief(key)}, but the parameters are {', '.join(self.index)}")
+        return {key: numeric(values, f"{name}[{key!r}]").astype(float) for key, values in params.items()}
+
+    def _read(self, params: Any, name: str, gaps: bool) -> np.ndarray:
+        """The vector, with NaN for whatever `params` leaves open."""
+        theta = np.full(len(self.simplex) + 1, np.nan)  # the last entry takes the padding
+        for key, values in self._arrays(params, name).items():
             label, places = f"{name}[{key!r}]", self.index[key]
-            values = numeric(given, label).astype(float)
             if values.shape != places.shape:
                 raise ValueError(f"{label} must have shape {places.shape}, not {values.shape}")
             _check_entries(label, values, places, theta[places], gaps)

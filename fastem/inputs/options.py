@@ -42,10 +42,7 @@ class Options:
         self.progress = None if progress is None else flag(progress, "progress")
 
     def plan(self, layout: Layout, n_sets: int) -> Plan:
-        start = None
-        if self.init is not None:
-            start = layout.to_theta(self.init, "init", optional=("weights",))
-            start = layout.space.normalise(start)
+        start = None if self.init is None else layout.to_start(self.init)
         return Plan(self.settings, start, self.n_starts or (None if start is None else 1), self.seed, n_sets)
 
     def workers(self, total: int | None = None) -> Workers:

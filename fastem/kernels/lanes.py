@@ -18,7 +18,8 @@ LANES = 16
 Vector: TypeAlias = Any
 Mask: TypeAlias = Any
 
-DOUBLE, BIT, INT32, INT64 = ir.DoubleType(), ir.IntType(1), ir.IntType(32), ir.IntType(64)
+DOUBLE = ir.DoubleType()
+BIT, BYTE, INT16, INT32, INT64 = map(ir.IntType, (1, 8, 16, 32, 64))
 
 
 class VectorType(types.Type):
@@ -112,12 +113,14 @@ def _lanewise(
     return define(function, gives or on, lower, *forms)
 
 
-def _call_llvm(builder: Any, name: str, x: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), arguments)
+
+
+def _call_math(builder: Any, name: str, x: Any) -> Any:
     suffix = f"v{x.type.count}f64" if isinstance(x.type, ir.VectorType) else "f64"
-    function = cgutils.get_or_insert_function(
-        builder.module, ir.FunctionType(x.type, [x.type]), f"llvm.{name}.{suffix}"
-    )
-    return builder.call(function, [x])
+    return call_llvm(builder, f"{name}.{suffix}", x.type, x)
 
 
 def _mask_bits(builder: Any, mask: Any) -> Any:
@@ -148,9 +151,9 @@ for _operator in (operator.or_, operator.ior):
 
 _lanewise(operator.invert, lambda b, x: b.not_(x), (MaskType,), on=_mask_of)
 _lanewise(operator.neg, lambda b, x: b.fneg(x), (VectorType,))
-_lanewise(abs, lambda b, x: _call_llvm(b, "fabs", x), (VectorType,))
+_lanewise(abs, lambda b, x: _call_math(b, "fabs", x), (VectorType,))
 
-sqrt = _lanewise(primitive("sqrt"), lambda b, x: _call_llvm(b, "sqrt", x), (VectorType,), (types.Number,))
+sqrt = _lanewise(primitive("sqrt"), lambda b, x: _call_math(b, "sqrt", x), (VectorType,), (types.Number,))
 
 # Both give their second operand where the first is NaN.
 maximum = _lanewise(

@@ -120,13 +120,13 @@ def _copy_lane(target: Buffer, target_lane: int, source: Buffer, source_lane: in
 @kernel_with_scratch
 def advance(
     scratch: np.ndarray,
+    n_fits: int,
+    n_pass: int,
     thetas: np.ndarray,
     statistics: np.ndarray,
     memories: np.ndarray,
     sets: np.ndarray,
     jobs: np.ndarray,
-    n_fits: int,
-    n_pass: int,
     members: np.ndarray,
     bounds: np.ndarray,
     masses: np.ndarray,

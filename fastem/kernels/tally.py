@@ -10,74 +10,99 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastem.kernels.compiler import kernel
-from fastem.kernels.lanes import INT32, INT64, shuffle
+from fastem.kernels.lanes import BYTE, INT16, INT32, INT64, call_llvm, shuffle
 
-_STRIDE = 64  # bytes compared at once
-_RUN = 4096  # keys narrowed to bytes at once; at most 255 strides, which is what a byte can count
-_FEW_VALUES = 40  # beyond this, one increment per key beats one comparison per key and value
+_STRIDE, _TOGETHER = 32, 4  # bytes, and values they are compared with, at once
+_RUN = 7168  # one-byte keys counted at once; at most 255 strides, which is what a byte can count
+_FEW_VALUES = 64  # beyond this, one increment per key beats one comparison per key and value
 _NO_KEY = 255
 
 NARROWED_BYTES = _RUN + _STRIDE
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    pointer = builder.inttoptr(address, BYTE.as_pointer())
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
+
+
 @intrinsic
-def _count_equal(typing: Any, array: Any, n_strides: Any, value: Any) -> Any:
-    """How many of the first n_strides × _STRIDE bytes of `array` equal `value`."""
+def _narrow(typing: Any, narrowed: Any, keys: Any, start: Any, n_strides: Any) -> Any:
+    """Copy the low bytes of n_strides × _STRIDE keys from `start` on. Returns the OR of those keys."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        byte = ir.IntType(8)
-        stride = ir.VectorType(byte, _STRIDE)
-        data = builder.bitcast(
-            context.make_array(array)(context, builder, values[0]).data, stride.as_pointer()
-        )
-        wanted = builder.insert_element(stride(None), builder.trunc(values[2], byte), INT32(0))
-        wanted = shuffle(builder, wanted, [0] * _STRIDE)
-        matches = cgutils.alloca_once_value(builder, stride(None))
-        with cgutils.for_range(builder, values[1]) as loop:
-            equal = builder.icmp_unsigned(
-                "==", builder.load(builder.gep(data, [loop.index]), align=1), wanted
-            )
-            builder.store(builder.sub(builder.load(matches), builder.sext(equal, stride)), matches)
-        wide = builder.zext(builder.load(matches), ir.VectorType(INT32, _STRIDE))
-        name = f"llvm.vector.reduce.add.v{_STRIDE}i32"
-        add = cgutils.get_or_insert_function(builder.module, ir.FunctionType(INT32, [wide.type]), name)
-        return builder.zext(builder.call(add, [wide]), INT64)
+        key = ir.IntType(keys.dtype.bitwidth)
+        wide, stride = ir.VectorType(key, _STRIDE), ir.VectorType(BYTE, _STRIDE)
+        target, source = (context.make_array(signature.args[i])(context, builder, values[i]).data for i in (0, 1))
+        source = builder.bitcast(builder.gep(source, [values[2]]), wide.as_pointer())
+        all_bits = cgutils.alloca_once_value(builder, wide(None))
+        with cgutils.for_range(builder, values[3]) as loop:
+            here = builder.gep(source, [loop.index])
+            for line in range(_STRIDE * key.width // 512):
+                _prefetch(builder, builder.add(builder.ptrtoint(here, INT64), INT64(2048 + 64 * line)))
+            loaded = builder.load(here, align=1)
+            builder.store(builder.or_(builder.load(all_bits), loaded), all_bits)
+            place = builder.gep(builder.bitcast(target, stride.as_pointer()), [loop.index])
+            builder.store(loaded if key.width == 8 else builder.trunc(loaded, stride), place, align=1)
+        return call_llvm(builder, f"vector.reduce.or.v{_STRIDE}i{key.width}", key, builder.load(all_bits))
 
-    return types.int64(array, types.int64, types.int64), emit
+    return keys.dtype(narrowed, keys, types.int64, types.int64), emit
+
+
+@intrinsic
+def _count_equal(typing: Any, array: Any, n_strides: Any, value: Any, ahead: Any, pace: Any) -> Any:
+    """How many of the first n_strides × _STRIDE bytes of `array` equal value, value + 1, ... (_TOGETHER counts).
+
+    Meanwhile it prefetches from address `ahead` on, `pace` bytes a stride, so that memory never idles.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stride, wide = ir.VectorType(BYTE, _STRIDE), ir.VectorType(INT16, _STRIDE)
+        data = builder.bitcast(context.make_array(array)(context, builder, values[0]).data, stride.as_pointer())
+        first = shuffle(builder, builder.insert_element(stride(None), builder.trunc(values[2], BYTE), INT32(0)), [0] * _STRIDE)
+        matches = [cgutils.alloca_once_value(builder, stride(None)) for _ in range(_TOGETHER)]
+        with cgutils.for_range(builder, values[1]) as loop:
+            _prefetch(builder, builder.add(values[3], builder.mul(loop.index, values[4])))
+            keys = builder.load(builder.gep(data, [loop.index]), align=1)
+            for i, found in enumerate(matches):
+                equal = builder.icmp_unsigned("==", keys, builder.add(first, stride([i] * _STRIDE)))
+                builder.store(builder.sub(builder.load(found), builder.sext(equal, stride)), found)
+        name = f"vector.reduce.add.v{_STRIDE}i16"
+        sums = [call_llvm(builder, name, INT16, builder.zext(builder.load(found), wide)) for found in matches]
+        return context.make_tuple(builder, signature.return_type, sums)
+
+    return types.UniTuple(types.uint16, _TOGETHER)(array, *[types.int64] * 4), emit
 
 
 @kernel
-def tally(
-    keys: np.ndarray, weights: np.ndarray, bounds: np.ndarray, counts: np.ndarray, narrowed: np.ndarray
-) -> bool:
+def tally(keys: np.ndarray, weights: np.ndarray, bounds: np.ndarray, counts: np.ndarray, narrowed: np.ndarray) -> bool:
     """Add to counts[s, key] the weights (ones if empty) of the unsigned keys[bounds[s]:bounds[s + 1]].
 
     Returns whether all keys were in range. `narrowed` is scratch space of NARROWED_BYTES.
     """
     n_values = counts.shape[1]
-    limit = np.uint64(n_values)
+    n_rounds = (n_values + _TOGETHER - 1) // _TOGETHER
+    run, pace = _RUN // min(keys.itemsize, 4), _STRIDE * min(keys.itemsize, 2) // n_rounds
     for s in range(len(bounds) - 1):
-        first, stop = np.uint64(bounds[s]), np.uint64(bounds[s + 1])
         if weights.size or n_values > _FEW_VALUES:
-            for i in range(first, stop):
-                if keys[i] >= limit:
+            for i in range(np.uint64(bounds[s]), np.uint64(bounds[s + 1])):
+                if keys[i] >= np.uint64(n_values):
                     return False
                 counts[s, keys[i]] += weights[i] if weights.size else 1.0
             continue
-        for start in range(first, stop, np.uint64(_RUN)):
-            n = min(np.uint64(_RUN), stop - start)
-            all_bits = np.uint64(0)
-            for i in range(n):
+        for start in range(bounds[s], bounds[s + 1], run):
+            n = unseen = min(run, bounds[s + 1] - start)
+            all_bits = _narrow(narrowed, keys, start, n // _STRIDE)
+            for i in range(n - n % _STRIDE, n):
                 narrowed[i] = keys[start + i]
-                if keys.dtype.type is not np.uint8:
-                    all_bits |= keys[start + i]
+                all_bits |= keys[start + i]
             for i in range(np.uint64(_STRIDE)):
-                narrowed[n + i] = _NO_KEY
-            unseen = np.int64(n)
-            for value in range(n_values):
-                found = _count_equal(narrowed, (np.int64(n) + _STRIDE - 1) // _STRIDE, value)
-                counts[s, value] += found
-                unseen -= found
+                narrowed[np.uint64(n) + i] = _NO_KEY
+            n_strides, ahead = (n + _STRIDE - 1) // _STRIDE, np.int64(keys.ctypes.data) + (start + run) * keys.itemsize
+            for turn in range(n_rounds):
+                found = _count_equal(narrowed, n_strides, turn * _TOGETHER, ahead + turn * n_strides * pace, pace)
+                for i in range(min(_TOGETHER, n_values - turn * _TOGETHER)):
+                    counts[s, turn * _TOGETHER + i] += found[i]
+                    unseen -= found[i]
             if unseen or all_bits > _NO_KEY:
                 return False
     return True

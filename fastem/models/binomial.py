@@ -65,7 +65,8 @@ class Coins(MixtureDesign):
         """Trials of n tosses reveal only the first n moments of the coins."""
         if self.space.pseudocount or data.label_column is not None or not self.space.n_params:
             return super().overparameterised(data)
-        return data.total(data.values.sum(axis=1) >= self.space.n_params) == 0
+        enough = data.columns.sum(axis=0)[: data.n_rows] >= self.space.n_params
+        return super().overparameterised(data) if enough.all() else data.total(enough) == 0
 
     def outcomes(self, theta: np.ndarray, tosses: int) -> np.ndarray:
         """The joint probability of each number of heads and each coin: (tosses + 1, components)."""
@@ -160,7 +161,7 @@ class BinomialMixture(Mixture):
         seed: Seed = None,
     ) -> Any:
         """The heads of `n` trials, (n,) or (n_replicates, n), and with `return_labels` also their coins."""
-        theta = self._design.layout.to_theta(params, "params", optional=("weights",))
+        theta = self._design.layout.to_theta(params, "params")
         shape = simulation_shape(n, n_replicates)
         totals = Totals(tosses, shape)
         sampler = self._design.sampler(theta, totals, np.prod(shape, dtype=object))

@@ -133,7 +133,7 @@ class Mixture(Model):
             ) from None
 
     def _e_step(self, design: MixtureDesign, params: Any, table: Table) -> Expectation:
-        theta, workers = design.layout.to_theta(params, "params", optional=("weights",)), Workers()
+        theta, workers = design.layout.to_theta(params, "params"), Workers()
         scores = design.score_table(theta, table, lambda scores: scores, warns=True)
         rows = compress(table, slice(0, 1), workers)
         loglik, *_ = statistics = rows.expect(theta[None], np.zeros(1, np.int64), workers)[0]
