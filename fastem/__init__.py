@@ -2,6 +2,9 @@
 
 from fastem.inputs.tosses import count_tosses
 from fastem.models.binomial import BinomialMixture
+from fastem.models.latent_class import LatentClass
+from fastem.models.multinomial import MultinomialMixture
+from fastem.models.split import SplitMultinomial
 from fastem.results.fit import Fit, Fits
 from fastem.results.status import ConvergenceWarning, IdentifiabilityWarning
 
@@ -13,5 +16,8 @@ __all__ = [
     "Fit",
     "Fits",
     "IdentifiabilityWarning",
+    "LatentClass",
+    "MultinomialMixture",
+    "SplitMultinomial",
     "count_tosses",
 ]

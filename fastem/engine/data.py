@@ -21,7 +21,9 @@ class Data(ABC):
     n_rows: int
 
     @abstractmethod
-    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
+    def passes(
+        self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers
+    ) -> Pass:
         """A pass that fills `statistics` (see `kernels.protocol`) from `thetas`. Lane i has data set sets[i]."""
 
     @abstractmethod

@@ -66,6 +66,11 @@ class Rows(Data):
         """Which rows hold any observation."""
 
     @property
+    def least_part(self) -> int:
+        """Fewer rows than this are not worth a sweep's preparations."""
+        return 256
+
+    @property
     def row_constants(self) -> np.ndarray | None:
         """Each row's part of `constants`, if there is any."""
         return None
@@ -122,9 +127,11 @@ class Rows(Data):
 
     def _parts(self, cost: float) -> list[slice]:
         n_parts = max(min(cost // _PART_COST, _MOST_PARTS), cost // _LONGEST_PART, 1)
-        return spans(self.n_rows, max(-(-self.n_rows // int(n_parts)), 64))
+        return spans(self.n_rows, max(-(-self.n_rows // int(n_parts)), self.least_part))
 
-    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
+    def passes(
+        self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers
+    ) -> Pass:
         cost, n_rows, arguments = self.cost(thetas.shape[1], task), self.n_rows, self._arguments()
 
         def run(n_fits: int) -> None:
@@ -153,7 +160,9 @@ class Rows(Data):
 
         def sweep(rows: slice) -> None:
             statistics = self.new_statistics(thetas, EXPECTED)
-            self._kernel(thetas, statistics, sets, 1, EXPECTED, rows.start, rows.stop, *plain._arguments(report))
+            self._kernel(
+                thetas, statistics, sets, 1, EXPECTED, rows.start, rows.stop, *plain._arguments(report)
+            )
 
         workers.map(sweep, self._parts(plain.cost(len(theta), EXPECTED)))
         return report

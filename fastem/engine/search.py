@@ -21,7 +21,7 @@ from fastem.kernels.protocol import (
     RIDGE,
 )
 
-LARGEST_INFORMATION = 3000  # free parameters, past which their information matrix is never formed
+LARGEST_INFORMATION = 2000  # free parameters, past which their information matrix is never formed
 
 _NEWTON_COST = 6  # Newton steps are taken throughout if each costs at most this many plain passes
 _NEGLIGIBLE_COST = 2e5  # in the units of `Data.cost`, as are the next two
@@ -239,9 +239,7 @@ class _Contest:
                 earlier = best.take(sets)
                 best.put(
                     sets,
-                    climb(
-                        data, self.problem, earlier.theta, sets, settings, True, self.workers, earlier
-                    ),
+                    climb(data, self.problem, earlier.theta, sets, settings, True, self.workers, earlier),
                 )
 
         start_logliks = np.full((data.n_sets, self._n_starts), np.nan)

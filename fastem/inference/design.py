@@ -13,21 +13,28 @@ from fastem.inputs.layout import Layout
 class Design(Problem):
     """A model together with the shape of its data: its faces, items or cells."""
 
+    items: tuple | None = None
+    categories: tuple | None = None
+
     def __init__(self, model: Any, layout: Layout) -> None:
         self.model, self.layout, self.space = model, layout, layout.space
+        self.count_places = layout.index  # where the entries of `e_step`'s counts are in the vector
 
     def row_scores(self, theta: np.ndarray, pick: Callable, *data: Any, **keywords: Any) -> np.ndarray:
         """What `pick` makes of new rows' scores: their responsibilities, and last their log-likelihood."""
         raise TypeError(f"{type(self.model).__name__} has no components to predict; e_step shows its split")
 
-    def maximise(self, counts: Any, count_places: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        """The M step on a user's expected counts, whose entries belong at `count_places`."""
-        if not isinstance(counts, Mapping) or set(counts) != set(count_places):
+    def impute(self, theta: np.ndarray, responses: Any) -> Any:
+        raise TypeError(f"only a LatentClass has gaps to impute, not a {type(self.model).__name__}")
+
+    def maximise(self, counts: Any) -> dict[str, Any]:
+        """The M step on a user's expected counts."""
+        if not isinstance(counts, Mapping) or set(counts) != set(self.count_places):
             raise ValueError(
-                f"counts must be a dict with the keys {brief(list(count_places))}, as e_step gives it"
+                f"counts must be a dict with the keys {brief(list(self.count_places))}, as e_step gives it"
             )
         expected = np.zeros(self.space.size + 1)  # the last entry takes any padding
-        for key, places in count_places.items():
+        for key, places in self.count_places.items():
             values = numeric(counts[key], f"counts[{key!r}]").astype(float)
             if values.shape != places.shape:
                 raise ValueError(f"counts[{key!r}] must have shape {places.shape}, not {values.shape}")

@@ -8,6 +8,7 @@ from fastem.engine.rows import NO_BOUNDS, NO_FREQUENCIES, Rows, as_columns
 from fastem.engine.workers import Workers, spans
 from fastem.inputs.stack import BLOCK
 from fastem.inputs.table import Table
+from fastem.kernels.compiler import read_only
 from fastem.kernels.lanes import LANES
 from fastem.kernels.tally import NARROWED_BYTES, number_rows, tally
 
@@ -67,17 +68,10 @@ def _shifted_labels(table: Table, rows: slice) -> np.ndarray:
     return table.labels[rows].astype(np.int16) + 1
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
-    """Numba compiles anew for a read-only array, so users' arrays always go in as one."""
-    view = array.view()
-    view.setflags(write=False)
-    return view
-
-
 def _add(counts: np.ndarray, keys: np.ndarray, table: Table, rows: slice, bounds: np.ndarray) -> bool:
     weights = _UNWEIGHTED if table.weights is None else np.ascontiguousarray(table.weights[rows], float)
     own = bounds - rows.start if len(bounds) > 2 else np.array([0, len(keys)])
-    return tally(_read_only(keys), _read_only(weights), own, counts, np.empty(NARROWED_BYTES, np.uint8))
+    return tally(read_only(keys), read_only(weights), own, counts, np.empty(NARROWED_BYTES, np.uint8))
 
 
 def _by_keys(table: Table, bounds: np.ndarray, n_labels: int, workers: Workers) -> Distinct:

@@ -53,7 +53,9 @@ class Layout:
         theta = self._read(params, name, gaps=False)
         if (absent := np.isnan(theta)).any():
             for key, places in self.index.items():
-                if (key != "weights" or not places.ndim) and (absent & self.space.free)[places[places != PADDING]].any():
+                if (key != "weights" or not places.ndim) and (absent & self.space.free)[
+                    places[places != PADDING]
+                ].any():
                     raise ValueError(f"{name} lacks {key!r}")
             theta[absent] = self.space.normalise(np.ones(len(theta)))[absent]
         return theta / np.bincount(self.simplex, theta)[self.simplex]
@@ -70,7 +72,9 @@ class Layout:
 
     def _arrays(self, params: Any, name: str) -> dict[str, np.ndarray]:
         if not isinstance(params, Mapping):
-            raise TypeError(f"{name} must be a dict with the keys {brief(list(self.index))}, not {brief(params)}")
+            raise TypeError(
+                f"{name} must be a dict with the keys {brief(list(self.index))}, not {brief(params)}"
+            )
         for key in params:
             if key not in self.index:
                 raise ValueError(f"{name} has {brief(key)}, but the parameters are {', '.join(self.index)}")

@@ -66,6 +66,13 @@ def aligned_empty(*shape: int) -> np.ndarray:
     return np.ndarray(shape, buffer=raw, offset=-raw.ctypes.data % _CACHE_LINE)
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles anew for a read-only array, so whatever may be a user's always goes in as one."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.scratch = aligned_empty(1 << 14)

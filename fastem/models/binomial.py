@@ -30,10 +30,7 @@ class Coins(MixtureDesign):
 
     def __init__(self, model: "BinomialMixture") -> None:
         super().__init__(model, np.array([2]), np.array(0))
-
-    @property
-    def count_places(self) -> dict[str, np.ndarray]:
-        return {**self.layout.index, "probs": self.places_of(np.arange(2))}
+        self.count_places = {**self.layout.index, "probs": self.places_of(np.arange(2))}
 
     def new_table(self, heads: Any, tosses: Any) -> Table:
         return CoinTable(heads, tosses, many=False)
@@ -61,12 +58,10 @@ class Coins(MixtureDesign):
             chosen = np.broadcast_to(chosen, (len(sets), len(chosen)))
         return np.stack([chosen, 1 - chosen], axis=-1)
 
-    def overparameterised(self, data: Rows) -> np.ndarray:
+    def freedom(self, data: Rows) -> Any:
         """Trials of n tosses reveal only the first n moments of the coins."""
-        if self.space.pseudocount or data.label_column is not None or not self.space.n_params:
-            return super().overparameterised(data)
         enough = data.columns.sum(axis=0)[: data.n_rows] >= self.space.n_params
-        return super().overparameterised(data) if enough.all() else data.total(enough) == 0
+        return self.space.n_params * (enough.all() or data.total(enough) > 0)
 
     def outcomes(self, theta: np.ndarray, tosses: int) -> np.ndarray:
         """The joint probability of each number of heads and each coin: (tosses + 1, components)."""
@@ -142,12 +137,12 @@ class BinomialMixture(Mixture):
     ) -> Expectation:
         """The log-likelihood, responsibilities (N, K) and expected counts, whose "probs" is (K, 2): heads, tails."""
         return self._e_step(
-            self._design, params, self._annotate(CoinTable(heads, tosses, many=False), sample_weight, labels)
+            params, self._design, self._annotate(CoinTable(heads, tosses, many=False), sample_weight, labels)
         )
 
     def m_step(self, counts: Any) -> dict[str, np.ndarray]:
         """The parameters that make `e_step`'s expected counts likeliest."""
-        return self._m_step(self._design, counts)
+        return self._design.maximise(counts)
 
     def simulate(
         self,

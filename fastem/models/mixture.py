@@ -51,10 +51,22 @@ class MixtureDesign(Components, Design):
         places = np.add.outer(np.arange(self.n_components), self.n_components * (1 + categories))
         return np.where(categories == PADDING, PADDING, places)
 
-    @property
-    def count_places(self) -> dict[str, np.ndarray]:
-        """Where the entries of `e_step`'s counts are."""
-        return self.layout.index
+    def freedom(self, data: Rows) -> Any:
+        """The degrees of freedom of a row's distribution, in all data sets or in each."""
+        return self.space.n_params
+
+    def overparameterised(self, data: Rows) -> np.ndarray:
+        has_help = self.space.pseudocount or data.label_column is not None
+        return np.full(data.n_sets, not has_help and self.freedom(data) < self.space.n_params)
+
+    def feature_names(self) -> dict[str, list]:
+        """Columns that name each category, if the parameters' own names will not do."""
+        return {}
+
+    def table(self, estimates: dict[str, np.ndarray]) -> dict[str, Any]:
+        columns, n = super().table(estimates), self.n_components
+        names = {key: [""] * n + list(map(str, each)) * n for key, each in self.feature_names().items()}
+        return {"parameter": columns.pop("parameter"), **names, **columns}
 
     @abstractmethod
     def new_table(self, *data: Any, **keywords: Any) -> Table:
@@ -132,7 +144,7 @@ class Mixture(Model):
                 f"{error}: no component can produce {stack.locator()(int(row))} of {stack.name}"
             ) from None
 
-    def _e_step(self, design: MixtureDesign, params: Any, table: Table) -> Expectation:
+    def _e_step(self, params: Any, design: MixtureDesign, table: Table) -> Expectation:
         theta, workers = design.layout.to_theta(params, "params"), Workers()
         scores = design.score_table(theta, table, lambda scores: scores, warns=True)
         rows = compress(table, slice(0, 1), workers)
@@ -143,20 +155,17 @@ class Mixture(Model):
         counts = {key: expected[places] for key, places in design.count_places.items()}
         return Expectation(float(loglik + rows.constants[0]), scores[:, :-1], counts)
 
-    def _m_step(self, design: MixtureDesign, counts: Any) -> dict[str, np.ndarray]:
-        return design.maximise(counts, design.count_places)
-
-    def _shape_of(self, values: Any, name: str, ndim: int) -> tuple[int, ...]:
-        """The shape of values["probs"], from which a model without data learns its faces or items."""
+    def _probs_of(self, values: Any, name: str, ndim: int) -> np.ndarray:
+        """values["probs"], from which a model without data learns its faces or items."""
         if not isinstance(values, Mapping):
             raise TypeError(f"{name} must be a dict with the keys 'weights' and 'probs', not {brief(values)}")
         if "probs" not in (values := {**(self.fixed or {}), **values}):
             raise ValueError(f"{name} lacks 'probs'")
-        shape = numeric(values["probs"], f"{name}['probs']").shape
+        shape = (probs := numeric(values["probs"], f"{name}['probs']")).shape
         if len(shape) != ndim or not all(shape):
             axes = "components, faces" if ndim == 2 else "components, items, categories"
             raise ValueError(f"{name}['probs'] must have shape ({axes}), not {shape}")
-        return shape
+        return probs
 
 
 def simulation_shape(n: Any, n_replicates: Any) -> tuple[int, ...]:

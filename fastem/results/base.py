@@ -24,7 +24,7 @@ class Params(dict):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple:
-        return Params, (dict(self),)
+        return type(self), (dict(self),)
 
 
 class Result(Summarised):
@@ -103,6 +103,16 @@ class Result(Summarised):
     def model(self) -> Any:
         """The model that was fitted."""
         return self._design.model
+
+    @property
+    def items(self) -> list | None:
+        """The names of the columns that were fitted."""
+        return None if self._design.items is None else list(self._design.items)
+
+    @property
+    def categories(self) -> list[list] | None:
+        """For a `LatentClass`, each item's categories in the order of `params["probs"]`."""
+        return None if self._design.categories is None else list(map(list, self._design.categories))
 
     @cached_property
     def params(self) -> Params:
@@ -209,12 +219,15 @@ class Result(Summarised):
         ]
         names += ["at_boundary", "n_params", "n_obs", "aic", "bic"]
         names += ["stderr"] if self.n_params <= LARGEST_INFORMATION else []
+        names += [name for name in ("items", "categories") if getattr(self, name) is not None]
         return {"model": type(self.model).__name__, **{name: _plain(getattr(self, name)) for name in names}}
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return value
     array = np.asarray(value)
     return (
         np.where(np.isfinite(array), array.astype(object), None).tolist()

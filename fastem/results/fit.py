@@ -9,6 +9,7 @@ import numpy as np
 
 from fastem.engine.search import LARGEST_INFORMATION
 from fastem.results.base import Params, Result
+from fastem.results.imputation import Imputation
 from fastem.results.report import Report, show
 from fastem.results.status import STATUS_NAMES
 
@@ -50,6 +51,10 @@ class Fit(Result):
         return self._design.row_scores(
             self._theta[0], lambda scores: scores[:, -1], data, *arguments, **keywords
         )
+
+    def impute(self, responses: Any) -> Imputation:
+        """For each gap in a `LatentClass`'s `responses`, the posterior probability of each category."""
+        return self._design.impute(self._theta[0], responses)
 
     def summary(self) -> Report:
         """The estimates, their standard errors and how the fit ended."""

@@ -1,0 +1,1 @@
+"""From the text of cell probabilities to sums of positive terms."""

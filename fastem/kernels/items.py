@@ -1,0 +1,267 @@
+"""The E pass for latent classes.
+
+Several items share a byte, so one look-up in a table of summed log-probabilities stands for all of them,
+and expected counts gather in a table of the same shape. Group g's code c is row offsets[g] + c of the
+tables, and stands for the features features_of[that row], in rising order, with -1 for a gap.
+
+The helpers work on table rows of `width` vectors. When each lane is a fit, those are its components. When
+one fit has all lanes, they are narrow vectors that run across the components, and a tile is transposed
+on its way to and from `posterior`.
+"""
+
+import numpy as np
+
+from fastem.kernels.buffers import NARROW, Buffer, arena, block, carve, narrow, scalars, view
+from fastem.kernels.compiler import helper, kernel, kernel_with_scratch
+from fastem.kernels.elementary import log
+from fastem.kernels.lanes import LANES, lane_sum
+from fastem.kernels.mixture import (
+    ACROSS,
+    TILE,
+    complete_variances,
+    goes_across,
+    posterior,
+    read_weights,
+    report_rows,
+    rule_out,
+    triangle,
+)
+from fastem.kernels.protocol import COUNTS, INFORMED, LOGLIK, SIZE
+
+
+@helper
+def _fill_tables(logs: Buffer, sums: Buffer, log_theta: Buffer, features_of: np.ndarray, width: int) -> None:
+    for code in range(len(features_of)):
+        for c in range(width):
+            total = 0.0
+            for j in range(features_of.shape[1]):
+                if features_of[code, j] >= 0:
+                    total += log_theta[features_of[code, j] * width + c]
+            logs[code * width + c] = total
+            sums[code * width + c] = 0.0
+
+
+@helper
+def _look_up(
+    joint: Buffer, logs: Buffer, codes: np.ndarray, offsets: np.ndarray, row: int, n: int, width: int
+) -> None:
+    for i in range(n * width):
+        joint[i] = 0.0
+    for g in range(len(codes)):
+        table = view(logs, offsets[g] * width, width)
+        for c in range(width):
+            for i in range(n):
+                joint[i * width + c] += table[codes[g, np.uint64(row + i)], c]
+
+
+@helper
+def _gather(
+    sums: Buffer, shares: Buffer, codes: np.ndarray, offsets: np.ndarray, row: int, n: int, width: int
+) -> None:
+    for g in range(len(codes)):
+        table = view(sums, offsets[g] * width, width)
+        for c in range(width):
+            for i in range(n):
+                table[codes[g, np.uint64(row + i)], c] += shares[i * width + c]
+
+
+@helper
+def _fold(counts: Buffer, sums: Buffer, features_of: np.ndarray, width: int) -> None:
+    for code in range(len(features_of)):
+        for j in range(features_of.shape[1]):
+            for c in range(width if features_of[code, j] >= 0 else 0):
+                counts[features_of[code, j] * width + c] += sums[code * width + c]
+
+
+@helper
+def _gather_pairs(
+    covariances: Buffer, pairs: Buffer, present: Buffer, n_present: int, width: int, stride: int
+) -> None:
+    """Add one row's `pairs` to the covariances of each two of its features."""
+    for i in range(n_present):
+        own = view(covariances, triangle(np.int64(present[i]) + 1) * stride, stride)
+        for c in range(width):
+            pair = pairs[c]
+            for j in range(i + 1):
+                own[np.int64(present[j]), c] += pair
+
+
+@helper
+def _list_features(
+    present: Buffer, codes: np.ndarray, offsets: np.ndarray, features_of: np.ndarray, row: int
+) -> int:
+    n = 0
+    for g in range(len(codes)):
+        for j in range(features_of.shape[1]):
+            present[n] = feature = features_of[offsets[g] + codes[g, row], j]
+            n += feature >= 0
+    return n
+
+
+@helper
+def _transpose(by_row: Buffer, tile: Buffer, n: int, n_columns: int, stride: int, into_tile: bool) -> None:
+    """Copy between a tile's (n, n_columns) vectors and rows that are `stride` floats apart."""
+    for t in range(n):
+        for k in range(n_columns):
+            lanes, column = (
+                view(scalars(tile), (t * n_columns + k) * LANES),
+                view(scalars(by_row), t * LANES * stride + k, stride),
+            )
+            if into_tile:
+                for lane in range(LANES):
+                    lanes[lane] = column[lane, 0]
+            else:
+                for lane in range(LANES):
+                    column[lane, 0] = lanes[lane]
+
+
+@kernel_with_scratch
+def item_pass(
+    scratch: np.ndarray,
+    thetas: np.ndarray,
+    statistics: np.ndarray,
+    sets: np.ndarray,
+    n_fits: int,
+    task: int,
+    first: int,
+    stop: int,
+    frequencies: np.ndarray,
+    bounds: np.ndarray,
+    labels: np.ndarray,
+    report: np.ndarray,
+    codes: np.ndarray,
+    offsets: np.ndarray,
+    features_of: np.ndarray,
+    n_features: int,
+) -> int:
+    """One pass, with the arguments of `dice_pass` up to `report`. codes[g] holds each row's code for group g."""
+    n_components = thetas.shape[1] // n_features
+    n_pairs = triangle(n_components) if task == INFORMED else 0
+    n_feature_pairs = triangle(n_features + 1) if task == INFORMED else 0
+    width, pair_width = (n_components + NARROW - 1) // NARROW, (n_pairs + NARROW - 1) // NARROW
+    stride, pair_stride = width * NARROW, pair_width * NARROW
+    any_across = report.size == 0 and goes_across(min(n_fits, LANES), stop - first, bounds)
+    table_size = len(features_of) * n_components if any_across else len(features_of) * stride // LANES + 1
+
+    log_thetas, free = carve(arena(scratch, block(thetas, 0)), n_features, n_components)
+    logs, free = carve(free, table_size)
+    sums, free = carve(free, table_size)
+    joint, free = carve(free, TILE, n_components)
+    pairs, free = carve(free, TILE, n_pairs)
+    weights, free = carve(free, TILE)
+    logliks, free = carve(free, TILE)
+    present, free = carve(free, n_features // LANES + 1)
+    # These serve one fit at a time.
+    by_row, free = carve(free, TILE * max(stride, pair_stride))
+    by_feature, free = carve(free, n_features * stride // LANES + 1)
+    by_feature_pair, free = carve(free, n_feature_pairs * pair_stride // LANES + 1)
+    if len(free) < 0:
+        return len(free) * LANES
+
+    for slot in range(0, n_fits, LANES):
+        theta, out = block(thetas, slot // LANES), block(statistics, slot // LANES)
+        counts, covariances = view(out, COUNTS), view(out, COUNTS + len(theta))
+        for p in range(len(theta)):
+            log_thetas[p] = log(theta[p])
+        for i in range(len(out)):
+            out[i] = 0.0
+        n_lanes = min(LANES, n_fits - slot)
+        across = any_across and goes_across(n_lanes, stop - first, bounds)
+        for visit in range(1 if across else n_lanes):
+            lane = ACROSS if across else visit
+            if bounds.size:
+                first, stop = bounds[sets[slot + lane]], bounds[sets[slot + lane] + 1]
+            if across:
+                _fill_tables(logs, sums, log_thetas, features_of, n_components)
+            else:
+                for a in range(n_features):
+                    for k in range(stride):
+                        scalars(by_feature)[a * stride + k] = scalars(log_thetas)[
+                            a * n_components + min(k, n_components - 1), lane
+                        ]
+                _fill_tables(narrow(logs), narrow(sums), narrow(by_feature), features_of, width)
+                for i in range(len(by_feature)):
+                    by_feature[i] = 0.0
+                for i in range(len(by_feature_pair)):
+                    by_feature_pair[i] = 0.0
+
+            loglik = size = weights[0] = 0.0
+            for row in range(first, stop, TILE if across else TILE * LANES):
+                n = read_weights(weights, frequencies, sets, slot, lane, row, stop)
+                if across:
+                    _look_up(joint, logs, codes, offsets, row, n, n_components)
+                else:
+                    _look_up(narrow(by_row), narrow(logs), codes, offsets, row, n * LANES, width)
+                    _transpose(by_row, joint, n, n_components, stride, True)
+                if labels.size:
+                    rule_out(joint, labels, row, lane, n, n_components)
+                posterior(joint, weights, logliks, pairs, n, n_components, task)
+                if report.size:
+                    report_rows(report, joint, logliks, row, stop)
+                    continue
+
+                tile_loglik = 0.0
+                for t in range(n):
+                    tile_loglik += weights[t] * logliks[t]
+                    size += weights[t]
+                loglik += tile_loglik
+                if across:
+                    _gather(sums, joint, codes, offsets, row, n, n_components)
+                else:
+                    _transpose(by_row, joint, n, n_components, stride, False)
+                    _gather(narrow(sums), narrow(by_row), codes, offsets, row, n * LANES, width)
+                    _transpose(by_row, pairs, n, n_pairs, pair_stride, False)
+                for i in range(0 if not n_pairs else n if across else min(n * LANES, stop - row)):
+                    n_present = _list_features(scalars(present), codes, offsets, features_of, row + i)
+                    if across:
+                        own = view(pairs, i * n_pairs)
+                        _gather_pairs(
+                            covariances, own, scalars(present), n_present, n_pairs, n_pairs + n_components
+                        )
+                    else:
+                        own_row = view(narrow(by_row), i * pair_width)
+                        _gather_pairs(
+                            narrow(by_feature_pair),
+                            own_row,
+                            scalars(present),
+                            n_present,
+                            pair_width,
+                            pair_width,
+                        )
+
+            if across:
+                _fold(counts, sums, features_of, n_components)
+                out[LOGLIK], out[SIZE] = loglik, size
+                continue
+            _fold(narrow(by_feature), narrow(sums), features_of, width)
+            scalars(out)[LOGLIK, lane], scalars(out)[SIZE, lane] = lane_sum(loglik), lane_sum(size)
+            for a in range(n_features):
+                for k in range(n_components):
+                    scalars(counts)[a * n_components + k, lane] = scalars(by_feature)[a * stride + k]
+            for i in range(n_feature_pairs):
+                for k in range(n_pairs):
+                    scalars(covariances)[i * (n_pairs + n_components) + k, lane] = scalars(by_feature_pair)[
+                        i * pair_stride + k
+                    ]
+        if task == INFORMED:
+            complete_variances(covariances, n_features, n_components)
+    return 0
+
+
+@kernel
+def mark_seen(raw: np.ndarray, seen: np.ndarray) -> None:
+    """Set seen[j, b] for each byte b in column j."""
+    for i in range(len(raw)):
+        for j in range(raw.shape[1]):
+            seen[j, raw[i, j]] = True
+
+
+@kernel
+def pack(raw: np.ndarray, worth: np.ndarray, first_item: np.ndarray, codes: np.ndarray) -> None:
+    """codes[g, i] is the sum of worth[j, raw[i, j]] over group g's items."""
+    for g in range(len(codes)):
+        for i in range(len(raw)):
+            code = 0
+            for j in range(np.uint64(first_item[g]), np.uint64(first_item[g + 1])):
+                code += worth[j, raw[i, j]]
+            codes[g, i] = code

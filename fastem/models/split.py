@@ -1,0 +1,241 @@
+"""Multinomials whose cells hide a split: linkage, gene counting and processing trees."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastem.algebra.eqn import read_eqn
+from fastem.algebra.equations import Equations
+from fastem.engine.cells import CellCounts
+from fastem.engine.sampling import stream
+from fastem.engine.workers import Workers, spans
+from fastem.inference.design import Design
+from fastem.inputs.cell_counts import CellReader
+from fastem.inputs.checks import Seed, check_counts, check_seed, fits_in_memory, holds, numeric, whole_number
+from fastem.inputs.layout import Layout
+from fastem.inputs.options import Options
+from fastem.inputs.stack import BLOCK
+from fastem.kernels.protocol import COUNTS
+from fastem.models.base import AnyResult, Model, Source, fit_source
+from fastem.results.base import Params
+from fastem.results.fit import Fit, Fits
+
+
+class Split(Params):
+    """For each cell name, its positive terms as text."""
+
+    def __repr__(self) -> str:
+        return "\n".join(f"cell {name} = {' + '.join(terms) or 0}" for name, terms in self.items())
+
+
+class SplitExpectation(NamedTuple):
+    """What an E step gives. `counts` goes to `m_step`."""
+
+    loglik: float
+    responsibilities: (
+        np.ndarray
+    )  # (cells, terms): each term's share of its cell, in the order of `model.split`
+    counts: dict[str, np.ndarray]  # for a name in a simplex its count; for any other, successes and failures
+    latent_counts: dict[str, dict[str, float]]  # for each cell, the expected count of each term
+
+
+class Cells(Design):
+    def __init__(self, model: "SplitMultinomial", equations: Equations) -> None:
+        index = {name: np.array(entry) for name, entry in equations.entries.items()}
+        super().__init__(model, Layout(index, equations.simplex, model.fixed, model.pseudocount))
+        self.equations, self.terms, self.tree_bounds = equations, equations.terms, equations.tree_bounds
+        grouped = {name for group in equations.simplexes for name in group}
+        self.count_places = {name: p if name in grouped else p + np.arange(2) for name, p in index.items()}
+        self.is_possible = self.probabilities(np.where(self.space.fixed == 0, 0.0, 1.0)) > 0
+
+    def probabilities(self, theta: np.ndarray) -> np.ndarray:
+        return self.terms.per_cell(self.terms.values(theta))
+
+    def covariance_places(self, entries: np.ndarray) -> np.ndarray:
+        high = np.maximum.outer(entries, entries)
+        return high * (high + 1) // 2 + np.minimum.outer(entries, entries)
+
+    def is_concave(self, data: CellCounts) -> bool:
+        return super().is_concave(data) or np.diff(self.terms.first_term).max() <= 1
+
+    def random_starts(
+        self, data: CellCounts, sets: np.ndarray, n: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        return self.space.normalise(rng.standard_exponential((len(sets), n, self.space.size)))
+
+    def overparameterised(self, data: CellCounts) -> np.ndarray:
+        freedom = self.is_possible.sum() - (len(self.tree_bounds) - 1)
+        return np.full(data.n_sets, self.space.n_params > freedom and not self.space.pseudocount)
+
+    def check(self, counts: np.ndarray, first: int | None) -> CellCounts:
+        """These rows of counts, which begin at replicate `first` if there are many."""
+
+        def locate(row: int, cell: int | None = None) -> str:
+            replicate = [] if first is None else [f"replicate {first + row}"]
+            return " of ".join([*([] if cell is None else [self.equations.describe(cell)]), *replicate])
+
+        check_counts(counts.reshape(-1), "counts", lambda i: locate(*divmod(i, counts.shape[1])))
+        data = CellCounts(counts.astype(float, order="C"), self.terms)
+        if not data.n_obs.all():
+            raise ValueError(
+                " in ".join(filter(None, ["counts are all zero", locate(int(data.n_obs.argmin()))]))
+            )
+        if not self.is_possible.all() and (impossible := (counts > 0) & ~self.is_possible).any():
+            row, cell = np.argwhere(impossible)[0]
+            raise ValueError(f"{locate(row, cell)} has probability zero, but a count of {counts[row, cell]}")
+        return data
+
+    def draw(self, theta: np.ndarray, totals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Counts (replicates, cells), given each tree's total (replicates, trees)."""
+        trees = np.split(self.probabilities(theta), self.tree_bounds[1:-1])
+        return np.hstack(
+            [rng.multinomial(n, tree / tree.sum()) for n, tree in zip(totals.T, trees, strict=True)]
+        )
+
+    def tree_totals(self, n: Any) -> np.ndarray:
+        n_trees = len(self.tree_bounds) - 1
+        if not np.iterable(n):
+            return np.full(n_trees, whole_number(n, "n"))
+        if (totals := numeric(n, "n")).shape != (n_trees,):
+            raise ValueError(
+                f"n must be one total, or one for each of the {n_trees} trees, not shape {totals.shape}"
+            )
+        check_counts(totals, "n", "tree {}".format)
+        return totals.astype(np.int64)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SplitMultinomial(Model):
+    """A multinomial whose cell probabilities are polynomials in named probabilities.
+
+    `cells` is a list of strings or SymPy expressions (or a dict, to name them), or a list of such lists for
+    several multinomials that share parameters. Names grouped in `simplexes` sum to one, and those grouped in
+    `equal` are one parameter. `params` has a number for each name.
+    """
+
+    cells: Any
+    simplexes: Any = ()
+    equal: Any = ()
+
+    _needs_names = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        equations = Equations(self.cells, self.simplexes, self.equal)
+        trees = tuple(Params(tree) if isinstance(tree, Mapping) else tuple(tree) for tree in equations.trees)
+        self._set("cells", trees if len(trees) > 1 else trees[0])
+        self._set("simplexes", equations.simplexes)
+        self._set("equal", equations.equal)
+        vars(self)["_design"] = Cells(self, equations)
+
+    @classmethod
+    def from_eqn(cls, path: str | os.PathLike, **keywords: Any) -> Self:
+        """Read an .eqn file. Counts may then be a mapping or a data frame keyed by cell name."""
+        trees, is_sorted = read_eqn(path)
+        model = cls(trees, **keywords)
+        model._set("_needs_names", not is_sorted)
+        return model
+
+    @property
+    def _design(self) -> Cells:
+        return vars(self)["_design"]
+
+    @property
+    def cell_names(self) -> tuple[str, ...]:
+        """The cells in the order of flat counts."""
+        return self._design.equations.cell_names
+
+    @cached_property
+    def split(self) -> Split:
+        """Each cell as a sum of positive terms. Which term an observation came from is the hidden data."""
+        equations = self._design.equations
+        return Split(
+            zip(
+                self.cell_names,
+                (tuple(equations.term_text(*term) for term in cell.items()) for cell in equations.split),
+                strict=True,
+            )
+        )
+
+    def _read(self, counts: Any, many: bool) -> np.ndarray:
+        equations = self._design.equations
+        reader = CellReader(
+            self.cell_names, np.diff(equations.tree_bounds).tolist(), equations.is_named, self._needs_names
+        )
+        if not len(table := reader.read(counts, many)):
+            raise ValueError("counts has no replicates")
+        return table
+
+    def _fit(self, result: type[AnyResult], counts: Any, options: Options) -> AnyResult:
+        table = self._read(counts, result._many)
+
+        def prepare(sets: slice, workers: Workers) -> CellCounts:
+            return self._design.check(table[sets], sets.start if result._many else None)
+
+        return fit_source(result, self._design, Source(len(table), table.size, prepare), options)
+
+    def fit(self, counts: Any, **options: Any) -> Fit:
+        """Estimate the parameters from `counts`: flat in the order of `cell_names`, nested like `cells`, or keyed.
+
+        The options are `method`, `init`, `n_starts`, `seed`, `tol`, `max_iter`, `trace`, `n_threads` and `progress`.
+        """
+        return self._fit(Fit, counts, Options(**options))
+
+    def fit_many(self, counts: Any, **options: Any) -> Fits:
+        """`fit` for each data set along the first axis of `counts`, or for each row of a data frame."""
+        return self._fit(Fits, counts, Options(**options))
+
+    def e_step(self, params: Any, counts: Any) -> SplitExpectation:
+        """The log-likelihood, and how each cell's count is expected to divide among its terms."""
+        design = self._design
+        theta = design.layout.to_theta(params, "params")
+        data = design.check(self._read(counts, many=False), None)
+        statistics = data.expect(theta[None], np.zeros(1, np.int64), Workers())[0]
+        observed, probabilities = data.counts[0], design.probabilities(theta)
+        if (impossible := (observed > 0) & (probabilities == 0)).any():
+            raise ValueError(
+                f"{design.equations.describe(impossible.argmax())} has a count, but probability zero at params"
+            )
+
+        cell = design.terms.cell_of_term
+        shares = np.zeros((len(observed), np.diff(design.terms.first_term).max()))
+        order = np.arange(len(cell)) - design.terms.first_term[cell]
+        shares[cell, order] = design.terms.values(theta) / np.where(probabilities > 0, probabilities, 1)[cell]
+        latent = {
+            name: dict(zip(terms, (count * share).tolist(), strict=False))
+            for (name, terms), count, share in zip(self.split.items(), observed, shares, strict=True)
+        }
+        expected = {name: statistics[COUNTS + places] for name, places in design.count_places.items()}
+        return SplitExpectation(float(statistics[0]), shares, expected, latent)
+
+    def m_step(self, counts: Any) -> dict[str, float]:
+        """The parameters that make `e_step`'s expected counts likeliest."""
+        return {name: float(value) for name, value in self._design.maximise(counts).items()}
+
+    def simulate(
+        self,
+        params: Any,
+        n: Any,
+        *,
+        n_replicates: int | None = None,
+        dtype: Any = np.int32,
+        seed: Seed = None,
+    ) -> np.ndarray:
+        """Flat counts, (cells,) or (n_replicates, cells). `n` is the total of every tree, or has one for each."""
+        theta, totals = self._design.layout.to_theta(params, "params"), self._design.tree_totals(n)
+        dtype, entropy = holds(dtype, totals.max()), check_seed(seed)
+        n_sets = 1 if n_replicates is None else whole_number(n_replicates, "n_replicates")
+        fits_in_memory(n_sets * len(self.cell_names) * dtype.itemsize, "the simulated data")
+        counts = np.empty((n_sets, len(self.cell_names)), dtype)
+
+        def fill(sets: slice) -> None:
+            counts[sets] = self._design.draw(
+                theta, np.tile(totals, (sets.stop - sets.start, 1)), stream(entropy, sets.start)
+            )
+
+        Workers().map(fill, spans(n_sets, BLOCK // len(self.cell_names)))
+        return counts[0] if n_replicates is None else counts
