@@ -8,7 +8,7 @@ import numpy as np
 from fastem.kernels.buffers import Buffer
 from fastem.kernels.compiler import helper
 from fastem.kernels.lanes import Mask, Vector, any_lane, maximum, minimum, sqrt, where
-from fastem.kernels.memory import CAUTION, CURVATURE, KICKS
+from fastem.kernels.memory import CAUTION, CURVATURE, KICKS, SNAP_BELOW
 from fastem.kernels.newton import (
     EM_IMAGE,
     FLAT,
@@ -96,13 +96,15 @@ def kick(
 
 @helper
 def land(
-    move: Buffer, point: Buffer, length: Vector, snap_below: Vector, bounds: np.ndarray, masses: np.ndarray
+    move: Buffer, point: Buffer, memory: Buffer, length: Vector, probe: Mask, bounds: np.ndarray, masses: np.ndarray
 ) -> tuple[Mask, Mask]:
     """Replace `move` by the point that `length` times it leads to.
 
-    What is heading for zero and nearly there snaps to it, and a false zero is lifted. Returns where
-    something snapped, and where the set of zeros is still unsettled.
+    What is heading for zero and nearly there snaps to it, and a false zero is lifted. Where `probe`, so is a
+    zero that nothing holds down: it may be the end of a ridge, and only from inside does that show.
+    Returns where something snapped, and where the set of zeros is still unsettled.
     """
+    snap_below = memory[SNAP_BELOW]
     snapped = unsettled = False
     for s in range(len(masses)):
         occupied, total = point[bounds[s], TOTAL] > 0.0, 0.0
@@ -113,12 +115,17 @@ def land(
             target, moves = theta * growth, occupied & (theta > VANISHED)
             falls = moves & ((growth < 0.6) | ((ratio < RISING) & (target < 1e-3 * snap_below)))
             snaps = falls & (target < snap_below)
-            lifts = occupied & ~moves & (ratio > RISING)
-            lifted = maximum(point[i, EM_IMAGE], where(lifts, 1e-5 * minimum(ratio - 1.0, 1.0), 0.0))
-            move[i] = where(moves, where(snaps, 0.0, target), lifted)
+            move[i] = where(snaps, 0.0, target)
+            if any_lane(~moves):
+                lifts = occupied & ~moves & (ratio > RISING)
+                probes = occupied & ~moves & probe & (abs(ratio - 1.0) < 1e-7)
+                lifted = where(probes, 1e-4, where(lifts, 1e-5 * minimum(ratio - 1.0, 1.0), 0.0))
+                move[i] = where(moves, move[i], maximum(point[i, EM_IMAGE], lifted))
+                memory[KICKS] = where(probes, 1.0, memory[KICKS])
+                unsettled |= lifts | probes
             total += move[i]
             snapped |= snaps
-            unsettled |= falls | lifts | (moves & (theta < 1e-6) & (ratio > 1 + 1e-6))
+            unsettled |= falls | (moves & (theta < 1e-6) & (ratio > 1 + 1e-6))
         for i in range(bounds[s], bounds[s + 1]):
             move[i] = move[i] / total * masses[s]
     return snapped, unsettled

@@ -207,9 +207,10 @@ def advance(
                         verdict = where(kicked, RUNNING, where(saddle, RIDGE, verdict))
                         reach, jumps = reach_of(move, point), jumps | kicked
                 length = minimum(LONGEST_JUMP / reach, 1.0)
-            snapped, unsettled = land(move, point, length, memory[SNAP_BELOW], bounds, masses)
             ends = accepted & (verdict < RUNNING)
-            jumps = (jumps & (method == AUTO)) | (ends & snapped)
+            probe = ends & (verdict < RIDGE) & (memory[KICKS] == 0.0) & (most_misses > 0)
+            snapped, unsettled = land(move, point, memory, length, probe, bounds, masses)
+            jumps = ((jumps | ends) & (method == AUTO)) | (ends & snapped)
             status = where(ends & (~unsettled | (memory[IDLE] > _SECANT_PATIENCE)), verdict, RUNNING)
 
         for s in range(len(masses)):
