@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -61,7 +60,7 @@ def _joined(groups: Sequence) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class CellCounts(Data):
-    counts: np.ndarray  # (sets, cells)
+    counts: np.ndarray  # (sets, cells), as int32 or float64
     terms: Terms
 
     @property
@@ -83,9 +82,9 @@ class CellCounts(Data):
     def take(self, sets: np.ndarray) -> Self:
         return replace(self, counts=self.counts[sets])
 
-    @cached_property
+    @property
     def n_obs(self) -> np.ndarray:
-        return np.einsum("sc->s", self.counts)
+        return np.einsum("sc->s", self.counts, dtype=float)
 
     @property
     def constants(self) -> np.ndarray:

@@ -99,6 +99,6 @@ def out_of_lanes(blocks: np.ndarray, n_fits: int) -> np.ndarray:
     )
 
 
-def floored(theta: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """Parameters as passes must see them: free zeros raised to the floor."""
-    return np.maximum(theta, FLOOR * free)
+def floored(thetas: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Raise the free zeros of blocks of parameters to the floor, in place."""
+    return np.maximum(thetas, FLOOR * free[:, None], out=thetas)

@@ -8,7 +8,8 @@ import numpy as np
 
 from fastem.engine.rows import Rows, as_columns
 from fastem.kernels.compiler import read_only
-from fastem.kernels.items import item_pass, pack
+from fastem.kernels.items import item_pass
+from fastem.kernels.packing import pack
 from fastem.kernels.protocol import INFORMED
 
 

@@ -13,10 +13,6 @@ from fastem.engine.workers import Workers, spans
 from fastem.kernels.protocol import (
     AUTO,
     EXPECTED,
-    FIT_LOGLIK,
-    FIT_OBJECTIVE,
-    FIT_PASSES,
-    FIT_STATUS,
     HARD,
     RIDGE,
 )
@@ -120,7 +116,7 @@ def _explore(contest: "_Contest", n_sets: int, rng: np.random.Generator) -> None
         contest.run_random(sets, n, rng)
         contest.rebuild(sets[contest.objective[sets] > before], True, rng)
         # More starts cannot help where even the best one does not converge.
-        sets = sets[(contest.agreeing[sets] < _AGREEING) & (contest.best.figures[FIT_STATUS, sets] <= RIDGE)]
+        sets = sets[(contest.agreeing[sets] < _AGREEING) & (contest.best.status[sets] <= RIDGE)]
         if not len(sets):
             return
     contest.lonely[sets] = contest.agreeing[sets] == 1
@@ -148,7 +144,7 @@ class _Contest:
 
     @property
     def objective(self) -> np.ndarray:
-        return self.best.figures[FIT_OBJECTIVE] if self._rounds else np.full(self.data.n_sets, -np.inf)
+        return self.best.objective if self._rounds else np.full(self.data.n_sets, -np.inf)
 
     @property
     def _n_starts(self) -> int:
@@ -169,12 +165,12 @@ class _Contest:
             self._all.append(ended)
         if n == 1 and not self._rounds:
             self.best, self.agreeing = ended, self.agreeing + 1
-            self._rounds.append((sets, ended.figures[FIT_LOGLIK, :, None].copy()))
+            self._rounds.append((sets, ended.loglik[:, None].copy()))
             return
 
         wanted = np.ones((len(sets), n), bool) if wanted is None else wanted
         figures = np.full((3, len(sets), n), -np.inf)
-        figures[:, wanted] = ended.figures[[FIT_OBJECTIVE, FIT_LOGLIK, FIT_STATUS]]
+        figures[:, wanted] = ended.objective, ended.loglik, ended.status
         objective, loglik, status = figures
         held = self.objective[sets]
         top = np.maximum(objective.max(axis=1), held)
@@ -183,7 +179,7 @@ class _Contest:
         # The first of the tied starts wins, so that rounding does not choose, but a converged one before others.
         merit = tied * (1 + (status <= RIDGE))
         holds = held >= threshold
-        held_merit = holds * (1 + (self.best.figures[FIT_STATUS, sets] <= RIDGE)) if self._rounds else 0
+        held_merit = holds * (1 + (self.best.status[sets] <= RIDGE)) if self._rounds else 0
         wins = merit.max(axis=1) > held_merit
         winners = ended.take(
             (wanted.cumsum().reshape(-1, n) - 1)[np.arange(len(sets)), merit.argmax(axis=1)][wins]
@@ -203,7 +199,7 @@ class _Contest:
     def rebuild(self, sets: np.ndarray, thorough: bool, rng: np.random.Generator) -> None:
         """Run starts made from the best fits, for as long as they improve them."""
         for _ in range(_MOST_REBUILDS):
-            sets = sets[self.best.figures[FIT_STATUS, sets] <= RIDGE]
+            sets = sets[self.best.status[sets] <= RIDGE]
             if not len(sets):
                 return
             rebuilt = self.problem.rebuilt_starts(
@@ -219,7 +215,7 @@ class _Contest:
         """The best distinct maxima of a sample, while chance could explain their gap."""
         assert self._all is not None
         theta = np.concatenate([ended.theta for ended in self._all])
-        objective = np.concatenate([ended.figures[FIT_OBJECTIVE] for ended in self._all])
+        objective = np.concatenate([ended.objective for ended in self._all])
         order = np.argsort(-objective, kind="stable")
         objective = objective[order]
         distinct = np.append(True, -np.diff(objective) > self._tie(objective[:1], self.everyone))
@@ -232,16 +228,18 @@ class _Contest:
         data, best, settings = self.data, self.best, self.settings
         checked = self._newton
         if not checked and settings.method != HARD and settings.tol > 0:
-            spent = self._pass_cost * best.figures[FIT_PASSES].mean() * self._n_starts
+            spent = self._pass_cost * best.n_passes.mean() * self._n_starts
             affordable = self._information_cost < max(spent / 2, _CHEAP_CHECK / data.n_sets)
             checked = affordable and self.problem.space.n_params <= LARGEST_INFORMATION
-            if checked and len(sets := np.flatnonzero(best.figures[FIT_STATUS] <= RIDGE)):
+            if checked and len(sets := np.flatnonzero(best.status <= RIDGE)):
                 earlier = best.take(sets)
                 best.put(
                     sets,
                     climb(data, self.problem, earlier.theta, sets, settings, True, self.workers, earlier),
                 )
 
+        if self._n_starts == 1:
+            return Solution(data, best, best.loglik[:, None], self.lonely, checked)
         start_logliks = np.full((data.n_sets, self._n_starts), np.nan)
         used = 0
         for sets, logliks in self._rounds:
@@ -250,5 +248,5 @@ class _Contest:
             ] = logliks
             used += logliks.shape[1]
         if checked and not self._newton:
-            start_logliks[self.everyone, self.winning_start] = best.figures[FIT_LOGLIK]
+            start_logliks[self.everyone, self.winning_start] = best.loglik
         return Solution(data, best, start_logliks, self.lonely, checked)

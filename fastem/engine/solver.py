@@ -1,7 +1,6 @@
 """The loop that alternates passes and solver steps, for one fit or a batch of thousands."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +13,13 @@ from fastem.kernels.lanes import LANES
 from fastem.kernels.protocol import (
     ASSIGNED,
     EXPECTED,
-    FIT_ITERATIONS,
-    FIT_PASSES,
     HARD,
     INFORMED,
     LOGLIK,
-    N_FIGURES,
     VANISHED,
 )
 from fastem.kernels.secant import history_size
-from fastem.kernels.memory import FRESH_MEMORY, ITERATIONS, N_NUMBERS
+from fastem.kernels.memory import ITERATIONS, N_NUMBERS
 from fastem.kernels.step import advance
 
 # A batch is large enough to hide Python's share of each pass, and small enough to stay in cache.
@@ -37,23 +33,34 @@ class Settings(NamedTuple):
     trace: bool = False
 
 
-@dataclass
-class Climbs:
+class Climbs(NamedTuple):
     """Where each of several starts ended."""
 
     theta: np.ndarray  # (fits, size)
-    figures: np.ndarray  # (N_FIGURES, fits)
+    loglik: np.ndarray
+    objective: np.ndarray  # with the prior; the very same array if there is none
+    status: np.ndarray
+    n_iter: np.ndarray
+    n_passes: np.ndarray
     paths: np.ndarray | None  # if traced, an object for each fit: rows of log-likelihood, then theta
 
-    def take(self, fits: np.ndarray) -> "Climbs":
-        return Climbs(
-            self.theta[fits], self.figures[:, fits], None if self.paths is None else self.paths[fits]
+    @classmethod
+    def empty(cls, n: int, space: Space, trace: bool) -> "Climbs":
+        loglik = np.empty(n)
+        counters = np.empty(n, np.int8), np.empty(n, np.int32), np.empty(n, np.int32)
+        objective, paths = (
+            np.empty(n) if space.pseudocount else loglik,
+            np.empty(n, object) if trace else None,
         )
+        return cls(np.empty((n, space.size)), loglik, objective, *counters, paths)
 
-    def put(self, fits: np.ndarray, other: Self) -> None:
-        self.theta[fits], self.figures[:, fits] = other.theta, other.figures
-        if self.paths is not None:
-            self.paths[fits] = other.paths
+    def take(self, fits: np.ndarray) -> "Climbs":
+        return self._make(None if field is None else field[fits] for field in self)
+
+    def put(self, fits: np.ndarray, other: "Climbs") -> None:
+        for own, new in zip(self, other, strict=True):
+            if own is not None:
+                own[fits] = new
 
 
 def information_cost(data: Data, space: Space) -> float:
@@ -80,22 +87,21 @@ def climb(
     n_doubles = n_memory + 2 * space.size + (data.n_covariances(space.size) if task == INFORMED else 0)
     cost = information_cost(data, space) if task == INFORMED else data.cost(space.size, task) + n_memory
     batch = LANES * max(1, int(min(_BATCH_COST / cost, _BATCH_DOUBLES / n_doubles)) // LANES)
-    paths = np.empty(len(starts), object) if settings.trace else None
-    ended = Climbs(np.empty(starts.shape), np.empty((N_FIGURES, len(starts))), paths)
+    ended = Climbs.empty(len(starts), space, settings.trace)
     rules = (space.members, space.bounds, space.masses, places, space.pseudocount, *settings[:3])
 
     def run_batch(first: int) -> None:
         own = slice(first, first + batch)
-        thetas = into_lanes(floored(starts[own], space.free))
+        thetas = floored(into_lanes(starts[own]), space.free)
         statistics = data.new_statistics(thetas, task)
         memories = aligned_empty(len(thetas), n_memory, LANES)
-        memories[:, :N_NUMBERS] = FRESH_MEMORY[:, None]
-        if earlier is not None:
-            memories[:, ITERATIONS] += padded(earlier.figures[FIT_ITERATIONS, own]).reshape(-1, LANES)
+        memories[:, ITERATIONS] = (
+            -1 if earlier is None else padded(earlier.n_iter[own] - 1).reshape(-1, LANES)
+        )
         n_fits, lane_sets = len(sets[own]), padded(sets[own])
         jobs = np.arange(first, first + n_fits)
         run_pass = data.passes(thetas, statistics, lane_sets, task, workers)
-        arguments = (thetas, statistics, memories, lane_sets, jobs, *rules, ended.theta, ended.figures)
+        arguments = (thetas, statistics, memories, lane_sets, jobs, *rules, *ended[:-1])
         visits, n_pass = [], 0
         while n_fits:
             workers.check()
@@ -106,15 +112,15 @@ def climb(
             n_fits = advance(n_fits, n_pass, *arguments)
             n_pass += 1
             workers.count("passes", 1)
-        if paths is not None:
-            _store_paths(paths, np.concatenate(visits))
+        if ended.paths is not None:
+            _store_paths(ended.paths, np.concatenate(visits))
 
     workers.map(run_batch, range(0, len(starts), batch))
     if earlier is not None:
-        ended.figures[FIT_PASSES] += earlier.figures[FIT_PASSES]
-        if paths is not None and earlier.paths is not None:
+        ended.n_passes[:] += earlier.n_passes
+        if ended.paths is not None and earlier.paths is not None:
             for fit, path in enumerate(earlier.paths):
-                paths[fit] = np.concatenate([path[:-1], paths[fit]])
+                ended.paths[fit] = np.concatenate([path[:-1], ended.paths[fit]])
     return ended
 
 

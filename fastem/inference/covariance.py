@@ -11,12 +11,12 @@ from fastem.engine.workers import Workers, spans
 from fastem.kernels.compiler import aligned_empty
 from fastem.kernels.covariance import invert_information
 from fastem.kernels.lanes import LANES
-from fastem.kernels.protocol import FIT_STATUS, INFORMED, MAX_ITER, PRECISION, RIDGE, SADDLE, TOLERANCE
+from fastem.kernels.protocol import INFORMED, MAX_ITER, PRECISION, RIDGE, SADDLE, TOLERANCE
 
 UNDECIDED = -1
 
 # By status, for a solver that did not and did see the information matrix.
-_RIDGE_BY_STATUS = np.full((2, MAX_ITER + 1), float(UNDECIDED))
+_RIDGE_BY_STATUS = np.full((2, MAX_ITER + 1), UNDECIDED, np.int8)
 _RIDGE_BY_STATUS[:, [RIDGE, SADDLE]] = 1
 _RIDGE_BY_STATUS[1, [TOLERANCE, PRECISION]] = 0
 
@@ -31,8 +31,8 @@ class Uncertainty(NamedTuple):
 
 def known_ridges(problem: Problem, solution: Solution) -> np.ndarray:
     """1 where a fit is not identified, 0 where it is, and UNDECIDED where only its information can tell."""
-    status = solution.best.figures[FIT_STATUS]
-    ridges = _RIDGE_BY_STATUS[int(solution.checked)][status.astype(int)]
+    status = solution.best.status
+    ridges = _RIDGE_BY_STATUS[int(solution.checked)].take(status)
     ridges[problem.overparameterised(solution.data)] = 1
     if ridges.min() == UNDECIDED:
         ridges[(ridges == UNDECIDED) & problem.degenerate(solution.best.theta)] = 1
@@ -54,7 +54,7 @@ def uncertainty(
 
     def invert(fits: slice) -> None:
         n = fits.stop - fits.start
-        thetas = into_lanes(floored(theta[fits], space.free))
+        thetas = floored(into_lanes(theta[fits]), space.free)
         statistics = data.new_statistics(thetas, INFORMED)
         data.passes(thetas, statistics, padded(np.arange(fits.start, fits.stop)), INFORMED, workers)(n)
         inputs = [thetas, statistics, into_lanes(on_ridge[fits, None])]

@@ -14,7 +14,7 @@ from fastem.inputs.responses import MOST_CATEGORIES, Responses, column_name
 from fastem.inputs.stack import BLOCK
 from fastem.inputs.table import Table
 from fastem.kernels.compiler import read_only
-from fastem.kernels.items import mark_seen
+from fastem.kernels.packing import mark_seen
 
 Categories = tuple[tuple, ...]
 

@@ -32,7 +32,7 @@ class Options:
         self.settings = Settings(
             METHODS[one_of(method, "method", METHODS)],
             real_number(tol, "tol", 1),
-            whole_number(max_iter, "max_iter", 0),
+            min(whole_number(max_iter, "max_iter", 0), 10**8),
             flag(trace, "trace"),
         )
         self.init = init

@@ -45,6 +45,8 @@ def _advance(builder: Any, data: Any, count: Any, width: int) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    # Code on buffers is vectorised already. Unrolling it as well would only slow short loops and the compiler.
+    builder.function.attributes.add("optsize")
     data, length, columns = _fields(builder, values[0])
     if isinstance(signature.args[1], types.BaseTuple):
         pair = context.cast(builder, values[1], signature.args[1], types.UniTuple(types.int64, 2))
@@ -167,6 +169,48 @@ def _regrouped(name: str, width: int) -> Any:
 # The same memory in smaller pieces: scalars(v)[i, lane] is a lane of v[i].
 scalars = _regrouped("scalars", 1)
 narrow = _regrouped("narrow", NARROW)
+
+
+@intrinsic
+def transposed(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The columns of the 4 × 4 matrix with these narrow rows."""
+
+    def emit(context: Any, builder: Any, signature: Any, rows: Any) -> Any:
+        def mix(left: Any, right: Any, lanes: list[int]) -> Any:
+            return builder.shuffle_vector(left, right, ir.VectorType(INT32, NARROW)(lanes))
+
+        even, odd = ([mix(*pair, [i, i + 4, i + 2, i + 6]) for pair in (rows[:2], rows[2:])] for i in (0, 1))
+        columns = [mix(*pair, [i, i + 1, i + 4, i + 5]) for i in (0, 2) for pair in (even, odd)]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(a, NARROW)(a, b, c, d), emit
+
+
+@intrinsic
+def gather(typing: Any, table: Any, rows: Any, first: Any, column: Any) -> Any:
+    """table[rows[first + lane], column] for each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def element(position: int, *index: Any) -> Any:
+            kind = signature.args[position]
+            array = context.make_array(kind)(context, builder, values[position])
+            return builder.load(
+                cgutils.get_item_pointer(
+                    context, builder, kind, array, index, boundscheck=context.enable_boundscheck
+                )
+            )
+
+        result = ir.VectorType(DOUBLE, LANES)(None)
+        for lane in range(LANES):
+            row = element(1, builder.add(values[2], INT64(lane)))
+            result = builder.insert_element(
+                result,
+                context.cast(builder, element(0, row, values[3]), table.dtype, types.float64),
+                INT32(lane),
+            )
+        return result
+
+    return VectorType(LANES)(table, rows, types.int64, types.int64), emit
 
 
 @intrinsic

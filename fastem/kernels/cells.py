@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastem.kernels.buffers import arena, block, carve, scalars, view
+from fastem.kernels.buffers import arena, block, carve, gather, view
 from fastem.kernels.compiler import kernel_with_scratch
 from fastem.kernels.elementary import log
 from fastem.kernels.lanes import LANES, maximum, where
@@ -32,11 +32,10 @@ def cell_pass(
 
     Cell c has terms first_term[c]..first_term[c + 1]. Term t is coefficients[t] times theta[p] for each p in
     factors[first_factor[t]:first_factor[t + 1]], which are sorted. The distinct p of a cell's terms are
-    entries[first_entry[c]:first_entry[c + 1]], sorted too. Cov(c_p, c_q), q <= p, goes to triangle(p + 1) + q.
+    entries[first_entry:first_entry[c + 1]], sorted too. Cov(c_p, c_q), q <= p, goes to triangle(p + 1) + q.
     """
     n_cells = observed.shape[1]
-    y, free = carve(arena(scratch, block(thetas, 0)), n_cells)
-    terms, free = carve(free, len(coefficients))
+    terms, free = carve(arena(scratch, block(thetas, 0)), len(coefficients))
     means, free = carve(free, thetas.shape[1])
     if len(free) < 0:
         return len(free) * LANES
@@ -44,15 +43,12 @@ def cell_pass(
     for slot in range(0, n_fits, LANES):
         theta, out = block(thetas, slot // LANES), block(statistics, slot // LANES)
         counts, covariances = view(out, COUNTS), view(out, COUNTS + len(theta))
-        for lane in range(LANES):
-            own = np.uint64(sets[slot + lane])
-            for c in range(n_cells):
-                scalars(y)[c, lane] = observed[own, c]
         for i in range(len(counts)):
             counts[i] = 0.0
 
         loglik = size = 0.0
         for c in range(n_cells):
+            y = gather(observed, sets, slot, c)
             probability = likeliest = _TINY
             for t in range(first_term[c], first_term[c + 1]):
                 term = coefficients[t]
@@ -61,11 +57,11 @@ def cell_pass(
                 terms[t] = term = term + _TINY
                 probability += term
                 likeliest = maximum(term, likeliest)
-            loglik += y[c] * log(probability)
-            size += y[c]
+            loglik += y * log(probability)
+            size += y
 
             splits = first_term[c + 1] - first_term[c] > 1
-            varies, scale, unassigned = splits and task == INFORMED, y[c], 1.0
+            varies, scale, unassigned = splits and task == INFORMED, y, 1.0
             if splits:
                 scale = 1.0 / probability
             for e in range(first_entry[c], first_entry[c + 1] if varies else 0):
@@ -75,7 +71,7 @@ def cell_pass(
                 if task == ASSIGNED:
                     share = where(terms[t] == likeliest, unassigned, 0.0)
                     unassigned -= share
-                expected = y[c] * share
+                expected = y * share
                 for f in range(first_factor[t], first_factor[t + 1]):
                     p = factors[f]
                     counts[p] += expected
@@ -87,6 +83,6 @@ def cell_pass(
             for e in range(first_entry[c], first_entry[c + 1] if varies else 0):
                 p = entries[e]
                 for other in range(first_entry[c], e + 1):
-                    covariances[triangle(p + 1) + entries[other]] -= y[c] * means[p] * means[entries[other]]
+                    covariances[triangle(p + 1) + entries[other]] -= y * means[p] * means[entries[other]]
         out[LOGLIK], out[SIZE] = loglik, size
     return 0

@@ -26,10 +26,12 @@ def exp(x: Vector) -> Vector:
     rounded = x * _LOG2_E + _ROUNDER
     twos = rounded - _ROUNDER
     r = x - twos * _LN2_HIGH - twos * _LN2_LOW
-    series = (2.510038549551032e-08 * r + 2.7620088445409746e-07) * r + 2.7557268459997064e-06
-    series = ((series * r + 2.4801521295954376e-05) * r + 0.00019841269863053618) * r + 0.0013888888917213717
-    series = ((series * r + 0.008333333333330062) * r + 0.04166666666662413) * r + 0.16666666666666669
-    series = ((series * r + 0.5000000000000001) * r + 1.0) * r + 1.0
+    square = r * r  # two short chains run faster than one long one
+    odd = (2.510038549551032e-08 * square + 2.7557268459997064e-06) * square + 0.00019841269863053618
+    even = (2.7620088445409746e-07 * square + 2.4801521295954376e-05) * square + 0.0013888888917213717
+    odd = (odd * square + 0.008333333333330062) * square + 0.16666666666666669
+    even = (even * square + 0.04166666666662413) * square + 0.5000000000000001
+    series = (odd * r + even) * square + r + 1.0
     return where(x > _NEGLIGIBLE, add_bits(series, into_exponent(rounded)), 0.0)
 
 

@@ -11,8 +11,8 @@ on its way to and from `posterior`.
 
 import numpy as np
 
-from fastem.kernels.buffers import NARROW, Buffer, arena, block, carve, narrow, scalars, view
-from fastem.kernels.compiler import helper, kernel, kernel_with_scratch
+from fastem.kernels.buffers import NARROW, Buffer, arena, block, carve, narrow, scalars, transposed, view
+from fastem.kernels.compiler import helper, kernel_with_scratch
 from fastem.kernels.elementary import log
 from fastem.kernels.lanes import LANES, lane_sum
 from fastem.kernels.mixture import (
@@ -27,6 +27,8 @@ from fastem.kernels.mixture import (
     triangle,
 )
 from fastem.kernels.protocol import COUNTS, INFORMED, LOGLIK, SIZE
+
+_1, _2, _3 = np.arange(1, 4, dtype=np.uint64)  # unsigned indices need no test for wrapping around
 
 
 @helper
@@ -45,24 +47,38 @@ def _fill_tables(logs: Buffer, sums: Buffer, log_theta: Buffer, features_of: np.
 def _look_up(
     joint: Buffer, logs: Buffer, codes: np.ndarray, offsets: np.ndarray, row: int, n: int, width: int
 ) -> None:
-    for i in range(n * width):
-        joint[i] = 0.0
-    for g in range(len(codes)):
-        table = view(logs, offsets[g] * width, width)
-        for c in range(width):
-            for i in range(n):
-                joint[i * width + c] += table[codes[g, np.uint64(row + i)], c]
+    for c in range(width):
+        column = view(logs, c, width)
+        for i in range(0, n, 4):  # four rows at a time, or the loops would cost more than the additions
+            first = second = third = fourth = 0.0
+            for g in range(len(codes)):
+                table, own = view(column, offsets[g] * width, width), np.uint64(row + i)
+                first += table[codes[g, own], 0]
+                second += table[codes[g, own + _1], 0]
+                third += table[codes[g, own + _2], 0]
+                fourth += table[codes[g, own + _3], 0]
+            out = view(joint, i * width + c, width)
+            out[0, 0], out[1, 0], out[2, 0], out[3, 0] = first, second, third, fourth
 
 
 @helper
 def _gather(
     sums: Buffer, shares: Buffer, codes: np.ndarray, offsets: np.ndarray, row: int, n: int, width: int
 ) -> None:
-    for g in range(len(codes)):
-        table = view(sums, offsets[g] * width, width)
+    for i in range(n, n + 3):
         for c in range(width):
-            for i in range(n):
-                table[codes[g, np.uint64(row + i)], c] += shares[i * width + c]
+            shares[i * width + c] = 0.0
+    for c in range(width):
+        column = view(sums, c, width)
+        for i in range(0, n, 4):
+            given = view(shares, i * width + c, width)
+            first, second, third, fourth = given[0, 0], given[1, 0], given[2, 0], given[3, 0]
+            for g in range(len(codes)):
+                table, own = view(column, offsets[g] * width, width), np.uint64(row + i)
+                table[codes[g, own], 0] += first
+                table[codes[g, own + _1], 0] += second
+                table[codes[g, own + _2], 0] += third
+                table[codes[g, own + _3], 0] += fourth
 
 
 @helper
@@ -99,20 +115,19 @@ def _list_features(
 
 
 @helper
-def _transpose(by_row: Buffer, tile: Buffer, n: int, n_columns: int, stride: int, into_tile: bool) -> None:
-    """Copy between a tile's (n, n_columns) vectors and rows that are `stride` floats apart."""
+def _transpose(by_row: Buffer, tile: Buffer, n: int, n_columns: int, width: int, into_tile: bool) -> None:
+    """Copy between a tile's (n, n_columns) vectors and rows of `width` narrow ones. Both run over a little."""
+    across, down = narrow(tile), narrow(by_row)
+    quarters = LANES // NARROW
     for t in range(n):
-        for k in range(n_columns):
-            lanes, column = (
-                view(scalars(tile), (t * n_columns + k) * LANES),
-                view(scalars(by_row), t * LANES * stride + k, stride),
-            )
-            if into_tile:
-                for lane in range(LANES):
-                    lanes[lane] = column[lane, 0]
-            else:
-                for lane in range(LANES):
-                    column[lane, 0] = lanes[lane]
+        for c in range(width):
+            for q in range(quarters):
+                columns = view(across, (t * n_columns + c * NARROW) * quarters + q, quarters)
+                rows = view(down, (t * LANES + q * NARROW) * width + c, width)
+                source, target = (rows, columns) if into_tile else (columns, rows)
+                target[0, 0], target[1, 0], target[2, 0], target[3, 0] = transposed(
+                    source[0, 0], source[1, 0], source[2, 0], source[3, 0]
+                )
 
 
 @kernel_with_scratch
@@ -146,13 +161,13 @@ def item_pass(
     log_thetas, free = carve(arena(scratch, block(thetas, 0)), n_features, n_components)
     logs, free = carve(free, table_size)
     sums, free = carve(free, table_size)
-    joint, free = carve(free, TILE, n_components)
-    pairs, free = carve(free, TILE, n_pairs)
+    joint, free = carve(free, TILE + NARROW, n_components)
+    pairs, free = carve(free, TILE + NARROW, n_pairs)
     weights, free = carve(free, TILE)
     logliks, free = carve(free, TILE)
     present, free = carve(free, n_features // LANES + 1)
     # These serve one fit at a time.
-    by_row, free = carve(free, TILE * max(stride, pair_stride))
+    by_row, free = carve(free, (TILE + 1) * max(stride, pair_stride))
     by_feature, free = carve(free, n_features * stride // LANES + 1)
     by_feature_pair, free = carve(free, n_feature_pairs * pair_stride // LANES + 1)
     if len(free) < 0:
@@ -192,7 +207,7 @@ def item_pass(
                     _look_up(joint, logs, codes, offsets, row, n, n_components)
                 else:
                     _look_up(narrow(by_row), narrow(logs), codes, offsets, row, n * LANES, width)
-                    _transpose(by_row, joint, n, n_components, stride, True)
+                    _transpose(by_row, joint, n, n_components, width, True)
                 if labels.size:
                     rule_out(joint, labels, row, lane, n, n_components)
                 posterior(joint, weights, logliks, pairs, n, n_components, task)
@@ -208,9 +223,9 @@ def item_pass(
                 if across:
                     _gather(sums, joint, codes, offsets, row, n, n_components)
                 else:
-                    _transpose(by_row, joint, n, n_components, stride, False)
+                    _transpose(by_row, joint, n, n_components, width, False)
                     _gather(narrow(sums), narrow(by_row), codes, offsets, row, n * LANES, width)
-                    _transpose(by_row, pairs, n, n_pairs, pair_stride, False)
+                    _transpose(by_row, pairs, n, n_pairs, pair_width, False)
                 for i in range(0 if not n_pairs else n if across else min(n * LANES, stop - row)):
                     n_present = _list_features(scalars(present), codes, offsets, features_of, row + i)
                     if across:
@@ -246,22 +261,3 @@ def item_pass(
         if task == INFORMED:
             complete_variances(covariances, n_features, n_components)
     return 0
-
-
-@kernel
-def mark_seen(raw: np.ndarray, seen: np.ndarray) -> None:
-    """Set seen[j, b] for each byte b in column j."""
-    for i in range(len(raw)):
-        for j in range(raw.shape[1]):
-            seen[j, raw[i, j]] = True
-
-
-@kernel
-def pack(raw: np.ndarray, worth: np.ndarray, first_item: np.ndarray, codes: np.ndarray) -> None:
-    """codes[g, i] is the sum of worth[j, raw[i, j]] over group g's items."""
-    for g in range(len(codes)):
-        for i in range(len(raw)):
-            code = 0
-            for j in range(np.uint64(first_item[g]), np.uint64(first_item[g + 1])):
-                code += worth[j, raw[i, j]]
-            codes[g, i] = code

@@ -96,7 +96,13 @@ def kick(
 
 @helper
 def land(
-    move: Buffer, point: Buffer, memory: Buffer, length: Vector, probe: Mask, bounds: np.ndarray, masses: np.ndarray
+    move: Buffer,
+    point: Buffer,
+    memory: Buffer,
+    length: Vector,
+    probe: Mask,
+    bounds: np.ndarray,
+    masses: np.ndarray,
 ) -> tuple[Mask, Mask]:
     """Replace `move` by the point that `length` times it leads to.
 

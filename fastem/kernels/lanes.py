@@ -19,7 +19,7 @@ Vector: TypeAlias = Any
 Mask: TypeAlias = Any
 
 DOUBLE = ir.DoubleType()
-BIT, BYTE, INT16, INT32, INT64 = map(ir.IntType, (1, 8, 16, 32, 64))
+BYTE, INT16, INT32, INT64 = map(ir.IntType, (8, 16, 32, 64))
 
 
 class VectorType(types.Type):
@@ -35,7 +35,9 @@ class VectorType(types.Type):
 
 
 class MaskType(VectorType):
-    element = BIT
+    """All 64 bits of a lane are set where it is true."""
+
+    element = INT64
 
 
 @register_model(VectorType)
@@ -57,7 +59,10 @@ def shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
 @lower_cast(types.Number, VectorType)
 @lower_cast(types.Boolean, VectorType)
 def _broadcast(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
-    value = context.cast(builder, value, source, types.boolean if target.element is BIT else types.float64)
+    if isinstance(target, MaskType):
+        value = builder.sext(context.cast(builder, value, source, types.boolean), INT64)
+    else:
+        value = context.cast(builder, value, source, types.float64)
     single = builder.insert_element(ir.Constant(ir.VectorType(target.element, 1), None), value, INT32(0))
     return shuffle(builder, single, [0] * target.width)
 
@@ -123,8 +128,15 @@ def _call_math(builder: Any, name: str, x: Any) -> Any:
     return call_llvm(builder, f"{name}.{suffix}", x.type, x)
 
 
-def _mask_bits(builder: Any, mask: Any) -> Any:
-    return builder.bitcast(mask, ir.IntType(getattr(mask.type, "count", 1)))
+def _to_mask(builder: Any, bits: Any) -> Any:
+    """Behind a fence, or LLVM would turn masks back into bits, and pack and unpack them at every use."""
+    n = bits.type.count
+    wide = builder.bitcast(builder.sext(bits, ir.VectorType(INT64, n)), ir.VectorType(DOUBLE, n))
+    return builder.bitcast(_call_math(builder, "arithmetic.fence", wide), ir.VectorType(INT64, n))
+
+
+def _from_mask(builder: Any, mask: Any) -> Any:
+    return builder.icmp_signed("<", mask, mask.type(None)) if isinstance(mask.type, ir.VectorType) else mask
 
 
 _MIXED = ((VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType))
@@ -139,7 +151,7 @@ for _name, _code in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fd
 for _name, _code in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
     _lanewise(
         getattr(operator, _name),
-        lambda b, x, y, code=_code: b.fcmp_ordered(code, x, y),
+        lambda b, x, y, code=_code: _to_mask(b, b.fcmp_ordered(code, x, y)),
         *_MIXED,
         gives=_mask_of,
     )
@@ -165,7 +177,9 @@ minimum = _lanewise(
 
 any_lane = _lanewise(
     primitive("any_lane"),
-    lambda b, mask: cgutils.is_not_null(b, _mask_bits(b, mask)),
+    lambda b, mask: cgutils.is_not_null(
+        b, b.bitcast(_from_mask(b, mask), ir.IntType(getattr(mask.type, "count", 1)))
+    ),
     (MaskType,),
     (types.Boolean,),
     on=_mask_of,
@@ -174,13 +188,20 @@ any_lane = _lanewise(
 
 
 def _emit_where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    targets = (_mask_of(*signature.args), signature.return_type, signature.return_type)
+    choices = zip(values[1:], signature.args[1:], strict=True)
     return builder.select(
-        *(context.cast(builder, *step) for step in zip(values, signature.args, targets, strict=True))
+        _from_mask(builder, values[0]),
+        *(context.cast(builder, *each, signature.return_type) for each in choices),
     )
 
 
-where = define(primitive("where"), _widest, _emit_where, (types.Type, types.Type, types.Type))
+where = define(
+    primitive("where"),
+    _widest,
+    _emit_where,
+    (MaskType, types.Type, types.Type),
+    (types.Boolean, types.Type, types.Type),
+)
 
 
 def _emit_sum(builder: Any, x: Any) -> Any:

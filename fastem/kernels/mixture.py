@@ -12,7 +12,7 @@ K variances.
 
 import numpy as np
 
-from fastem.kernels.buffers import Buffer, load_counts, scalars, view
+from fastem.kernels.buffers import Buffer, block, gather, load_counts, scalars, view
 from fastem.kernels.compiler import helper, inline
 from fastem.kernels.elementary import LOG_ZERO, exp, log
 from fastem.kernels.lanes import LANES, Vector, lane_numbers, maximum, where
@@ -46,23 +46,20 @@ def read_weights(
     weights: Buffer, frequencies: np.ndarray, sets: np.ndarray, slot: int, lane: int, row: int, stop: int
 ) -> int:
     """Load the weights of the tile that starts at `row`, zero past `stop`. Returns its number of vectors."""
-    single = scalars(weights)
     if lane == ACROSS:
         n = min(TILE, stop - row)
         for t in range(n):
-            weights[t] = 1.0
-        for each in range(LANES if frequencies.size else 0):
-            own = sets[slot + each]
-            for t in range(n):
-                single[t, each] = frequencies[own, row + t]
+            weights[t] = gather(frequencies, sets, slot, row + t) if frequencies.size else 1.0
         return n
     n_rows = min(TILE * LANES, stop - row)
     n = (n_rows + LANES - 1) // LANES
+    own = sets[slot + lane] if len(frequencies) > 1 else 0
     for t in range(n):
         weights[t] = where(lane_numbers(weights[t]) < n_rows - t * LANES, 1.0, 0.0)
-    own = sets[slot + lane] if len(frequencies) > 1 else 0
-    for i in range(n_rows if frequencies.size else 0):
-        single[i] = frequencies[own, row + i]
+    if frequencies.size:
+        given = view(block(frequencies, own), row)
+        for i in range(n_rows):
+            scalars(weights)[i] = given[i]
     return n
 
 
@@ -88,12 +85,16 @@ def posterior(
         top = joint[t, 0]
         for k in range(1, n_components):
             top = maximum(joint[t, k], top)
-        total = 0.0
+        logliks[t] = top
+    # In separate loops, so that the processor can overlap the long chains of neighbouring rows.
+    for t in range(n):
         for k in range(n_components):
-            share = exp(joint[t, k] - top)
-            joint[t, k] = share
-            total += share
-        logliks[t] = top + log(total)
+            joint[t, k] = exp(joint[t, k] - logliks[t])
+    for t in range(n):
+        total = joint[t, 0]
+        for k in range(1, n_components):
+            total += joint[t, k]
+        logliks[t] += log(total)
         scale = 1.0 / total
         if task == INFORMED:
             for k in range(1, n_components):

@@ -18,9 +18,6 @@ AUTO, EM, HARD = range(3)
 # Why a fit stopped. The first three are convergence.
 TOLERANCE, PRECISION, RIDGE, SADDLE, MAX_ITER, IMPOSSIBLE, RUNNING = range(7)
 
-# The figures that the solver reports for each fit.
-FIT_LOGLIK, FIT_OBJECTIVE, FIT_STATUS, FIT_ITERATIONS, FIT_PASSES, N_FIGURES = range(6)
-
 # Free parameters never fall below FLOOR, so that a pass still tells whether a zero should be one.
 # Anything below VANISHED counts as zero.
 FLOOR, VANISHED = 1e-100, 1e-30

@@ -27,6 +27,7 @@ from fastem.kernels.lanes import LANES, Mask, Vector, any_lane, lane_numbers, ma
 from fastem.kernels.memory import (
     BEST,
     CAUTION,
+    FRESH_MEMORY,
     IDLE,
     ITERATIONS,
     JUMPED,
@@ -56,11 +57,6 @@ from fastem.kernels.protocol import (
     AUTO,
     COUNTS,
     EM,
-    FIT_ITERATIONS,
-    FIT_LOGLIK,
-    FIT_OBJECTIVE,
-    FIT_PASSES,
-    FIT_STATUS,
     FLOOR,
     HARD,
     IMPOSSIBLE,
@@ -112,6 +108,12 @@ def _review(
 
 
 @inline
+def _noise(objective: Vector, size: Vector) -> Vector:
+    """The rounding error of a responsibility, which grows with the log-likelihood of a row."""
+    return ROUNDING * maximum(abs(objective) / size, 1.0)
+
+
+@inline
 def _copy_lane(target: Buffer, target_lane: int, source: Buffer, source_lane: int) -> None:
     for i in range(len(source)):
         scalars(target)[i, target_lane] = scalars(source)[i, source_lane]
@@ -136,11 +138,15 @@ def advance(
     tol: float,
     max_iter: int,
     estimates: np.ndarray,
-    figures: np.ndarray,
+    logliks: np.ndarray,
+    objectives: np.ndarray,
+    statuses: np.ndarray,
+    n_iterations: np.ndarray,
+    n_passes: np.ndarray,
 ) -> int:
     """Step the first `n_fits` lanes, and return how many still run.
 
-    A finished fit goes to estimates[job] and figures[:, job], and the last running one takes its lane.
+    A finished fit goes to row `job` of the last six arrays, and the last running one takes its lane.
     With `places` (see `build_information`) jumps are Newton's, and without them secant steps.
     """
     n_free = len(members)
@@ -158,6 +164,8 @@ def advance(
     for b in range((n_fits - 1) // LANES, -1, -1):
         theta, stats, memory = block(thetas, b), block(statistics, b), block(memories, b)
         fallback, n_lanes = view(memory, N_NUMBERS), min(LANES, n_fits - b * LANES)
+        for i in range(BEST, N_NUMBERS if n_pass == 0 else 0):
+            memory[i] = FRESH_MEMORY[i - BEST]
         objective, size = stats[LOGLIK], stats[SIZE]
         for i in range(n_free if pseudocount else 0):
             objective += pseudocount * log(theta[members[i]])
@@ -165,9 +173,8 @@ def advance(
         slope = whiten(point, size, bounds, masses)
         most_misses = _MOST_MISSES if n_tangent and method == AUTO else 0
         accepted, mends = _review(memory, objective, size, slope, most_misses, lane_numbers(size) < n_lanes)
-        noise = ROUNDING * maximum(abs(objective) / size, 1.0)
         if method != AUTO:  # plain steps can be this slow, and still be getting there
-            memory[IDLE] = where(slope > 50 * noise, 0.0, memory[IDLE])
+            memory[IDLE] = where(slope > 50 * _noise(objective, size), 0.0, memory[IDLE])
         patience = _SECANT_PATIENCE if places is None else _NEWTON_PATIENCE
         stalled = accepted & (tol > 0) & ((slope < 10 * ROUNDING) | (memory[IDLE] >= patience))
 
@@ -197,9 +204,11 @@ def advance(
                 from_tangent(move, step, point, bounds)
                 reach = reach_of(move, point)
                 verdict = where(accepted, RUNNING, RUNNING)
-                jumps = (accepted | mends) & (n_pass > 0)
+                jumps = (accepted | mends) & ((n_pass > 0) | (slope < 0.3))
                 if any_lane(stalled | (accepted & (2.0 * reach < tol))):
-                    verdict = newton_verdict(factor, step, damping, reach, slope, noise, stalled, tol)
+                    verdict = newton_verdict(
+                        factor, step, damping, reach, slope, _noise(objective, size), stalled, tol
+                    )
                     saddle = (verdict == SADDLE) & (method == AUTO)
                     if any_lane(saddle):
                         kicked = saddle & (memory[KICKS] < MOST_KICKS)
@@ -231,15 +240,15 @@ def advance(
             if scalars(outcome)[0, lane] == RUNNING:
                 continue
             slot = b * LANES + lane
-            job = jobs[slot]
+            job = np.uint64(jobs[slot])
             for p in range(len(theta)):
                 value = scalars(theta)[p, lane]
                 estimates[job, p] = value if value > VANISHED else 0.0
-            figures[FIT_STATUS, job] = scalars(outcome)[0, lane]
-            figures[FIT_OBJECTIVE, job] = scalars(outcome)[1, lane]
-            figures[FIT_LOGLIK, job] = scalars(stats)[LOGLIK, lane]
-            figures[FIT_ITERATIONS, job] = scalars(memory)[ITERATIONS, lane]
-            figures[FIT_PASSES, job] = n_pass + 1
+            statuses[job] = scalars(outcome)[0, lane]
+            objectives[job] = scalars(outcome)[1, lane]
+            logliks[job] = scalars(stats)[LOGLIK, lane]
+            n_iterations[job] = scalars(memory)[ITERATIONS, lane]
+            n_passes[job] = n_pass + 1
             n_fits -= 1
             if slot < n_fits:
                 jobs[slot], sets[slot] = jobs[n_fits], sets[n_fits]

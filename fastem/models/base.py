@@ -13,7 +13,7 @@ from fastem.engine.workers import Workers
 from fastem.inference.design import Design
 from fastem.inputs.checks import brief, real_number
 from fastem.inputs.options import Options
-from fastem.kernels.protocol import FIT_STATUS, IMPOSSIBLE
+from fastem.kernels.protocol import IMPOSSIBLE
 from fastem.results.base import Params, Result
 
 AnyResult = TypeVar("AnyResult", bound=Result)
@@ -89,7 +89,7 @@ def fit_source(result: type[AnyResult], design: Design, source: Source, options:
 
         def fit_part(part: int) -> Solution:
             solution = search(design, source.prepare(parts[part], workers), plan, part, workers)
-            if solution.best.figures[FIT_STATUS].max() == IMPOSSIBLE:
+            if solution.best.status.max() == IMPOSSIBLE:
                 raise ImpossibleDataError("the fixed values give the data probability zero")
             workers.count("fits", solution.data.n_sets)
             return solution

@@ -78,9 +78,9 @@ class Cells(Design):
             replicate = [] if first is None else [f"replicate {first + row}"]
             return " of ".join([*([] if cell is None else [self.equations.describe(cell)]), *replicate])
 
-        check_counts(counts.reshape(-1), "counts", lambda i: locate(*divmod(i, counts.shape[1])))
-        data = CellCounts(counts.astype(float, order="C"), self.terms)
-        if not data.n_obs.all():
+        largest = check_counts(counts.reshape(-1), "counts", lambda i: locate(*divmod(i, counts.shape[1])))
+        data = CellCounts(counts.astype(np.int32 if largest < 2**31 else float, order="C"), self.terms)
+        if not counts.all() and not data.n_obs.all():
             raise ValueError(
                 " in ".join(filter(None, ["counts are all zero", locate(int(data.n_obs.argmin()))]))
             )

@@ -10,7 +10,7 @@ from fastem.engine.search import LARGEST_INFORMATION, Plan, Solution
 from fastem.engine.workers import Workers
 from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, uncertainty
 from fastem.inference.design import Design
-from fastem.kernels.protocol import FIT_ITERATIONS, FIT_LOGLIK, FIT_PASSES, FIT_STATUS, HARD, RIDGE
+from fastem.kernels.protocol import HARD, RIDGE
 from fastem.results.report import Summarised
 from fastem.results.status import STATUS_NAMES, warn_unconverged, warn_unidentified
 
@@ -51,9 +51,7 @@ class Result(Summarised):
         return type(self), (self._design, self._solutions, self._plan, self._n_threads)
 
     def _gather(self, figure: Callable[[Solution], np.ndarray]) -> np.ndarray:
-        if len(self._solutions) == 1:
-            return figure(self._solutions[0])
-        return np.concatenate([figure(solution) for solution in self._solutions])
+        return _joined([figure(solution) for solution in self._solutions])
 
     def _public(self, values: np.ndarray) -> Any:
         if not self._many and values.ndim == 1:
@@ -78,7 +76,7 @@ class Result(Summarised):
 
     @cached_property
     def _status(self) -> np.ndarray:
-        return self._gather(lambda solution: solution.best.figures[FIT_STATUS])
+        return self._gather(lambda solution: solution.best.status)
 
     @cached_property
     def _known_ridges(self) -> np.ndarray:
@@ -117,14 +115,13 @@ class Result(Summarised):
     @cached_property
     def params(self) -> Params:
         """The estimates."""
-        return self._keyed(self._theta)
+        parts = [self._design.layout.to_params(solution.best.theta) for solution in self._solutions]
+        return Params({key: self._public(_joined([part[key] for part in parts])) for key in parts[0]})
 
     @cached_property
     def loglik(self) -> Any:
         """The log-likelihood at `params`, without any prior."""
-        return self._public(
-            self._gather(lambda solution: solution.best.figures[FIT_LOGLIK] + solution.data.constants)
-        )
+        return self._public(self._gather(lambda solution: solution.best.loglik + solution.data.constants))
 
     @cached_property
     def converged(self) -> Any:
@@ -134,17 +131,17 @@ class Result(Summarised):
     @cached_property
     def status(self) -> Any:
         """Why the fit stopped: "converged", "precision_limit" or "ridge"; or, unconverged, "saddle" or "max_iter"."""
-        return self._public(STATUS_NAMES[self._status.astype(int)])
+        return self._public(STATUS_NAMES[self._status])
 
     @cached_property
     def n_iter(self) -> Any:
         """The winning start's accepted steps."""
-        return self._public(self._gather(lambda solution: solution.best.figures[FIT_ITERATIONS]).astype(int))
+        return self._public(self._gather(lambda solution: solution.best.n_iter).astype(int))
 
     @cached_property
     def n_passes(self) -> Any:
         """The winning start's passes over the data."""
-        return self._public(self._gather(lambda solution: solution.best.figures[FIT_PASSES]).astype(int))
+        return self._public(self._gather(lambda solution: solution.best.n_passes).astype(int))
 
     @cached_property
     def start_logliks(self) -> np.ndarray:
@@ -221,6 +218,10 @@ class Result(Summarised):
         names += ["stderr"] if self.n_params <= LARGEST_INFORMATION else []
         names += [name for name in ("items", "categories") if getattr(self, name) is not None]
         return {"model": type(self.model).__name__, **{name: _plain(getattr(self, name)) for name in names}}
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _plain(value: Any) -> Any:

@@ -109,7 +109,7 @@ class Fits(Result):
             "median": median,
             "97.5%": high,
         }
-        counts = np.bincount(self._status.astype(int))
+        counts = np.bincount(self._status)
         endings = ", ".join(
             f"{show(count)} {STATUS_NAMES[code]}" for code, count in enumerate(counts) if count
         )
