@@ -11,7 +11,7 @@ from fastem.engine.workers import Workers
 from fastem.kernels.protocol import COUNTS, FLOOR, SIZE
 
 _TRIAL_WEIGHT = 1e-7  # of each candidate, in the pass that tries them all
-_MERGES, _PEAKS = 3, 3
+_MERGES, _PEAKS = 3, 4
 
 
 class Components(Problem):
@@ -23,8 +23,8 @@ class Components(Problem):
     n_components: int
     sizes: np.ndarray
 
-    few_starts = 12
-    newcomer_weight = 0.1
+    few_starts = 8
+    newcomer_weight = 0.005
 
     def matrices(self, theta: np.ndarray) -> np.ndarray:
         return theta.reshape(*theta.shape[:-1], -1, self.n_components)

@@ -10,6 +10,7 @@ from fastem.engine.space import Space
 from fastem.engine.workers import Workers
 from fastem.kernels.compiler import aligned_empty
 from fastem.kernels.lanes import LANES
+from fastem.kernels.memory import ITERATIONS, N_NUMBERS
 from fastem.kernels.protocol import (
     ASSIGNED,
     EXPECTED,
@@ -19,7 +20,6 @@ from fastem.kernels.protocol import (
     VANISHED,
 )
 from fastem.kernels.secant import history_size
-from fastem.kernels.memory import ITERATIONS, N_NUMBERS
 from fastem.kernels.step import advance
 
 # A batch is large enough to hide Python's share of each pass, and small enough to stay in cache.

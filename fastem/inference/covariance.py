@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastem.engine.contest import LARGEST_INFORMATION, Solution
 from fastem.engine.data import floored, into_lanes, out_of_lanes, padded
 from fastem.engine.problem import Problem
-from fastem.engine.search import LARGEST_INFORMATION, Solution
 from fastem.engine.workers import Workers, spans
 from fastem.kernels.compiler import aligned_empty
 from fastem.kernels.covariance import invert_information

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastem.engine.contest import Solution
 from fastem.engine.data import Data
-from fastem.engine.search import Solution, search
+from fastem.engine.search import search
 from fastem.engine.workers import Workers
 from fastem.inference.design import Design
 from fastem.inputs.checks import brief, real_number

@@ -17,7 +17,7 @@ from fastem.models.mixture import Mixture, MixtureDesign, Sampler, simulate_rows
 from fastem.models.totals import Totals
 from fastem.results.fit import Fit, Fits
 
-_CANDIDATES = 16
+_CANDIDATES = 32
 _LARGEST_TABLE = 1 << 18  # outcomes of (heads, coin) that a sampler lists
 
 
@@ -25,7 +25,7 @@ class Coins(MixtureDesign):
     """One item with two categories: heads, then tails."""
 
     few_starts = 3
-    newcomer_weight = 0.02
+    newcomer_weight = 1e-4
     rebuilds_cover_space = True
 
     def __init__(self, model: "BinomialMixture") -> None:
@@ -50,7 +50,7 @@ class Coins(MixtureDesign):
         else:
             # Half follow the rows, and half the gaps between them, where a rare coin's few rows lie.
             ranked = np.sort(rates)
-            n = min(len(ranked), _CANDIDATES * (1 if data.n_sets > 1 else 4))
+            n = min(len(ranked), _CANDIDATES * (1 if data.n_sets > 1 else 2))
             chosen = ranked[np.linspace(0, len(ranked) - 1, n).round().astype(int)]
             if n < len(ranked):
                 evenly = np.searchsorted(ranked, np.linspace(ranked[0], ranked[-1], n))

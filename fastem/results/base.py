@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastem.engine.search import LARGEST_INFORMATION, Plan, Solution
+from fastem.engine.contest import LARGEST_INFORMATION, Solution
+from fastem.engine.search import Plan
 from fastem.engine.workers import Workers
 from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, uncertainty
 from fastem.inference.design import Design

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastem.engine.search import LARGEST_INFORMATION
+from fastem.engine.contest import LARGEST_INFORMATION
 from fastem.results.base import Params, Result
 from fastem.results.imputation import Imputation
 from fastem.results.report import Report, show
