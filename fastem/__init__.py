@@ -1,5 +1,7 @@
 """Fast EM for discrete latent-variable models."""
 
+from fastem.comparison.likelihood_ratio import lr_test
+from fastem.comparison.selection import select
 from fastem.inputs.tosses import count_tosses
 from fastem.models.binomial import BinomialMixture
 from fastem.models.latent_class import LatentClass
@@ -7,6 +9,7 @@ from fastem.models.multinomial import MultinomialMixture
 from fastem.models.split import SplitMultinomial
 from fastem.results.fit import Fit, Fits
 from fastem.results.status import ConvergenceWarning, IdentifiabilityWarning
+from fastem.studies.study import Study, study
 
 __version__ = "0.1.0"
 
@@ -19,5 +22,9 @@ __all__ = [
     "LatentClass",
     "MultinomialMixture",
     "SplitMultinomial",
+    "Study",
     "count_tosses",
+    "lr_test",
+    "select",
+    "study",
 ]

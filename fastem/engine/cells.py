@@ -46,6 +46,9 @@ class Terms(NamedTuple):
         products = np.multiply.reduceat(np.append(theta[self.factors], 1.0), self.first_factor)[:-1]
         return self.coefficients * np.where(np.diff(self.first_factor) > 0, products, 1.0)
 
+    def probabilities(self, theta: np.ndarray) -> np.ndarray:
+        return self.per_cell(self.values(theta))
+
     def per_cell(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.cell_of_term, values, len(self.first_term) - 1)
 
@@ -62,6 +65,10 @@ def _joined(groups: Sequence) -> np.ndarray:
 class CellCounts(Data):
     counts: np.ndarray  # (sets, cells), as int32 or float64
     terms: Terms
+
+    @classmethod
+    def of(cls, counts: np.ndarray, largest: int, terms: Terms) -> Self:
+        return cls(counts.astype(np.int32 if largest < 2**31 else float, order="C"), terms)
 
     @property
     def n_sets(self) -> int:  # type: ignore[override]

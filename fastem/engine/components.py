@@ -44,11 +44,20 @@ class Components(Problem):
 
     def is_concave(self, data: Rows) -> bool:
         only_weights = not self.matrices(self.space.free)[1:].any()
-        return self.n_components == 1 or only_weights or (data.labels is not None and data.labels.min() >= 0)
+        all_labelled = data.has_labels and not data.label_counts(0).any()
+        return self.n_components == 1 or only_weights or all_labelled
 
     def random_starts(self, data: Rows, sets: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         """Each component starts near a row: anywhere else, a component of many tosses would get no rows."""
-        amounts = data.features(data.draw_rows(sets, (n, self.n_components), rng))
+        if not data.is_at_hand:
+            return data.on_sample(
+                lambda sample: self.random_starts(sample, sets, n, rng), self.space.size, rng
+            )
+        rows, labels = data.draw_rows(sets, (n, self.n_components), rng), data.labels
+        for k in range(0 if labels is None else self.n_components):
+            if len(own := np.flatnonzero(labels == k)):  # every other start follows the labels
+                rows[:, ::2, k] = rng.choice(own, rows[:, ::2, k].shape)
+        amounts = data.features(rows)
         amounts[..., 1:] += rng.standard_exponential(amounts[..., 1:].shape)
         return self.space.normalise(amounts.swapaxes(-1, -2).reshape(len(sets), n, -1))
 
@@ -137,9 +146,8 @@ class Components(Problem):
     def arrangement(self, theta: np.ndarray, data: Rows, guide: np.ndarray | None) -> np.ndarray:
         fitted, n = self.matrices(theta), self.n_components
         kinds = np.broadcast_to(self._kinds, (len(theta), n))
-        if (labels := data.labels) is not None:  # a component that a label names is of a kind of its own
-            named = np.column_stack([data.total(labels == k) > 0 for k in range(n)])
-            kinds = np.where(named, n + np.arange(n), kinds)
+        if data.has_labels:  # a component that a label names is of a kind of its own
+            kinds = np.where(data.label_counts(n)[:, 1:] > 0, n + np.arange(n), kinds)
         if guide is None:
             order = np.empty((len(theta), n), np.int64)
             slots = np.argsort(kinds, axis=1, kind="stable")

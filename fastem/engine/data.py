@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Data(ABC):
 
     n_sets: int
     n_rows: int
+    is_at_hand = True  # whether starts can be made from the rows themselves
 
     @abstractmethod
     def passes(
@@ -48,9 +49,13 @@ class Data(ABC):
     def constants(self) -> np.ndarray:
         """The part of each data set's log-likelihood that passes leave out, as no parameter touches it."""
 
-    def subsample(self, size: int, rng: np.random.Generator) -> Self | None:
-        """A sample of one large data set, enough to race the starts of `size` parameters; or None."""
-        return None
+    def is_large(self, size: int) -> bool:
+        """Whether starts of `size` parameters had better race on a sample."""
+        return False
+
+    def on_sample(self, function: Callable[[Any], Any], size: int, rng: np.random.Generator) -> Any:
+        """function(a sample of the one data set), run where the data are."""
+        raise NotImplementedError
 
     def new_statistics(self, thetas: np.ndarray, task: int) -> np.ndarray:
         n_blocks, size, _ = thetas.shape

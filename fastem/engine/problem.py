@@ -24,7 +24,8 @@ class Problem(ABC):
         return self.covariance_places(self.space.members.astype(np.int32))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "places"}  # large, and derived
+        """Copies leave out `places`, which is large and depends on `space`."""
+        return {name: value for name, value in vars(self).items() if name != "places"}
 
     @abstractmethod
     def covariance_places(self, entries: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The rows of mixture data, compressed and laid out for the kernels."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -167,7 +168,7 @@ class Rows(Data):
         workers.map(sweep, self._parts(plain.cost(len(theta), EXPECTED)))
         return report
 
-    def select(self, rows: np.ndarray, frequencies: np.ndarray, bounds: np.ndarray = NO_BOUNDS) -> Self:
+    def select(self, rows: Any, frequencies: np.ndarray, bounds: np.ndarray = NO_BOUNDS) -> Self:
         """Other data sets over some of these rows."""
         labels = self.label_column
         return replace(
@@ -204,14 +205,41 @@ class Rows(Data):
             ((np.cumsum(counts) - counts)[along] + uniform * counts[along]).astype(np.int64)
         ]
 
-    def subsample(self, size: int, rng: np.random.Generator) -> Self | None:
-        n_draws = max(min(self.n_rows // 64, 200 * size), 8 * size, 4096)
-        if self.n_sets > 1 or self.n_rows < 3 * n_draws:
-            return None
-        # Heavy rows are kept for certain and light ones stand in for others, so the sample is unbiased.
-        unit = self.weights.sum() / n_draws
-        rows = np.flatnonzero(rng.random(self.n_rows, np.float32) < self.weights / unit)
-        return self.select(rows, np.maximum(self.weights[rows], unit)[None])
+    def is_large(self, size: int) -> bool:
+        n_rows = self.n_rows // self.n_sets if self.bounds.size else self.n_rows
+        return n_rows >= 3 * sample_size(n_rows, size)
+
+    def thinned(self, unit: float, rng: np.random.Generator) -> Self:
+        """An unbiased sample, in which a light row stands in for `unit` of weight. Heavy rows are all kept."""
+        units = np.float32(unit)
+        if self.labels is not None and (labelled := self.labels >= 0).any():  # few labels must not get lost
+            units = np.where(labelled, min(unit, self.weights[labelled].sum() / 1024), unit)
+        rows = np.flatnonzero(rng.random(self.n_rows, np.float32) * units < self.weights)
+        return self.select(
+            rows, np.maximum(self.weights[rows], np.broadcast_to(units, self.n_rows)[rows])[None]
+        )
+
+    def on_sample(self, function: Callable[[Any], Any], size: int, rng: np.random.Generator) -> Any:
+        return function(self.thinned(self.weights.sum() / sample_size(self.n_rows, size), rng))
+
+    @property
+    def has_labels(self) -> bool:
+        return self.label_column is not None
+
+    def label_counts(self, n_components: int) -> np.ndarray:
+        """Each data set's weight of unlabelled rows, then of each label: (sets, 1 + components)."""
+        labels = np.full(self.n_rows, -1) if self.labels is None else self.labels
+        return np.column_stack([self.total(labels == k) for k in range(-1, n_components)])
+
+    def entropy(self, theta: np.ndarray) -> float:
+        """Of the responsibilities, summed over the first data set."""
+        shares = self.report(theta, Workers())[:, :-1]
+        return float(-self.total((shares * np.log(np.where(shares > 0, shares, 1))).sum(axis=1))[0])
+
+
+def sample_size(n_rows: int, size: int) -> int:
+    """Enough rows to rank the maxima of `size` parameters, and few enough to race many starts."""
+    return max(min(n_rows // 64, 200 * size), 8 * size, 4096)
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,6 +269,11 @@ class CountRows(Rows):
     @property
     def occupied(self) -> np.ndarray:
         return self.columns.any(axis=0)[: self.n_rows]
+
+    def reaches(self, total: int) -> np.ndarray:
+        """Which data sets have a row of at least this many tosses."""
+        enough = self.columns.sum(axis=0)[: self.n_rows] >= total
+        return enough[:1].repeat(self.n_sets) if enough.all() else self.total(enough) > 0
 
     @property
     def row_constants(self) -> np.ndarray:

@@ -32,3 +32,11 @@ class Categorical:
         outcomes = np.empty(n, np.int32)
         draw(rng.bit_generator.random_raw(n), self._limits, self._guide, outcomes)
         return outcomes
+
+
+def multinomial(total: int, chances: np.ndarray, n_sets: int, rng: np.random.Generator) -> np.ndarray:
+    """Counts (n_sets, cells). NumPy gives the last cell whatever rounding leaves, so that is the likeliest."""
+    order = np.argsort(chances, kind="stable")
+    counts = np.empty((n_sets, len(chances)), np.int64)
+    counts[:, order] = rng.multinomial(total, chances[order] / chances.sum(), n_sets)
+    return counts

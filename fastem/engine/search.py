@@ -1,5 +1,6 @@
 """The search for the highest maximum: which starts to run, and when to trust the best."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -63,22 +64,36 @@ def rearrange(problem: Problem, solution: Solution, guide: np.ndarray | None, se
 
 
 def _explore(contest: Contest, n_sets: int, rng: np.random.Generator) -> None:
-    """Rounds of random and rebuilt starts, until several agree on the best."""
     problem, data = contest.problem, contest.data
     if problem.is_concave(data):
         contest.run_random(contest.everyone, 1, rng)
-        return
-    if (sample := data.subsample(problem.space.size, rng)) is not None:
-        heat = Contest(
-            problem, sample, contest.settings._replace(trace=False), contest.workers, keep_all=True
-        )
-        _explore(heat, n_sets, rng)
-        contest.run(contest.everyone, heat.finalists()[None])
-        if problem.rebuilds_cover_space:  # the sample may have missed a rare component
+    elif data.is_large(problem.space.size):
+        workers = contest.workers if data.is_at_hand else None
+        race = functools.partial(_race, problem, contest.settings._replace(trace=False), n_sets, rng, workers)
+        finalists, contest.lonely = data.on_sample(race, problem.space.size, rng)
+        contest.run(contest.everyone, finalists[None])
+        if problem.rebuilds_cover_space and data.is_at_hand:  # the sample may have missed a rare component
             contest.rebuild(contest.everyone, False, rng)
-        contest.lonely = heat.lonely
-        return
+    else:
+        _run_rounds(contest, n_sets, rng)
 
+
+def _race(
+    problem: Problem,
+    settings: Settings,
+    n_sets: int,
+    rng: np.random.Generator,
+    workers: Workers | None,
+    sample: Data,
+) -> tuple[np.ndarray, np.ndarray]:
+    heat = Contest(problem, sample, settings, workers or Workers(), keep_all=True)
+    _run_rounds(heat, n_sets, rng)
+    return heat.finalists(), heat.lonely
+
+
+def _run_rounds(contest: Contest, n_sets: int, rng: np.random.Generator) -> None:
+    """Rounds of random and rebuilt starts, until several agree on the best."""
+    problem, data = contest.problem, contest.data
     affordable = _ROUND_COST / data.cost(problem.space.size, EXPECTED)
     n = int(max(min(_STARTS, max(affordable, _STARTS / 3), 20 * _STARTS / n_sets), problem.few_starts))
     sets, earned = contest.everyone, min(_EARNED_ROUNDS, affordable / n)

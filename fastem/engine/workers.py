@@ -1,23 +1,36 @@
 """Threads, interruption and the progress bar of one public call."""
 
+import contextlib
 import functools
 import itertools
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, wait
+from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _PATIENCE = 2.0  # seconds before an unrequested bar appears
+_default_threads: ContextVar[int | None] = ContextVar("default_threads", default=None)
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def default_threads(n: int) -> Iterator[None]:
+    """Calls made within, on this thread, use n threads unless they say otherwise."""
+    token = _default_threads.set(n)
+    try:
+        yield
+    finally:
+        _default_threads.reset(token)
 
 
 @functools.cache
@@ -37,12 +50,13 @@ class Workers:
         n_threads: int | None = None,
         progress: bool | None = False,
         total: int | None = None,
-        unit: str = "fits",
+        executor: Executor | None = None,
     ) -> None:
-        self._n_threads = n_threads or usable_cores()
+        self.n_threads = n_threads or _default_threads.get() or usable_cores()
+        self.executor = executor  # where whole tasks go instead, if anywhere
         self._cancelled = False
         self._lock = threading.Lock()
-        self._forced, self._total, self._unit = progress, total, unit
+        self._forced, self._total, self._unit = progress, total, "passes" if total is None else "fits"
         self._show_at = time.monotonic() + {True: 0.0, None: _PATIENCE, False: float("inf")}[progress]
         self._done = 0
         self._bar: Any = None
@@ -73,9 +87,7 @@ class Workers:
                 failures[index] = error
                 self._cancelled |= not isinstance(error, Exception)
 
-        helpers = [
-            _pool(self._n_threads - 1).submit(work) for _ in range(min(self._n_threads, len(items)) - 1)
-        ]
+        helpers = [_pool(self.n_threads - 1).submit(work) for _ in range(min(self.n_threads, len(items)) - 1)]
         try:
             work()
             wait([helper for helper in helpers if not helper.cancel()])
@@ -94,7 +106,7 @@ class Workers:
             raise CancelledError
 
     def count(self, unit: str, amount: int) -> None:
-        """Report finished work. The bar follows one unit, and ignores the others."""
+        """Report finished work. The bar follows "fits" if their total is known, and otherwise "passes"."""
         if unit != self._unit:
             return
         with self._lock:

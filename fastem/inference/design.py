@@ -1,11 +1,13 @@
 """What results need from a model, beyond what the search does."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fastem.engine.problem import Problem
+from fastem.inference.sample import Sample
 from fastem.inputs.checks import brief, numeric
 from fastem.inputs.layout import Layout
 
@@ -15,10 +17,26 @@ class Design(Problem):
 
     items: tuple | None = None
     categories: tuple | None = None
+    has_named_parameters = False  # whether a name means the same in another model
 
     def __init__(self, model: Any, layout: Layout) -> None:
         self.model, self.layout, self.space = model, layout, layout.space
         self.count_places = layout.index  # where the entries of `e_step`'s counts are in the vector
+
+    @abstractmethod
+    def sample(self, data: Any) -> Sample:
+        """One data set, as something to resample and test."""
+
+    @abstractmethod
+    def plot(self, theta: np.ndarray, data: Any, ax: Any) -> Any: ...
+
+    def adopt(self, data: Any) -> Any:
+        """Data that were prepared for another model of the same kind."""
+        return data
+
+    def places_of_other(self, other: "Design") -> np.ndarray | None:
+        """Where each entry of another design's vector is in ours, if it has the same components."""
+        return None
 
     def row_scores(self, theta: np.ndarray, pick: Callable, *data: Any, **keywords: Any) -> np.ndarray:
         """What `pick` makes of new rows' scores: their responsibilities, and last their log-likelihood."""

@@ -14,6 +14,10 @@ LARGEST_RESULT = 2**37  # bytes
 Seed = int | np.random.SeedSequence | np.random.Generator | None
 
 
+class NothingToFitError(ValueError):
+    """The data hold no observation. For one chunk of many, that is no error."""
+
+
 def whole_number(value: Any, name: str, least: int = 1, most: int = LARGEST_COUNT) -> int:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastem.engine.rows import NO_BOUNDS, NO_FREQUENCIES, Rows, as_columns
 from fastem.engine.workers import Workers, spans
+from fastem.inputs.checks import NothingToFitError
 from fastem.inputs.stack import BLOCK
 from fastem.inputs.table import Table
 from fastem.kernels.compiler import read_only
@@ -174,7 +175,7 @@ def _without_empty(rows: Rows, table: Table, first_set: int) -> Rows:
         return rows
     if not rows.n_obs.all():
         where = f" in replicate {first_set + rows.n_obs.argmin()}" if table.stack.many else ""
-        raise ValueError(
+        raise NothingToFitError(
             f"{table.stack.name} has no observations{where}: every row is empty or has weight zero"
         )
     keep = occupied if rows.labels is None else occupied | (rows.labels >= 0)

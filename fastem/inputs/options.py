@@ -1,11 +1,12 @@
 """The options of `fit` and `fit_many`, checked."""
 
+from concurrent.futures import Executor
 from typing import Any
 
 from fastem.engine.search import Plan
 from fastem.engine.solver import Settings
 from fastem.engine.workers import Workers
-from fastem.inputs.checks import Seed, check_seed, flag, one_of, real_number, whole_number
+from fastem.inputs.checks import Seed, brief, check_seed, flag, one_of, real_number, whole_number
 from fastem.inputs.layout import Layout
 from fastem.kernels.protocol import AUTO, EM, HARD
 
@@ -28,6 +29,7 @@ class Options:
         trace: bool = False,
         n_threads: int | None = None,
         progress: bool | None = None,
+        executor: Executor | None = None,
     ) -> None:
         self.settings = Settings(
             METHODS[one_of(method, "method", METHODS)],
@@ -38,13 +40,24 @@ class Options:
         self.init = init
         self.n_starts = None if n_starts is None else whole_number(n_starts, "n_starts", 1, MOST_STARTS)
         self.seed = check_seed(seed)
+        self._running = n_threads, progress, executor
         self.n_threads = None if n_threads is None else whole_number(n_threads, "n_threads", 1, MOST_THREADS)
-        self.progress = None if progress is None else flag(progress, "progress")
 
     def plan(self, layout: Layout, n_sets: int) -> Plan:
         start = None if self.init is None else layout.to_start(self.init)
         return Plan(self.settings, start, self.n_starts or (None if start is None else 1), self.seed, n_sets)
 
-    def workers(self, total: int | None = None) -> Workers:
-        """Progress counts `total` fits, or else the passes of one."""
-        return Workers(self.n_threads, self.progress, total, "passes" if total is None else "fits")
+    def workers(self, n_fits: int | None = None) -> Workers:
+        return new_workers(*self._running, n_fits)
+
+
+def new_workers(n_threads: Any, progress: Any, executor: Any, n_fits: int | None) -> Workers:
+    """Checked. Progress counts `n_fits`, or else the passes of one fit."""
+    if executor is not None and not hasattr(executor, "shutdown"):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor, such as client.get_executor(), not {brief(executor)}"
+        )
+    if executor is not None and n_fits is None:
+        raise TypeError("executor is for many fits. To spread one fit over a cluster, give it a Dask array")
+    n_threads = None if n_threads is None else whole_number(n_threads, "n_threads", 1, MOST_THREADS)
+    return Workers(n_threads, None if progress is None else flag(progress, "progress"), n_fits, executor)

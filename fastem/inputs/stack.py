@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastem.engine.workers import spans
-from fastem.inputs.checks import check_counts, numeric, refuse
+from fastem.inputs.checks import NothingToFitError, check_counts, numeric, refuse
 
 BLOCK = 1 << 18  # values checked or converted at once, which bounds the temporary arrays
 
@@ -85,7 +85,7 @@ class Stack:
             refuse(bad, weights, "sample_weight must be from 0 to 1e30", self.locator())
         if (idle := np.maximum.reduceat(weights, self.bounds[:-1]) < np.float64(1e-30)).any():
             where = f" in replicate {idle.argmax()}" if self.many else ""
-            raise ValueError(f"sample_weight is zero (or below 1e-30) in every row{where}")
+            raise NothingToFitError(f"sample_weight is zero (or below 1e-30) in every row{where}")
         return weights
 
     def labels(self, labels: Any, n_components: int) -> np.ndarray | None:

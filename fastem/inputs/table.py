@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,6 +28,10 @@ class Table(ABC):
     def to_rows(self, *fields: Any) -> Rows:
         """`Rows` from their fields, with `columns` as `read` gives them."""
 
+    def annotated(self, sample_weight: Any, labels: Any, n_components: int) -> Self:
+        self.weights, self.labels = self.stack.weights(sample_weight), self.stack.labels(labels, n_components)
+        return self
+
     @property
     def n_keys(self) -> int:
         """How many rows are possible, or some huge number."""
@@ -48,8 +52,8 @@ class Table(ABC):
 
 
 class DiceTable(Table):
-    def __init__(self, counts: Any, many: bool) -> None:
-        self.stack, self._counts = Stack.of(counts, "counts", 1, many)
+    def __init__(self, stack: Stack, counts: np.ndarray) -> None:
+        self.stack, self._counts = stack, counts
         largest = self.stack.largest(self._counts, "counts")
         self.radices, self.dtype = [largest + 1] * self._counts.shape[1], count_dtype(largest)
 

@@ -23,11 +23,11 @@ def draw(bits: np.ndarray, limits: np.ndarray, guide: np.ndarray, out: np.ndarra
 
 @kernel
 def draw_items(bits: np.ndarray, labels: np.ndarray, limits: np.ndarray, out: np.ndarray) -> None:
-    """out[i, j] is the number of limits[labels[i], j], out of 2**63, that 64 random bits reach."""
+    """out[i, j] is the number of limits[labels[i], :, j], out of 2**63, that 64 random bits reach."""
     for i in range(len(bits)):
         k = np.uint64(labels[i])
         for j in range(bits.shape[1]):
             out[i, j] = 0
-        for c in range(limits.shape[2]):
+        for c in range(limits.shape[1]):
             for j in range(bits.shape[1]):
-                out[i, j] += bits[i, j] >> np.uint64(1) >= limits[k, j, c]
+                out[i, j] += bits[i, j] >> np.uint64(1) >= limits[k, c, j]

@@ -7,14 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastem.engine.contest import Solution
+from fastem.engine.batches import solve, solve_parts
 from fastem.engine.data import Data
-from fastem.engine.search import search
 from fastem.engine.workers import Workers
 from fastem.inference.design import Design
 from fastem.inputs.checks import brief, real_number
 from fastem.inputs.options import Options
-from fastem.kernels.protocol import IMPOSSIBLE
 from fastem.results.base import Params, Result
 
 AnyResult = TypeVar("AnyResult", bound=Result)
@@ -60,9 +58,14 @@ class Model:
         )
         return {each.name: value for each, value in given if value != _plain(each.default)}
 
+    def _condition(self, truth: Any, n: Any, tosses: Any) -> tuple:
+        """The fields of a study's `Condition`, but for the seed."""
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         (_, first), *others = self._settings().items()
-        return f"{type(self).__name__}({', '.join([brief(first), *(f'{name}={brief(value)}' for name, value in others)])})"
+        arguments = [brief(first), *(f"{name}={brief(value)}" for name, value in others)]
+        return f"{type(self).__name__}({', '.join(arguments)})"
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and repr(other._settings()) == repr(self._settings())
@@ -79,22 +82,14 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-class ImpossibleDataError(ValueError):
-    """The fixed values give some observation probability zero."""
-
-
 def fit_source(result: type[AnyResult], design: Design, source: Source, options: Options) -> AnyResult:
     plan = options.plan(design.layout, source.n_sets)
     parts = plan.parts(design.space.size, source.n_values / source.n_sets)
     with options.workers(source.n_sets if result._many else None) as workers:
 
-        def fit_part(part: int) -> Solution:
-            solution = search(design, source.prepare(parts[part], workers), plan, part, workers)
-            if solution.best.status.max() == IMPOSSIBLE:
-                raise ImpossibleDataError("the fixed values give the data probability zero")
-            workers.count("fits", solution.data.n_sets)
-            return solution
+        def task(part: int) -> tuple:
+            return design, source.prepare(parts[part], workers), plan, part
 
-        fitted = result(design, workers.map(fit_part, range(len(parts))), plan, options.n_threads)
+        fitted = result(design, solve_parts(solve, task, len(parts), workers), plan, options.n_threads)
     fitted._warn()
     return fitted

@@ -1,5 +1,6 @@
 """Mixtures of coins."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,16 +9,21 @@ import numpy as np
 
 from fastem.engine.rows import Rows, log_coefficients_of
 from fastem.engine.sampling import Categorical
+from fastem.inference.outcomes import Counts
 from fastem.inputs.checks import Seed, holds
+from fastem.inputs.chunks import Chunks
 from fastem.inputs.options import Options
 from fastem.inputs.table import CoinTable, Table
 from fastem.kernels.elementary import LOG_ZERO
 from fastem.models.base import Expectation
-from fastem.models.mixture import Mixture, MixtureDesign, Sampler, simulate_rows, simulation_shape
-from fastem.models.totals import Totals
+from fastem.models.mixture import Mixture
+from fastem.models.mixture_design import MixtureDesign
+from fastem.models.simulation import Sampler, Totals, simulate_rows, simulation_shape
+from fastem.plots import plot_histogram
 from fastem.results.fit import Fit, Fits
 
 _CANDIDATES = 32
+_MOST_BARS = 60
 _LARGEST_TABLE = 1 << 18  # outcomes of (heads, coin) that a sampler lists
 
 
@@ -29,7 +35,7 @@ class Coins(MixtureDesign):
     rebuilds_cover_space = True
 
     def __init__(self, model: "BinomialMixture") -> None:
-        super().__init__(model, np.array([2]), np.array(0))
+        super().__init__(model, Counts(2), np.array([2]), np.array(0))
         self.count_places = {**self.layout.index, "probs": self.places_of(np.arange(2))}
 
     def new_table(self, heads: Any, tosses: Any) -> Table:
@@ -58,44 +64,50 @@ class Coins(MixtureDesign):
             chosen = np.broadcast_to(chosen, (len(sets), len(chosen)))
         return np.stack([chosen, 1 - chosen], axis=-1)
 
-    def freedom(self, data: Rows) -> Any:
-        """Trials of n tosses reveal only the first n moments of the coins."""
-        enough = data.columns.sum(axis=0)[: data.n_rows] >= self.space.n_params
-        return self.space.n_params * (enough.all() or data.total(enough) > 0)
+    def as_data(self, values: np.ndarray) -> np.ndarray:
+        return super().as_data(values[..., 0])
 
-    def outcomes(self, theta: np.ndarray, tosses: int) -> np.ndarray:
-        """The joint probability of each number of heads and each coin: (tosses + 1, components)."""
-        faces = np.array([np.arange(tosses + 1.0), np.arange(tosses, -1.0, -1)])
-        logs = np.log(
-            self.matrices(theta),
-            where=self.matrices(theta) > 0,
-            out=np.full((3, self.n_components), LOG_ZERO),
-        )
-        return np.exp(
-            log_coefficients_of(faces)[:, None]
-            + logs[0]
-            + np.outer(faces[0], logs[1])
-            + np.outer(faces[1], logs[2])
-        )
+    def _joint(self, theta: np.ndarray, heads: np.ndarray, tosses: Any) -> np.ndarray:
+        """The probability of these heads together with each coin: (rows, components)."""
+        faces, fitted = np.array([heads, tosses - heads], float), self.matrices(theta)
+        logs = np.log(fitted, where=fitted > 0, out=np.full(fitted.shape, LOG_ZERO))
+        return np.exp(log_coefficients_of(faces)[:, None] + logs[0] + np.einsum("dr,dk->rk", faces, logs[1:]))
 
-    def sampler(self, theta: np.ndarray, totals: Totals, n_rows: int) -> Sampler:
-        weights, probs, _ = self.matrices(theta)
+    def heads_sampler(self, theta: np.ndarray, totals: Totals, n_rows: int) -> Sampler:
         n = self.n_components
-        if totals.each is None and (totals.most + 1) * n <= min(_LARGEST_TABLE, n_rows):
-            joint = Categorical(self.outcomes(theta, totals.most).ravel())
+        if totals.each is not None or (totals.most + 1) * n > min(_LARGEST_TABLE, n_rows):
+            return self.sampler(theta, totals.patterns, lambda faces: faces[:, 0])
+        joint = Categorical(self._joint(theta, np.arange(totals.most + 1), totals.most).ravel())
 
-            def from_table(rows: slice, rng: np.random.Generator) -> tuple[np.ndarray, Any]:
-                outcomes = joint.draw(rows.stop - rows.start, rng)
-                return outcomes // n, lambda: outcomes % n
+        def from_table(rows: slice, rng: np.random.Generator) -> tuple[np.ndarray, Any]:
+            outcomes = joint.draw(rows.stop - rows.start, rng)
+            return outcomes // n, lambda: outcomes % n
 
-            return from_table
-        coins = Categorical(weights)
+        return from_table
 
-        def coin_by_coin(rows: slice, rng: np.random.Generator) -> tuple[np.ndarray, Any]:
-            labels = coins.draw(rows.stop - rows.start, rng)
-            return rng.binomial(totals.of(rows), probs[labels]), lambda: labels
+    def plot(self, theta: np.ndarray, data: Any, ax: Any) -> Any:
+        """Observed and fitted trials by their heads, or by their share of heads if tosses are many or unequal."""
+        from scipy.stats import binom
 
-        return coin_by_coin
+        rows = self.sample(data).rows
+        heads, tosses = rows.values[:, 0], rows.values.sum(axis=1, dtype=float)
+        lengths, which = np.unique(tosses, return_inverse=True)
+        by_heads = len(lengths) == 1 and lengths[0] <= _MOST_BARS
+        units = np.ones(len(lengths)) if by_heads else np.maximum(lengths, 1)
+        scores = heads / units[which]
+        edges = np.arange(-0.5, lengths[0] + 1) if by_heads else np.histogram_bin_edges(scores, 30)
+        edges[[0, -1]] += np.array([-1e-9, 1e-9]) * (edges[1] - edges[0])
+        trials = np.bincount(which, rows.weights)
+        weights, probs, _ = self.matrices(theta)
+        below = np.ceil(np.outer(units, edges)) - 1
+        fitted = [
+            weight * trials @ np.diff(binom.cdf(below, lengths[:, None], p))
+            for weight, p in zip(weights, probs, strict=True)
+        ]
+        observed = np.histogram(scores, edges, weights=rows.weights)[0]
+        return plot_histogram(
+            ax, edges, observed, np.array(fitted), "heads" if by_heads else "share of heads"
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -114,6 +126,16 @@ class BinomialMixture(Mixture):
     def _design(self) -> Coins:
         return Coins(self)
 
+    def _design_for(self, values: Any, name: str) -> Coins:
+        return self._design
+
+    def _design_of_chunks(self, chunks: Chunks, shape: tuple[int, ...]) -> Coins:
+        return self._design
+
+    def _read(self, many: bool, n_threads: int | None, **data: Any) -> tuple[Coins, Table]:
+        table = CoinTable(data["heads"], data["tosses"], many)
+        return self._design, table.annotated(data["sample_weight"], data["labels"], self.n_components)
+
     def fit(
         self, heads: Any, tosses: Any, *, sample_weight: Any = None, labels: Any = None, **options: Any
     ) -> Fit:
@@ -122,27 +144,23 @@ class BinomialMixture(Mixture):
         `sample_weight` is each row's frequency, and `labels` its known coin or -1. The options are `method`,
         `init`, `n_starts`, `seed`, `tol`, `max_iter`, `trace`, `n_threads` and `progress`.
         """
-        table = self._annotate(CoinTable(heads, tosses, many=False), sample_weight, labels)
-        return self._fit(Fit, self._design, table, Options(**options))
+        return self._fit(
+            Fit, Options(**options), heads=heads, tosses=tosses, sample_weight=sample_weight, labels=labels
+        )
 
     def fit_many(
         self, heads: Any, tosses: Any, *, sample_weight: Any = None, labels: Any = None, **options: Any
     ) -> Fits:
         """`fit` for each data set of `heads`: an array (replicates, N), or a list of unequal ones."""
-        table = self._annotate(CoinTable(heads, tosses, many=True), sample_weight, labels)
-        return self._fit(Fits, self._design, table, Options(**options))
+        return self._fit(
+            Fits, Options(**options), heads=heads, tosses=tosses, sample_weight=sample_weight, labels=labels
+        )
 
     def e_step(
         self, params: Any, heads: Any, tosses: Any, *, sample_weight: Any = None, labels: Any = None
     ) -> Expectation:
-        """The log-likelihood, responsibilities (N, K) and expected counts, whose "probs" is (K, 2): heads, tails."""
-        return self._e_step(
-            params, self._design, self._annotate(CoinTable(heads, tosses, many=False), sample_weight, labels)
-        )
-
-    def m_step(self, counts: Any) -> dict[str, np.ndarray]:
-        """The parameters that make `e_step`'s expected counts likeliest."""
-        return self._design.maximise(counts)
+        """The log-likelihood, responsibilities (N, K) and expected counts. Their "probs" is (K, 2): heads, tails."""
+        return self._e_step(params, sample_weight, heads=heads, tosses=tosses, labels=labels)
 
     def simulate(
         self,
@@ -159,5 +177,5 @@ class BinomialMixture(Mixture):
         theta = self._design.layout.to_theta(params, "params")
         shape = simulation_shape(n, n_replicates)
         totals = Totals(tosses, shape)
-        sampler = self._design.sampler(theta, totals, np.prod(shape, dtype=object))
+        sampler = self._design.heads_sampler(theta, totals, math.prod(shape))
         return simulate_rows(sampler, shape, (), holds(dtype, totals.most), return_labels, seed)

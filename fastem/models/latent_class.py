@@ -1,22 +1,34 @@
 """Latent classes: a mixture of independent categorical items, any of which may be missing."""
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastem.engine.rows import Rows
-from fastem.engine.sampling import Categorical
 from fastem.engine.workers import Workers
-from fastem.inputs.checks import Seed, holds
-from fastem.inputs.item_table import Categories, ItemTable, check_categories, check_missing
+from fastem.inference.design import Design
+from fastem.inference.outcomes import Items
+from fastem.inputs.categories import (
+    Categories,
+    Survey,
+    check_categories,
+    check_found,
+    check_missing,
+    in_order,
+)
+from fastem.inputs.checks import NothingToFitError, Seed, holds
+from fastem.inputs.chunks import Chunks
+from fastem.inputs.item_table import ItemTable
 from fastem.inputs.layout import PADDING
 from fastem.inputs.options import Options
 from fastem.inputs.responses import MOST_CATEGORIES, read_responses
-from fastem.kernels.draws import draw_items
+from fastem.inputs.table import Table
 from fastem.models.base import Expectation
-from fastem.models.mixture import Mixture, MixtureDesign, Sampler, simulate_rows, simulation_shape
+from fastem.models.mixture import Mixture
+from fastem.models.mixture_design import MixtureDesign
+from fastem.models.scoring import score_table, warn_impossible
+from fastem.models.simulation import simulate_rows, simulation_shape
 from fastem.results.fit import Fit, Fits
 from fastem.results.imputation import Imputation
 
@@ -24,22 +36,57 @@ from fastem.results.imputation import Imputation
 class Classes(MixtureDesign):
     def __init__(self, model: "LatentClass", categories: Categories, names: list | None = None) -> None:
         sizes = np.array([len(each) for each in categories])
-        digits = np.arange(sizes.max())
+        digits, first = np.arange(sizes.max()), np.cumsum(sizes) - sizes
         super().__init__(
-            model,
-            sizes,
-            np.where(digits < sizes[:, None], (np.cumsum(sizes) - sizes)[:, None] + digits, PADDING),
+            model, Items(sizes), sizes, np.where(digits < sizes[:, None], first[:, None] + digits, PADDING)
         )
-        self.categories, self._names = categories, names
-        self.items = tuple(range(len(sizes)) if names is None else names)
+        self.categories: Categories = categories
+        self.items: tuple = tuple(range(len(sizes)) if names is None else names)
+        self._names = names
+
+    def table_of(self, survey: Survey) -> ItemTable:
+        responses = survey.responses
+        return ItemTable(
+            responses.stack, responses.raw, self.sizes, survey.has_gaps, survey.digits(self.categories)
+        )
 
     def new_table(self, responses: Any) -> ItemTable:
-        workers = Workers()
-        read = read_responses(responses, False, self._names, workers)
-        return ItemTable(read, self.categories, check_missing(self.model.missing), None, workers)
+        return self.table_of(self.model._survey(responses, wanted=self._names))
 
-    def freedom(self, data: Rows) -> int:
-        return math.prod(np.sort(self.sizes)[-64:].tolist()) - 1
+    def chunk_table(self, sample_weight: Any, labels: Any, **data: Any) -> Table:
+        survey = self.model._survey(data["responses"], sample_weight)
+        return self.table_of(survey).annotated(sample_weight, labels, self.n_components)
+
+    def places_of_other(self, other: Design) -> np.ndarray | None:
+        if not isinstance(other, Classes) or (other.n_components, len(other.sizes)) != (
+            self.n_components,
+            len(self.sizes),
+        ):
+            return None
+        number = {
+            pair: i
+            for i, pair in enumerate((j, value) for j, own in enumerate(self.categories) for value in own)
+        }
+        theirs = [number.get((j, value), PADDING) for j, own in enumerate(other.categories) for value in own]
+        return (
+            None
+            if PADDING in theirs
+            else np.append(np.arange(self.n_components), self.places_of(np.array(theirs)).T)
+        )
+
+    def labeller(self, dtype: Any) -> tuple[Callable[[np.ndarray], np.ndarray], Any]:
+        """From digits to categories, and the type of those: `dtype` if it holds them all."""
+        if all(own == tuple(range(len(own))) for own in self.categories):
+            return np.asarray, dtype
+        values = np.array([own + own[:1] * (self.sizes.max() - len(own)) for own in self.categories], object)
+        if all(isinstance(value, int) and abs(value) < 2**53 for value in values.flat):
+            narrow = values.astype(np.int64).astype(dtype)
+            values = narrow if (narrow == values).all() else values
+        return lambda digits: values[np.arange(len(values)), digits], values.dtype
+
+    def as_data(self, values: np.ndarray) -> np.ndarray:
+        label, dtype = self.labeller(np.int32)
+        return label(values).astype(dtype)
 
     def feature_names(self) -> dict[str, list]:
         items = [item for item, own in zip(self.items, self.categories, strict=True) for _ in own]
@@ -47,30 +94,12 @@ class Classes(MixtureDesign):
 
     def impute(self, theta: np.ndarray, responses: Any) -> Imputation:
         table = self.new_table(responses)
-        classes = self.score_table(theta, table, lambda scores: scores[:, :-1], warns=True)
+        classes, n_impossible = score_table(table, theta, self.n_components, lambda scores: scores[:, :-1])
+        warn_impossible(n_impossible)
         rows, items = table.gaps()
         probs = self.layout.to_params(theta)["probs"]
         posterior = sum(classes[rows, k, None] * probs[k, items] for k in range(self.n_components))
         return Imputation(rows, items, np.asarray(posterior), self.items, self.categories)
-
-    def draw_digits(self, theta: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Each item's category for rows of these classes."""
-        cumulative = self.layout.to_params(theta)["probs"].cumsum(axis=2)
-        limits = (cumulative[..., :-1] / cumulative[..., -1:] * 2.0**63).astype(np.uint64)
-        digits = np.empty((len(labels), len(self.sizes)), np.uint8)
-        draw_items(rng.bit_generator.random_raw(digits.shape), labels, limits, digits)
-        return digits
-
-    def sampler(self, theta: np.ndarray, values: np.ndarray | None) -> Sampler:
-        """`values[j, digit]` replaces a digit, if given."""
-        classes = Categorical(self.matrices(theta)[0])
-
-        def answer(rows: slice, rng: np.random.Generator) -> tuple[np.ndarray, Any]:
-            labels = classes.draw(rows.stop - rows.start, rng)
-            digits = self.draw_digits(theta, labels, rng)
-            return digits if values is None else values[np.arange(len(values)), digits], lambda: labels
-
-        return answer
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -93,15 +122,48 @@ class LatentClass(Mixture):
         if self.categories is not None:
             self._set("categories", check_categories(self.categories, markers))
 
-    def _read(
-        self, responses: Any, many: bool, sample_weight: Any, labels: Any, workers: Workers
-    ) -> tuple[Classes, ItemTable]:
-        read = read_responses(responses, many, None, workers)
-        table = ItemTable(
-            read, self.categories, check_missing(self.missing), read.stack.weights(sample_weight), workers
+    def _survey(
+        self,
+        responses: Any,
+        sample_weight: Any = None,
+        many: bool = False,
+        n_threads: int | None = None,
+        wanted: list | None = None,
+    ) -> Survey:
+        workers = Workers(n_threads)
+        read = read_responses(responses, many, wanted, workers)
+        return Survey(read, check_missing(self.missing), read.stack.weights(sample_weight), workers)
+
+    def _read(self, many: bool, n_threads: int | None, **data: Any) -> tuple[Classes, Table]:
+        survey = self._survey(data["responses"], data["sample_weight"], many, n_threads)
+        names = survey.responses.names
+        design = Classes(self, self.categories or check_found(survey.categories(), names), names)
+        return design, design.table_of(survey).annotated(
+            data["sample_weight"], data["labels"], self.n_components
         )
-        table.labels = read.stack.labels(labels, self.n_components)
-        return Classes(self, table.categories, table.names), table
+
+    def _chunk_categories(self, data: dict[str, Any]) -> Categories | None:
+        try:
+            return self._survey(data["responses"], data["sample_weight"]).categories()
+        except NothingToFitError:
+            return None
+
+    def _design_of_chunks(self, chunks: Chunks, shape: tuple[int, ...]) -> Classes:
+        if self.categories is not None:
+            return Classes(self, self.categories)
+        found = [each for each in chunks.gather(self._chunk_categories) if each is not None]
+        merged = tuple(in_order({value for each in found for value in each[j]}) for j in range(shape[-1]))
+        # Surveyed once more, as one small table, for spellings that differ only between chunks.
+        examples = np.array(
+            [[own[i % len(own)] for own in check_found(merged, None)] for i in range(max(map(len, merged)))],
+            object,
+        )
+        return Classes(self, self._survey(examples).categories())
+
+    def _example_rows(self, design: MixtureDesign, n: int, tosses: Any) -> np.ndarray:
+        if tosses is not None:
+            raise TypeError("a LatentClass has no tosses")
+        return np.zeros((1, len(design.sizes)), np.uint8)
 
     def fit(self, responses: Any, *, sample_weight: Any = None, labels: Any = None, **options: Any) -> Fit:
         """Find the classes from `responses` (N, J): an array, a list or a data frame.
@@ -109,29 +171,23 @@ class LatentClass(Mixture):
         `sample_weight` is each row's frequency, and `labels` its known class or -1. The options are `method`,
         `init`, `n_starts`, `seed`, `tol`, `max_iter`, `trace`, `n_threads` and `progress`.
         """
-        checked = Options(**options)
         return self._fit(
-            Fit, *self._read(responses, False, sample_weight, labels, Workers(checked.n_threads)), checked
+            Fit, Options(**options), responses=responses, sample_weight=sample_weight, labels=labels
         )
 
     def fit_many(
         self, responses: Any, *, sample_weight: Any = None, labels: Any = None, **options: Any
     ) -> Fits:
-        """`fit` for each data set: an array (replicates, N, J), or a list of tables. They share one set of categories."""
-        checked = Options(**options)
+        """`fit` for each data set: an array (replicates, N, J), or a list of tables. They share their categories."""
         return self._fit(
-            Fits, *self._read(responses, True, sample_weight, labels, Workers(checked.n_threads)), checked
+            Fits, Options(**options), responses=responses, sample_weight=sample_weight, labels=labels
         )
 
     def e_step(
         self, params: Any, responses: Any, *, sample_weight: Any = None, labels: Any = None
     ) -> Expectation:
         """The log-likelihood, responsibilities (N, K) and expected counts."""
-        return self._e_step(params, *self._read(responses, False, sample_weight, labels, Workers()))
-
-    def m_step(self, counts: Any) -> dict[str, np.ndarray]:
-        """The parameters that make `e_step`'s expected counts likeliest."""
-        return self._design_for(counts, "counts").maximise(counts)
+        return self._e_step(params, sample_weight, responses=responses, labels=labels)
 
     def _design_for(self, values: Any, name: str) -> Classes:
         """Without `categories`, they are 0, 1, ... up to each item's last that any class can have."""
@@ -159,17 +215,8 @@ class LatentClass(Mixture):
 
         The entries are the model's `categories` (as objects, unless `dtype` holds them all), or else 0, 1, ...
         """
-        design, values = self._design_for(params, "params"), None
-        dtype = holds(dtype, int(design.sizes.max()) - 1)
-        if self.categories is not None:
-            values = np.array(
-                [own + own[:1] * (design.sizes.max() - len(own)) for own in self.categories], object
-            )
-            if all(isinstance(value, int) and abs(value) < 2**53 for value in values.flat):
-                narrow = values.astype(np.int64).astype(dtype)
-                values = narrow if (narrow == values).all() else values
-            dtype = values.dtype
-        sampler = design.sampler(design.layout.to_theta(params, "params"), values)
-        return simulate_rows(
-            sampler, simulation_shape(n, n_replicates), (len(design.sizes),), dtype, return_labels, seed
-        )
+        design, shape = self._design_for(params, "params"), simulation_shape(n, n_replicates)
+        label, dtype = design.labeller(holds(dtype, int(design.sizes.max()) - 1))
+        no_gaps = np.zeros((1, len(design.sizes)), bool)
+        sampler = design.sampler(design.layout.to_theta(params, "params"), lambda rows: no_gaps, label)
+        return simulate_rows(sampler, shape, (len(design.sizes),), dtype, return_labels, seed)

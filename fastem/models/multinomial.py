@@ -1,20 +1,21 @@
 """Mixtures of dice."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastem.engine.rows import Rows
-from fastem.engine.sampling import Categorical
+from fastem.inference.outcomes import Counts
 from fastem.inputs.checks import Seed, holds
+from fastem.inputs.chunks import Chunks
 from fastem.inputs.frames import as_frame, has_names
 from fastem.inputs.options import Options
+from fastem.inputs.stack import Stack
 from fastem.inputs.table import DiceTable, Table
 from fastem.models.base import Expectation
-from fastem.models.mixture import Mixture, MixtureDesign, Sampler, simulate_rows, simulation_shape
-from fastem.models.totals import Totals
+from fastem.models.mixture import Mixture
+from fastem.models.mixture_design import MixtureDesign
+from fastem.models.simulation import Totals, simulate_rows, simulation_shape
 from fastem.results.fit import Fit, Fits
 
 
@@ -22,33 +23,17 @@ class Dice(MixtureDesign):
     """One item, with a category for each face."""
 
     def __init__(self, model: "MultinomialMixture", n_faces: int, names: list | None = None) -> None:
-        super().__init__(model, np.array([n_faces]), np.arange(n_faces))
+        super().__init__(model, Counts(n_faces), np.array([n_faces]), np.arange(n_faces))
         self.items = None if names is None else tuple(names)
 
     def new_table(self, counts: Any) -> Table:
-        table = DiceTable(_in_order(counts, self.items), many=False)
+        table = DiceTable(*Stack.of(_in_order(counts, self.items), "counts", 1, many=False))
         if len(table.radices) != self.sizes[0]:
             raise ValueError(f"counts must have {self.sizes[0]} columns, not {len(table.radices)}")
         return table
 
-    def freedom(self, data: Rows) -> int:
-        most = int(data.values.sum(axis=1, dtype=float).max())
-        return (
-            math.comb(min(most, self.space.n_params) + int(self.sizes[0]) - 1, min(most, self.space.n_params))
-            - 1
-        )
-
     def feature_names(self) -> dict[str, list]:
         return {"face": list(self.items or range(self.sizes[0]))}
-
-    def sampler(self, theta: np.ndarray, totals: Totals, n_rows: int) -> Sampler:
-        dice, probs = Categorical(self.matrices(theta)[0]), self.matrices(theta)[1:].T
-
-        def roll(rows: slice, rng: np.random.Generator) -> tuple[np.ndarray, Any]:
-            labels = dice.draw(rows.stop - rows.start, rng)
-            return rng.multinomial(totals.of(rows), probs[labels]), lambda: labels
-
-        return roll
 
 
 def _names(counts: Any) -> list | None:
@@ -73,12 +58,21 @@ class MultinomialMixture(Mixture):
     `pseudocount=` is added to every expected count.
     """
 
-    def _read(self, counts: Any, many: bool, sample_weight: Any, labels: Any) -> tuple[Dice, Table]:
+    def _design_for(self, values: Any, name: str) -> Dice:
+        return Dice(self, self._probs_of(values, name, 2).shape[1])
+
+    def _design_of_chunks(self, chunks: Chunks, shape: tuple[int, ...]) -> Dice:
+        return Dice(self, shape[-1] if len(shape) > 1 else 1)
+
+    def _read(self, many: bool, n_threads: int | None, **data: Any) -> tuple[Dice, Table]:
+        counts = data["counts"]
         is_list = many and isinstance(counts, list | tuple) and len(counts)
         if (names := _names(counts[0] if is_list else counts)) and is_list:
             counts = [_in_order(each, names) for each in counts]
-        table = self._annotate(DiceTable(counts, many), sample_weight, labels)
-        return Dice(self, len(table.radices), names), table
+        table = DiceTable(*Stack.of(counts, "counts", 1, many))
+        return Dice(self, len(table.radices), names), table.annotated(
+            data["sample_weight"], data["labels"], self.n_components
+        )
 
     def fit(self, counts: Any, *, sample_weight: Any = None, labels: Any = None, **options: Any) -> Fit:
         """Find the dice from `counts` (N, D).
@@ -86,24 +80,17 @@ class MultinomialMixture(Mixture):
         `sample_weight` is each row's frequency, and `labels` its known die or -1. The options are `method`,
         `init`, `n_starts`, `seed`, `tol`, `max_iter`, `trace`, `n_threads` and `progress`.
         """
-        return self._fit(Fit, *self._read(counts, False, sample_weight, labels), Options(**options))
+        return self._fit(Fit, Options(**options), counts=counts, sample_weight=sample_weight, labels=labels)
 
     def fit_many(self, counts: Any, *, sample_weight: Any = None, labels: Any = None, **options: Any) -> Fits:
         """`fit` for each data set of `counts`: an array (replicates, N, D), or a list of unequal ones."""
-        return self._fit(Fits, *self._read(counts, True, sample_weight, labels), Options(**options))
+        return self._fit(Fits, Options(**options), counts=counts, sample_weight=sample_weight, labels=labels)
 
     def e_step(
         self, params: Any, counts: Any, *, sample_weight: Any = None, labels: Any = None
     ) -> Expectation:
         """The log-likelihood, responsibilities (N, K) and expected counts."""
-        return self._e_step(params, *self._read(counts, False, sample_weight, labels))
-
-    def m_step(self, counts: Any) -> dict[str, np.ndarray]:
-        """The parameters that make `e_step`'s expected counts likeliest."""
-        return self._design_for(counts, "counts").maximise(counts)
-
-    def _design_for(self, values: Any, name: str) -> Dice:
-        return Dice(self, self._probs_of(values, name, 2).shape[1])
+        return self._e_step(params, sample_weight, counts=counts, labels=labels)
 
     def simulate(
         self,
@@ -119,7 +106,7 @@ class MultinomialMixture(Mixture):
         """`n` rows of `tosses` rolls each, (n, D) or (n_replicates, n, D), and with `return_labels` also their dice."""
         design, shape = self._design_for(params, "params"), simulation_shape(n, n_replicates)
         totals = Totals(tosses, shape)
-        sampler = design.sampler(design.layout.to_theta(params, "params"), totals, math.prod(shape))
+        sampler = design.sampler(design.layout.to_theta(params, "params"), totals.patterns, np.asarray)
         return simulate_rows(
             sampler, shape, (int(design.sizes[0]),), holds(dtype, totals.most), return_labels, seed
         )

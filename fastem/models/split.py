@@ -1,5 +1,6 @@
 """Multinomials whose cells hide a split: linkage, gene counting and processing trees."""
 
+import operator
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,14 +14,13 @@ from fastem.algebra.equations import Equations
 from fastem.engine.cells import CellCounts
 from fastem.engine.sampling import stream
 from fastem.engine.workers import Workers, spans
-from fastem.inference.design import Design
 from fastem.inputs.cell_counts import CellReader
-from fastem.inputs.checks import Seed, check_counts, check_seed, fits_in_memory, holds, numeric, whole_number
-from fastem.inputs.layout import Layout
+from fastem.inputs.checks import Seed, check_seed, fits_in_memory, holds, whole_number
 from fastem.inputs.options import Options
 from fastem.inputs.stack import BLOCK
 from fastem.kernels.protocol import COUNTS
 from fastem.models.base import AnyResult, Model, Source, fit_source
+from fastem.models.split_design import Cells
 from fastem.results.base import Params
 from fastem.results.fit import Fit, Fits
 
@@ -41,71 +41,6 @@ class SplitExpectation(NamedTuple):
     )  # (cells, terms): each term's share of its cell, in the order of `model.split`
     counts: dict[str, np.ndarray]  # for a name in a simplex its count; for any other, successes and failures
     latent_counts: dict[str, dict[str, float]]  # for each cell, the expected count of each term
-
-
-class Cells(Design):
-    def __init__(self, model: "SplitMultinomial", equations: Equations) -> None:
-        index = {name: np.array(entry) for name, entry in equations.entries.items()}
-        super().__init__(model, Layout(index, equations.simplex, model.fixed, model.pseudocount))
-        self.equations, self.terms, self.tree_bounds = equations, equations.terms, equations.tree_bounds
-        grouped = {name for group in equations.simplexes for name in group}
-        self.count_places = {name: p if name in grouped else p + np.arange(2) for name, p in index.items()}
-        self.is_possible = self.probabilities(np.where(self.space.fixed == 0, 0.0, 1.0)) > 0
-
-    def probabilities(self, theta: np.ndarray) -> np.ndarray:
-        return self.terms.per_cell(self.terms.values(theta))
-
-    def covariance_places(self, entries: np.ndarray) -> np.ndarray:
-        high = np.maximum.outer(entries, entries)
-        return high * (high + 1) // 2 + np.minimum.outer(entries, entries)
-
-    def is_concave(self, data: CellCounts) -> bool:
-        return super().is_concave(data) or np.diff(self.terms.first_term).max() <= 1
-
-    def random_starts(
-        self, data: CellCounts, sets: np.ndarray, n: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        return self.space.normalise(rng.standard_exponential((len(sets), n, self.space.size)))
-
-    def overparameterised(self, data: CellCounts) -> np.ndarray:
-        freedom = self.is_possible.sum() - (len(self.tree_bounds) - 1)
-        return np.full(data.n_sets, self.space.n_params > freedom and not self.space.pseudocount)
-
-    def check(self, counts: np.ndarray, first: int | None) -> CellCounts:
-        """These rows of counts, which begin at replicate `first` if there are many."""
-
-        def locate(row: int, cell: int | None = None) -> str:
-            replicate = [] if first is None else [f"replicate {first + row}"]
-            return " of ".join([*([] if cell is None else [self.equations.describe(cell)]), *replicate])
-
-        largest = check_counts(counts.reshape(-1), "counts", lambda i: locate(*divmod(i, counts.shape[1])))
-        data = CellCounts(counts.astype(np.int32 if largest < 2**31 else float, order="C"), self.terms)
-        if not counts.all() and not data.n_obs.all():
-            raise ValueError(
-                " in ".join(filter(None, ["counts are all zero", locate(int(data.n_obs.argmin()))]))
-            )
-        if not self.is_possible.all() and (impossible := (counts > 0) & ~self.is_possible).any():
-            row, cell = np.argwhere(impossible)[0]
-            raise ValueError(f"{locate(row, cell)} has probability zero, but a count of {counts[row, cell]}")
-        return data
-
-    def draw(self, theta: np.ndarray, totals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Counts (replicates, cells), given each tree's total (replicates, trees)."""
-        trees = np.split(self.probabilities(theta), self.tree_bounds[1:-1])
-        return np.hstack(
-            [rng.multinomial(n, tree / tree.sum()) for n, tree in zip(totals.T, trees, strict=True)]
-        )
-
-    def tree_totals(self, n: Any) -> np.ndarray:
-        n_trees = len(self.tree_bounds) - 1
-        if not np.iterable(n):
-            return np.full(n_trees, whole_number(n, "n"))
-        if (totals := numeric(n, "n")).shape != (n_trees,):
-            raise ValueError(
-                f"n must be one total, or one for each of the {n_trees} trees, not shape {totals.shape}"
-            )
-        check_counts(totals, "n", "tree {}".format)
-        return totals.astype(np.int64)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -178,6 +113,14 @@ class SplitMultinomial(Model):
 
         return fit_source(result, self._design, Source(len(table), table.size, prepare), options)
 
+    def _condition(self, truth: Any, n: Any, tosses: Any) -> tuple:
+        if tosses is not None:
+            raise TypeError("a SplitMultinomial has no tosses; n is each tree's total")
+        theta, totals = self._design.layout.to_theta(truth, "truth"), self._design.tree_totals(n)
+        key = tuple(totals.tolist()) if np.iterable(n) else (int(totals[0]),)
+        as_data = operator.methodcaller("astype", np.int32 if totals.max() < 2**31 else np.int64)
+        return self._design, theta, key, self._design.replicator(theta, totals), as_data
+
     def fit(self, counts: Any, **options: Any) -> Fit:
         """Estimate the parameters from `counts`: flat in the order of `cell_names`, nested like `cells`, or keyed.
 
@@ -195,7 +138,7 @@ class SplitMultinomial(Model):
         theta = design.layout.to_theta(params, "params")
         data = design.check(self._read(counts, many=False), None)
         statistics = data.expect(theta[None], np.zeros(1, np.int64), Workers())[0]
-        observed, probabilities = data.counts[0], design.probabilities(theta)
+        observed, probabilities = data.counts[0], design.terms.probabilities(theta)
         if (impossible := (observed > 0) & (probabilities == 0)).any():
             raise ValueError(
                 f"{design.equations.describe(impossible.argmax())} has a count, but probability zero at params"
@@ -232,10 +175,10 @@ class SplitMultinomial(Model):
         fits_in_memory(n_sets * len(self.cell_names) * dtype.itemsize, "the simulated data")
         counts = np.empty((n_sets, len(self.cell_names)), dtype)
 
+        trees = self._design.replicator(theta, totals)
+
         def fill(sets: slice) -> None:
-            counts[sets] = self._design.draw(
-                theta, np.tile(totals, (sets.stop - sets.start, 1)), stream(entropy, sets.start)
-            )
+            counts[sets] = trees.counts(sets.stop - sets.start, stream(entropy, sets.start))
 
         Workers().map(fill, spans(n_sets, BLOCK // len(self.cell_names)))
         return counts[0] if n_replicates is None else counts

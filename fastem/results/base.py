@@ -1,6 +1,6 @@
 """The figures that one fit and many have in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -11,6 +11,9 @@ from fastem.engine.search import Plan
 from fastem.engine.workers import Workers
 from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, uncertainty
 from fastem.inference.design import Design
+from fastem.inference.intervals import logit_interval, profile_intervals, sandwich_errors
+from fastem.inference.refits import Estimate
+from fastem.inputs.checks import one_of, real_number
 from fastem.kernels.protocol import HARD, RIDGE
 from fastem.results.report import Summarised
 from fastem.results.status import STATUS_NAMES, warn_unconverged, warn_unidentified
@@ -191,6 +194,41 @@ class Result(Summarised):
     def stderr(self) -> Params:
         """Standard errors from the observed information: 0 if fixed, NaN on the boundary or along a ridge."""
         return self._keyed(np.sqrt(self._uncertainty.variances))
+
+    @property
+    def _stderr_or_nan(self) -> np.ndarray:
+        if self.n_params > LARGEST_INFORMATION:
+            return np.full(self._theta.shape, np.nan)
+        return np.sqrt(self._uncertainty.variances)
+
+    def _each(self) -> Iterable[Estimate]:
+        raise NotImplementedError
+
+    def confint(self, level: float = 0.95, method: str = "wald") -> Params:
+        """Confidence intervals, keyed like `params`, with a last axis of low and high.
+
+        "wald" is on the logit scale, and "sandwich" likewise with errors that hold if the model is wrong.
+        "profile" inverts the likelihood-ratio test, and also works on the boundary.
+        """
+        if not 0 < real_number(level, "level", 1) < 1:
+            raise ValueError(f"level must be between 0 and 1, not {level}")
+        one_of(method, "method", ("wald", "sandwich", "profile"))
+        stderr, workers = np.sqrt(self._uncertainty.variances), Workers(self._n_threads)
+        if method == "wald" or self._plan.settings.method == HARD:
+            intervals = logit_interval(self._theta, stderr, level)
+        elif method == "sandwich":
+            covariances = zip(self._each(), self._invert(covariances=True).covariances, strict=True)
+            robust = [
+                sandwich_errors(each.sample, each.theta, covariance) for each, covariance in covariances
+            ]
+            intervals = logit_interval(self._theta, np.array(robust), level)
+        else:
+            errors = zip(self._each(), stderr, strict=True)
+            intervals = np.array(
+                [profile_intervals(each.design, each.solution, own, level, workers) for each, own in errors]
+            )
+        ends = self._design.layout.to_params(np.moveaxis(intervals, -1, 0))
+        return Params({key: self._public(np.moveaxis(values, 0, -1)) for key, values in ends.items()})
 
     @property
     def param_names(self) -> tuple[str, ...]:

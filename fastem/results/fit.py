@@ -1,16 +1,23 @@
 """The result of one fit, and of many."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastem.engine.contest import LARGEST_INFORMATION
+from fastem.engine.workers import Workers
+from fastem.inference.goodness import goodness
+from fastem.inference.refits import Estimate, for_replicates
+from fastem.inputs.checks import Seed, check_seed, flag, whole_number
+from fastem.inputs.options import new_workers
+from fastem.plots import plot_path
 from fastem.results.base import Params, Result
 from fastem.results.imputation import Imputation
 from fastem.results.report import Report, show
+from fastem.results.significance import GoodnessOfFit
 from fastem.results.status import STATUS_NAMES
 
 
@@ -18,6 +25,13 @@ class Fit(Result):
     """One fitted model. It is immutable and picklable, and prints as its summary."""
 
     _many = False
+
+    @property
+    def _estimate(self) -> Estimate:
+        return Estimate(self._design, self._solutions[0], self._plan)
+
+    def _each(self) -> Iterable[Estimate]:
+        return [self._estimate]
 
     @cached_property
     def trace(self) -> Params | None:
@@ -55,6 +69,59 @@ class Fit(Result):
     def impute(self, responses: Any) -> Imputation:
         """For each gap in a `LatentClass`'s `responses`, the posterior probability of each category."""
         return self._design.impute(self._theta[0], responses)
+
+    def goodness_of_fit(
+        self, n_replicates: int | None = None, *, seed: Seed = 0, **running: Any
+    ) -> GoodnessOfFit:
+        """G² and Pearson's X², within each pattern of gaps or number of tosses. `n_replicates` bootstraps the p-value.
+
+        `running` may have `executor`, `n_threads` and `progress`.
+        """
+        n = None if n_replicates is None else whole_number(n_replicates, "n_replicates")
+        with self._workers(n or 1, **running) as workers:
+            return GoodnessOfFit(*goodness(self._estimate, self.identified, n, check_seed(seed), workers))
+
+    def bootstrap(
+        self, n_replicates: int, *, parametric: bool = False, seed: Seed = None, **running: Any
+    ) -> "Fits":
+        """Refit resampled rows, or with `parametric` rows drawn from this fit. Components are matched to ours.
+
+        `running` may have `executor`, `n_threads` and `progress`.
+        """
+        n, entropy, estimate = whole_number(n_replicates, "n_replicates"), check_seed(seed), self._estimate
+        sample, refitter = estimate.sample, estimate.refitter(n, entropy)
+        replicator = (
+            sample.simulator(estimate.theta) if flag(parametric, "parametric") else sample.resampler()
+        )
+        with self._workers(n, **running) as workers:
+            parts = for_replicates(refitter.fit_and_match, replicator, refitter, entropy, workers)
+        fits = Fits(
+            self._design, [each for solutions in parts for each in solutions], refitter.plan, self._n_threads
+        )
+        fits._warn()
+        return fits
+
+    def _workers(
+        self, n_fits: int, executor: Any = None, n_threads: Any = None, progress: Any = None
+    ) -> Workers:
+        return new_workers(self._n_threads if n_threads is None else n_threads, progress, executor, n_fits)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Observed against fitted counts, or the components' profiles. Returns the Matplotlib axes."""
+        return self._design.plot(self._theta[0], self._solutions[0].data, ax)
+
+    def plot_trace(self, ax: Any = None) -> Any:
+        """The path of the free parameters and the log-likelihood, if fitted with `trace=True`."""
+        paths, layout = self._solutions[0].best.paths, self._design.layout
+        if paths is None or self.trace is None:
+            raise ValueError("there is no path to plot: fit with trace=True")
+        free = layout.space.free[layout.shown]
+        return plot_path(
+            ax,
+            np.array(layout.names)[free].tolist(),
+            paths[0][:, 1 + layout.shown[free]],
+            self.trace["loglik"],
+        )
 
     def summary(self) -> Report:
         """The estimates, their standard errors and how the fit ended."""
@@ -95,6 +162,9 @@ class Fits(Result):
         part = int(np.searchsorted(self._bounds, index, side="right")) - 1
         solution = self._solutions[part].take(np.array([index - self._bounds[part]]))
         return Fit(self._design, [solution], self._plan, self._n_threads)
+
+    def _each(self) -> Iterable[Estimate]:
+        return (fit._estimate for fit in self)
 
     def __iter__(self) -> Iterator[Fit]:
         return map(self.__getitem__, range(len(self)))

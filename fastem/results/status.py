@@ -1,8 +1,11 @@
 """Why a fit stopped, in words, and the warnings that say what to do about it."""
 
+import contextlib
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,8 @@ from fastem.kernels.protocol import MAX_ITER, SADDLE
 STATUS_NAMES = np.array(["converged", "precision_limit", "ridge", "saddle", "max_iter"])
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
+
+_is_quiet = ContextVar("is_quiet", default=False)
 
 _REMEDIES = {
     SADDLE: "stopped at a saddle point, where components coincide. Start them apart, or use method='auto'",
@@ -27,8 +32,20 @@ class IdentifiabilityWarning(UserWarning):
     """The maximum is not one point, so the data do not determine some parameters."""
 
 
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Drop our warnings on this thread, for a caller that reports the same in its own way."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the user's own line, however deep the call."""
+    if _is_quiet.get():
+        return
     level, frame = 1, sys._getframe()
     while frame.f_back and (
         frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals["__name__"] == "functools"

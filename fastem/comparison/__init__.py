@@ -1,0 +1,1 @@
+"""Choosing between fitted models."""

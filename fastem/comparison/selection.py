@@ -1,0 +1,103 @@
+"""Choosing the number of components by an information criterion."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from fastem.inputs.checks import brief, one_of, whole_number
+from fastem.models.mixture import MOST_COMPONENTS, Mixture
+from fastem.plots import plot_criteria
+from fastem.results.base import Params
+from fastem.results.fit import Fit
+from fastem.results.report import Report, Summarised
+from fastem.results.status import ConvergenceWarning, quiet, warn
+
+CRITERIA = ("aic", "bic", "abic", "caic", "icl")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Selection(Summarised):
+    """`fits[k]` is the fit with k components, and `table` has a row for each."""
+
+    best: Fit
+    fits: dict[int, Fit]
+    table: dict[str, np.ndarray]
+    criterion: str
+
+    def summary(self) -> Report:
+        heading = f"{self.best.model.n_components} components have the lowest {self.criterion}"
+        return Report.of([heading], self.table)
+
+    def plot(self, ax: Any = None) -> Any:
+        """The criteria against the number of components. Returns the Matplotlib axes."""
+        curves = {name: self.table[name] for name in CRITERIA}
+        return plot_criteria(ax, self.table["n_components"], curves, self.criterion)
+
+
+def select(
+    model: Callable[..., Mixture],
+    *data: Any,
+    n_components: Iterable[int] = range(1, 7),
+    criterion: str = "bic",
+    **keywords: Any,
+) -> Selection:
+    """Fit the mixture class `model` with each of `n_components`, and choose the lowest `criterion`.
+
+    `data` and `keywords` are as for `fit`; keywords of the model itself, such as `missing=`, go to it.
+    The criteria are "aic", "bic", "abic" (adjusted for sample size), "caic" and "icl".
+    """
+    criterion = one_of(criterion.lower() if isinstance(criterion, str) else criterion, "criterion", CRITERIA)
+    if not callable(model) or (isinstance(model, type) and not issubclass(model, Mixture)):
+        raise TypeError(f"model must be a mixture class such as fastem.LatentClass, not {brief(model)}")
+    if not np.iterable(n_components):
+        raise TypeError(
+            f"n_components must list the numbers to try, such as range(1, 7), not {brief(n_components)}"
+        )
+    sizes = sorted({whole_number(k, "n_components", 1, MOST_COMPONENTS) for k in n_components})
+    if not sizes:
+        raise ValueError("n_components is empty")
+    own = {
+        each.name: keywords.pop(each.name)
+        for each in (fields(model) if is_dataclass(model) else ())
+        if each.name in keywords
+    }
+
+    with quiet():  # too many components are expected to be unidentified; the table says which
+        fits = {k: model(k, **own).fit(*data, **keywords) for k in sizes}  # type: ignore[attr-defined]
+    rows = [_figures(k, fit) for k, fit in fits.items()]
+    table = Params({name: np.array([row[name] for row in rows]) for name in rows[0]})
+    chosen = sizes[table[criterion].argmin()]
+    fits[chosen]._warn()
+    if others := [k for k in sizes if k != chosen and not fits[k].converged]:
+        warn(
+            f"The fits with {others} components did not converge, so their criteria may be too high.",
+            ConvergenceWarning,
+        )
+    if chosen == sizes[-1] and len(sizes) > 1:
+        warn(
+            f"The best number of components, {chosen}, is the largest tried. Extend n_components.",
+            UserWarning,
+        )
+    return Selection(fits[chosen], Params(fits), table, criterion)
+
+
+def _figures(k: int, fit: Fit) -> dict[str, Any]:
+    """Adjusted BIC is Sclove's (1987), CAIC Bozdogan's (1987), and ICL that of Biernacki et al. (2000)."""
+    estimate, deviance = fit._estimate, -2 * fit.loglik
+    entropy = estimate.solution.data.entropy(estimate.theta)  # type: ignore[attr-defined]
+    return {
+        "n_components": k,
+        "n_params": fit.n_params,
+        "loglik": fit.loglik,
+        "aic": fit.aic,
+        "bic": fit.bic,
+        "abic": deviance + fit.n_params * math.log((fit.n_obs + 2) / 24),
+        "caic": fit.bic + fit.n_params,
+        "icl": fit.bic + 2 * entropy,
+        "entropy": 1 - entropy / (fit.n_obs * math.log(k)) if k > 1 else math.nan,
+        "converged": fit.converged,
+        "status": fit.status,
+    }

@@ -1,0 +1,41 @@
+"""Fitting many data sets, part by part, on threads or an executor."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastem.engine.contest import Solution
+from fastem.engine.data import Data
+from fastem.engine.executors import run_tasks
+from fastem.engine.problem import Problem
+from fastem.engine.search import Plan, search
+from fastem.engine.workers import Workers
+from fastem.kernels.protocol import IMPOSSIBLE
+
+
+class ImpossibleDataError(ValueError):
+    """The fixed values give some observation probability zero."""
+
+
+def solve(problem: Problem, data: Data, plan: Plan, part: int, workers: Workers) -> list[Solution]:
+    """Fit the data sets of one part. Large ones go singly, so that their starts can race on a sample."""
+    if data.n_sets > 1 and plan.n_starts is None and data.is_large(problem.space.size):
+        return [search(problem, data.take(np.array([s])), plan, part, workers) for s in range(data.n_sets)]
+    solution = search(problem, data, plan, part, workers)
+    if solution.best.status.max() == IMPOSSIBLE:
+        raise ImpossibleDataError("the fixed values give the data probability zero")
+    return [solution]
+
+
+def solve_parts(
+    function: Callable[..., list[Solution]], task: Callable[[int], tuple], n_parts: int, workers: Workers
+) -> list[Solution]:
+    """The solutions that function(*task(part), workers) gives for each part, in order."""
+    parts: list[list[Solution]] = [[]] * n_parts
+
+    def finish(part: int, solutions: list[Solution]) -> None:
+        parts[part] = solutions
+        workers.count("fits", sum(solution.data.n_sets for solution in solutions))
+
+    run_tasks(function, task, n_parts, finish, workers)
+    return [solution for solutions in parts for solution in solutions]

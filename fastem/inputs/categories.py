@@ -1,0 +1,156 @@
+"""Deciding what is a category and what is a gap."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastem.engine.workers import Workers, spans
+from fastem.inputs.checks import brief, is_missing
+from fastem.inputs.responses import MOST_CATEGORIES, Responses, column_name
+from fastem.inputs.stack import BLOCK
+from fastem.kernels.compiler import read_only
+from fastem.kernels.packing import mark_seen
+
+Categories = tuple[tuple, ...]
+
+
+class Survey:
+    """The values that each item takes, in the rows that have any weight."""
+
+    def __init__(
+        self, responses: Responses, missing: tuple, weights: np.ndarray | None, workers: Workers
+    ) -> None:
+        self.responses, self._missing, self._weights = responses, missing, weights
+        seen = self._seen(workers)
+        self._present: list[dict[int, Any]] = [{} for _ in seen]  # for each item, by byte
+        self.has_gaps = np.zeros(len(seen), bool)
+        for j, byte in np.argwhere(seen).tolist():
+            if _is_gap(value := _plain(responses.values[j][byte]), missing):
+                self.has_gaps[j] = True
+            else:
+                self._present[j][byte] = value
+
+    def _seen(self, workers: Workers) -> np.ndarray:
+        raw, weights = self.responses.raw, self._weights
+        blocks = spans(len(raw), 4 * BLOCK // raw.shape[1])
+
+        def look(part: slice) -> np.ndarray:
+            seen = np.zeros((raw.shape[1], 256), bool)
+            for rows in blocks[part]:
+                workers.check()
+                block = raw[rows] if weights is None else raw[rows][weights[rows] > 0]
+                mark_seen(read_only(np.ascontiguousarray(block)), seen)
+            return seen
+
+        return np.any(workers.map(look, spans(len(blocks), len(blocks) // 8 + 1)), axis=0)
+
+    def _refuse(self, j: int, byte: int, cause: str) -> NoReturn:
+        stack, raw, _, names, _ = self.responses
+        matches = raw[:, j] == byte
+        row = stack.locator()(
+            int((matches if self._weights is None else matches & (self._weights > 0)).argmax())
+        )
+        raise ValueError(f"{column_name(names, j)} has {brief(self._present[j][byte])} in {row}, {cause}")
+
+    def categories(self) -> Categories:
+        """Each item's distinct values, in order. An item may have none."""
+        return tuple(map(self._categories_of, range(len(self._present))))
+
+    def _categories_of(self, j: int) -> tuple:
+        spellings: dict[str, Any] = {}
+        for byte, value in self._present[j].items():
+            if not isinstance(value, str | numbers.Real):
+                name = column_name(self.responses.names, j)
+                raise TypeError(f"{name} must hold numbers, strings or booleans, not {brief(value)}")
+            if not isinstance(value, str | int):
+                self._refuse(j, byte, "but a fractional value is not a category")
+            if isinstance(value, int) and value < 0 and not self._missing:
+                self._refuse(
+                    j,
+                    byte,
+                    f"which may be a category or a gap. Say which, with categories= or missing={value}",
+                )
+            if (twin := spellings.setdefault(str(value).strip().casefold(), value)) != value:
+                self._refuse(
+                    j, byte, f"and also {brief(twin)}. Spell them alike, or list both in categories="
+                )
+        values = tuple(spellings.values())
+        return values if j in self.responses.ordered else in_order(values)
+
+    def digits(self, categories: Categories) -> np.ndarray:
+        """For each item and byte, the number of its category. A gap comes after the last."""
+        if len(categories) != len(self._present):
+            raise ValueError(
+                f"responses has {len(self._present)} columns, but there are categories for {len(categories)} items"
+            )
+        digits = np.zeros((len(categories), 256), np.uint8)
+        digits[:] = np.where(self.has_gaps, [len(own) for own in categories], 0)[:, None]
+        for j, (own, present) in enumerate(zip(categories, self._present, strict=True)):
+            for byte, value in present.items():
+                if value not in own:
+                    self._refuse(j, byte, f"which is not among its categories {brief(list(own))}")
+                digits[j, byte] = own.index(value)
+        return digits
+
+
+def in_order(values: Any) -> tuple:
+    return tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
+
+
+def check_found(categories: Categories, names: list | None) -> Categories:
+    for j, own in enumerate(categories):
+        if not own:
+            raise ValueError(f"{column_name(names, j)} has nothing in it")
+        if len(own) > MOST_CATEGORIES:
+            raise ValueError(
+                f"{column_name(names, j)} has more than the limit of {MOST_CATEGORIES} categories. Is it an ID column?"
+            )
+    return categories
+
+
+def _plain(value: Any) -> Any:
+    """A Python value, so that 2, 2.0 and np.int8(2) print alike."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _is_gap(value: Any, missing: tuple) -> bool:
+    return is_missing(value) or (isinstance(value, str) and not value.strip()) or value in missing
+
+
+def check_missing(missing: Any) -> tuple:
+    markers = (
+        ()
+        if missing is None
+        else tuple(map(_plain, missing if isinstance(missing, list | tuple | set) else [missing]))
+    )
+    if not all(marker is None or isinstance(marker, str | numbers.Real) for marker in markers):
+        raise TypeError(f"missing must be a number, a string or a list of them, not {brief(missing)}")
+    return markers
+
+
+def check_categories(categories: Any, missing: tuple) -> Categories:
+    def is_list(value: Any) -> bool:
+        return (
+            isinstance(value, Sequence | np.ndarray)
+            and np.iterable(value)
+            and not isinstance(value, str | bytes)
+        )
+
+    if not is_list(categories) or not len(categories) or not all(map(is_list, categories)):
+        raise TypeError(f"categories must be a list with a list for each item, not {brief(categories)}")
+    for j, own in enumerate(categories):
+        if not 0 < len(own) <= MOST_CATEGORIES:
+            raise ValueError(
+                f"categories[{j}] must have from 1 to {MOST_CATEGORIES} values, not {len(own):,}"
+            )
+        for value in map(_plain, own):
+            if not isinstance(value, str | numbers.Real) or _is_gap(value, missing):
+                raise ValueError(
+                    f"categories[{j}] must hold numbers, strings or booleans that are not gaps, but has {brief(value)}"
+                )
+        if len(set(own)) < len(own):
+            raise ValueError(f"categories[{j}] repeats a value: {brief(list(own))}")
+    return tuple(tuple(map(_plain, own)) for own in categories)

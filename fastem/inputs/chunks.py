@@ -1,0 +1,150 @@
+"""Arrays too large to hold, a chunk of rows at a time: memory maps and Dask arrays."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem.engine.workers import Workers, default_threads, spans
+from fastem.inputs.checks import numeric
+
+LARGEST_MAPPED = 1 << 24  # bytes of a memory map that are read like any array
+_CHUNK_VALUES = 1 << 20
+
+
+class Chunk(NamedTuple):
+    """The same rows of each argument. One that has no rows, such as a number of tosses, is passed on whole."""
+
+    first_row: int
+    arguments: dict[str, Any]
+
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(self.arguments, *arguments)
+        except (TypeError, ValueError) as error:
+            error.args = (
+                re.sub(r"\brow (\d+)", lambda row: f"row {int(row[1]) + self.first_row}", str(error)),
+            )
+            raise
+
+
+def _call(part: Any, function: Callable[..., Any], arguments: tuple) -> Any:
+    with default_threads(1):  # the chunks themselves keep the cores busy
+        return part.apply(function, *arguments) if isinstance(part, Chunk) else function(part, *arguments)
+
+
+class MappedChunks:
+    """Made anew from the file for each use, so that memory holds one chunk a thread."""
+
+    def __init__(self, makers: list[Callable[[], Any]], n_threads: int | None) -> None:
+        self._makers, self._n_threads = makers, n_threads
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> "MappedChunks":
+        return MappedChunks(
+            [functools.partial(self._make, make, function, arguments) for make in self._makers],
+            self._n_threads,
+        )
+
+    @staticmethod
+    def _make(make: Callable[[], Any], function: Callable[..., Any], arguments: tuple) -> Any:
+        return _call(make(), function, arguments)
+
+    def gather(self, function: Callable[..., Any], *arguments: Any) -> list:
+        return Workers(self._n_threads).map(lambda make: self._make(make, function, arguments), self._makers)
+
+    def combine(self, function: Callable[..., Any], combine: Callable[[list], Any], *arguments: Any) -> Any:
+        return combine(self.gather(function, *arguments))
+
+
+class DaskChunks:
+    """Computed by Dask's current scheduler. What `map` makes is kept on the workers."""
+
+    def __init__(self, parts: list) -> None:
+        self._parts = parts
+
+    def _lazy(self, function: Callable[..., Any], arguments: tuple) -> list:
+        import dask
+
+        shared = dask.delayed(
+            functools.partial(_call, function=function, arguments=arguments), traverse=False
+        )
+        return [shared(part) for part in self._parts]
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> "DaskChunks":
+        import dask
+
+        return DaskChunks(list(dask.persist(*self._lazy(function, arguments))))
+
+    def gather(self, function: Callable[..., Any], *arguments: Any) -> list:
+        import dask
+
+        return list(dask.compute(*self._lazy(function, arguments)))
+
+    def combine(self, function: Callable[..., Any], combine: Callable[[list], Any], *arguments: Any) -> Any:
+        import dask
+
+        return dask.delayed(_call)(self._lazy(function, arguments), combine, ()).compute()
+
+
+Chunks = MappedChunks | DaskChunks
+
+
+def _is_dask(value: Any) -> bool:
+    return hasattr(value, "to_delayed") and hasattr(value, "chunks")
+
+
+def _chunk(first_row: int, names: tuple[str, ...], *values: Any) -> Chunk:
+    return Chunk(first_row, dict(zip(names, values, strict=True)))
+
+
+def as_chunks(arguments: dict[str, Any], n_threads: int | None) -> tuple[Chunks, tuple[int, ...]] | None:
+    """The chunks and the shape of the first argument, or None if all arguments are plainly in memory."""
+    name, data = next(iter(arguments.items()))
+    lazy = [value for value in arguments.values() if _is_dask(value)]
+    if not lazy and not (isinstance(data, np.memmap) and data.nbytes > LARGEST_MAPPED):
+        return None
+    arrays = {}
+    for key, value in arguments.items():
+        if _is_dask(value) and np.isnan(value.shape).any():
+            value = value.copy().compute_chunk_sizes()
+        if _is_dask(value) or np.iterable(value):
+            arrays[key] = (
+                value
+                if _is_dask(value) or key == name and isinstance(value, np.ndarray)
+                else numeric(value, key)
+            )
+            if arrays[key].shape[:1] != arrays[name].shape[:1]:
+                raise ValueError(f"{key} has shape {arrays[key].shape}, but {name} has {arrays[name].shape}")
+    shape, names = arrays[name].shape, tuple(arguments)
+    if not shape or not all(shape):
+        raise ValueError(f"{name} has no rows")
+
+    if not lazy:
+        makers = [
+            functools.partial(
+                _chunk,
+                rows.start,
+                names,
+                *(arrays[key][rows] if key in arrays else arguments[key] for key in names),
+            )
+            for rows in spans(len(data), max(_CHUNK_VALUES * len(data) // data.size, 4096))
+        ]
+        return MappedChunks(list(makers), n_threads), shape
+    import dask.array
+
+    lengths = next(value for value in arrays.values() if _is_dask(value)).chunks[0]
+    whole_rows = {key: (lengths, *[-1] * (value.ndim - 1)) for key, value in arrays.items()}
+    blocks = {
+        key: dask.array.asarray(value).rechunk(whole_rows[key]).to_delayed().ravel()
+        for key, value in arrays.items()
+    }
+    parts = [
+        dask.delayed(_chunk)(
+            sum(lengths[:i]), names, *(blocks[key][i] if key in blocks else arguments[key] for key in names)
+        )
+        for i, length in enumerate(lengths)
+        if length
+    ]
+    return DaskChunks(parts), shape

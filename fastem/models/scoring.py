@@ -1,0 +1,60 @@
+"""Scoring a table row by row: responsibilities, and last the row's log-likelihood."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastem.engine.rows import NO_BOUNDS, NO_FREQUENCIES, Rows, as_columns
+from fastem.engine.workers import Workers, spans
+from fastem.inputs.checks import fits_in_memory
+from fastem.inputs.compress import as_they_are
+from fastem.inputs.stack import BLOCK
+from fastem.inputs.table import Table
+from fastem.kernels.elementary import LOG_ZERO
+from fastem.results.status import warn
+
+Pick = Callable[[np.ndarray], np.ndarray]  # what is wanted of a block of scores
+
+
+def score_table(table: Table, theta: np.ndarray, n_components: int, pick: Pick) -> tuple[np.ndarray, int]:
+    """The answers, and the number of rows that no component can produce. Those score NaN and -inf."""
+    workers, n_rows = Workers(), table.stack.n_rows
+
+    def score(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        scores = rows.report(theta, workers)
+        impossible = scores[:, -1] < 1e-50 * LOG_ZERO
+        if (constants := rows.row_constants) is not None:
+            scores[:, -1] += constants
+        scores[impossible] = np.append(np.full(n_components, np.nan), -np.inf)
+        return pick(scores), impossible
+
+    # Where few rows are possible, score each once and look the others up.
+    known = None
+    if table.labels is None and table.n_keys <= min(n_rows // 4, 1 << 16):
+        possible = as_columns(table.decode(np.arange(table.n_keys)).T, table.dtype)
+        picked, impossible = score(table.to_rows(possible, NO_FREQUENCIES, NO_BOUNDS, None))
+        known = np.ascontiguousarray(picked), impossible
+    example = pick(np.zeros((1, n_components + 1)))
+    fits_in_memory(n_rows * example.nbytes, "the answer")
+    answers = np.empty((n_rows, *example.shape[1:]), example.dtype)
+
+    def fill(rows: slice) -> int:
+        if known is None:
+            answers[rows], impossible = score(as_they_are(table, np.array([rows.start, rows.stop]), workers))
+            return int(impossible.sum())
+        keys = table.keys(rows)
+        if keys.max() >= table.n_keys:
+            table.read(rows)  # raises, and names the bad row
+        known[0].take(keys, axis=0, out=answers[rows], mode="clip")
+        return int(known[1][keys].sum()) if known[1].any() else 0
+
+    size = max(BLOCK // max(n_components + 1, len(table.radices)), 1024)
+    return answers, sum(workers.map(fill, spans(n_rows, size)))
+
+
+def warn_impossible(n_rows: int) -> None:
+    if n_rows:
+        warn(
+            f"No component can produce {n_rows:,} of the rows. A pseudocount keeps probabilities off zero.",
+            RuntimeWarning,
+        )

@@ -1,0 +1,165 @@
+"""One block of a study's replicates: drawn, analysed, and reduced to a record of estimates."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem.engine.batches import solve
+from fastem.engine.sampling import Entropy, stream, substream
+from fastem.engine.search import Plan
+from fastem.engine.workers import Workers
+from fastem.inference.design import Design
+from fastem.inference.sample import Replicator
+from fastem.inputs.checks import brief, numeric
+from fastem.results.fit import Fits
+from fastem.results.status import quiet
+
+_BLOCK_PARAMETERS, _BLOCK_VALUES = 1 << 15, 1 << 20
+
+
+class Record(NamedTuple):
+    """What one method made of some replicates. A figure that it does not have is NaN."""
+
+    names: np.ndarray  # (parameters,)
+    truth: np.ndarray  # (parameters,)
+    estimates: np.ndarray  # (parameters, replicates)
+    stderr: np.ndarray  # (parameters, replicates), or (0, replicates) for plain numbers
+    converged: np.ndarray  # (replicates,), or empty for plain numbers
+
+    @classmethod
+    def join(cls, records: list["Record"]) -> "Record":
+        names = records[0].names
+        if different := [
+            record.names.tolist() for record in records if not np.array_equal(record.names, names)
+        ]:
+            raise ValueError(
+                f"it gave {brief(names.tolist())} for some replicates, but {brief(different[0])} for others"
+            )
+        return cls(
+            names,
+            records[0].truth,
+            *(np.concatenate(each, axis=-1) for each in list(zip(*records, strict=True))[2:]),
+        )
+
+
+class Condition(NamedTuple):
+    """One sample size. Its data depend on nothing but the seed, `key` and the replicate's index."""
+
+    design: Design
+    truth: np.ndarray
+    key: tuple[int, ...]  # n
+    replicator: Replicator
+    as_data: Callable[[np.ndarray], np.ndarray]  # from raw replicates to what `simulate` returns
+    seed: Entropy
+
+    @property
+    def n(self) -> int | tuple[int, ...]:
+        return self.key[0] if len(self.key) == 1 else self.key
+
+    @property
+    def block_size(self) -> int:
+        """Part of the checkpoint format: a block is always drawn whole, from its own stream."""
+        return max(
+            1, min(_BLOCK_PARAMETERS // len(self.truth), _BLOCK_VALUES // self.replicator.values_per_set)
+        )
+
+    def rng(self, block: int) -> np.random.Generator:
+        return stream(self.seed, 0, *self.key, block)
+
+
+class MethodError(RuntimeError):
+    """A study's method raised an exception, which is this one's cause. `partial` is the `Study` of the finished blocks."""
+
+    partial: Any = None
+
+
+def fit_block(
+    condition: Condition, block: int, n: int, plan: Plan, name: str, workers: Workers
+) -> dict[str, Record]:
+    data = condition.replicator.draw(condition.block_size, condition.rng(block))
+    data = data if n == data.n_sets else data.take(np.arange(n))
+    plan = plan._replace(seed=substream(condition.seed, 1, *condition.key))
+    fits = Fits(
+        condition.design, solve(condition.design, data, plan, block, workers), plan, workers.n_threads
+    )
+    with quiet():
+        return {name: _from_fits(condition, fits)}
+
+
+def _batches(condition: Condition, block: int, n: int) -> Iterator[np.ndarray]:
+    for raw in condition.replicator.raw(condition.block_size, condition.rng(block)):
+        yield condition.as_data(raw[:n])
+        if (n := n - len(raw)) <= 0:
+            return
+
+
+def apply_methods(
+    condition: Condition, block: int, n: int, methods: Mapping[str, Callable], workers: Workers
+) -> dict[str, Record]:
+    records: dict[str, list[Record]] = {name: [] for name in methods}
+    first = block * condition.block_size
+    for batch in _batches(condition, block, n):
+        for name, method in methods.items():
+            try:
+                with quiet():
+                    records[name].append(_record(condition, method(batch.copy()), len(batch)))
+                Record.join([records[name][0], records[name][-1]])
+            except Exception as error:
+                replicates = f"replicates {first} to {first + len(batch) - 1}"
+                raise MethodError(
+                    f"method {name!r} failed at n={condition.n}, {replicates}: {error!r}"
+                ) from error
+        first += len(batch)
+    return {name: Record.join(each) for name, each in records.items()}
+
+
+def _record(condition: Condition, result: Any, n: int) -> Record:
+    if isinstance(result, Fits):
+        if len(result) != n:
+            raise ValueError(f"it returned {len(result)} fits for {n} replicates")
+        return _from_fits(condition, result)
+    if not isinstance(result, Mapping) or not result:
+        raise TypeError(
+            f"it must return Fits or a dict of per-replicate numbers, not {type(result).__name__}"
+        )
+    columns = {str(key): numeric(values, str(key)).astype(float) for key, values in result.items()}
+    for key, values in columns.items():
+        if values.shape != (n,):
+            raise ValueError(
+                f"{key!r} must have one number for each of the {n} replicates, not shape {values.shape}"
+            )
+    return Record(
+        np.array(list(columns)),
+        np.full(len(columns), np.nan),
+        np.array(list(columns.values())),
+        np.empty((0, n)),
+        np.empty(0, bool),
+    )
+
+
+def _from_fits(condition: Condition, fits: Fits) -> Record:
+    """Estimates under the truth's names, with components matched to it, if the fitted model has such parameters."""
+    design, theta, stderr = fits._design, fits._theta, fits._stderr_or_nan
+    layout, places = condition.design.layout, condition.design.places_of_other(design)
+    if places is None:
+        own = design.layout
+        true = (
+            dict(zip(layout.names, condition.truth[layout.shown], strict=True))
+            if design.has_named_parameters
+            else {}
+        )
+        truth = np.array([true.get(name, np.nan) for name in own.names])
+        return Record(np.array(own.names), truth, theta.T[own.shown], stderr.T[own.shown], fits.converged)
+
+    orders = [
+        design.arrangement(each.best.theta, each.data, condition.truth[places]) for each in fits._solutions
+    ]
+    order = np.concatenate(orders) + theta.shape[1] * np.arange(len(theta))[:, None]  # type: ignore[arg-type]
+    # A category that a batch never met has the estimate 0, on the boundary.
+    source = np.full(len(condition.truth), -1)
+    source[places] = np.arange(len(places))
+    source = source[layout.shown]
+    taken, met = order.T[source], (source >= 0)[:, None]
+    estimates, errors = np.where(met, theta.take(taken), 0), np.where(met, stderr.take(taken), np.nan)
+    return Record(np.array(layout.names), condition.truth[layout.shown], estimates, errors, fits.converged)

@@ -1,0 +1,61 @@
+"""Performance measures and their Monte Carlo errors, after Morris, White & Crowther (2019), table 6."""
+
+import math
+
+import numpy as np
+
+from fastem.inference.intervals import logit_interval
+
+LEVEL = 0.95
+MEASURES = ("mean", "bias", "emp_se", "model_se", "rmse", "coverage")
+
+
+def _mean(values: np.ndarray) -> tuple[float, float]:
+    """A mean and its Monte Carlo error."""
+    n = len(values)
+    return float(values.mean()) if n else math.nan, float(values.std(ddof=1)) / math.sqrt(
+        n
+    ) if n > 1 else math.nan
+
+
+def _root_mean(squares: np.ndarray) -> tuple[float, float]:
+    """The square root of a mean, with its error by the delta method."""
+    mean, error = _mean(squares)
+    return math.sqrt(mean), error / (2 * math.sqrt(mean)) if mean else error
+
+
+def performance(
+    estimates: np.ndarray, stderr: np.ndarray | None, converged: np.ndarray, truth: float
+) -> dict[str, float]:
+    """One parameter's row of the table. Plain numbers have no `stderr`."""
+    n = len(estimates)
+    # Centring on one estimate keeps a fixed parameter's spread at exactly zero.
+    origin = estimates[0] if np.isfinite(estimates[0]) else 0.0
+    with np.errstate(invalid="ignore", over="ignore"):
+        shift, error = _mean(estimates - origin)
+        squares = (estimates - truth) ** 2
+    spread, has_truth = error * math.sqrt(n), not math.isnan(truth)
+    measures = {
+        "mean": (origin + shift, error),
+        "bias": (origin - truth + shift, error if has_truth else math.nan),
+        "emp_se": (spread, spread / math.sqrt(2 * max(n - 1, 1))),
+        "rmse": _root_mean(squares),
+    }
+    shares = {"converged": math.nan, "has_interval": math.nan}
+    if stderr is not None:
+        has_interval = ~np.isnan(stderr)
+        estimates, stderr = estimates[has_interval], stderr[has_interval]
+        measures["model_se"] = _root_mean(stderr**2)
+        if has_truth and len(stderr):
+            share = float(_covers(estimates, stderr, truth).mean())
+            measures["coverage"] = share, math.sqrt(share * (1 - share) / len(stderr))
+        shares = {"converged": float(converged.mean()), "has_interval": float(has_interval.mean())}
+    row = {"truth": truth}
+    for name in MEASURES:
+        row[name], row[f"{name}_mcse"] = measures.get(name, (math.nan, math.nan))
+    return row | shares
+
+
+def _covers(estimates: np.ndarray, stderr: np.ndarray, truth: float) -> np.ndarray:
+    low, high = logit_interval(estimates, stderr, LEVEL).T
+    return (low <= truth * (1 + 1e-15)) & (truth * (1 - 1e-15) <= high)
