@@ -7,6 +7,7 @@ import numpy as np
 
 import fastem
 from fastem.extras import require
+from fastem.inputs.checks import check_counts, refuse, whole_number
 from fastem.inputs.frames import as_frame
 
 if TYPE_CHECKING:
@@ -100,7 +101,10 @@ class MultinomialMixture(_Estimator):
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class BinomialMixture(_Estimator):
-    """With `tosses`, `X` is one column of heads. Without, each row has a trial's heads and then its tails."""
+    """With `tosses`, each column of `X` counts heads out of that many tosses of the row's coin.
+
+    Without, the first column has the heads and the others the tails, unless `X` is three or more raw 0/1 tosses.
+    """
 
     tosses: int | None = None
 
@@ -109,11 +113,16 @@ class BinomialMixture(_Estimator):
 
     def _data(self, X: Any, reset: bool) -> tuple:
         (X,) = super()._data(X, reset)
-        if X.shape[1] != (2 if self.tosses is None else 1):
-            raise ValueError(
-                f"X must have two columns, heads and tails, or with tosses= one of heads; not {X.shape[1]} feature(s)"
-            )
-        return X[:, 0], X.sum(axis=1, dtype=float) if self.tosses is None else self.tosses
+        check_counts(X, "X")
+        totals = X.sum(axis=1, dtype=float)
+        if reset:
+            self.tosses_ = 1 if self.tosses is None and X.shape[1] > 2 and X.max() <= 1 else self.tosses
+        if self.tosses_ is not None:
+            refuse(X > whole_number(self.tosses_, "tosses"), X, "X must be at most tosses")  # noqa: SIM300
+            return totals, self.tosses_ * X.shape[1]
+        if X.shape[1] == 1:
+            raise ValueError("X has 1 feature(s), the heads, so tosses= must say out of how many")
+        return X[:, 0], totals
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

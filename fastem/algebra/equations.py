@@ -89,7 +89,7 @@ class Equations:
     def _check_sums(self) -> None:
         """Polynomials that agree at random points are equal. Points outside [0, 1] magnify deep branches."""
         rng = np.random.default_rng(0)
-        for spread in (0, 0, 3):
+        for spread in (0, 0, 30):
             theta = rng.uniform(0.2, 1, len(self.simplex))
             theta /= np.bincount(self.simplex, theta)[self.simplex]
             theta += spread * (theta - 1 / np.bincount(self.simplex)[self.simplex])

@@ -157,6 +157,11 @@ class Components(Problem):
             order = _assignment(np.where(kinds[:, :, None] == kinds[:, None], cost, 1e9))
         return (n * np.arange(fitted.shape[1])[:, None] + order[:, None]).reshape(len(theta), -1)
 
+    def untied(self, theta: np.ndarray) -> np.ndarray:
+        if np.unique(self.matrices(theta)[1:], axis=1).shape[1] == self.n_components:
+            return theta
+        return self.space.normalise(theta * np.random.default_rng(0).uniform(0.999, 1.001, len(theta)))
+
     def degenerate(self, theta: np.ndarray) -> np.ndarray:
         fitted, free = self.matrices(theta), self.matrices(self.space.free)
         empty = (fitted[:, 0] == 0) & free[1:].any(axis=0)

@@ -123,6 +123,11 @@ class Contest:
         self.winning_start[sets[wins]] = self._n_starts + merit.argmax(axis=1)[wins]
         self._rounds.append((sets, np.where(wanted, loglik, np.nan)))
 
+    def run_given(self, start: np.ndarray) -> None:
+        if self.settings.method == AUTO and not self._newton:
+            start = self.problem.untied(start)
+        self.run(self.everyone, start[None, None].repeat(self.data.n_sets, axis=0))
+
     def run_random(self, sets: np.ndarray, n: int, rng: np.random.Generator) -> None:
         for part in spans(n, max(_ROUND_DOUBLES // (len(sets) * self.problem.space.size), 16)):
             self.run(sets, self.problem.random_starts(self.data, sets, part.stop - part.start, rng))

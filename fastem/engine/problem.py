@@ -51,6 +51,10 @@ class Problem(ABC):
         """Starts made from each data set's best fit so far, and which of them are worth running."""
         return None
 
+    def untied(self, theta: np.ndarray) -> np.ndarray:
+        """One start, nudged if it has a symmetry that only the information matrix would break."""
+        return theta
+
     def arrangement(self, theta: np.ndarray, data: Any, guide: np.ndarray | None) -> np.ndarray | None:
         """For each fit, an order of its entries that is the same model: canonical, or the nearest to `guide`."""
         return None

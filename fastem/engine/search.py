@@ -12,6 +12,7 @@ from fastem.engine.sampling import Entropy, stream
 from fastem.engine.solver import Settings
 from fastem.engine.workers import Workers, spans
 from fastem.kernels.protocol import (
+    COUNTS,
     EXPECTED,
     RIDGE,
 )
@@ -40,7 +41,7 @@ def search(problem: Problem, data: Data, plan: Plan, part: int, workers: Workers
     """Fit every data set of `data`, which is this `part` of the plan's."""
     contest = Contest(problem, data, plan.settings, workers)
     if plan.init is not None:
-        contest.run(contest.everyone, plan.init[None, None].repeat(data.n_sets, axis=0))
+        contest.run_given(plan.init)
     if plan.n_starts is None:
         _explore(contest, plan.n_sets, stream(plan.seed, part))
     elif n_random := plan.n_starts - (plan.init is not None):
@@ -66,7 +67,11 @@ def rearrange(problem: Problem, solution: Solution, guide: np.ndarray | None, se
 def _explore(contest: Contest, n_sets: int, rng: np.random.Generator) -> None:
     problem, data = contest.problem, contest.data
     if problem.is_concave(data):
-        contest.run_random(contest.everyone, 1, rng)
+        # Where nothing is hidden, one EM step from anywhere is exact.
+        space = problem.space
+        centre = space.normalise(np.ones((data.n_sets, space.size)))
+        counts = data.expect(centre, contest.everyone, contest.workers)[:, None, COUNTS:]
+        contest.run(contest.everyone, space.normalise(counts + space.pseudocount))
     elif data.is_large(problem.space.size):
         workers = contest.workers if data.is_at_hand else None
         race = functools.partial(_race, problem, contest.settings._replace(trace=False), n_sets, rng, workers)

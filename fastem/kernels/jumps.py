@@ -19,7 +19,6 @@ from fastem.kernels.newton import (
     factorise,
     from_tangent,
     least_eigenvalue,
-    scatter,
 )
 from fastem.kernels.protocol import PRECISION, RIDGE, RUNNING, SADDLE, TOLERANCE, VANISHED
 from fastem.kernels.secant import remember, secant_step
@@ -153,8 +152,6 @@ def secant_jump(
     curvature = minimum(remember(history, point, move, n_pass, accepted), 1.2 * memory[CURVATURE])
     memory[CURVATURE] = curvature
     secant_step(move, history, point, n_pass, row)
-    for i in range(len(move) if n_pass == 1 else 0):
-        move[i] += 1e-6 * scatter(i)  # nothing else would part components that start as twins
     reach = reach_of(move, point)
     length = minimum(maximum(LONGEST_JUMP / maximum(memory[CAUTION], 1.0), slope) / reach, 1.0)
     return length, (n_pass > 2) & (2.0 * maximum(reach, slope / curvature) < tol)

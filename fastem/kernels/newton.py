@@ -166,8 +166,8 @@ def solve(factor: Buffer, x: Buffer, n: int) -> Vector:
 
 
 @inline
-def scatter(i: int) -> float:
-    """An arbitrary fixed number in (−1, 1) for each i, to break symmetries reproducibly."""
+def _arbitrary(i: int) -> float:
+    """A fixed number in (−1, 1) for each i, with no pattern that a symmetry of the model could share."""
     return ((i + 7) * (i + 3) * 40503 % 65521) / 32760.5 - 1.0
 
 
@@ -179,7 +179,7 @@ def least_eigenvalue(factor: Buffer, direction: Buffer, thorough: Mask) -> Vecto
     """
     n = len(direction)
     for i in range(n):
-        direction[i] = scatter(i)
+        direction[i] = _arbitrary(i)
     least = 1.0
     for iteration in range(50 if any_lane(thorough) else 2):
         form, norm = solve(factor, direction, n), 0.0

@@ -180,7 +180,7 @@ def advance(
 
         status = where(stalled, TOLERANCE, RUNNING)
         jumps = snapped = accepted & False
-        if method == AUTO or (method == EM and tol > 0):
+        if n_free and (method == AUTO or (method == EM and tol > 0)):
             if places is None:
                 history = view(fallback, n_free)
                 length, near = secant_jump(move, history, point, memory, n_pass, accepted, slope, tol, row)

@@ -1,0 +1,26 @@
+"""`pytest` runs tests/, and `pytest --benchmark` runs bench/ instead."""
+
+from pathlib import Path
+
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--benchmark", action="store_true", help="run the benchmarks in bench/ instead of the tests"
+    )
+
+
+def pytest_ignore_collect(collection_path, config):
+    other = Path(__file__).parent / ("tests" if config.getoption("--benchmark") else "bench")
+    return collection_path.is_relative_to(other) or None

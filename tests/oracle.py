@@ -1,0 +1,108 @@
+"""Slow, obvious EM in NumPy and SciPy, written from the textbook formulas and sharing nothing with fastem."""
+
+import numpy as np
+from scipy import special, stats
+
+
+class Mixture:
+    """Subclasses give each row's log-density under each component, and the weighted estimate of `probs`."""
+
+    def __init__(self, data, sample_weight=None, labels=None):
+        self.data = np.asarray(data)
+        self.weights = np.ones(len(self.data)) if sample_weight is None else np.asarray(sample_weight, float)
+        self.labels = np.full(len(self.data), -1) if labels is None else np.asarray(labels)
+
+    def joint(self, params):
+        with np.errstate(divide="ignore"):
+            joint = self.log_densities(np.asarray(params["probs"])) + np.log(params["weights"])
+        allowed = (self.labels[:, None] < 0) | (self.labels[:, None] == np.arange(joint.shape[1]))
+        return np.where(allowed, joint, -np.inf)
+
+    def row_logliks(self, params):
+        return special.logsumexp(self.joint(params), axis=1)
+
+    def loglik(self, params):
+        return self.weights @ np.where(self.weights > 0, self.row_logliks(params), 0)
+
+    def responsibilities(self, params):
+        return special.softmax(self.joint(params), axis=1)
+
+    def step(self, params):
+        shares = self.responsibilities(params) * self.weights[:, None]
+        return {"weights": shares.sum(axis=0) / shares.sum(), "probs": self.estimate(shares)}
+
+
+class Coins(Mixture):
+    def __init__(self, heads, tosses, **keywords):
+        super().__init__(heads, **keywords)
+        self.tosses = np.broadcast_to(tosses, len(self.data))
+
+    def log_densities(self, probs):
+        return stats.binom.logpmf(self.data[:, None], self.tosses[:, None], probs)
+
+    def estimate(self, shares):
+        return (self.data @ shares) / (self.tosses @ shares)
+
+
+class Dice(Mixture):
+    def log_densities(self, probs):
+        x = self.data.astype(float)
+        coefficient = special.gammaln(x.sum(axis=1) + 1) - special.gammaln(x + 1).sum(axis=1)
+        return coefficient[:, None] + special.xlogy(x[:, None], probs).sum(axis=2)
+
+    def estimate(self, shares):
+        counts = shares.T @ self.data
+        return counts / counts.sum(axis=1, keepdims=True)
+
+
+class Classes(Mixture):
+    """Categories are 0, 1, ..., and -1 is a gap."""
+
+    def log_densities(self, probs):
+        picked = probs[:, np.arange(self.data.shape[1]), self.data]
+        return np.log(np.where(self.data >= 0, picked, 1)).sum(axis=2).T
+
+    def estimate(self, shares):
+        counts = np.einsum("nk,njc->kjc", shares, self.data[:, :, None] == np.arange(self.data.max() + 1))
+        return counts / counts.sum(axis=2, keepdims=True)
+
+
+class PairClustering:
+    """Batchelder and Riefer's tree, with its E and M steps derived by hand."""
+
+    CELLS = (("c*r", "(1-c)*u^2", "2*(1-c)*u*(1-u)", "c*(1-r) + (1-c)*(1-u)^2"), ("u", "1-u"))
+
+    def __init__(self, counts):
+        self.counts = np.asarray(counts, float)
+
+    def loglik(self, params):
+        c, r, u = params["c"], params["r"], params["u"]
+        cells = [
+            c * r,
+            (1 - c) * u**2,
+            2 * (1 - c) * u * (1 - u),
+            c * (1 - r) + (1 - c) * (1 - u) ** 2,
+            u,
+            1 - u,
+        ]
+        return special.xlogy(self.counts, cells).sum()
+
+    def step(self, params):
+        c, r, u = params["c"], params["r"], params["u"]
+        both, apart, one, none, recalled, lost = self.counts
+        stored = none * c * (1 - r) / (c * (1 - r) + (1 - c) * (1 - u) ** 2)
+        unclustered = apart + one + none - stored
+        return {
+            "c": (both + stored) / (both + stored + unclustered),
+            "r": both / (both + stored),
+            "u": (2 * apart + one + recalled) / (2 * unclustered + recalled + lost),
+        }
+
+
+def hessian(function, x, step=1e-4):
+    """By central differences."""
+    moves = np.eye(len(x)) * step
+    corners = [(1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1)]
+    return np.array(
+        [[sum(s * function(x + i * a + j * b) for i, j, s in corners) for a in moves] for b in moves]
+    ) / (4 * step**2)

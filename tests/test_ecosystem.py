@@ -1,0 +1,109 @@
+"""scikit-learn, Matplotlib and notebooks."""
+
+import io
+import sys
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+import scenarios
+from scenarios import TWO_COINS
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import fastem
+import fastem.sklearn
+
+matplotlib.use("Agg")
+
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": "its data are fractions, which we refuse to round"
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", fastem.sklearn.__all__)
+def test_estimator_checks(name):
+    results = check_estimator(getattr(fastem.sklearn, name)(), on_fail=None)
+    failed = {
+        each["check_name"]: str(each["exception"])[:150] for each in results if each["status"] == "failed"
+    }
+    assert len(results) > 40
+    assert failed.keys() == EXPECTED_FAILURES.keys(), failed
+
+
+@pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning")
+def test_a_grid_search_finds_the_coins():
+    heads = fastem.BinomialMixture(2).simulate(TWO_COINS, 2000, tosses=10, seed=1)
+    search = GridSearchCV(fastem.sklearn.BinomialMixture(tosses=10), {"n_components": [1, 2]}).fit(
+        heads[:, None]
+    )
+    expected = fastem.BinomialMixture(2).fit(heads, tosses=10)
+    np.testing.assert_array_equal(search.best_estimator_.probs_, expected.params["probs"])
+    pairs = np.column_stack([heads, 10 - heads])
+    assert fastem.sklearn.BinomialMixture().fit(pairs).score(pairs) == pytest.approx(expected.loglik / 2000)
+
+
+def test_a_pipeline_on_a_frame_with_gaps():
+    case = scenarios.classes(np.random.default_rng(0), 500)
+    frame = pd.DataFrame(np.array(["a", "b", "c", None])[case.data], columns=list("vwxyz"))
+    y = case.fit().predict(case.data)
+    pipeline = clone(make_pipeline(fastem.sklearn.LatentClass(), LogisticRegression())).fit(frame, y)
+    assert pipeline.score(frame, y) > 0.98
+    assert pipeline[0].fit_.items == list("vwxyz")
+
+
+@pytest.fixture
+def pyplot():
+    import matplotlib.pyplot as plt
+
+    yield plt
+    plt.close("all")
+
+
+@pytest.mark.parametrize("scenario", scenarios.ALL)
+def test_fits_plot_on_the_axes_given(pyplot, scenario):
+    fit = scenario(np.random.default_rng(0), 500).fit(trace=True)
+    left, right = pyplot.subplots(1, 2)[1]
+    assert (fit.plot(left), fit.plot_trace(ax=right)) == (left, right)
+    assert right.lines[0].get_ydata()[-1] == np.ravel(next(iter(fit.params.values())))[0]
+    if left.patches:  # observed and fitted counts, of which a few may be expected beyond the observed range
+        assert sum(bar.get_height() for bar in left.patches) == fit.n_obs
+        assert left.lines[-1].get_ydata().sum() == pytest.approx(fit.n_obs, rel=0.02)
+    else:
+        assert np.nansum(left.lines[0].get_ydata()) == pytest.approx(fit.params["probs"][0].sum())
+
+
+def test_selections_and_studies_plot(pyplot):
+    case = scenarios.coins(np.random.default_rng(0), 500)
+    selection = fastem.select(fastem.BinomialMixture, case.data, tosses=10, n_components=[1, 2, 3])
+    np.testing.assert_array_equal(selection.plot().lines[1].get_ydata(), selection.table["bic"])
+    study = fastem.study(case.model, TWO_COINS, n=[50, 200], tosses=10, n_replicates=100, seed=1)
+    bias, coverage = study.plot()
+    np.testing.assert_array_equal(bias.lines[0].get_ydata(), study.table["bias"][[0, 4]])
+    np.testing.assert_array_equal(coverage.lines[0].get_ydata(), study.table["coverage"][[0, 4]])
+
+
+def test_users_text_stays_text(pyplot):
+    name, label = r"$\bad{$", "<script>x</script>"
+    frame = pd.DataFrame({name: [label, "_b", None], "n": [1, 2, 1]})
+    fit = fastem.LatentClass(1).fit(frame)
+    cells = fastem.SplitMultinomial({name: "t", label: "1-t"}).fit([1, 2])
+    study = fastem.study(
+        cells.model, {"t": 0.5}, n=9, n_replicates=9, seed=1, methods={name: lambda x: {label: x[:, 0]}}
+    )
+    for shown in (fit, fit.impute(frame), fit.summary(), study):
+        assert "&lt;script&gt;" in shown._repr_html_()
+        assert "<script>" not in shown._repr_html_()
+    for shown in (fit, cells, study):
+        shown.plot().figure.savefig(io.BytesIO())  # raises if the name is read as a formula
+
+
+def test_a_missing_extra_names_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'):
+        fastem.BinomialMixture(1).fit([3], tosses=4).plot()
