@@ -5,20 +5,13 @@ from pathlib import Path
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=40,
-    suppress_health_check=list(HealthCheck),
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--benchmark", action="store_true", help="run the benchmarks in bench/ instead of the tests"
-    )
+    parser.addoption("--benchmark", action="store_true", help="run the benchmarks in bench/ instead of the tests")
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -46,7 +46,8 @@ def _run(trials: int, tosses: int, n_coins: int, seed: int) -> Report:
         {"parameter": fit.param_names, **columns},
         [
             f"Status: {fit.status} after {fit.n_passes} passes, best of {len(fit.start_logliks)} starts.",
-            f"Simulated in {simulated - began:.3f} s and fitted in {fitted - simulated:.3f} s on {usable_cores()} threads.",
+            f"Simulated in {simulated - began:.3f} s and fitted in {fitted - simulated:.3f} s "
+            f"on {usable_cores()} threads.",
         ],
     )
 

@@ -63,25 +63,17 @@ def plot_histogram(ax: Any, edges: np.ndarray, observed: np.ndarray, fitted: np.
 
 def plot_cells(ax: Any, names: Sequence[str], observed: np.ndarray, fitted: np.ndarray) -> Any:
     ax = _axes(ax)
-    _legend(
-        ax,
-        [ax.bar(range(len(names)), observed, color="0.85"), *ax.plot(fitted, "ko")],
-        ["observed", "fitted"],
-    )
+    _legend(ax, [ax.bar(range(len(names)), observed, color="0.85"), *ax.plot(fitted, "ko")], ["observed", "fitted"])
     _name_ticks(ax, names)
     ax.set(xlabel="cell", ylabel="count")
     return ax
 
 
-def plot_profiles(
-    ax: Any, names: Sequence[str], groups: np.ndarray, weights: np.ndarray, probs: np.ndarray
-) -> Any:
+def plot_profiles(ax: Any, names: Sequence[str], groups: np.ndarray, weights: np.ndarray, probs: np.ndarray) -> Any:
     """A line for each row of `probs`, broken where `groups` changes."""
     ax, breaks = _axes(ax), np.flatnonzero(np.diff(groups)) + 1
     x = np.insert(np.arange(len(names), dtype=float), breaks, np.nan)
-    handles = [
-        ax.plot(x, np.insert(row, breaks, np.nan), "o-", markersize=4, clip_on=False)[0] for row in probs
-    ]
+    handles = [ax.plot(x, np.insert(row, breaks, np.nan), "o-", markersize=4, clip_on=False)[0] for row in probs]
     _legend(ax, handles, [f"component {k} ({weight:.0%})" for k, weight in enumerate(weights)])
     _name_ticks(ax, names)
     ax.set(ylabel="probability", ylim=(0, 1))
@@ -120,14 +112,8 @@ def plot_study(ax: Any, table: Mapping[str, Any], level: float) -> Any:
     """
     figures = ["mean"] if np.isnan(table["truth"]).all() else ["bias", "coverage"]
     axes = _axes(ax, len(figures))
-    series = [
-        (method, parameter) for method, parameter in zip(table["method"], table["parameter"], strict=True)
-    ]
-    varying = [
-        each
-        for each, spread in zip(series, table["emp_se"], strict=True)
-        if spread != 0 or figures == ["mean"]
-    ]
+    series = [(method, parameter) for method, parameter in zip(table["method"], table["parameter"], strict=True)]
+    varying = [each for each, spread in zip(series, table["emp_se"], strict=True) if spread != 0 or figures == ["mean"]]
     names, sizes = list(dict.fromkeys(varying)), np.unique(table["n"])
     for figure, panel in zip(figures, np.ravel(axes), strict=False):
         handles = []

@@ -20,9 +20,7 @@ __all__ = ["BinomialMixture", "LatentClass", "MultinomialMixture"]
 
 
 @dataclass(repr=False, eq=False)
-class _Estimator(
-    base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.DensityMixin, base.BaseEstimator
-):
+class _Estimator(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.DensityMixin, base.BaseEstimator):
     """`transform` is `predict_proba`, so that the components can feed a later step of a pipeline."""
 
     n_components: int = 2
@@ -54,15 +52,10 @@ class _Estimator(
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None) -> Self:
         """`y` is ignored, as in any density estimator. Known components go in `labels`."""
         seed = self.random_state
-        options = {
-            name: getattr(self, name)
-            for name in ("method", "init", "n_starts", "tol", "max_iter", "n_threads")
-        }
+        options = {name: getattr(self, name) for name in ("method", "init", "n_starts", "tol", "max_iter", "n_threads")}
         options["seed"] = seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed
         model = self._model(fixed=self.fixed, pseudocount=self.pseudocount)
-        self.fit_ = model.fit(
-            *self._data(X, reset=True), sample_weight=sample_weight, labels=labels, **options
-        )
+        self.fit_ = model.fit(*self._data(X, reset=True), sample_weight=sample_weight, labels=labels, **options)
         self.weights_, self.probs_ = self.fit_.params["weights"], self.fit_.params["probs"]
         self.converged_, self.n_iter_ = self.fit_.converged, self.fit_.n_iter
         self._n_features_out = len(self.weights_)
@@ -118,7 +111,7 @@ class BinomialMixture(_Estimator):
         if reset:
             self.tosses_ = 1 if self.tosses is None and X.shape[1] > 2 and X.max() <= 1 else self.tosses
         if self.tosses_ is not None:
-            refuse(X > whole_number(self.tosses_, "tosses"), X, "X must be at most tosses")  # noqa: SIM300
+            refuse(X > whole_number(self.tosses_, "tosses"), X, "X must be at most tosses")
             return totals, self.tosses_ * X.shape[1]
         if X.shape[1] == 1:
             raise ValueError("X has 1 feature(s), the heads, so tosses= must say out of how many")
@@ -140,16 +133,8 @@ class LatentClass(_Estimator):
             X, np.ma.MaskedArray
         )  # their types and gaps say more than an array
         X = np.asarray(X, object) if isinstance(X, list) and np.asarray(X).dtype.kind == "U" else X
-        X = validation.validate_data(
-            self, X, reset=reset, skip_check_array=keep, dtype=None, ensure_all_finite=False
-        )
-        if (
-            not keep
-            and X.dtype.kind in "if"
-            and self.categories is None
-            and self.missing is None
-            and (X < 0).any()
-        ):
+        X = validation.validate_data(self, X, reset=reset, skip_check_array=keep, dtype=None, ensure_all_finite=False)
+        if not keep and X.dtype.kind in "if" and self.categories is None and self.missing is None and (X < 0).any():
             raise ValueError(
                 "Negative values in data may be categories or gaps. Say which, with categories= or missing="
             )

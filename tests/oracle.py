@@ -77,14 +77,7 @@ class PairClustering:
 
     def loglik(self, params):
         c, r, u = params["c"], params["r"], params["u"]
-        cells = [
-            c * r,
-            (1 - c) * u**2,
-            2 * (1 - c) * u * (1 - u),
-            c * (1 - r) + (1 - c) * (1 - u) ** 2,
-            u,
-            1 - u,
-        ]
+        cells = [c * r, (1 - c) * u**2, 2 * (1 - c) * u * (1 - u), c * (1 - r) + (1 - c) * (1 - u) ** 2, u, 1 - u]
         return special.xlogy(self.counts, cells).sum()
 
     def step(self, params):
@@ -103,6 +96,6 @@ def hessian(function, x, step=1e-4):
     """By central differences."""
     moves = np.eye(len(x)) * step
     corners = [(1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1)]
-    return np.array(
-        [[sum(s * function(x + i * a + j * b) for i, j, s in corners) for a in moves] for b in moves]
-    ) / (4 * step**2)
+    return np.array([[sum(s * function(x + i * a + j * b) for i, j, s in corners) for a in moves] for b in moves]) / (
+        4 * step**2
+    )

@@ -17,30 +17,7 @@ from scenarios import LINKAGE, TWO_COINS
 
 import fastem
 
-ODD = [
-    None,
-    True,
-    -1,
-    0,
-    1,
-    2,
-    3,
-    0.5,
-    10**30,
-    1e300,
-    np.nan,
-    np.inf,
-    1j,
-    "",
-    "a",
-    "2",
-    b"a",
-    {},
-    (),
-    [],
-    [[]],
-    len,
-]
+ODD = [None, True, -1, 0, 1, 2, 3, 0.5, 10**30, 1e300, np.nan, np.inf, 1j, "", "x", "2", b"x", {}, [], [[]], range(3)]
 scalars = st.sampled_from(ODD)
 shapes = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4)
 dtypes = st.sampled_from(["?", "u1", "i1", "i8", "u8", "f2", "f8", "c16", "U1", "S1", "M8[D]"])
@@ -70,11 +47,7 @@ def _calls():
         model, fit, is_mixture = case.model, case.fit(), scenario is not scenarios.tree
         name = {scenarios.coins: "heads", scenarios.classes: "responses"}.get(scenario, "counts")
         few = case.rows(slice(4)) if is_mixture else case
-        data = {
-            name: few.data,
-            **few.keywords,
-            **dict.fromkeys(["sample_weight", "labels"] * is_mixture, ...),
-        }
+        data = {name: few.data, **few.keywords, **dict.fromkeys(["sample_weight", "labels"] * is_mixture, ...)}
         tosses = {"tosses": 5} if scenario in (scenarios.coins, scenarios.dice) else {}
         drawn = {"n": 20, "n_replicates": 3, "seed": 1, **tosses}
         own = {key: getattr(model, key) for key in model.__dataclass_fields__}
@@ -88,10 +61,7 @@ def _calls():
             "study": (fastem.study, {"model": model, "truth": case.truth, "methods": ..., **drawn}),
             "confint": (fit.confint, {"level": ..., "method": ...}),
             "goodness_of_fit": (fit.goodness_of_fit, {"n_replicates": ..., "seed": ...}),
-            "bootstrap": (
-                fit.bootstrap,
-                {"n_replicates": 3, "parametric": ..., "seed": ..., "executor": ...},
-            ),
+            "bootstrap": (fit.bootstrap, {"n_replicates": 3, "parametric": ..., "seed": ..., "executor": ...}),
             "lr_test": (fastem.lr_test, {"null": fit, "alternative": fit, "n_replicates": 3, "seed": ...}),
             "predict": (lambda x, fit=fit, few=few: fit.predict(x, **few.keywords), {"x": few.data}),
             "impute": (lambda x, fit=fit: fit.impute(x), {"x": few.data}),
@@ -147,10 +117,7 @@ def test_any_cell(text):
 
 
 @settings(max_examples=200)
-@given(
-    content=st.lists(pieces | st.just("\nt c "), max_size=20).map(lambda text: "".join(text).encode())
-    | st.binary()
-)
+@given(content=st.lists(pieces | st.just("\nt c "), max_size=20).map(lambda text: "".join(text).encode()) | st.binary())
 def test_any_eqn_file(tmp_path, content):
     (tmp_path / "any.eqn").write_bytes(content + b"\nu x p\nu y 1-p")
     with answers_or_refuses():
@@ -164,9 +131,7 @@ def test_any_eqn_file(tmp_path, content):
         lambda: fastem.BinomialMixture(2).simulate(TWO_COINS, 10**12, tosses=10),
         lambda: fastem.SplitMultinomial(LINKAGE).simulate({"t": 0.5}, 10, n_replicates=10**12),
         lambda: fastem.SplitMultinomial(LINKAGE).fit([1, 2, 3, 4]).bootstrap(10**12),
-        lambda: fastem.study(
-            fastem.BinomialMixture(2), TWO_COINS, n=10, tosses=10, n_replicates=10**12, seed=1
-        ),
+        lambda: fastem.study(fastem.BinomialMixture(2), TWO_COINS, n=10, tosses=10, n_replicates=10**12, seed=1),
         lambda: fastem.LatentClass(1000).fit(np.eye(2000, dtype=int)),
         lambda: fastem.LatentClass(1).fit(np.eye(2500, dtype=int)).stderr,
     ],

@@ -25,9 +25,7 @@ def test_one_coin():
 
 
 def test_known_coins():
-    assert EVEN.fit(HEADS, tosses=10, labels=[1, 0, 0, 1, 0]).params["probs"] == pytest.approx(
-        [0.8, 0.45], abs=1e-15
-    )
+    assert EVEN.fit(HEADS, tosses=10, labels=[1, 0, 0, 1, 0]).params["probs"] == pytest.approx([0.8, 0.45], abs=1e-15)
 
 
 def test_the_first_e_step():
@@ -79,9 +77,7 @@ def test_close_coins_take_few_passes():
 def test_a_rare_coin_among_rows_that_do_not_repeat():
     rng = np.random.default_rng(0)
     tosses = rng.integers(1000, 50_000, 200_000)
-    heads = rng.binomial(
-        tosses, np.where(np.arange(200_000) % 40_000 == 7, 0.9, rng.choice([0.4, 0.5], 200_000))
-    )
+    heads = rng.binomial(tosses, np.where(np.arange(200_000) % 40_000 == 7, 0.9, rng.choice([0.4, 0.5], 200_000)))
     fit = fastem.BinomialMixture(3).fit(heads, tosses=tosses)
     assert fit.params["probs"] == pytest.approx([0.4, 0.5, 0.9], abs=0.005)
 
@@ -114,9 +110,7 @@ def test_components_keep_the_order_they_are_given():
 @pytest.mark.parametrize("tosses", [1, 10, 200, 100_000])
 @pytest.mark.parametrize("n", [3000, 300_000])
 def test_simulate_draws_from_the_mixture(tosses, n):
-    heads, labels = fastem.BinomialMixture(2).simulate(
-        TWO_COINS, n, tosses=tosses, return_labels=True, seed=1
-    )
+    heads, labels = fastem.BinomialMixture(2).simulate(TWO_COINS, n, tosses=tosses, return_labels=True, seed=1)
     assert stats.binomtest(int(labels.sum()), n, 0.6).pvalue > 1e-3
     jitter = np.random.default_rng(0).random(n)
     coins = stats.binom(tosses, np.array(TWO_COINS["probs"])[labels])
@@ -156,8 +150,7 @@ def test_count_tosses(trials):
 
 
 @pytest.mark.parametrize(
-    ("trials", "message"),
-    [(["HT", "HX"], "row 1 has 'X'"), ([[0, 2]], "column 1 has 2"), ([0, 1], "a trial a row")],
+    ("trials", "message"), [(["HT", "HX"], "row 1 has 'X'"), ([[0, 2]], "column 1 has 2"), ([0, 1], "a trial a row")]
 )
 def test_count_tosses_refuses(trials, message):
     with pytest.raises(ValueError, match=message):
@@ -209,19 +202,7 @@ def test_progress_can_be_forced(capsys):
 
 
 def test_the_demonstration():
-    command = [
-        sys.executable,
-        "-m",
-        "fastem",
-        "--trials",
-        "1e6",
-        "--tosses",
-        "20",
-        "--coins",
-        "3",
-        "--seed",
-        "2",
-    ]
+    command = [sys.executable, "-m", "fastem", "--trials", "1e6", "--tosses", "20", "--coins", "3", "--seed", "2"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     rows = np.array([line.split()[1:] for line in lines if line.startswith(("weights", "probs"))], float)
     assert rows.shape == (6, 3)

@@ -33,9 +33,7 @@ def client():
 def _everything(executor):
     heads = COINS.simulate(TWO_COINS, 300, tosses=10, n_replicates=3000, seed=1)
     one, two = (fastem.BinomialMixture(k).fit(heads[0], tosses=10) for k in (1, 2))
-    study = fastem.study(
-        COINS, TWO_COINS, n=[100, 200], tosses=10, n_replicates=6000, seed=1, executor=executor
-    )
+    study = fastem.study(COINS, TWO_COINS, n=[100, 200], tosses=10, n_replicates=6000, seed=1, executor=executor)
     return {
         "many": COINS.fit_many(heads, tosses=10, executor=executor).stderr["probs"],
         "bootstrap": two.bootstrap(3000, seed=1, executor=executor).params["probs"],
@@ -63,14 +61,7 @@ def test_tasks_in_flight_are_few_and_single_threaded():
     methods = {"threads": lambda heads: {"n": [Workers().n_threads] * len(heads)}}
     with Counting(2) as executor:
         study = fastem.study(
-            COINS,
-            TWO_COINS,
-            n=range(5, 45),
-            tosses=3,
-            n_replicates=9,
-            seed=1,
-            methods=methods,
-            executor=executor,
+            COINS, TWO_COINS, n=range(5, 45), tosses=3, n_replicates=9, seed=1, methods=methods, executor=executor
         )
     assert (study.table["mean"] == 1).all()
     assert executor.most <= 4
@@ -95,19 +86,12 @@ def test_a_dask_array_gives_the_same_fit(client, scenario):
         np.arange(60_000) // 10_000 % 3,
         da.from_array(case.data, chunks=(10_000, *[2] * (case.data.ndim - 1))),
     )
-    fit, expected = (
-        case.model.fit(lazy, **case.keywords, sample_weight=weights),
-        case.fit(sample_weight=weights),
-    )
-    assert isinstance(fit._solutions[0].data, PartedRows) == (
-        scenario in (scenarios.ragged_coins, scenarios.classes)
-    )
+    fit, expected = (case.model.fit(lazy, **case.keywords, sample_weight=weights), case.fit(sample_weight=weights))
+    assert isinstance(fit._solutions[0].data, PartedRows) == (scenario in (scenarios.ragged_coins, scenarios.classes))
     assert (fit.loglik, fit.n_obs) == (pytest.approx(expected.loglik, rel=1e-12), expected.n_obs)
     assert_close(fit.params, expected.params)
     assert_close(fit.stderr, expected.stderr)
-    np.testing.assert_array_equal(
-        fit.predict(lazy, **case.keywords), expected.predict(case.data, **case.keywords)
-    )
+    np.testing.assert_array_equal(fit.predict(lazy, **case.keywords), expected.predict(case.data, **case.keywords))
 
 
 def test_a_bad_row_is_named_across_chunks():
@@ -131,9 +115,7 @@ def test_a_study_survives_the_death_of_a_worker(client, tmp_path):
     threading.Thread(target=kill, daemon=True).start()
     study = fastem.study(COINS, TWO_COINS, **settings, executor=client.get_executor(), checkpoint=tmp_path)
     assert blocks_at_death[0] < len(list(tmp_path.glob("*.npz")))
-    assert_same(
-        study.estimates["auto", 200], fastem.study(COINS, TWO_COINS, **settings).estimates["auto", 200]
-    )
+    assert_same(study.estimates["auto", 200], fastem.study(COINS, TWO_COINS, **settings).estimates["auto", 200])
 
 
 @pytest.mark.parametrize("repeats", [True, False])

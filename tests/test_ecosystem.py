@@ -29,9 +29,7 @@ EXPECTED_FAILURES = {
 @pytest.mark.parametrize("name", fastem.sklearn.__all__)
 def test_estimator_checks(name):
     results = check_estimator(getattr(fastem.sklearn, name)(), on_fail=None)
-    failed = {
-        each["check_name"]: str(each["exception"])[:150] for each in results if each["status"] == "failed"
-    }
+    failed = {each["check_name"]: str(each["exception"])[:150] for each in results if each["status"] == "failed"}
     assert len(results) > 40
     assert failed.keys() == EXPECTED_FAILURES.keys(), failed
 
@@ -39,9 +37,7 @@ def test_estimator_checks(name):
 @pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning")
 def test_a_grid_search_finds_the_coins():
     heads = fastem.BinomialMixture(2).simulate(TWO_COINS, 2000, tosses=10, seed=1)
-    search = GridSearchCV(fastem.sklearn.BinomialMixture(tosses=10), {"n_components": [1, 2]}).fit(
-        heads[:, None]
-    )
+    search = GridSearchCV(fastem.sklearn.BinomialMixture(tosses=10), {"n_components": [1, 2]}).fit(heads[:, None])
     expected = fastem.BinomialMixture(2).fit(heads, tosses=10)
     np.testing.assert_array_equal(search.best_estimator_.probs_, expected.params["probs"])
     pairs = np.column_stack([heads, 10 - heads])

@@ -274,8 +274,6 @@ def test_boundary_estimates_have_no_standard_error(counts):
 
 def test_the_global_generator_is_untouched():
     before = np.random.get_state()[1].copy()  # noqa: NPY002
-    fit = BinomialMixture(2).fit(
-        BinomialMixture(2).simulate(TWO_COINS, 5000, tosses=10), tosses=10, seed=None
-    )
+    fit = BinomialMixture(2).fit(BinomialMixture(2).simulate(TWO_COINS, 5000, tosses=10), tosses=10, seed=None)
     fit.bootstrap(3)
     np.testing.assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002

@@ -45,15 +45,8 @@ def _constrained(scenario, extras):
     if extras and scenario is not scenarios.tree:
         shares = case.oracle().responsibilities(case.truth)
         drawn = (rng.random((1500, 1)) > shares.cumsum(axis=1)).sum(axis=1)
-        keywords = {
-            "sample_weight": rng.integers(0, 3, 1500),
-            "labels": np.where(rng.random(1500) < 0.2, drawn, -1),
-        }
-    return (
-        case.make_model(fixed=fixed).fit(case.data, **case.keywords, **keywords),
-        case.oracle(**keywords),
-        fixed,
-    )
+        keywords = {"sample_weight": rng.integers(0, 3, 1500), "labels": np.where(rng.random(1500) < 0.2, drawn, -1)}
+    return (case.make_model(fixed=fixed).fit(case.data, **case.keywords, **keywords), case.oracle(**keywords), fixed)
 
 
 @every_model
@@ -62,9 +55,7 @@ def test_errors_agree_with_a_numerical_hessian_and_the_bootstrap(scenario, extra
     fit, plain, fixed = _constrained(scenario, extras)
     basis, at = _chart(fit.params, fixed)
     covariance = (
-        basis
-        @ np.linalg.inv(-oracle.hessian(lambda x: plain.loglik(at(x)), np.zeros(basis.shape[1])))
-        @ basis.T
+        basis @ np.linalg.inv(-oracle.hessian(lambda x: plain.loglik(at(x)), np.zeros(basis.shape[1]))) @ basis.T
     )
     shown = _flat(fit.params) > 0
     np.testing.assert_allclose(fit.cov, covariance[shown][:, shown], rtol=1e-3, atol=1e-4 * covariance.max())
@@ -107,9 +98,7 @@ def test_profile_ends_are_where_the_deviance_meets_the_cutoff(scenario):
 def test_profile_works_on_the_boundary():
     fit = BinomialMixture(1).fit([0, 0], tosses=10)
     assert np.isnan(fit.confint()["probs"]).all()
-    np.testing.assert_allclose(
-        fit.confint(method="profile")["probs"], [[0, 1 - np.exp(-3.841459 / 40)]], atol=1e-7
-    )
+    np.testing.assert_allclose(fit.confint(method="profile")["probs"], [[0, 1 - np.exp(-3.841459 / 40)]], atol=1e-7)
 
 
 @pytest.mark.parametrize("method", ["wald", "sandwich", "profile"])
@@ -175,9 +164,7 @@ def test_replicates_follow_unequal_weights_and_keep_the_order():
 @overfitted
 def test_the_likelihood_ratio_test_holds_its_size():
     heads = BinomialMixture(1).simulate({"probs": [0.4]}, 100, tosses=10, n_replicates=200, seed=1)
-    test = fastem.lr_test(
-        *(BinomialMixture(k).fit_many(heads, tosses=10) for k in (1, 2)), n_replicates=99, seed=1
-    )
+    test = fastem.lr_test(*(BinomialMixture(k).fit_many(heads, tosses=10) for k in (1, 2)), n_replicates=99, seed=1)
     pvalues = np.array([each.pvalue for each in test.each])
     assert (pvalues <= 0.1).mean() == pytest.approx(0.1, abs=3 * np.sqrt(0.09 / 200))
     assert test.statistic == pytest.approx(sum(each.statistic for each in test.each))
@@ -194,11 +181,7 @@ def test_the_likelihood_ratio_test_finds_a_second_component(scenario):
     one = case.make_model.func(1, *case.make_model.args[1:]).fit(case.data, **case.keywords)
     two = case.fit()
     test = fastem.lr_test(one, two, n_replicates=49, seed=1)
-    assert (test.statistic, test.pvalue, test.n_unconverged) == (
-        pytest.approx(2 * (two.loglik - one.loglik)),
-        0.02,
-        0,
-    )
+    assert (test.statistic, test.pvalue, test.n_unconverged) == (pytest.approx(2 * (two.loglik - one.loglik)), 0.02, 0)
     with pytest.raises(ValueError, match="swapped"):
         fastem.lr_test(two, one)
     with pytest.raises(ValueError, match="different data"):

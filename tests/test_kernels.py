@@ -44,11 +44,7 @@ def test_tally(dtype):
         assert tally(keys, np.empty(0), bounds, counts, narrowed)
         expected = [np.bincount(own.astype(int), minlength=n_values) for own in np.split(keys, bounds[1:-1])]
         np.testing.assert_array_equal(counts, expected)
-        for place, bad in [
-            (-1, n_values),
-            (-5000, 255),
-            (-5000, np.iinfo(dtype).max - 255 * (dtype != np.uint8)),
-        ]:
+        for place, bad in [(-1, n_values), (-5000, 255), (-5000, np.iinfo(dtype).max - 255 * (dtype != np.uint8))]:
             wrong = keys.copy()
             wrong[place] = bad
             assert not tally(wrong, np.empty(0), bounds, counts, narrowed)
@@ -59,10 +55,7 @@ def test_rows_in_lanes(scenario):
     rng = np.random.default_rng(0)
     whole = scenario(rng, max(LENGTHS))
     for n in LENGTHS:
-        case, extras = (
-            whole.rows(slice(n)),
-            {"sample_weight": rng.random(n), "labels": rng.integers(-1, 2, n)},
-        )
+        case, extras = (whole.rows(slice(n)), {"sample_weight": rng.random(n), "labels": rng.integers(-1, 2, n)})
         step = case.model.e_step(case.truth, case.data, **case.keywords, **extras)
         shares = case.oracle(**extras).responsibilities(case.truth)
         np.testing.assert_allclose(step.responsibilities, shares, atol=1e-12)
@@ -86,9 +79,7 @@ def test_fits_in_lanes(scenario):
 def test_each_width_of_count(most):
     counts = np.random.default_rng(0).integers(most // 2, most, (LANES + 1, 3))
     expected = counts.sum(axis=0) / counts.sum()
-    np.testing.assert_allclose(
-        fastem.MultinomialMixture(1).fit(counts).params["probs"][0], expected, rtol=1e-14
-    )
+    np.testing.assert_allclose(fastem.MultinomialMixture(1).fit(counts).params["probs"][0], expected, rtol=1e-14)
 
 
 @pytest.mark.parametrize("n_components", range(1, 10))
@@ -96,8 +87,6 @@ def test_classes_around_the_narrow_width(n_components):
     rng = np.random.default_rng(0)
     responses, probs = rng.integers(-1, 3, (70, 9)), rng.dirichlet([3] * 3, (n_components, 9))
     start = {"weights": np.full(n_components, 1 / n_components), "probs": probs}
-    fit = fastem.LatentClass(n_components, missing=-1).fit(
-        responses, init=start, method="em", tol=0, max_iter=1
-    )
+    fit = fastem.LatentClass(n_components, missing=-1).fit(responses, init=start, method="em", tol=0, max_iter=1)
     assert_close(fit.params, scenarios.oracle.Classes(responses).step(start), atol=1e-13)
     assert fit.cov.shape == (n_components * 28,) * 2

@@ -27,9 +27,7 @@ def test_naive_bayes_with_gaps(frame):
     fit = LatentClass(2).fit(frame(MELONS), labels=GOOD)
     assert fit.items == list(MELONS)
     assert fit.categories == [["硬挺", "蜷缩"], ["crisp", "dull"], [False, True]]
-    np.testing.assert_allclose(
-        fit.params["probs"][:, :2], [[[0, 1], [1 / 4, 3 / 4]], [[2 / 3, 1 / 3], [1, 0]]]
-    )
+    np.testing.assert_allclose(fit.params["probs"][:, :2], [[[0, 1], [1 / 4, 3 / 4]], [[2 / 3, 1 / 3], [1, 0]]])
 
     gaps = fit.impute(frame(MELONS))
     assert list(gaps) == [(3, "根蒂"), (7, "根蒂"), (7, "ripe")]
@@ -133,9 +131,7 @@ def test_a_wide_mixed_table_with_gaps():
     responses[200:][rng.random((49_800, 25)) < 0.05] = -1
     probs = rng.uniform(1, 2, (5, 25, 200)) * (np.arange(200) < sizes[:, None])
     start = {"weights": [0.2] * 5, "probs": probs / probs.sum(axis=2, keepdims=True)}
-    fit = LatentClass(5, missing=-1).fit(
-        np.asfortranarray(responses), init=start, method="em", tol=0, max_iter=1
-    )
+    fit = LatentClass(5, missing=-1).fit(np.asfortranarray(responses), init=start, method="em", tol=0, max_iter=1)
     assert_close(fit.params, oracle.Classes(responses).step(start), atol=1e-12)
 
 
@@ -160,9 +156,7 @@ def test_a_few_labels_among_many_rows_name_the_classes():
 def test_a_late_information_matrix_warns_late():
     rng = np.random.default_rng(0)
     responses = np.full((20_000, 120), -1)
-    responses[np.arange(20_000), rng.integers(0, 120, 20_000)] = rng.integers(
-        0, 2, 20_000
-    )  # one answer a row
+    responses[np.arange(20_000), rng.integers(0, 120, 20_000)] = rng.integers(0, 2, 20_000)  # one answer a row
     fit = LatentClass(3, missing=-1).fit(responses, init={"probs": rng.dirichlet([9, 9], (3, 120))})
     with pytest.warns(fastem.IdentifiabilityWarning):
         assert not fit.identified

@@ -111,11 +111,7 @@ def test_threads_change_no_bit(scenario, n):
     one, three = (case.fit(sample_weight=weights, n_threads=threads) for threads in (1, 3))
     assert_same(one.params, three.params)
     assert_same(one.stderr, three.stderr)
-    assert (
-        one.loglik
-        == three.loglik
-        == pytest.approx(case.oracle(sample_weight=weights).loglik(one.params), rel=1e-12)
-    )
+    assert one.loglik == three.loglik == pytest.approx(case.oracle(sample_weight=weights).loglik(one.params), rel=1e-12)
     assert_close(case.oracle(sample_weight=weights).step(one.params), one.params, atol=1e-8)
 
 
@@ -128,9 +124,7 @@ def test_fit_many_agrees_with_fit(scenario, sizes):
         key: [case.keywords[key] for case in cases] if np.ndim(value) else value
         for key, value in cases[0].keywords.items()
     }
-    fits, threaded = (
-        cases[0].model.fit_many([case.data for case in cases], **keywords, n_threads=n) for n in (1, 3)
-    )
+    fits, threaded = (cases[0].model.fit_many([case.data for case in cases], **keywords, n_threads=n) for n in (1, 3))
     assert_same(fits.params, threaded.params)
     assert len(fits) == 37
     for i in (0, 17, -1):

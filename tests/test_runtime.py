@@ -30,12 +30,8 @@ LOG_QUARTER = pytest.approx(-1.3862943611198906)
 
 
 def start(code, cwd=None, **environment):
-    environment = {
-        name: str(value) for name, value in {**os.environ, **environment}.items() if value is not None
-    }
-    return subprocess.Popen(
-        [sys.executable, "-c", code], cwd=cwd, env=environment, stdout=subprocess.PIPE, text=True
-    )
+    environment = {name: str(value) for name, value in {**os.environ, **environment}.items() if value is not None}
+    return subprocess.Popen([sys.executable, "-c", code], cwd=cwd, env=environment, stdout=subprocess.PIPE, text=True)
 
 
 def output(process):
@@ -119,10 +115,7 @@ for fit in fastem.BinomialMixture(2).fit(x.sum(axis=1), tosses=12), fastem.Laten
 """
     # Haswell has AVX2 but not AVX-512, and Nehalem neither.
     processors = ["nehalem", *["haswell"] * get_host_cpu_features().get("avx2", False)]
-    others = [
-        start(code, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=tmp_path)
-        for name in processors
-    ]
+    others = [start(code, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=tmp_path) for name in processors]
     expected = [float(number) for number in output(start(code)).split()]
     for process in others:
         assert [float(number) for number in output(process).split()] == pytest.approx(expected, abs=1e-8)

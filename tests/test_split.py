@@ -11,9 +11,7 @@ from scenarios import LINKAGE, assert_close
 
 from fastem import SplitMultinomial
 
-ABO = SplitMultinomial(
-    {"A": "p^2 + 2*p*r", "B": "q**2 + 2*q*r", "AB": "2*p*q", "O": "r²"}, simplexes=[("p", "q", "r")]
-)
+ABO = SplitMultinomial({"A": "p^2 + 2*p*r", "B": "q**2 + 2*q*r", "AB": "2*p*q", "O": "r²"}, simplexes=[("p", "q", "r")])
 
 
 def test_the_linkage_split_is_the_textbook_one():
@@ -31,13 +29,9 @@ def test_linkage_iterates():
     assert path[[1, 2, 3, -1]] == pytest.approx([0.465753, 0.494288, 0.499048, 0.5], abs=5e-7)
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"init": {"t": 0}}, {"init": {"t": 1}}, {"init": {"t": 0}, "method": "em"}]
-)
+@pytest.mark.parametrize("options", [{}, {"init": {"t": 0}}, {"init": {"t": 1}}, {"init": {"t": 0}, "method": "em"}])
 def test_linkage_is_the_root_of_the_score(options):
-    assert SplitMultinomial(LINKAGE).fit([75, 18, 70, 34], **options).params["t"] == pytest.approx(
-        0.60674666, abs=1e-8
-    )
+    assert SplitMultinomial(LINKAGE).fit([75, 18, 70, 34], **options).params["t"] == pytest.approx(0.60674666, abs=1e-8)
 
 
 def test_dempster_laird_and_rubin():
@@ -47,12 +41,8 @@ def test_dempster_laird_and_rubin():
 
 
 def test_gene_counting():
-    fit = ABO.fit(
-        {"O": 176, "A": 182, "B": 60, "AB": 17}, init=dict.fromkeys("pqr", 1 / 3), method="em", trace=True
-    )
-    assert [fit.trace[name][1] for name in "pqr"] == pytest.approx(
-        [0.2984674, 0.11149425, 0.5900383], abs=1e-7
-    )
+    fit = ABO.fit({"O": 176, "A": 182, "B": 60, "AB": 17}, init=dict.fromkeys("pqr", 1 / 3), method="em", trace=True)
+    assert [fit.trace[name][1] for name in "pqr"] == pytest.approx([0.2984674, 0.11149425, 0.5900383], abs=1e-7)
     assert_close(fit.params, {"p": 0.2644443, "q": 0.0931688, "r": 0.6423869})
     implied = SplitMultinomial(
         ["2*p - p^2 - 2*p*q", "(1-p)^2 - (1-p-q)^2", "2*p*q", "(1-p-q)^2"], simplexes=[("p", "q", "r")]
@@ -92,9 +82,7 @@ def trees(draw):
 
 @given(
     cells=trees(),
-    form=st.sampled_from(
-        [sympy.sympify, sympy.expand, sympy.factor, lambda cell: str(cell).replace("**", "^")]
-    ),
+    form=st.sampled_from([sympy.sympify, sympy.expand, sympy.factor, lambda cell: str(cell).replace("**", "^")]),
 )
 def test_the_split_equals_the_cell_and_is_positive(cells, form):
     model = SplitMultinomial([[form(cell) for cell in cells], ["e", "1 - e"]])
@@ -213,17 +201,11 @@ def test_numbered_cells(tmp_path):
 
 
 def test_trees_may_reuse_cell_names(tmp_path):
-    assert _read(tmp_path, "a no 1-p\na yes p\nb no 1-q\nb yes q").cell_names == (
-        "a_no",
-        "a_yes",
-        "b_no",
-        "b_yes",
-    )
+    assert _read(tmp_path, "a no 1-p\na yes p\nb no 1-q\nb yes q").cell_names == ("a_no", "a_yes", "b_no", "b_yes")
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [("", "no equations"), ("t a p\nt b\nt c 1-p", "line 2"), ("t a p\nt b (1-p", "line 2.*'b'")],
+    ("text", "message"), [("", "no equations"), ("t a p\nt b\nt c 1-p", "line 2"), ("t a p\nt b (1-p", "line 2.*'b'")]
 )
 def test_bad_eqn_files(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):

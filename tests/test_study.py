@@ -104,10 +104,7 @@ def test_data_depend_only_on_the_seed_n_and_the_index(tosses):
 
 
 def test_other_models_and_plain_numbers():
-    methods = {
-        "one": lambda x: BinomialMixture(1).fit_many(x, tosses=10),
-        "first": lambda x: {"heads": x[:, 0]},
-    }
+    methods = {"one": lambda x: BinomialMixture(1).fit_many(x, tosses=10), "first": lambda x: {"heads": x[:, 0]}}
     study = fastem.study(COINS, TWO_COINS, n=50, tosses=10, n_replicates=2000, seed=1, methods=methods)
     assert study.table["parameter"].tolist() == ["weights[0]", "probs[0]", "heads"]
     assert np.all(abs(study.table["mean"] - [1, 0.66, 6.6]) <= 4 * study.table["mean_mcse"])
@@ -132,9 +129,7 @@ def test_a_failing_method_is_named_and_finished_blocks_are_kept(tmp_path):
         return {"mean": heads.mean(axis=1)}
 
     arguments = {**SETTINGS, "methods": {"mean": mean}}
-    with pytest.raises(
-        RuntimeError, match=r"'mean' failed at n=400, replicates 5461 to 5999.*oops"
-    ) as caught:
+    with pytest.raises(RuntimeError, match=r"'mean' failed at n=400, replicates 5461 to 5999.*oops") as caught:
         fastem.study(COINS, TWO_COINS, **arguments, checkpoint=tmp_path)
     assert isinstance(caught.value.__cause__, KeyError)
     assert len(caught.value.partial.estimates["mean", 400]["mean"]) == 5461
@@ -147,7 +142,8 @@ def test_a_failing_method_is_named_and_finished_blocks_are_kept(tmp_path):
 def test_a_killed_study_resumes_to_the_bit(tmp_path):
     settings = {**SETTINGS, "n_replicates": 40_000}
     whole = fastem.study(COINS, TWO_COINS, **settings)
-    call = f"import fastem; fastem.study(fastem.BinomialMixture(2), {TWO_COINS}, **{settings}, checkpoint={str(tmp_path)!r}, n_threads=1)"
+    stored = {**settings, "checkpoint": str(tmp_path), "n_threads": 1}
+    call = f"import fastem; fastem.study(fastem.BinomialMixture(2), {TWO_COINS}, **{stored})"
     with subprocess.Popen([sys.executable, "-c", call]) as process:
         while len(list(tmp_path.glob("*.npz"))) < 3 and process.poll() is None:
             time.sleep(0.005)
@@ -159,9 +155,7 @@ def test_a_killed_study_resumes_to_the_bit(tmp_path):
     assert_same_table(fastem.study(COINS, TWO_COINS, **settings, checkpoint=tmp_path), whole)
 
 
-@pytest.mark.parametrize(
-    "change", [{"seed": 2}, {"n": 100}, {"tosses": 9}, {"n_replicates": 20}, {"tol": 1e-6}]
-)
+@pytest.mark.parametrize("change", [{"seed": 2}, {"n": 100}, {"tosses": 9}, {"n_replicates": 20}, {"tol": 1e-6}])
 def test_another_studys_store_is_refused_untouched(tmp_path, change):
     settings = {**SETTINGS, "n_replicates": 10, "checkpoint": tmp_path}
     fastem.study(COINS, TWO_COINS, **settings)
@@ -184,8 +178,6 @@ def test_a_version_1_store_opens_whole(tmp_path):
 
     store = shutil.copytree(VERSION_1, tmp_path / "store")
     model, methods = fastem.SplitMultinomial(LINKAGE), {"fit": never, "share": never}
-    study = fastem.study(
-        model, {"t": 0.6}, n=[50, 200], n_replicates=5, seed=1, methods=methods, checkpoint=store
-    )
+    study = fastem.study(model, {"t": 0.6}, n=[50, 200], n_replicates=5, seed=1, methods=methods, checkpoint=store)
     assert study.table["parameter"].tolist() == ["t", "t", "last", "last"]
     assert study.table["mean"] == pytest.approx([0.6165135521, 0.5979257923, 0.156, 0.153], abs=1e-9)

@@ -19,9 +19,7 @@ def read_eqn(path: str | os.PathLike) -> EqnFile:
         text = file.read(LARGEST_FILE + 1)
     if len(text) > LARGEST_FILE:
         raise ValueError(f"{path} is longer than the limit of {LARGEST_FILE:,} characters")
-    lines = [
-        (number, line.partition("#")[0].split(maxsplit=2)) for number, line in enumerate(text.splitlines(), 1)
-    ]
+    lines = [(number, line.partition("#")[0].split(maxsplit=2)) for number, line in enumerate(text.splitlines(), 1)]
     lines = [(number, fields) for number, fields in lines if fields]
     if lines and _is_heading(lines[0][1], {fields[0] for _, fields in lines[1:]}):
         del lines[0]

@@ -28,9 +28,7 @@ class Equations:
         self.simplexes, self.equal = _groups(simplexes, "simplexes"), _groups(equal, "equal")
         self._number_entries(parsed)
         splitter = Splitter(self.entries, self.members)
-        self.split: list[Polynomial] = self._for_each_cell(
-            splitter.split, [each.expression for each in parsed]
-        )
+        self.split: list[Polynomial] = self._for_each_cell(splitter.split, [each.expression for each in parsed])
         self.terms = Terms.of(self.split)
         written = {name for each in parsed for name in each.names}
         for name, entry in self.entries.items():
@@ -96,8 +94,7 @@ class Equations:
             with np.errstate(all="ignore"):
                 values = self.terms.values(theta)
                 totals, sizes = (
-                    np.add.reduceat(self.terms.per_cell(x), self.tree_bounds[:-1])
-                    for x in (values, abs(values))
+                    np.add.reduceat(self.terms.per_cell(x), self.tree_bounds[:-1]) for x in (values, abs(values))
                 )
                 wrong = abs(totals - 1) > 1e-9 * np.maximum(sizes, 1)
             if wrong.any():
@@ -141,9 +138,7 @@ def _trees(cells: Any) -> list:
 def _text(cell: Any) -> str:
     if hasattr(cell, "free_symbols"):  # SymPy, whose printed form we parse like any text
         cell = cell.as_expr()
-        cell = cell.xreplace(
-            {constant: constant.evalf(17) for constant in cell.atoms() if constant.is_NumberSymbol}
-        )
+        cell = cell.xreplace({constant: constant.evalf(17) for constant in cell.atoms() if constant.is_NumberSymbol})
     elif not isinstance(cell, str | Real):
         raise TypeError(f"a cell must be a string, a number or a SymPy expression, not {brief(cell)}")
     return str(cell)

@@ -36,9 +36,7 @@ def parse(text: str) -> Parsed:
     if len(text) > LONGEST_TEXT:
         raise ValueError(f"is {len(text):,} characters long; the limit is {LONGEST_TEXT:,}")
     text = re.sub(
-        f"[{_SUPERSCRIPTS}]+",
-        lambda power: "^" + "".join(str(_SUPERSCRIPTS.index(c)) for c in power[0]),
-        text,
+        f"[{_SUPERSCRIPTS}]+", lambda power: "^" + "".join(str(_SUPERSCRIPTS.index(c)) for c in power[0]), text
     )
     parser = _Parser(text.translate(_SPELLINGS))
     expression, _ = parser.sum(0)
@@ -87,9 +85,7 @@ class _Parser:
                 constant = -constant if self._take() == "-" else constant
             factor, its_degree = self._power(depth)
             if divides and (its_degree or factor == 0):
-                raise ValueError(
-                    f"is not a polynomial: it divides by {'a parameter' if its_degree else 'zero'}"
-                )
+                raise ValueError(f"is not a polynomial: it divides by {'a parameter' if its_degree else 'zero'}")
             if isinstance(factor, Number):
                 constant = _bounded(Fraction(constant) / factor if divides else constant * factor)
             else:

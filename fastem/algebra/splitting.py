@@ -36,9 +36,7 @@ class Splitter:
         if point := self._negative_point(expression):
             raise ValueError(f"can be negative, as at {point}. Names that sum to one belong in simplexes=")
         if (terms := self._positive(expression)) is None:
-            raise ValueError(
-                "has no split into positive terms, as it touches or nearly touches zero between 0 and 1"
-            )
+            raise ValueError("has no split into positive terms, as it touches or nearly touches zero between 0 and 1")
         return terms
 
     def _negative_point(self, expression: Expression) -> str | None:
@@ -56,23 +54,19 @@ class Splitter:
                 used.add(node)
                 return points[p], points[p]
             if isinstance(node, Number):
-                if abs(node) > 1e100:
+                if abs(node.numerator) > 10**100 * node.denominator:
                     raise ValueError("has a number too large for a probability")
                 return float(node), abs(float(node))
             self._spend(len(node[0]))
             values, sizes = zip(*map(evaluate, node[0]), strict=True)
-            return (
-                (sum(values), sum(sizes)) if isinstance(node, Sum) else (math.prod(values), math.prod(sizes))
-            )
+            return (sum(values), sum(sizes)) if isinstance(node, Sum) else (math.prod(values), math.prod(sizes))
 
         with np.errstate(all="ignore"):
             value, size = evaluate(expression)
             negative = np.atleast_1d(value < -1e-9 * size)
         if not negative.any():
             return None
-        values = (
-            f"{name} = {points[self._entries[name]][negative.argmax()]:.2f}" for name in sorted(used)[:8]
-        )
+        values = (f"{name} = {points[self._entries[name]][negative.argmax()]:.2f}" for name in sorted(used)[:8])
         return ", ".join(values) or "any point"
 
     def _spend(self, work: int) -> None:
@@ -95,10 +89,7 @@ class Splitter:
         for factor in polynomials:
             self._spend(len(product) * len(factor))
             product = self._add(
-                [
-                    {tuple(sorted(left + right)): a * b for left, a in product.items()}
-                    for right, b in factor.items()
-                ]
+                [{tuple(sorted(left + right)): a * b for left, a in product.items()} for right, b in factor.items()]
             )
         return product
 
@@ -155,9 +146,7 @@ class Splitter:
                 return dict(sorted(merged.items(), key=lambda term: (len(term[0]), term[0])))
         return None
 
-    def _homogenise(
-        self, polynomial: Polynomial, simplex: Sequence[int], extra: int
-    ) -> dict[tuple, Polynomial]:
+    def _homogenise(self, polynomial: Polynomial, simplex: Sequence[int], extra: int) -> dict[tuple, Polynomial]:
         """Pad each term with powers of the simplex's sum, 1. Returns the coefficient of each of its monomials."""
         by_power: dict[tuple, Polynomial] = {}
         for monomial, coefficient in polynomial.items():
@@ -167,9 +156,7 @@ class Splitter:
         degree = max(map(len, by_power)) + extra
         parts: dict[tuple, list[Polynomial]] = {}
         for power, rests in by_power.items():
-            for padding, times in self._multiply(
-                [{(p,): 1 for p in simplex}] * (degree - len(power))
-            ).items():
+            for padding, times in self._multiply([{(p,): 1 for p in simplex}] * (degree - len(power))).items():
                 scaled = rests if times == 1 else {rest: times * value for rest, value in rests.items()}
                 parts.setdefault(tuple(sorted(power + padding)), []).append(scaled)
         return {power: self._add(each) for power, each in parts.items()}

@@ -33,15 +33,13 @@ def lr_test(
     """
     if not isinstance(null, Fit | Fits) or type(alternative) is not type(null):
         raise TypeError(
-            f"null and alternative must both be a Fit or both Fits, not {type(null).__name__} and {type(alternative).__name__}"
+            f"null and alternative must both be a Fit or both Fits, not {brief([type(null), type(alternative)])}"
         )
     nulls, alternatives = ([fits] if isinstance(fits, Fit) else list(fits) for fits in (null, alternative))
     if len(nulls) != len(alternatives):
         raise ValueError(f"null has {len(nulls)} fits, but alternative has {len(alternatives)}")
     pairs = [(small._estimate, large._estimate) for small, large in zip(nulls, alternatives, strict=True)]
-    statistics = [
-        _statistic(*pair, f" in data set {i}" * isinstance(null, Fits)) for i, pair in enumerate(pairs)
-    ]
+    statistics = [_statistic(*pair, f" in data set {i}" * isinstance(null, Fits)) for i, pair in enumerate(pairs)]
     n_replicates, entropy = whole_number(n_replicates, "n_replicates"), check_seed(seed)
     heading = f"Likelihood-ratio test of {null.model!r} against {alternative.model!r}"
 
@@ -50,12 +48,7 @@ def lr_test(
     ) -> LikelihoodRatioTest:
         replicated.setflags(write=False)
         return LikelihoodRatioTest(
-            statistic,
-            bootstrap_pvalue(statistic, replicated, rounding),
-            replicated,
-            n_unconverged,
-            heading,
-            each,
+            statistic, bootstrap_pvalue(statistic, replicated, rounding), replicated, n_unconverged, heading, each
         )
 
     with new_workers(n_threads, progress, executor, n_replicates * len(pairs)) as workers:
@@ -72,11 +65,7 @@ def lr_test(
         return tests[0]
     replicated = np.sum([each.null_statistics for each in tests], axis=0)
     return test(
-        sum(statistics),
-        replicated,
-        sum(each.n_unconverged for each in tests),
-        rounding_of(pairs[0][1]),
-        *tests,
+        sum(statistics), replicated, sum(each.n_unconverged for each in tests), rounding_of(pairs[0][1]), *tests
     )
 
 
@@ -103,9 +92,7 @@ def _statistic(null: Estimate, alternative: Estimate, where: str) -> float:
 def _compare(null: Refitter, alternative: Refitter, data: Data, part: int, workers: Workers) -> np.ndarray:
     """Each replicate's statistic, and whether both of its fits converged."""
     fits = [refitter.fit(data, part, workers) for refitter in (null, alternative)]
-    converged = np.all(
-        [np.concatenate([solution.best.status <= RIDGE for solution in each]) for each in fits], axis=0
-    )
+    converged = np.all([np.concatenate([solution.best.status <= RIDGE for solution in each]) for each in fits], axis=0)
     return np.array([2 * (logliks(fits[1]) - logliks(fits[0])), converged])
 
 

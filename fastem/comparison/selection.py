@@ -1,8 +1,8 @@
 """Choosing the number of components by an information criterion."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -38,11 +38,7 @@ class Selection(Summarised):
 
 
 def select(
-    model: Callable[..., Mixture],
-    *data: Any,
-    n_components: Iterable[int] = range(1, 7),
-    criterion: str = "bic",
-    **keywords: Any,
+    model: type[Mixture], *data: Any, n_components: Iterable[int] = range(1, 7), criterion: str = "bic", **keywords: Any
 ) -> Selection:
     """Fit the mixture class `model` with each of `n_components`, and choose the lowest `criterion`.
 
@@ -50,23 +46,18 @@ def select(
     The criteria are "aic", "bic", "abic" (adjusted for sample size), "caic" and "icl".
     """
     criterion = one_of(criterion.lower() if isinstance(criterion, str) else criterion, "criterion", CRITERIA)
-    if not callable(model) or (isinstance(model, type) and not issubclass(model, Mixture)):
+    if not (isinstance(model, type) and issubclass(model, Mixture)):
         raise TypeError(f"model must be a mixture class such as fastem.LatentClass, not {brief(model)}")
     if not np.iterable(n_components):
-        raise TypeError(
-            f"n_components must list the numbers to try, such as range(1, 7), not {brief(n_components)}"
-        )
+        raise TypeError(f"n_components must list the numbers to try, such as range(1, 7), not {brief(n_components)}")
     sizes = sorted({whole_number(k, "n_components", 1, MOST_COMPONENTS) for k in n_components})
     if not sizes:
         raise ValueError("n_components is empty")
-    own = {
-        each.name: keywords.pop(each.name)
-        for each in (fields(model) if is_dataclass(model) else ())
-        if each.name in keywords
-    }
+    own = {each.name: keywords.pop(each.name) for each in fields(model) if each.name in keywords}
 
+    models = {k: model(k, **own) for k in sizes}
     with quiet():  # too many components are expected to be unidentified; the table says which
-        fits = {k: model(k, **own).fit(*data, **keywords) for k in sizes}  # type: ignore[attr-defined]
+        fits = {k: each.fit(*data, **keywords) for k, each in models.items()}  # type: ignore[attr-defined]
     rows = [_figures(k, fit) for k, fit in fits.items()]
     table = Params({name: np.array([row[name] for row in rows]) for name in rows[0]})
     chosen = sizes[table[criterion].argmin()]
@@ -77,10 +68,7 @@ def select(
             ConvergenceWarning,
         )
     if chosen == sizes[-1] and len(sizes) > 1:
-        warn(
-            f"The best number of components, {chosen}, is the largest tried. Extend n_components.",
-            UserWarning,
-        )
+        warn(f"The best number of components, {chosen}, is the largest tried. Extend n_components.", UserWarning)
     return Selection(fits[chosen], Params(fits), table, criterion)
 
 

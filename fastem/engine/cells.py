@@ -29,12 +29,7 @@ class Terms(NamedTuple):
         entries = [sorted({p for monomial in cell for p in monomial}) for cell in cells]
         coefficients = np.array([float(coefficient) for cell in cells for coefficient in cell.values()])
         return cls(
-            _starts(cells),
-            coefficients,
-            _starts(monomials),
-            _joined(monomials),
-            _starts(entries),
-            _joined(entries),
+            _starts(cells), coefficients, _starts(monomials), _joined(monomials), _starts(entries), _joined(entries)
         )
 
     @property
@@ -74,9 +69,7 @@ class CellCounts(Data):
     def n_sets(self) -> int:  # type: ignore[override]
         return len(self.counts)
 
-    def passes(
-        self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers
-    ) -> Pass:
+    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
         return lambda n_fits: cell_pass(thetas, statistics, sets, n_fits, task, self.counts, *self.terms)
 
     def n_covariances(self, size: int) -> int:

@@ -50,9 +50,7 @@ class Components(Problem):
     def random_starts(self, data: Rows, sets: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         """Each component starts near a row: anywhere else, a component of many tosses would get no rows."""
         if not data.is_at_hand:
-            return data.on_sample(
-                lambda sample: self.random_starts(sample, sets, n, rng), self.space.size, rng
-            )
+            return data.on_sample(lambda sample: self.random_starts(sample, sets, n, rng), self.space.size, rng)
         rows, labels = data.draw_rows(sets, (n, self.n_components), rng), data.labels
         for k in range(0 if labels is None else self.n_components):
             if len(own := np.flatnonzero(labels == k)):  # every other start follows the labels
@@ -61,13 +59,9 @@ class Components(Problem):
         amounts[..., 1:] += rng.standard_exponential(amounts[..., 1:].shape)
         return self.space.normalise(amounts.swapaxes(-1, -2).reshape(len(sets), n, -1))
 
-    def candidates(
-        self, data: Rows, sets: np.ndarray, pooled: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def candidates(self, data: Rows, sets: np.ndarray, pooled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Places for a new component, (sets, n, categories): rows, drawn towards the `pooled` probabilities."""
-        return self._item_shares(
-            data.features(data.draw_rows(sets, (12,), rng))[..., 1:] + pooled[:, None] + FLOOR
-        )
+        return self._item_shares(data.features(data.draw_rows(sets, (12,), rng))[..., 1:] + pooled[:, None] + FLOOR)
 
     def rebuilt_starts(
         self,
@@ -94,15 +88,11 @@ class Components(Problem):
             merged[everyone, :, kept] = share * one + (1 - share) * other
             merged[everyone, 0, kept], merged[everyone, 0, freed] = one[:, 0] + other[:, 0], 0
 
-            trial = np.full(
-                (len(sets), fitted.shape[1], self.n_components + candidates.shape[1]), _TRIAL_WEIGHT
-            )
+            trial = np.full((len(sets), fitted.shape[1], self.n_components + candidates.shape[1]), _TRIAL_WEIGHT)
             trial[..., : self.n_components] = np.maximum(merged, FLOOR)
             trial[:, 1:, self.n_components :] = candidates.swapaxes(1, 2)
             statistics = data.expect(trial.reshape(len(sets), -1), sets, workers)
-            gradient = (
-                statistics[:, COUNTS + self.n_components : COUNTS + trial.shape[2]] / statistics[:, [SIZE]]
-            )
+            gradient = statistics[:, COUNTS + self.n_components : COUNTS + trial.shape[2]] / statistics[:, [SIZE]]
             gradient /= _TRIAL_WEIGHT
             if self.rebuilds_cover_space:  # the candidates lie on a line, so only its peaks are distinct
                 edged = np.pad(gradient, ((0, 0), (1, 1)))
@@ -123,11 +113,7 @@ class Components(Problem):
         pairs = np.array(np.triu_indices(self.n_components, 1))
         weights = fitted[:, 0][:, pairs] + FLOOR
         roots = np.sqrt(fitted[:, 1:])
-        cost = (
-            _squared_distances(roots, roots)[:, pairs[0], pairs[1]]
-            * weights.prod(axis=1)
-            / weights.sum(axis=1)
-        )
+        cost = _squared_distances(roots, roots)[:, pairs[0], pairs[1]] * weights.prod(axis=1) / weights.sum(axis=1)
         chosen = pairs[:, np.argsort(cost, axis=1, kind="stable")[:, :n]].transpose(2, 0, 1)
         # Fixed values and labels tell the two apart, so either may be the one to free.
         return np.where(rng.random((len(chosen), 1, len(fitted))) < 0.5, chosen, chosen[:, ::-1])
@@ -139,9 +125,7 @@ class Components(Problem):
     @cached_property
     def _kinds(self) -> np.ndarray:
         """Components of one kind have the same fixed values."""
-        return np.unique(np.nan_to_num(self.matrices(self.space.fixed), nan=-1), axis=1, return_inverse=True)[
-            1
-        ].ravel()
+        return np.unique(np.nan_to_num(self.matrices(self.space.fixed), nan=-1), axis=1, return_inverse=True)[1].ravel()
 
     def arrangement(self, theta: np.ndarray, data: Rows, guide: np.ndarray | None) -> np.ndarray:
         fitted, n = self.matrices(theta), self.n_components
@@ -165,9 +149,7 @@ class Components(Problem):
     def degenerate(self, theta: np.ndarray) -> np.ndarray:
         fitted, free = self.matrices(theta), self.matrices(self.space.free)
         empty = (fitted[:, 0] == 0) & free[1:].any(axis=0)
-        twins = np.triu(_squared_distances(fitted[:, 1:], fitted[:, 1:]) < 1e-13, 1) & np.outer(
-            free[0], free[0]
-        )
+        twins = np.triu(_squared_distances(fitted[:, 1:], fitted[:, 1:]) < 1e-13, 1) & np.outer(free[0], free[0])
         return empty.any(axis=1) | twins.any(axis=(1, 2))
 
     def spread_unknown(self, unknown: np.ndarray) -> np.ndarray:

@@ -31,11 +31,7 @@ class Solution:
 
     def take(self, sets: np.ndarray) -> "Solution":
         return Solution(
-            self.data.take(sets),
-            self.best.take(sets),
-            self.start_logliks[sets],
-            self.lonely[sets],
-            self.checked,
+            self.data.take(sets), self.best.take(sets), self.start_logliks[sets], self.lonely[sets], self.checked
         )
 
 
@@ -52,9 +48,7 @@ class Contest:
         self.agreeing = np.zeros(data.n_sets, np.int64)
         self.winning_start = np.zeros(data.n_sets, np.int64)
         self.lonely = np.zeros(data.n_sets, bool)
-        self._rounds: list[
-            tuple[np.ndarray, np.ndarray]
-        ] = []  # the data sets, and their starts' log-likelihoods
+        self._rounds: list[tuple[np.ndarray, np.ndarray]] = []  # the data sets, and their starts' log-likelihoods
         self._all: list[Climbs] | None = [] if keep_all else None
         self._pass_cost = data.cost(problem.space.size, EXPECTED)
         self._information_cost = information_cost(data, problem.space)
@@ -112,9 +106,7 @@ class Contest:
         holds = held >= threshold
         held_merit = holds * (1 + (self.best.status[sets] <= RIDGE)) if self._rounds else 0
         wins = merit.max(axis=1) > held_merit
-        winners = ended.take(
-            (wanted.cumsum().reshape(-1, n) - 1)[np.arange(len(sets)), merit.argmax(axis=1)][wins]
-        )
+        winners = ended.take((wanted.cumsum().reshape(-1, n) - 1)[np.arange(len(sets)), merit.argmax(axis=1)][wins])
         if self._rounds:
             self.best.put(sets[wins], winners)
         else:
@@ -138,9 +130,7 @@ class Contest:
             sets = sets[self.best.status[sets] <= RIDGE]
             if not len(sets):
                 return
-            rebuilt = self.problem.rebuilt_starts(
-                self.data, sets, self.best.theta[sets], thorough, rng, self.workers
-            )
+            rebuilt = self.problem.rebuilt_starts(self.data, sets, self.best.theta[sets], thorough, rng, self.workers)
             if rebuilt is None or not rebuilt[1].any():
                 return
             before = self.objective[sets]
@@ -160,7 +150,7 @@ class Contest:
         return theta[order[distinct & close][:_FINALISTS]]
 
     def finish(self) -> Solution:
-        """Confirm the winners with the information matrix, if they did not use it and it costs no more than they did."""
+        """Confirm the winners with the information matrix, if they lacked it and it costs less than they did."""
         data, best, settings = self.data, self.best, self.settings
         checked = self._newton
         if not checked and settings.method != HARD and settings.tol > 0:
@@ -169,10 +159,7 @@ class Contest:
             checked = affordable and self.problem.space.n_params <= LARGEST_INFORMATION
             if checked and len(sets := np.flatnonzero(best.status <= RIDGE)):
                 earlier = best.take(sets)
-                best.put(
-                    sets,
-                    climb(data, self.problem, earlier.theta, sets, settings, True, self.workers, earlier),
-                )
+                best.put(sets, climb(data, self.problem, earlier.theta, sets, settings, True, self.workers, earlier))
 
         if self._n_starts == 1:
             return Solution(data, best, best.loglik[:, None], self.lonely, checked)

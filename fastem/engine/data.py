@@ -22,9 +22,7 @@ class Data(ABC):
     is_at_hand = True  # whether starts can be made from the rows themselves
 
     @abstractmethod
-    def passes(
-        self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers
-    ) -> Pass:
+    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
         """A pass that fills `statistics` (see `kernels.protocol`) from `thetas`. Lane i has data set sets[i]."""
 
     @abstractmethod
@@ -65,9 +63,7 @@ class Data(ABC):
         statistics[-1] = 0  # the lanes that no fit uses
         return statistics
 
-    def expect(
-        self, theta: np.ndarray, sets: np.ndarray, workers: Workers, task: int = EXPECTED
-    ) -> np.ndarray:
+    def expect(self, theta: np.ndarray, sets: np.ndarray, workers: Workers, task: int = EXPECTED) -> np.ndarray:
         """One pass's statistics, a row for each row of `theta`."""
         thetas = into_lanes(theta)
         statistics = self.new_statistics(thetas, task)
@@ -97,11 +93,7 @@ def into_lanes(rows: np.ndarray) -> np.ndarray:
 
 
 def out_of_lanes(blocks: np.ndarray, n_fits: int) -> np.ndarray:
-    return (
-        blocks[:, :, :n_fits]
-        .transpose(0, 2, 1)
-        .reshape(len(blocks) * min(n_fits, LANES), blocks.shape[1])[:n_fits]
-    )
+    return blocks[:, :, :n_fits].transpose(0, 2, 1).reshape(len(blocks) * min(n_fits, LANES), blocks.shape[1])[:n_fits]
 
 
 def floored(thetas: np.ndarray, free: np.ndarray) -> np.ndarray:

@@ -16,9 +16,7 @@ def _run_alone(function: Callable[..., Any], arguments: tuple) -> Any:
         return function(*arguments, Workers())
 
 
-def distribute(
-    executor: Executor, function: Callable[..., Any], tasks: Iterable[tuple]
-) -> Iterator[tuple[int, Any]]:
+def distribute(executor: Executor, function: Callable[..., Any], tasks: Iterable[tuple]) -> Iterator[tuple[int, Any]]:
     """Yield (i, function(*tasks[i], workers)) as each finishes. Tasks are made only as there is room for them.
 
     After a failure no more are sent, and those under way are yielded before it is raised.

@@ -19,7 +19,9 @@ class Packing:
     def __init__(self, sizes: np.ndarray, has_gaps: np.ndarray, n_rows: float) -> None:
         self.sizes, self.has_gaps, self.capacity = sizes, has_gaps, _capacity(n_rows)
         self._radices = sizes + has_gaps
-        first_item, units, self.radices = [], [], []
+        self.radices: list[int] = []
+        first_item: list[int] = []
+        units = []
         for j, radix in enumerate(self._radices.tolist()):
             if not j or self.radices[-1] * radix > self.capacity or j - first_item[-1] == 8:
                 first_item.append(j)
@@ -38,11 +40,7 @@ class Packing:
         items = self._first_item[group, None] + np.arange(np.diff(self._first_item).max())
         inside = items < self._first_item[group + 1, None]
         items = np.where(inside, items, 0)
-        digits = (
-            (np.arange(len(group)) - self.offsets[group])[:, None]
-            // self._units[items]
-            % self._radices[items]
-        )
+        digits = (np.arange(len(group)) - self.offsets[group])[:, None] // self._units[items] % self._radices[items]
         features = np.where(inside & (digits < self.sizes[items]), self.first_feature[items] + digits, -1)
         return np.column_stack([np.where(group == 0, 0, -1), features]).astype(np.int32)
 
@@ -59,9 +57,9 @@ class Packing:
 
     def digits(self, codes: np.ndarray) -> np.ndarray:
         """From codes (..., groups) to digits (..., items)."""
-        return (
-            codes[..., self._group] // self._units.astype(np.uint16) % self._radices.astype(np.uint16)
-        ).astype(np.uint8)
+        return (codes[..., self._group] // self._units.astype(np.uint16) % self._radices.astype(np.uint16)).astype(
+            np.uint8
+        )
 
 
 def _capacity(n_rows: float) -> int:
@@ -69,7 +67,7 @@ def _capacity(n_rows: float) -> int:
     return 27 if n_rows < 10_000 else 81 if n_rows < 40_000 else 256
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ItemRows(Rows):
     packing: Packing
 

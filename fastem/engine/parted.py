@@ -82,9 +82,7 @@ class PartedRows(Data):
     def entropy(self, theta: np.ndarray) -> float:
         return sum(self.parts.gather(_ask, "entropy", theta))
 
-    def passes(
-        self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers
-    ) -> Pass:
+    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
         def run(n_fits: int) -> None:
             statistics[:, :, :n_fits] = self.parts.combine(_part_pass, sum, thetas.copy(), n_fits, task)
 
@@ -104,6 +102,4 @@ class PartedRows(Data):
 
     def on_sample(self, function: Callable[[Any], Any], size: int, rng: np.random.Generator) -> Any:
         join, unit = self._join, self.n_obs[0] / sample_size(self.n_rows, size)
-        return self.parts.combine(
-            _thin, lambda samples: function(join(samples)), unit, int(rng.integers(2**62))
-        )
+        return self.parts.combine(_thin, lambda samples: function(join(samples)), unit, int(rng.integers(2**62)))

@@ -40,13 +40,7 @@ class Problem(ABC):
         return self.space.n_params == 0
 
     def rebuilt_starts(
-        self,
-        data: Any,
-        sets: np.ndarray,
-        theta: np.ndarray,
-        thorough: bool,
-        rng: np.random.Generator,
-        workers: Workers,
+        self, data: Any, sets: np.ndarray, theta: np.ndarray, thorough: bool, rng: np.random.Generator, workers: Workers
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Starts made from each data set's best fit so far, and which of them are worth running."""
         return None

@@ -130,9 +130,7 @@ class Rows(Data):
         n_parts = max(min(cost // _PART_COST, _MOST_PARTS), cost // _LONGEST_PART, 1)
         return spans(self.n_rows, max(-(-self.n_rows // int(n_parts)), self.least_part))
 
-    def passes(
-        self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers
-    ) -> Pass:
+    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
         cost, n_rows, arguments = self.cost(thetas.shape[1], task), self.n_rows, self._arguments()
 
         def run(n_fits: int) -> None:
@@ -161,9 +159,7 @@ class Rows(Data):
 
         def sweep(rows: slice) -> None:
             statistics = self.new_statistics(thetas, EXPECTED)
-            self._kernel(
-                thetas, statistics, sets, 1, EXPECTED, rows.start, rows.stop, *plain._arguments(report)
-            )
+            self._kernel(thetas, statistics, sets, 1, EXPECTED, rows.start, rows.stop, *plain._arguments(report))
 
         workers.map(sweep, self._parts(plain.cost(len(theta), EXPECTED)))
         return report
@@ -201,9 +197,7 @@ class Rows(Data):
             return (uniform * self.n_rows).astype(np.int64)
         present = self.frequencies[sets] > 0
         counts = present.sum(axis=1)
-        return np.nonzero(present)[1][
-            ((np.cumsum(counts) - counts)[along] + uniform * counts[along]).astype(np.int64)
-        ]
+        return np.nonzero(present)[1][((np.cumsum(counts) - counts)[along] + uniform * counts[along]).astype(np.int64)]
 
     def is_large(self, size: int) -> bool:
         n_rows = self.n_rows // self.n_sets if self.bounds.size else self.n_rows
@@ -211,13 +205,11 @@ class Rows(Data):
 
     def thinned(self, unit: float, rng: np.random.Generator) -> Self:
         """An unbiased sample, in which a light row stands in for `unit` of weight. Heavy rows are all kept."""
-        units = np.float32(unit)
+        units: Any = np.float32(unit)
         if self.labels is not None and (labelled := self.labels >= 0).any():  # few labels must not get lost
             units = np.where(labelled, min(unit, self.weights[labelled].sum() / 1024), unit)
         rows = np.flatnonzero(rng.random(self.n_rows, np.float32) * units < self.weights)
-        return self.select(
-            rows, np.maximum(self.weights[rows], np.broadcast_to(units, self.n_rows)[rows])[None]
-        )
+        return self.select(rows, np.maximum(self.weights[rows], np.broadcast_to(units, self.n_rows)[rows])[None])
 
     def on_sample(self, function: Callable[[Any], Any], size: int, rng: np.random.Generator) -> Any:
         return function(self.thinned(self.weights.sum() / sample_size(self.n_rows, size), rng))
@@ -268,12 +260,12 @@ class CountRows(Rows):
 
     @property
     def occupied(self) -> np.ndarray:
-        return self.columns.any(axis=0)[: self.n_rows]
+        return np.asarray(self.values.any(axis=1))
 
     def reaches(self, total: int) -> np.ndarray:
         """Which data sets have a row of at least this many tosses."""
         enough = self.columns.sum(axis=0)[: self.n_rows] >= total
-        return enough[:1].repeat(self.n_sets) if enough.all() else self.total(enough) > 0
+        return np.ones(self.n_sets, bool) if enough.all() else self.total(enough) > 0
 
     @property
     def row_constants(self) -> np.ndarray:
@@ -291,12 +283,4 @@ def log_coefficients_of(faces: np.ndarray) -> np.ndarray:
 
 def count_dtype(largest: float) -> Any:
     """The smallest type that the dice kernel reads and that holds `largest`."""
-    return (
-        np.uint8
-        if largest < 2**8
-        else np.uint16
-        if largest < 2**16
-        else np.int32
-        if largest < 2**31
-        else np.float64
-    )
+    return np.uint8 if largest < 2**8 else np.uint16 if largest < 2**16 else np.int32 if largest < 2**31 else np.float64

@@ -11,11 +11,7 @@ from fastem.engine.problem import Problem
 from fastem.engine.sampling import Entropy, stream
 from fastem.engine.solver import Settings
 from fastem.engine.workers import Workers, spans
-from fastem.kernels.protocol import (
-    COUNTS,
-    EXPECTED,
-    RIDGE,
-)
+from fastem.kernels.protocol import COUNTS, EXPECTED, RIDGE
 
 _STARTS = 100  # in a round, for one small data set; dear passes get down to a third of that
 _ROUND_COST = 2e8  # of one pass for each start, in the units of `Data.cost`
@@ -84,12 +80,7 @@ def _explore(contest: Contest, n_sets: int, rng: np.random.Generator) -> None:
 
 
 def _race(
-    problem: Problem,
-    settings: Settings,
-    n_sets: int,
-    rng: np.random.Generator,
-    workers: Workers | None,
-    sample: Data,
+    problem: Problem, settings: Settings, n_sets: int, rng: np.random.Generator, workers: Workers | None, sample: Data
 ) -> tuple[np.ndarray, np.ndarray]:
     heat = Contest(problem, sample, settings, workers or Workers(), keep_all=True)
     _run_rounds(heat, n_sets, rng)

@@ -11,14 +11,7 @@ from fastem.engine.workers import Workers
 from fastem.kernels.compiler import aligned_empty
 from fastem.kernels.lanes import LANES
 from fastem.kernels.memory import ITERATIONS, N_NUMBERS
-from fastem.kernels.protocol import (
-    ASSIGNED,
-    EXPECTED,
-    HARD,
-    INFORMED,
-    LOGLIK,
-    VANISHED,
-)
+from fastem.kernels.protocol import ASSIGNED, EXPECTED, HARD, INFORMED, LOGLIK, VANISHED
 from fastem.kernels.secant import history_size
 from fastem.kernels.step import advance
 
@@ -48,14 +41,11 @@ class Climbs(NamedTuple):
     def empty(cls, n: int, space: Space, trace: bool) -> "Climbs":
         loglik = np.empty(n)
         counters = np.empty(n, np.int8), np.empty(n, np.int32), np.empty(n, np.int32)
-        objective, paths = (
-            np.empty(n) if space.pseudocount else loglik,
-            np.empty(n, object) if trace else None,
-        )
+        objective, paths = (np.empty(n) if space.pseudocount else loglik, np.empty(n, object) if trace else None)
         return cls(np.empty((n, space.size)), loglik, objective, *counters, paths)
 
     def take(self, fits: np.ndarray) -> "Climbs":
-        return self._make(None if field is None else field[fits] for field in self)
+        return Climbs(*(None if field is None else field[fits] for field in self))  # type: ignore[arg-type]
 
     def put(self, fits: np.ndarray, other: "Climbs") -> None:
         for own, new in zip(self, other, strict=True):
@@ -95,9 +85,7 @@ def climb(
         thetas = floored(into_lanes(starts[own]), space.free)
         statistics = data.new_statistics(thetas, task)
         memories = aligned_empty(len(thetas), n_memory, LANES)
-        memories[:, ITERATIONS] = (
-            -1 if earlier is None else padded(earlier.n_iter[own] - 1).reshape(-1, LANES)
-        )
+        memories[:, ITERATIONS] = -1 if earlier is None else padded(earlier.n_iter[own] - 1).reshape(-1, LANES)
         n_fits, lane_sets = len(sets[own]), padded(sets[own])
         jobs = np.arange(first, first + n_fits)
         run_pass = data.passes(thetas, statistics, lane_sets, task, workers)

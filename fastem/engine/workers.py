@@ -95,9 +95,7 @@ class Workers:
             self._cancelled = True
             raise
         if failures:  # an interruption first, and otherwise the failure that one thread would have met
-            raise min(failures.items(), key=lambda failure: (isinstance(failure[1], Exception), failure[0]))[
-                1
-            ]
+            raise min(failures.items(), key=lambda failure: (isinstance(failure[1], Exception), failure[0]))[1]
         return results
 
     def check(self) -> None:
@@ -116,12 +114,8 @@ class Workers:
             elif time.monotonic() >= self._show_at:
                 from tqdm.auto import tqdm
 
-                hidden = (
-                    False if self._forced or "ipykernel" in sys.modules else None
-                )  # None: unless a terminal
-                self._bar = tqdm(
-                    total=self._total, initial=self._done, unit=f" {unit}", disable=hidden, leave=False
-                )
+                hidden = False if self._forced or "ipykernel" in sys.modules else None  # None: unless a terminal
+                self._bar = tqdm(total=self._total, initial=self._done, unit=f" {unit}", disable=hidden, leave=False)
 
 
 def spans(total: int, size: int) -> list[slice]:

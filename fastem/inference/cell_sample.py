@@ -10,9 +10,7 @@ from fastem.inference.sample import Contingency, Replicator, Sample, plogp
 
 
 class Trees(Replicator):
-    def __init__(
-        self, terms: Terms, tree_bounds: np.ndarray, chances: np.ndarray, totals: np.ndarray
-    ) -> None:
+    def __init__(self, terms: Terms, tree_bounds: np.ndarray, chances: np.ndarray, totals: np.ndarray) -> None:
         self._terms, self._totals, self._chances = (
             terms,
             totals.astype(np.int64),
@@ -22,9 +20,7 @@ class Trees(Replicator):
 
     def counts(self, n_sets: int, rng: np.random.Generator) -> np.ndarray:
         trees = zip(self._totals, self._chances, strict=True)
-        return np.hstack(
-            [multinomial(total, chances + (total == 0), n_sets, rng) for total, chances in trees]
-        )
+        return np.hstack([multinomial(total, chances + (total == 0), n_sets, rng) for total, chances in trees])
 
     def draw(self, n_sets: int, rng: np.random.Generator) -> CellCounts:
         return CellCounts.of(self.counts(n_sets, rng), self._totals.max(), self._terms)
@@ -49,9 +45,7 @@ class CellSample(Sample):
     def table(self, theta: np.ndarray) -> Contingency:
         cells = self._is_possible & (self._totals[self._tree] > 0)
         expected = self._totals[self._tree] * self._terms.probabilities(theta)
-        return Contingency(
-            self._counts[cells], expected[cells], int(cells.sum()), int((self._totals > 0).sum())
-        )
+        return Contingency(self._counts[cells], expected[cells], int(cells.sum()), int((self._totals > 0).sum()))
 
     def saturated(self, data: CellCounts) -> np.ndarray:
         return plogp(data.counts).sum(axis=1) - plogp(self._totals).sum()
@@ -65,8 +59,7 @@ class CellSample(Sample):
         scores = slopes / np.where(scale > 0, scale, 1)
         # The totals are fixed, so only the scatter within each tree counts.
         means = (
-            np.add.reduceat(self._counts[:, None] * scores, self._bounds[:-1])
-            / np.maximum(self._totals, 1)[:, None]
+            np.add.reduceat(self._counts[:, None] * scores, self._bounds[:-1]) / np.maximum(self._totals, 1)[:, None]
         )
         yield self._counts, scores - means[self._tree]
 

@@ -39,9 +39,7 @@ def known_ridges(problem: Problem, solution: Solution) -> np.ndarray:
     return ridges
 
 
-def uncertainty(
-    problem: Problem, solution: Solution, workers: Workers, covariances: bool, hard: bool
-) -> Uncertainty:
+def uncertainty(problem: Problem, solution: Solution, workers: Workers, covariances: bool, hard: bool) -> Uncertainty:
     """Fixed entries get 0. Those on the boundary or along a ridge get NaN, and the rest are conditional on them."""
     space, data, theta = problem.space, solution.data, solution.best.theta
     if space.n_params > LARGEST_INFORMATION:
@@ -76,10 +74,7 @@ def uncertainty(
         variances[:] = np.nan
     elif space.n_params:
         workers.map(
-            invert,
-            spans(
-                len(theta), max(LANES, _BATCH_DOUBLES // (data.n_covariances(space.size) + 4 * space.size))
-            ),
+            invert, spans(len(theta), max(LANES, _BATCH_DOUBLES // (data.n_covariances(space.size) + 4 * space.size)))
         )
     boundary = space.on_boundary(theta)
     unknown = np.isnan(variances) & ~boundary

@@ -1,6 +1,5 @@
 """What results need from a model, beyond what the search does."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -23,12 +22,12 @@ class Design(Problem):
         self.model, self.layout, self.space = model, layout, layout.space
         self.count_places = layout.index  # where the entries of `e_step`'s counts are in the vector
 
-    @abstractmethod
     def sample(self, data: Any) -> Sample:
         """One data set, as something to resample and test."""
+        raise TypeError(f"{type(self.model).__name__} cannot draw replicates")
 
-    @abstractmethod
-    def plot(self, theta: np.ndarray, data: Any, ax: Any) -> Any: ...
+    def plot(self, theta: np.ndarray, data: Any, ax: Any) -> Any:
+        raise TypeError(f"{type(self.model).__name__} has no plot")
 
     def adopt(self, data: Any) -> Any:
         """Data that were prepared for another model of the same kind."""
@@ -57,15 +56,10 @@ class Design(Problem):
             if values.shape != places.shape:
                 raise ValueError(f"counts[{key!r}] must have shape {places.shape}, not {values.shape}")
             if (bad := ~((values >= 0) & (values < 1e300))).any():
-                raise ValueError(
-                    f"counts[{key!r}] must be finite and not negative, but has {brief(values[bad][0])}"
-                )
+                raise ValueError(f"counts[{key!r}] must be finite and not negative, but has {brief(values[bad][0])}")
             expected[places] = values
         return self.layout.to_params(self.space.normalise(expected[:-1] + self.space.pseudocount))
 
     def table(self, estimates: dict[str, np.ndarray]) -> dict[str, Any]:
         """Columns that name each parameter, then a column for each vector in `estimates`."""
-        return {
-            "parameter": self.layout.names,
-            **{key: vector[self.layout.shown] for key, vector in estimates.items()},
-        }
+        return {"parameter": self.layout.names, **{key: vector[self.layout.shown] for key, vector in estimates.items()}}

@@ -41,9 +41,7 @@ def goodness(
     if n_replicates is not None:
         refitter = estimate.refitter(n_replicates, seed)
         function = functools.partial(_replicated_g2, sample, refitter)
-        replicated = np.concatenate(
-            for_replicates(function, sample.simulator(estimate.theta), refitter, seed, workers)
-        )
+        replicated = np.concatenate(for_replicates(function, sample.simulator(estimate.theta), refitter, seed, workers))
         note = f"The p-value is from {n_replicates:,} parametric bootstrap replicates of G²."
         return Goodness(g2, pearson, df, bootstrap_pvalue(g2, replicated, rounding), note)
 
@@ -54,9 +52,7 @@ def goodness(
     if (expected >= 1).sum() < 0.8 * n_cells or (expected >= 5).sum() < 0.5 * n_cells:
         return Goodness(g2, pearson, df, math.nan, f"No p-value: the cells are too sparse for χ². {remedy}")
     if not identified:
-        return Goodness(
-            g2, pearson, df, math.nan, f"No p-value: the model is not identified, so df is wrong. {remedy}"
-        )
+        return Goodness(g2, pearson, df, math.nan, f"No p-value: the model is not identified, so df is wrong. {remedy}")
     from scipy.special import chdtrc
 
     note = "The p-value is G²'s, from the χ² distribution."

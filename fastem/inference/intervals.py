@@ -26,10 +26,7 @@ def logit_interval(estimate: np.ndarray, stderr: np.ndarray, level: float) -> np
     """Wald's interval on the logit scale. A fixed value, with error 0, is its own interval."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         stretch = np.exp(normal_cutoff(level) * stderr / (estimate * (1 - estimate)))
-        ends = [
-            estimate / (estimate + (1 - estimate) * stretch),
-            estimate / (estimate + (1 - estimate) / stretch),
-        ]
+        ends = [estimate / (estimate + (1 - estimate) * stretch), estimate / (estimate + (1 - estimate) / stretch)]
     return np.where((stderr == 0)[..., None], estimate[..., None], np.stack(ends, axis=-1))
 
 
@@ -51,12 +48,7 @@ def profile_intervals(
         for first, stop, mass in zip(space.bounds, space.bounds[1:], space.masses, strict=False)
     ]
     # Of two entries that sum to a constant, one tells the other.
-    ends = [
-        (entry, side, side * mass)
-        for own, mass in simplexes
-        for entry in own[len(own) == 2 :]
-        for side in (0, 1)
-    ]
+    ends = [(entry, side, side * mass) for own, mass in simplexes for entry in own[len(own) == 2 :] for side in (0, 1)]
 
     def find(end: tuple[int, int, float]) -> None:
         entry, side, limit = end
@@ -85,9 +77,7 @@ def _profile(problem: Problem, solution: Solution, entry: int, workers: Workers)
             held.space = Space(
                 space.simplex, np.where(np.arange(space.size) == entry, value, space.fixed), space.pseudocount
             )
-            inside = [
-                known for known in found if abs(known - estimate[entry]) <= abs(value - estimate[entry])
-            ]
+            inside = [known for known in found if abs(known - estimate[entry]) <= abs(value - estimate[entry])]
             start = held.space.normalise(found[min(inside, key=lambda known: abs(known - value))][0] + FLOOR)
             contest = Contest(held, solution.data, _PROFILING, workers)
             contest.run(contest.everyone, start[None, None])
@@ -100,9 +90,7 @@ def _profile(problem: Problem, solution: Solution, entry: int, workers: Workers)
     return root_deviance
 
 
-def _crossing(
-    function: Callable[[float], float], start: float, limit: float, step: float, cutoff: float
-) -> float:
+def _crossing(function: Callable[[float], float], start: float, limit: float, step: float, cutoff: float) -> float:
     """Walk from `start` towards `limit` to where a roughly linear `function` first reaches `cutoff`."""
     from scipy.optimize import brentq
 

@@ -38,9 +38,7 @@ class Outcomes(ABC):
         """Every row that one pattern allows."""
 
     @abstractmethod
-    def draw(
-        self, probs: np.ndarray, labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def draw(self, probs: np.ndarray, labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A row for each label, from probs (categories, components). There is one pattern, or one for each."""
 
     @abstractmethod
@@ -52,9 +50,7 @@ class Outcomes(ABC):
 
     def table(self, values: np.ndarray, n_sets: int = 1, weights: Any = None, labels: Any = None) -> Table:
         """Data sets of equal size, laid end to end."""
-        table = self._table(
-            Stack(np.arange(n_sets + 1) * (len(values) // n_sets), n_sets > 1, "the data"), values
-        )
+        table = self._table(Stack(np.arange(n_sets + 1) * (len(values) // n_sets), n_sets > 1, "the data"), values)
         table.weights, table.labels = weights, labels
         return table
 
@@ -83,9 +79,7 @@ class Counts(Outcomes):
     def count(self, patterns: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return functools.reduce(
-                lambda ways, d: ways * (patterns[:, 0] + d) / d,
-                range(1, self._n_faces),
-                np.ones(len(patterns)),
+                lambda ways, d: ways * (patterns[:, 0] + d) / d, range(1, self._n_faces), np.ones(len(patterns))
             )
 
     def listing(self, pattern: np.ndarray) -> np.ndarray:
@@ -97,9 +91,7 @@ class Counts(Outcomes):
             rows = np.column_stack([rows[:, :-1], taken, rows[:, -1] - taken])
         return rows
 
-    def draw(
-        self, probs: np.ndarray, labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def draw(self, probs: np.ndarray, labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self._n_faces > 2:
             return rng.multinomial(patterns[:, 0], probs.T[labels])
         heads = rng.binomial(patterns[:, 0], probs[0][labels])
@@ -107,9 +99,7 @@ class Counts(Outcomes):
 
     def too_few_for(self, n_params: int, data: Any) -> np.ndarray:
         """Trials of n tosses reveal only the first n moments of the dice."""
-        totals = (
-            total for total in range(n_params + 1) if math.comb(total + self._n_faces - 1, total) > n_params
-        )
+        totals = (total for total in range(n_params + 1) if math.comb(total + self._n_faces - 1, total) > n_params)
         return ~data.reaches(next(totals, n_params))
 
     def _table(self, stack: Stack, values: np.ndarray) -> Table:
@@ -135,14 +125,12 @@ class Items(Outcomes):
         digits = np.arange(sizes.prod())[:, None] // (sizes.prod() // sizes.cumprod()) % sizes
         return np.where(pattern, self._sizes, digits).astype(np.uint8)
 
-    def draw(
-        self, probs: np.ndarray, labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def draw(self, probs: np.ndarray, labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         sizes = self._sizes.astype(np.int64)
         digit = np.arange(sizes.max())[:, None]
-        cumulative = (
-            probs.T[:, np.minimum(digit, sizes - 1) + np.cumsum(sizes) - sizes] * (digit < sizes)
-        ).cumsum(axis=1)
+        cumulative = (probs.T[:, np.minimum(digit, sizes - 1) + np.cumsum(sizes) - sizes] * (digit < sizes)).cumsum(
+            axis=1
+        )
         limits = (cumulative[:, :-1] / cumulative[:, -1:] * 2.0**63).astype(np.uint64, order="C")
         digits = np.empty((len(labels), len(sizes)), np.uint8)
         draw_items(rng.bit_generator.random_raw(digits.shape), labels, limits, digits)

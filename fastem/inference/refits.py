@@ -36,9 +36,7 @@ class Estimate(NamedTuple):
         """Replicates get as many starts as the fit had, the first of them the estimate."""
         fits_in_memory(n_replicates * 8 * (self.design.space.size + 8), "the replicates' estimates")
         settings = self.plan.settings._replace(trace=False)
-        return Refitter(
-            self.design, Plan(settings, self.theta, self.plan.n_starts, substream(seed, 0), n_replicates)
-        )
+        return Refitter(self.design, Plan(settings, self.theta, self.plan.n_starts, substream(seed, 0), n_replicates))
 
 
 class Refitter(NamedTuple):
@@ -74,8 +72,7 @@ def for_replicates(
 ) -> list:
     """function(data, part, workers) for each part of the replicates, which is drawn where it is fitted."""
     sizes = [
-        sets.stop - sets.start
-        for sets in refitter.plan.parts(refitter.design.space.size, replicator.values_per_set)
+        sets.stop - sets.start for sets in refitter.plan.parts(refitter.design.space.size, replicator.values_per_set)
     ]
     results: list = [None] * len(sizes)
 
@@ -83,13 +80,7 @@ def for_replicates(
         results[part] = result
         workers.count("fits", sizes[part])
 
-    run_tasks(
-        _draw_and_run,
-        lambda part: (function, replicator, sizes[part], seed, part),
-        len(sizes),
-        finish,
-        workers,
-    )
+    run_tasks(_draw_and_run, lambda part: (function, replicator, sizes[part], seed, part), len(sizes), finish, workers)
     return results
 
 

@@ -22,9 +22,7 @@ _RAW_BATCH = 1 << 23
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first of each distinct row, in sorted order, and which of those each row is."""
     rows = np.ascontiguousarray(np.packbits(rows, axis=1) if rows.dtype == bool else rows)
-    _, first, which = np.unique(
-        rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True
-    )
+    _, first, which = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True)
     return first, which
 
 
@@ -46,9 +44,7 @@ class RowSample(Sample):
 
     def _cells(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         values = self.outcomes.values(rows)
-        return _distinct(
-            values if rows.labels is None else np.column_stack([values, rows.labels.astype(np.int16)])
-        )
+        return _distinct(values if rows.labels is None else np.column_stack([values, rows.labels.astype(np.int16)]))
 
     @cached_property
     def strata(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -61,9 +57,7 @@ class RowSample(Sample):
 
     def resampler(self) -> Replicator:
         weights = self.rows.weights
-        return _Listed(
-            self.outcomes, self.rows, weights, [self.rows.n_rows], _whole(weights.sum(keepdims=True))
-        )
+        return _Listed(self.outcomes, self.rows, weights, [self.rows.n_rows], _whole(weights.sum(keepdims=True)))
 
     def simulator(self, theta: np.ndarray) -> Replicator:
         patterns, labelled, which = self.strata
@@ -79,16 +73,10 @@ class RowSample(Sample):
             )
             values.append(listing.repeat(len(own), axis=0))
             labels.append(np.tile(own, len(listing)))
-        table = self.outcomes.table(
-            np.concatenate(values), labels=np.concatenate(labels) if labelled.any() else None
-        )
+        table = self.outcomes.table(np.concatenate(values), labels=np.concatenate(labels) if labelled.any() else None)
         possible = as_they_are(table, table.stack.bounds, Workers(1))
         return _Listed(
-            self.outcomes,
-            possible,
-            np.exp(_log_probabilities(possible, theta)),
-            list(map(len, values)),
-            totals,
+            self.outcomes, possible, np.exp(_log_probabilities(possible, theta)), list(map(len, values)), totals
         )
 
     def table(self, theta: np.ndarray) -> Contingency:
@@ -116,10 +104,7 @@ class RowSample(Sample):
         return entropy(self._cells(data)[1]) - entropy(self._strata(data)[2])
 
     def scores(self, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        shares, inverse = (
-            self.rows.report(theta, Workers())[:, :-1],
-            (theta > 0) / np.where(theta > 0, theta, 1),
-        )
+        shares, inverse = (self.rows.report(theta, Workers())[:, :-1], (theta > 0) / np.where(theta > 0, theta, 1))
         for rows in spans(self.rows.n_rows, max(BLOCK // len(theta), 16)):
             expected = self.rows.features(rows)[:, :, None] * shares[rows, None]
             yield self.rows.weights[rows], expected.reshape(len(expected), -1) * inverse
@@ -169,11 +154,7 @@ class _Listed(Replicator):
         fits_in_memory(8 * size, "one replicate's rows")
         for sets in spans(n_sets, _RAW_BATCH // size):
             own = frequencies[sets]
-            rows = (
-                np.tile(np.arange(len(values), dtype=np.int32), len(own))
-                .repeat(own.ravel())
-                .reshape(len(own), -1)
-            )
+            rows = np.tile(np.arange(len(values), dtype=np.int32), len(own)).repeat(own.ravel()).reshape(len(own), -1)
             for stratum in np.split(rows, np.cumsum(self._totals)[:-1], axis=1):
                 rng.permuted(stratum, axis=1, out=stratum)
             yield values.take(rows, axis=0)
@@ -181,11 +162,7 @@ class _Listed(Replicator):
 
 class _RowByRow(Replicator):
     def __init__(self, sample: RowSample, theta: np.ndarray, totals: np.ndarray) -> None:
-        self._outcomes, self._totals, self._theta = (
-            sample.outcomes,
-            totals,
-            theta.reshape(-1, sample.n_components),
-        )
+        self._outcomes, self._totals, self._theta = (sample.outcomes, totals, theta.reshape(-1, sample.n_components))
         self._patterns, self._labelled, _ = sample.strata
         self.values_per_set = int(totals.sum()) * sample.outcomes.values(sample.rows).shape[1]
         fits_in_memory(64 * self.values_per_set, "drawing one replicate")

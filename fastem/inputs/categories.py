@@ -19,9 +19,7 @@ Categories = tuple[tuple, ...]
 class Survey:
     """The values that each item takes, in the rows that have any weight."""
 
-    def __init__(
-        self, responses: Responses, missing: tuple, weights: np.ndarray | None, workers: Workers
-    ) -> None:
+    def __init__(self, responses: Responses, missing: tuple, weights: np.ndarray | None, workers: Workers) -> None:
         self.responses, self._missing, self._weights = responses, missing, weights
         seen = self._seen(workers)
         self._present: list[dict[int, Any]] = [{} for _ in seen]  # for each item, by byte
@@ -49,9 +47,7 @@ class Survey:
     def _refuse(self, j: int, byte: int, cause: str) -> NoReturn:
         stack, raw, _, names, _ = self.responses
         matches = raw[:, j] == byte
-        row = stack.locator()(
-            int((matches if self._weights is None else matches & (self._weights > 0)).argmax())
-        )
+        row = stack.locator()(int((matches if self._weights is None else matches & (self._weights > 0)).argmax()))
         raise ValueError(f"{column_name(names, j)} has {brief(self._present[j][byte])} in {row}, {cause}")
 
     def categories(self) -> Categories:
@@ -68,14 +64,10 @@ class Survey:
                 self._refuse(j, byte, "but a fractional value is not a category")
             if isinstance(value, int) and value < 0 and not self._missing:
                 self._refuse(
-                    j,
-                    byte,
-                    f"which may be a category or a gap. Say which, with categories= or missing={value}",
+                    j, byte, f"which may be a category or a gap. Say which, with categories= or missing={value}"
                 )
             if (twin := spellings.setdefault(str(value).strip().casefold(), value)) != value:
-                self._refuse(
-                    j, byte, f"and also {brief(twin)}. Spell them alike, or list both in categories="
-                )
+                self._refuse(j, byte, f"and also {brief(twin)}. Spell them alike, or list both in categories=")
         values = tuple(spellings.values())
         return values if j in self.responses.ordered else in_order(values)
 
@@ -122,9 +114,7 @@ def _is_gap(value: Any, missing: tuple) -> bool:
 
 def check_missing(missing: Any) -> tuple:
     markers = (
-        ()
-        if missing is None
-        else tuple(map(_plain, missing if isinstance(missing, list | tuple | set) else [missing]))
+        () if missing is None else tuple(map(_plain, missing if isinstance(missing, list | tuple | set) else [missing]))
     )
     if not all(marker is None or isinstance(marker, str | numbers.Real) for marker in markers):
         raise TypeError(f"missing must be a number, a string or a list of them, not {brief(missing)}")
@@ -133,19 +123,13 @@ def check_missing(missing: Any) -> tuple:
 
 def check_categories(categories: Any, missing: tuple) -> Categories:
     def is_list(value: Any) -> bool:
-        return (
-            isinstance(value, Sequence | np.ndarray)
-            and np.iterable(value)
-            and not isinstance(value, str | bytes)
-        )
+        return isinstance(value, Sequence | np.ndarray) and np.iterable(value) and not isinstance(value, str | bytes)
 
     if not is_list(categories) or not len(categories) or not all(map(is_list, categories)):
         raise TypeError(f"categories must be a list with a list for each item, not {brief(categories)}")
     for j, own in enumerate(categories):
         if not 0 < len(own) <= MOST_CATEGORIES:
-            raise ValueError(
-                f"categories[{j}] must have from 1 to {MOST_CATEGORIES} values, not {len(own):,}"
-            )
+            raise ValueError(f"categories[{j}] must have from 1 to {MOST_CATEGORIES} values, not {len(own):,}")
         for value in map(_plain, own):
             if not isinstance(value, str | numbers.Real) or _is_gap(value, missing):
                 raise ValueError(

@@ -12,9 +12,7 @@ from fastem.inputs.frames import as_frame, has_names
 class CellReader:
     """Counts are flat, nested by tree, or keyed by cell name. With `needs_names`, only the last will do."""
 
-    def __init__(
-        self, names: Sequence[str], tree_sizes: Sequence[int], is_named: bool, needs_names: bool
-    ) -> None:
+    def __init__(self, names: Sequence[str], tree_sizes: Sequence[int], is_named: bool, needs_names: bool) -> None:
         self._names, self._tree_sizes = names, list(tree_sizes)
         self._is_named, self._needs_names = is_named, needs_names
 
@@ -40,7 +38,8 @@ class CellReader:
         if shape != (n_cells,) and not nested and (many or shape != (1, n_cells)):
             each = " for each replicate" if many else ""
             raise ValueError(
-                f"counts must have {n_cells} cells{each}, flat or in trees of {brief(self._tree_sizes)}, not shape {table.shape}"
+                f"counts must have {n_cells} cells{each}, flat or in trees of {brief(self._tree_sizes)}, "
+                f"not shape {table.shape}"
             )
         return table.reshape(-1, n_cells)
 
@@ -58,9 +57,7 @@ class CellReader:
             return None
         if (frame := as_frame(counts)) is not None and has_names(frame.columns):
             # Other columns, such as a participant's ID, are left alone.
-            return {
-                name: frame.get_column(name).to_numpy() for name in frame.columns if _key(name) in self._names
-            }
+            return {name: frame.get_column(name).to_numpy() for name in frame.columns if _key(name) in self._names}
         return (
             counts.to_dict()
             if hasattr(counts, "to_dict") and frame is None and has_names(getattr(counts, "index", ()))
@@ -72,9 +69,7 @@ class CellReader:
         if len(keyed) < len(counts):
             raise ValueError(f"counts names a cell twice among {brief(list(counts))}")
         if unknown := keyed.keys() - set(self._names):
-            raise ValueError(
-                f"counts has {brief(min(unknown))}, but the cells are {brief(list(self._names))}"
-            )
+            raise ValueError(f"counts has {brief(min(unknown))}, but the cells are {brief(list(self._names))}")
         if absent := [name for name in self._names if name not in keyed]:
             raise ValueError(f"counts lacks cell {brief(absent[0])}")
         columns = [np.atleast_1d(numeric(keyed[name], f"counts[{name!r}]")) for name in self._names]

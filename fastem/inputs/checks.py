@@ -50,9 +50,7 @@ def flag(value: Any, name: str) -> bool:
 
 def fits_in_memory(n_bytes: float, what: str) -> None:
     if n_bytes > LARGEST_RESULT:
-        raise ValueError(
-            f"{what} would take {n_bytes / 2**30:,.0f} GiB; the limit is {LARGEST_RESULT >> 30} GiB"
-        )
+        raise ValueError(f"{what} would take {n_bytes / 2**30:,.0f} GiB; the limit is {LARGEST_RESULT >> 30} GiB")
 
 
 def holds(dtype: Any, largest: int) -> np.dtype:
@@ -63,13 +61,7 @@ def holds(dtype: Any, largest: int) -> np.dtype:
         raise TypeError(f"dtype must be a NumPy type, not {brief(dtype)}") from None
     if dtype.kind not in "biuf":
         raise TypeError(f"dtype must be a type of numbers, not {dtype}")
-    most = (
-        1
-        if dtype.kind == "b"
-        else 2 ** (np.finfo(dtype).nmant + 1)
-        if dtype.kind == "f"
-        else np.iinfo(dtype).max
-    )
+    most = 1 if dtype.kind == "b" else 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else np.iinfo(dtype).max
     if largest > most:
         raise ValueError(f"dtype {dtype} cannot hold {largest:,}; use a wider one, such as np.int64")
     return dtype
@@ -104,10 +96,7 @@ def numeric(value: Any, name: str) -> np.ndarray:
         if is_missing(entry) and array.ndim:
             flat[i] = np.nan
         elif (
-            array.dtype == object
-            and hasattr(entry, "__float__")
-            and np.ndim(entry) == 0
-            and not isinstance(entry, str)
+            array.dtype == object and hasattr(entry, "__float__") and np.ndim(entry) == 0 and not isinstance(entry, str)
         ):
             flat[i] = float(entry) if abs(entry) < 1e308 else np.inf
         else:
@@ -135,9 +124,7 @@ def refuse(bad: np.ndarray, values: np.ndarray, rule: str, locate: Callable[[int
         raise ValueError(f"{rule}, but {locate(int(place[0]))}{column} has {brief(values[place])}")
 
 
-def check_counts(
-    counts: np.ndarray, name: str, locate: Callable[[int], str] = row_name, least: int = 0
-) -> int:
+def check_counts(counts: np.ndarray, name: str, locate: Callable[[int], str] = row_name, least: int = 0) -> int:
     """Raise unless all are whole numbers from `least` to LARGEST_COUNT. Returns the largest."""
     smallest, largest = counts.min().item(), counts.max().item()
     fractional = counts.dtype.kind == "f" and (np.floor(counts) != counts).any()

@@ -24,9 +24,7 @@ class Chunk(NamedTuple):
         try:
             return function(self.arguments, *arguments)
         except (TypeError, ValueError) as error:
-            error.args = (
-                re.sub(r"\brow (\d+)", lambda row: f"row {int(row[1]) + self.first_row}", str(error)),
-            )
+            error.args = (re.sub(r"\brow (\d+)", lambda row: f"row {int(row[1]) + self.first_row}", str(error)),)
             raise
 
 
@@ -43,8 +41,7 @@ class MappedChunks:
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> "MappedChunks":
         return MappedChunks(
-            [functools.partial(self._make, make, function, arguments) for make in self._makers],
-            self._n_threads,
+            [functools.partial(self._make, make, function, arguments) for make in self._makers], self._n_threads
         )
 
     @staticmethod
@@ -67,9 +64,7 @@ class DaskChunks:
     def _lazy(self, function: Callable[..., Any], arguments: tuple) -> list:
         import dask
 
-        shared = dask.delayed(
-            functools.partial(_call, function=function, arguments=arguments), traverse=False
-        )
+        shared = dask.delayed(functools.partial(_call, function=function, arguments=arguments), traverse=False)
         return [shared(part) for part in self._parts]
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> "DaskChunks":
@@ -105,16 +100,12 @@ def as_chunks(arguments: dict[str, Any], n_threads: int | None) -> tuple[Chunks,
     lazy = [value for value in arguments.values() if _is_dask(value)]
     if not lazy and not (isinstance(data, np.memmap) and data.nbytes > LARGEST_MAPPED):
         return None
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for key, value in arguments.items():
         if _is_dask(value) and np.isnan(value.shape).any():
             value = value.copy().compute_chunk_sizes()
         if _is_dask(value) or np.iterable(value):
-            arrays[key] = (
-                value
-                if _is_dask(value) or key == name and isinstance(value, np.ndarray)
-                else numeric(value, key)
-            )
+            arrays[key] = value if _is_dask(value) else numeric(value, key)
             if arrays[key].shape[:1] != arrays[name].shape[:1]:
                 raise ValueError(f"{key} has shape {arrays[key].shape}, but {name} has {arrays[name].shape}")
     shape, names = arrays[name].shape, tuple(arguments)
@@ -124,10 +115,7 @@ def as_chunks(arguments: dict[str, Any], n_threads: int | None) -> tuple[Chunks,
     if not lazy:
         makers = [
             functools.partial(
-                _chunk,
-                rows.start,
-                names,
-                *(arrays[key][rows] if key in arrays else arguments[key] for key in names),
+                _chunk, rows.start, names, *(arrays[key][rows] if key in arrays else arguments[key] for key in names)
             )
             for rows in spans(len(data), max(_CHUNK_VALUES * len(data) // data.size, 4096))
         ]
@@ -137,8 +125,7 @@ def as_chunks(arguments: dict[str, Any], n_threads: int | None) -> tuple[Chunks,
     lengths = next(value for value in arrays.values() if _is_dask(value)).chunks[0]
     whole_rows = {key: (lengths, *[-1] * (value.ndim - 1)) for key, value in arrays.items()}
     blocks = {
-        key: dask.array.asarray(value).rechunk(whole_rows[key]).to_delayed().ravel()
-        for key, value in arrays.items()
+        key: dask.array.asarray(value).rechunk(whole_rows[key]).to_delayed().ravel() for key, value in arrays.items()
     }
     parts = [
         dask.delayed(_chunk)(

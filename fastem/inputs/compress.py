@@ -30,7 +30,7 @@ def compress(table: Table, sets: slice, workers: Workers) -> Rows:
     # Data sets that share rows all pay for each, so sharing must not add many.
     most_shared = typical * 3 // 2 + 4 * LANES
     if table.n_keys * n_labels <= min(4 * most_shared, _MOST_KEYS):
-        distinct = _by_keys(table, bounds, n_labels, workers)
+        distinct: Distinct | None = _by_keys(table, bounds, n_labels, workers)
     else:
         distinct = _by_hashing(table, bounds, most_shared, workers)
     if distinct is None or distinct[0].shape[1] > most_shared:
@@ -53,9 +53,7 @@ def as_they_are(table: Table, bounds: np.ndarray, workers: Workers) -> Rows:
     workers.map(copy, _blocks(first, stop, BLOCK // len(columns)))
     frequencies = NO_FREQUENCIES if table.weights is None else table.weights[None, first:stop].astype(float)
     labels = (
-        None
-        if table.labels is None
-        else as_columns(_shifted_labels(table, slice(first, stop))[:, None], np.uint16)
+        None if table.labels is None else as_columns(_shifted_labels(table, slice(first, stop))[:, None], np.uint16)
     )
     return table.to_rows(columns, frequencies, bounds - first if len(bounds) > 2 else NO_BOUNDS, labels)
 
@@ -161,9 +159,7 @@ def _by_hashing(table: Table, bounds: np.ndarray, most_shared: int, workers: Wor
     seen = np.einsum("sk->k", counts).nonzero()[0]
     columns = register.words.view(table.dtype)[:, : len(table.radices)].T
     labels = None if table.labels is None else register.words.view(np.uint16)[:, -1]
-    if (
-        len(seen) <= _PROBE and len(columns) <= 16
-    ):  # in the order of keys, so that the rows' order leaves no trace
+    if len(seen) <= _PROBE and len(columns) <= 16:  # in the order of keys, so that the rows' order leaves no trace
         seen = seen[np.lexsort([*([] if labels is None else [labels[seen]]), *columns[::-1, seen]])]
     return columns[:, seen], None if labels is None else labels[seen], counts.take(seen, axis=1)
 
@@ -175,9 +171,7 @@ def _without_empty(rows: Rows, table: Table, first_set: int) -> Rows:
         return rows
     if not rows.n_obs.all():
         where = f" in replicate {first_set + rows.n_obs.argmin()}" if table.stack.many else ""
-        raise NothingToFitError(
-            f"{table.stack.name} has no observations{where}: every row is empty or has weight zero"
-        )
+        raise NothingToFitError(f"{table.stack.name} has no observations{where}: every row is empty or has weight zero")
     keep = occupied if rows.labels is None else occupied | (rows.labels >= 0)
     if rows.bounds.size:
         return replace(rows, frequencies=(rows.weights * keep)[None])

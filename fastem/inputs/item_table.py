@@ -17,12 +17,7 @@ class ItemTable(Table):
     dtype = np.uint8
 
     def __init__(
-        self,
-        stack: Stack,
-        raw: np.ndarray,
-        sizes: np.ndarray,
-        has_gaps: np.ndarray,
-        digit_of: np.ndarray | None = None,
+        self, stack: Stack, raw: np.ndarray, sizes: np.ndarray, has_gaps: np.ndarray, digit_of: np.ndarray | None = None
     ) -> None:
         self.stack, self._raw = stack, raw
         self._digit_of = np.broadcast_to(np.arange(256), (len(sizes), 256)) if digit_of is None else digit_of
@@ -33,7 +28,7 @@ class ItemTable(Table):
         return self._packing.pack(self._raw[rows], self._worth)
 
     def to_rows(self, *fields: Any) -> Rows:
-        return ItemRows(*(*fields, self._packing)).repacked()
+        return ItemRows(*fields, packing=self._packing).repacked()
 
     def gaps(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each gap, row by row."""

@@ -19,9 +19,7 @@ class Layout:
     An entry that no key shows, such as a coin's probability of tails, is what its simplex leaves.
     """
 
-    def __init__(
-        self, index: dict[str, np.ndarray], simplex: np.ndarray, fixed: Any, pseudocount: float
-    ) -> None:
+    def __init__(self, index: dict[str, np.ndarray], simplex: np.ndarray, fixed: Any, pseudocount: float) -> None:
         self.index, self.simplex = index, simplex
         self.shown = np.concatenate([places[places != PADDING] for places in index.values()])
         self._last_start: tuple[list | None, Any] = None, None
@@ -72,9 +70,7 @@ class Layout:
 
     def _arrays(self, params: Any, name: str) -> dict[str, np.ndarray]:
         if not isinstance(params, Mapping):
-            raise TypeError(
-                f"{name} must be a dict with the keys {brief(list(self.index))}, not {brief(params)}"
-            )
+            raise TypeError(f"{name} must be a dict with the keys {brief(list(self.index))}, not {brief(params)}")
         for key in params:
             if key not in self.index:
                 raise ValueError(f"{name} has {brief(key)}, but the parameters are {', '.join(self.index)}")
@@ -95,11 +91,7 @@ class Layout:
         totals = np.bincount(self.simplex, np.where(unknown, 0, theta))
         is_open = np.bincount(self.simplex, unknown) > 0
         if (wrong := (totals > 1 + _SUM_TOLERANCE) | (~is_open & (totals < 1 - _SUM_TOLERANCE))).any():
-            names = [
-                each
-                for each, p in zip(self.names, self.shown, strict=True)
-                if self.simplex[p] == wrong.argmax()
-            ]
+            names = [each for each, p in zip(self.names, self.shown, strict=True) if self.simplex[p] == wrong.argmax()]
             listed = " + ".join(names if len(names) < 6 else [names[0], "...", names[-1]])
             raise ValueError(f"in {name}, {listed} must sum to 1, not {totals[wrong.argmax()]:.9g}")
         left = self._hidden & (np.bincount(self.simplex, unknown) == 1)[self.simplex]
@@ -107,9 +99,7 @@ class Layout:
         return theta
 
 
-def _check_entries(
-    label: str, values: np.ndarray, places: np.ndarray, earlier: np.ndarray, gaps: bool
-) -> None:
+def _check_entries(label: str, values: np.ndarray, places: np.ndarray, earlier: np.ndarray, gaps: bool) -> None:
     outside = ~((values >= 0) & (values <= 1))
     rules = {
         "must be from 0 to 1": outside & ~np.isnan(values) if gaps else outside,

@@ -70,9 +70,7 @@ def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers)
     if array.itemsize == 1 and mask is None:
         return array.view(np.uint8), np.arange(256, dtype=np.uint8).view(array.dtype).tolist()
     first = array[: BLOCK // array.shape[1] + 1]
-    typical = np.fmin.reduce(
-        first if mask is None else np.where(mask[: len(first)], 0, first), axis=None
-    ).item()
+    typical = np.fmin.reduce(first if mask is None else np.where(mask[: len(first)], 0, first), axis=None).item()
     # Centring the range on the first rows saves a pass over the data; the rest is checked below.
     low = int(typical) - 100 if abs(typical) < 1e15 else -100
     raw = np.empty(array.shape, np.uint8)
@@ -103,17 +101,9 @@ def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers)
 
 def _limit(distinct: Any, name: str) -> None:
     if len(distinct) > MOST_CATEGORIES:
-        fractions = [
-            value for value in distinct[: 10 * MOST_CATEGORIES] if isinstance(value, float) and value % 1
-        ]
-        cause = (
-            f"Fractional values such as {fractions[0]:g} are not categories"
-            if fractions
-            else "Is it an ID column?"
-        )
-        raise ValueError(
-            f"{name} has {len(distinct):,} distinct values; the limit is {MOST_CATEGORIES}. {cause}"
-        )
+        fractions = [value for value in distinct[: 10 * MOST_CATEGORIES] if isinstance(value, float) and value % 1]
+        cause = f"Fractional values such as {fractions[0]:g} are not categories" if fractions else "Is it an ID column?"
+        raise ValueError(f"{name} has {len(distinct):,} distinct values; the limit is {MOST_CATEGORIES}. {cause}")
 
 
 def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Column:
@@ -139,9 +129,7 @@ def _from_columns(stack: Stack, columns: list[Column], names: list | None, order
     raw = np.empty((stack.n_rows, len(columns)), np.uint8)
     for rows in spans(len(raw), max(BLOCK // len(columns), 1024)):  # transposed in pieces that stay in cache
         raw[rows] = np.array([column[rows] for column, _ in columns]).T
-    return Responses(
-        stack, raw, [values + [None] * (256 - len(values)) for _, values in columns], names, ordered
-    )
+    return Responses(stack, raw, [values + [None] * (256 - len(values)) for _, values in columns], names, ordered)
 
 
 def _from_frames(frames: list, many: bool, wanted: list | None) -> Responses:

@@ -27,14 +27,11 @@ class Stack:
         """The stack and the rows of numeric data whose rows have `row_ndim` axes."""
         if many and is_ragged(data):
             sets = [
-                shaped(numeric(each, f"{name}[{s}]"), f"{name}[{s}]", row_ndim, False)
-                for s, each in enumerate(data)
+                shaped(numeric(each, f"{name}[{s}]"), f"{name}[{s}]", row_ndim, False) for s, each in enumerate(data)
             ]
             for s, each in enumerate(sets):
                 if each.shape[1:] != sets[0].shape[1:]:
-                    raise ValueError(
-                        f"{name}[{s}] has {each.shape[1]} columns, but {name}[0] has {sets[0].shape[1]}"
-                    )
+                    raise ValueError(f"{name}[{s}] has {each.shape[1]} columns, but {name}[0] has {sets[0].shape[1]}")
             return cls(np.cumsum([0, *map(len, sets)]), many, name), np.concatenate(sets)
         return cls.of_array(numeric(data, name), name, row_ndim, many)
 
@@ -43,9 +40,7 @@ class Stack:
         array = shaped(array, name, row_ndim, many)
         if not many:
             return cls(np.array([0, len(array)]), many, name), array
-        return cls(np.arange(len(array) + 1) * array.shape[1], many, name), array.reshape(
-            -1, *array.shape[2:]
-        )
+        return cls(np.arange(len(array) + 1) * array.shape[1], many, name), array.reshape(-1, *array.shape[2:])
 
     def locator(self, first: int = 0) -> Callable[[int], str]:
         """Names row i of a block that starts at row `first`."""
@@ -98,14 +93,18 @@ class Stack:
         return labels if largest >= 0 else None
 
 
+def length_of(value: Any) -> int:
+    """-1 for a single value."""
+    return len(value) if hasattr(value, "__len__") and getattr(value, "shape", None) != () else -1
+
+
 def is_ragged(data: Any) -> bool:
     """Whether this is a list of data sets of unequal size."""
     if not (
-        isinstance(data, list | tuple)
-        or (isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1)
+        isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1)
     ):
         return False
-    return len({len(each) if np.iterable(each) else None for each in data} - {None}) > 1
+    return len(set(map(length_of, data)) - {-1}) > 1
 
 
 def shaped(array: np.ndarray, name: str, row_ndim: int, many: bool) -> np.ndarray:

@@ -82,10 +82,7 @@ class CoinTable(Table):
         heads, locate = self._heads[rows], self.stack.locator(rows.start)
         columns = np.empty((2, len(heads)), self.dtype)
         columns[1] = self._most if self._tosses is None else self._tosses[rows]
-        if (
-            check_counts(heads, "heads", self.stack.locator(rows.start)) > self._most
-            or self._tosses is not None
-        ):
+        if check_counts(heads, "heads", self.stack.locator(rows.start)) > self._most or self._tosses is not None:
             refuse(heads > columns[1], heads, "heads must be at most tosses", locate)
         columns[0] = heads
         columns[1] -= columns[0]

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastem.engine.workers import spans
 from fastem.inputs.checks import brief, is_missing, numeric, refuse
-from fastem.inputs.stack import BLOCK, is_ragged, shaped
+from fastem.inputs.stack import BLOCK, is_ragged, length_of, shaped
 
 _HEADS, _TAILS, _SEPARATORS = "Hh1正", "Tt0反", ",;-_/|，、；"
 _IGNORED, _HEAD, _TAIL, _UNKNOWN = range(4)
@@ -18,25 +18,20 @@ def count_tosses(x: Any) -> tuple[np.ndarray, np.ndarray]:
     `x` has a trial a row: a 0/1 or boolean matrix with NaN for a toss not made, or strings such as "HTTH",
     "h t t h", "1001" or "正反反正". One string is one trial.
     """
-    if isinstance(x, str):
-        x = [x]
+    x = [x] if isinstance(x, str) else x
     if is_ragged(x) and not any(isinstance(trial, str) for trial in x):
-        longest = max(len(trial) if np.iterable(trial) else 1 for trial in x)
-        x = [[*trial, *[None] * (longest - len(trial))] if np.iterable(trial) else trial for trial in x]
-    array = np.ma.asarray(x, dtype=object if isinstance(x, list | tuple) else None)
-    if array.dtype.kind in "UT" or (
-        array.dtype == object and any(isinstance(entry, str) for entry in array.data.flat)
-    ):
-        if array.ndim not in (1, 2):
+        longest = max(length_of(trial) for trial in x)
+        x = [[*trial, *[None] * (longest - length_of(trial))] if np.iterable(trial) else trial for trial in x]
+    array: Any = np.ma.asarray(x, dtype=object if isinstance(x, list | tuple) else None)
+    if array.dtype.kind in "UT" or (array.dtype == object and any(isinstance(entry, str) for entry in array.data.flat)):
+        if array.ndim not in (1, 2) or not array.size:
             raise ValueError(f"x must have a trial a row, not shape {array.shape}")
         rows = array.reshape(len(array), -1).tolist()
         return _count_letters(["".join(str(entry) for entry in row if not is_missing(entry)) for row in rows])
 
     matrix = numeric(array, "x")
     if matrix.ndim == 1 and matrix.size:
-        raise ValueError(
-            "x must have a trial a row: write [x] for one trial, or x[:, None] for one toss a trial"
-        )
+        raise ValueError("x must have a trial a row: write [x] for one trial, or x[:, None] for one toss a trial")
     matrix = shaped(matrix, "x", 1, False)
     heads, tosses = np.empty((2, len(matrix)), np.int64)
     for rows in spans(len(matrix), BLOCK // matrix.shape[1]):
@@ -60,10 +55,6 @@ def _count_letters(trials: list[str]) -> tuple[np.ndarray, np.ndarray]:
     kinds, bounds = kinds[letters], np.cumsum([0, *map(len, trials)])
     if (unknown := kinds == _UNKNOWN).any():
         row = np.searchsorted(bounds, unknown.argmax(), side="right") - 1
-        raise ValueError(
-            f"x must spell tosses as H/T, 1/0 or 正/反, but row {row} has {brief(text[unknown.argmax()])}"
-        )
-    heads, tosses = (
-        np.diff(np.append(0, np.cumsum(made))[bounds]) for made in (kinds == _HEAD, kinds != _IGNORED)
-    )
+        raise ValueError(f"x must spell tosses as H/T, 1/0 or 正/反, but row {row} has {brief(text[unknown.argmax()])}")
+    heads, tosses = (np.diff(np.append(0, np.cumsum(made))[bounds]) for made in (kinds == _HEAD, kinds != _IGNORED))
     return heads, tosses

@@ -74,9 +74,7 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 _INDEXED = ((BufferType, types.Integer), (BufferType, types.BaseTuple))
 define(operator.getitem, lambda v, i: vector_type(v.width), _load, *_INDEXED)
 define(operator.setitem, lambda v, i, x: types.none, _store, *((*form, types.Type) for form in _INDEXED))
-define(
-    len, lambda v: types.int64, lambda c, builder, s, values: _fields(builder, values[0])[1], (BufferType,)
-)
+define(len, lambda v: types.int64, lambda c, builder, s, values: _fields(builder, values[0])[1], (BufferType,))
 
 
 def _is_doubles(array: Any) -> bool:
@@ -110,10 +108,7 @@ def _emit_arena(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 # arena(scratch, like) is a flat array as a buffer of the same width as `like`, ready for `carve`.
 arena = define(
-    primitive("arena"),
-    lambda array, like: like if _is_doubles(array) else None,
-    _emit_arena,
-    (types.Array, BufferType),
+    primitive("arena"), lambda array, like: like if _is_doubles(array) else None, _emit_arena, (types.Array, BufferType)
 )
 
 
@@ -176,11 +171,11 @@ def transposed(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The columns of the 4 × 4 matrix with these narrow rows."""
 
     def emit(context: Any, builder: Any, signature: Any, rows: Any) -> Any:
-        def mix(left: Any, right: Any, lanes: list[int]) -> Any:
-            return builder.shuffle_vector(left, right, ir.VectorType(INT32, NARROW)(lanes))
+        def mix(pair: Any, lanes: list[int]) -> Any:
+            return builder.shuffle_vector(*pair, ir.VectorType(INT32, NARROW)(lanes))
 
-        even, odd = ([mix(*pair, [i, i + 4, i + 2, i + 6]) for pair in (rows[:2], rows[2:])] for i in (0, 1))
-        columns = [mix(*pair, [i, i + 1, i + 4, i + 5]) for i in (0, 2) for pair in (even, odd)]
+        even, odd = ([mix(pair, [i, i + 4, i + 2, i + 6]) for pair in (rows[:2], rows[2:])] for i in (0, 1))
+        columns = [mix(pair, [i, i + 1, i + 4, i + 5]) for i in (0, 2) for pair in (even, odd)]
         return context.make_tuple(builder, signature.return_type, columns)
 
     return types.UniTuple(a, NARROW)(a, b, c, d), emit
@@ -195,18 +190,14 @@ def gather(typing: Any, table: Any, rows: Any, first: Any, column: Any) -> Any:
             kind = signature.args[position]
             array = context.make_array(kind)(context, builder, values[position])
             return builder.load(
-                cgutils.get_item_pointer(
-                    context, builder, kind, array, index, boundscheck=context.enable_boundscheck
-                )
+                cgutils.get_item_pointer(context, builder, kind, array, index, boundscheck=context.enable_boundscheck)
             )
 
         result = ir.VectorType(DOUBLE, LANES)(None)
         for lane in range(LANES):
             row = element(1, builder.add(values[2], INT64(lane)))
             result = builder.insert_element(
-                result,
-                context.cast(builder, element(0, row, values[3]), table.dtype, types.float64),
-                INT32(lane),
+                result, context.cast(builder, element(0, row, values[3]), table.dtype, types.float64), INT32(lane)
             )
         return result
 
@@ -239,9 +230,7 @@ def load_counts(typing: Any, columns: Any, itemsize: Any, column: Any, row: Any)
         for width, element in {1: ir.IntType(8), 2: ir.IntType(16), 4: INT32, 8: DOUBLE}.items():
             switch.add_case(INT64(width), case := builder.append_basic_block())
             builder.position_at_end(case)
-            value = builder.load(
-                builder.bitcast(address, ir.VectorType(element, LANES).as_pointer()), align=1
-            )
+            value = builder.load(builder.bitcast(address, ir.VectorType(element, LANES).as_pointer()), align=1)
             if element is not DOUBLE:
                 value = builder.sitofp(builder.zext(value, ir.VectorType(INT32, LANES)), doubles)
             builder.store(value, result)

@@ -57,9 +57,7 @@ def invert_information(
         theta, stats = block(thetas, b), block(statistics, b)
         m_step(point, theta, stats, members, bounds, masses, pseudocount)
         slope = whiten(point, stats[SIZE], bounds, masses)
-        build_information(
-            information, column, point, view(stats, COUNTS + len(theta)), places, bounds, row, factor
-        )
+        build_information(information, column, point, view(stats, COUNTS + len(theta)), places, bounds, row, factor)
 
         # A fit stops a little off its ridge, which bends the ridge by about the slope.
         damping = RIDGE_DAMPING + where(slope < 1e-7, 30.0 * slope, 0.0)

@@ -117,9 +117,7 @@ def dice_pass(
                         for b in range(a + 1):
                             products[t, b] = x[t, a] * x[t, b]
                     width = n_pairs + n_components
-                    _add_products(
-                        view(covariances, triangle(a + 1) * width, width), products, pairs, n, a + 1, n_pairs
-                    )
+                    _add_products(view(covariances, triangle(a + 1) * width, width), products, pairs, n, a + 1, n_pairs)
 
             if task == INFORMED:
                 complete_variances(covariances, n_features, n_components)

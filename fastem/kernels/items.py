@@ -44,9 +44,7 @@ def _fill_tables(logs: Buffer, sums: Buffer, log_theta: Buffer, features_of: np.
 
 
 @helper
-def _look_up(
-    joint: Buffer, logs: Buffer, codes: np.ndarray, offsets: np.ndarray, row: int, n: int, width: int
-) -> None:
+def _look_up(joint: Buffer, logs: Buffer, codes: np.ndarray, offsets: np.ndarray, row: int, n: int, width: int) -> None:
     for c in range(width):
         column = view(logs, c, width)
         for i in range(0, n, 4):  # four rows at a time, or the loops would cost more than the additions
@@ -62,9 +60,7 @@ def _look_up(
 
 
 @helper
-def _gather(
-    sums: Buffer, shares: Buffer, codes: np.ndarray, offsets: np.ndarray, row: int, n: int, width: int
-) -> None:
+def _gather(sums: Buffer, shares: Buffer, codes: np.ndarray, offsets: np.ndarray, row: int, n: int, width: int) -> None:
     for i in range(n, n + 3):
         for c in range(width):
             shares[i * width + c] = 0.0
@@ -90,9 +86,7 @@ def _fold(counts: Buffer, sums: Buffer, features_of: np.ndarray, width: int) -> 
 
 
 @helper
-def _gather_pairs(
-    covariances: Buffer, pairs: Buffer, present: Buffer, n_present: int, width: int, stride: int
-) -> None:
+def _gather_pairs(covariances: Buffer, pairs: Buffer, present: Buffer, n_present: int, width: int, stride: int) -> None:
     """Add one row's `pairs` to the covariances of each two of its features."""
     for i in range(n_present):
         own = view(covariances, triangle(np.int64(present[i]) + 1) * stride, stride)
@@ -103,9 +97,7 @@ def _gather_pairs(
 
 
 @helper
-def _list_features(
-    present: Buffer, codes: np.ndarray, offsets: np.ndarray, features_of: np.ndarray, row: int
-) -> int:
+def _list_features(present: Buffer, codes: np.ndarray, offsets: np.ndarray, features_of: np.ndarray, row: int) -> int:
     n = 0
     for g in range(len(codes)):
         for j in range(features_of.shape[1]):
@@ -230,18 +222,11 @@ def item_pass(
                     n_present = _list_features(scalars(present), codes, offsets, features_of, row + i)
                     if across:
                         own = view(pairs, i * n_pairs)
-                        _gather_pairs(
-                            covariances, own, scalars(present), n_present, n_pairs, n_pairs + n_components
-                        )
+                        _gather_pairs(covariances, own, scalars(present), n_present, n_pairs, n_pairs + n_components)
                     else:
                         own_row = view(narrow(by_row), i * pair_width)
                         _gather_pairs(
-                            narrow(by_feature_pair),
-                            own_row,
-                            scalars(present),
-                            n_present,
-                            pair_width,
-                            pair_width,
+                            narrow(by_feature_pair), own_row, scalars(present), n_present, pair_width, pair_width
                         )
 
             if across:

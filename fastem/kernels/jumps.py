@@ -9,17 +9,7 @@ from fastem.kernels.buffers import Buffer
 from fastem.kernels.compiler import helper
 from fastem.kernels.lanes import Mask, Vector, any_lane, maximum, minimum, sqrt, where
 from fastem.kernels.memory import CAUTION, CURVATURE, KICKS, SNAP_BELOW
-from fastem.kernels.newton import (
-    EM_IMAGE,
-    FLAT,
-    RATIO,
-    ROOT,
-    THETA,
-    TOTAL,
-    factorise,
-    from_tangent,
-    least_eigenvalue,
-)
+from fastem.kernels.newton import EM_IMAGE, FLAT, RATIO, ROOT, THETA, TOTAL, factorise, from_tangent, least_eigenvalue
 from fastem.kernels.protocol import PRECISION, RIDGE, RUNNING, SADDLE, TOLERANCE, VANISHED
 from fastem.kernels.secant import remember, secant_step
 
@@ -95,13 +85,7 @@ def kick(
 
 @helper
 def land(
-    move: Buffer,
-    point: Buffer,
-    memory: Buffer,
-    length: Vector,
-    probe: Mask,
-    bounds: np.ndarray,
-    masses: np.ndarray,
+    move: Buffer, point: Buffer, memory: Buffer, length: Vector, probe: Mask, bounds: np.ndarray, masses: np.ndarray
 ) -> tuple[Mask, Mask]:
     """Replace `move` by the point that `length` times it leads to.
 

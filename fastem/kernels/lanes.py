@@ -105,9 +105,7 @@ def _mask_of(*operands: types.Type) -> types.Type:
     return MaskType(widest.width) if isinstance(widest, VectorType) else types.boolean
 
 
-def _lanewise(
-    function: Any, emit: Callable[..., Any], *forms: tuple, on: Any = _widest, gives: Any = None
-) -> Any:
+def _lanewise(function: Any, emit: Callable[..., Any], *forms: tuple, on: Any = _widest, gives: Any = None) -> Any:
     """Define an operation whose operands are first brought to the common type `on`."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -143,18 +141,21 @@ _MIXED = ((VectorType, VectorType), (VectorType, types.Number), (types.Number, V
 _ANY_TWO = (*_MIXED, (types.Number, types.Number))
 _MASKS = ((MaskType, MaskType), (MaskType, types.Boolean), (types.Boolean, MaskType))
 
+
+def _arithmetic(code: str) -> Callable[..., Any]:
+    return lambda builder, x, y: getattr(builder, code)(x, y, flags=["contract"])  # fused multiply-adds, no more
+
+
+def _comparison(code: str) -> Callable[..., Any]:
+    return lambda builder, x, y: _to_mask(builder, builder.fcmp_ordered(code, x, y))
+
+
 for _name, _code in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     for _operator in (getattr(operator, _name), getattr(operator, f"i{_name}")):
-        # "contract" allows fused multiply-adds and nothing else.
-        _lanewise(_operator, lambda b, x, y, code=_code: getattr(b, code)(x, y, flags=["contract"]), *_MIXED)
+        _lanewise(_operator, _arithmetic(_code), *_MIXED)
 
 for _name, _code in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
-    _lanewise(
-        getattr(operator, _name),
-        lambda b, x, y, code=_code: _to_mask(b, b.fcmp_ordered(code, x, y)),
-        *_MIXED,
-        gives=_mask_of,
-    )
+    _lanewise(getattr(operator, _name), _comparison(_code), *_MIXED, gives=_mask_of)
 
 for _operator in (operator.and_, operator.iand):
     _lanewise(_operator, lambda b, x, y: b.and_(x, y), *_MASKS, on=_mask_of)
@@ -168,18 +169,12 @@ _lanewise(abs, lambda b, x: _call_math(b, "fabs", x), (VectorType,))
 sqrt = _lanewise(primitive("sqrt"), lambda b, x: _call_math(b, "sqrt", x), (VectorType,), (types.Number,))
 
 # Both give their second operand where the first is NaN.
-maximum = _lanewise(
-    primitive("maximum"), lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y), *_ANY_TWO
-)
-minimum = _lanewise(
-    primitive("minimum"), lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y), *_ANY_TWO
-)
+maximum = _lanewise(primitive("maximum"), lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y), *_ANY_TWO)
+minimum = _lanewise(primitive("minimum"), lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y), *_ANY_TWO)
 
 any_lane = _lanewise(
     primitive("any_lane"),
-    lambda b, mask: cgutils.is_not_null(
-        b, b.bitcast(_from_mask(b, mask), ir.IntType(getattr(mask.type, "count", 1)))
-    ),
+    lambda b, mask: cgutils.is_not_null(b, b.bitcast(_from_mask(b, mask), ir.IntType(getattr(mask.type, "count", 1)))),
     (MaskType,),
     (types.Boolean,),
     on=_mask_of,
@@ -190,8 +185,7 @@ any_lane = _lanewise(
 def _emit_where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     choices = zip(values[1:], signature.args[1:], strict=True)
     return builder.select(
-        _from_mask(builder, values[0]),
-        *(context.cast(builder, *each, signature.return_type) for each in choices),
+        _from_mask(builder, values[0]), *(context.cast(builder, *each, signature.return_type) for each in choices)
     )
 
 

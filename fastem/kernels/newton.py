@@ -115,9 +115,7 @@ def build_information(
         shrink = 1.0 / (1.0 + point[last, ROOT])
         for i in range(bounds[s], last + 1):
             point[i, MIRROR] = point[i, ROOT] * shrink
-            row[i] = (
-                (point[i, RATIO] - 1.0) * point[i, TOTAL] * point[i, ROOT] * point[i, ROOT] * point[i, SCALE]
-            )
+            row[i] = (point[i, RATIO] - 1.0) * point[i, TOTAL] * point[i, ROOT] * point[i, ROOT] * point[i, SCALE]
     to_tangent(gradient, row, point, bounds)
     for i in range(n_free):
         scale, ratio = -point[i, SCALE], point[i, RATIO]

@@ -194,9 +194,7 @@ def advance(
                 # With less than `least`, rounding in the gradient would push a fit along one.
                 wanted = where(mends, maximum(memory[CAUTION], 3.0), memory[CAUTION]) * slope
                 least = ROUNDING / sqrt(maximum(slope, 10 * ROUNDING))
-                damping = where(
-                    stalled | (method == EM), minimum(least, FLAT), minimum(maximum(wanted, least), 1e3)
-                )
+                damping = where(stalled | (method == EM), minimum(least, FLAT), minimum(maximum(wanted, least), 1e3))
                 damping = damp(factor, information, damping, n_tangent, accepted | mends, row)
                 solve(factor, step, n_tangent)
                 for i in range(n_tangent):
@@ -206,9 +204,7 @@ def advance(
                 verdict = where(accepted, RUNNING, RUNNING)
                 jumps = (accepted | mends) & ((n_pass > 0) | (slope < 0.3))
                 if any_lane(stalled | (accepted & (2.0 * reach < tol))):
-                    verdict = newton_verdict(
-                        factor, step, damping, reach, slope, _noise(objective, size), stalled, tol
-                    )
+                    verdict = newton_verdict(factor, step, damping, reach, slope, _noise(objective, size), stalled, tol)
                     saddle = (verdict == SADDLE) & (method == AUTO)
                     if any_lane(saddle):
                         kicked = saddle & (memory[KICKS] < MOST_KICKS)
@@ -229,9 +225,7 @@ def advance(
         memory[LAST_MOVE] = where(jumps, where(snapped, SNAPPED, JUMPED), STEPPED)
         for i in range(n_free):
             false_zero = (point[i, THETA] <= VANISHED) & (point[i, RATIO] > RISING) & (method != HARD)
-            fallback[i] = where(
-                accepted, maximum(point[i, EM_IMAGE], where(false_zero, _LIFT, FLOOR)), fallback[i]
-            )
+            fallback[i] = where(accepted, maximum(point[i, EM_IMAGE], where(false_zero, _LIFT, FLOOR)), fallback[i])
             following = where(jumps, maximum(move[i], FLOOR), fallback[i])
             theta[members[i]] = where(status == RUNNING, following, point[i, THETA])
 

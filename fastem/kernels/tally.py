@@ -32,9 +32,7 @@ def _narrow(typing: Any, narrowed: Any, keys: Any, start: Any, n_strides: Any) -
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         key = ir.IntType(keys.dtype.bitwidth)
         wide, stride = ir.VectorType(key, _STRIDE), ir.VectorType(BYTE, _STRIDE)
-        target, source = (
-            context.make_array(signature.args[i])(context, builder, values[i]).data for i in (0, 1)
-        )
+        target, source = (context.make_array(signature.args[i])(context, builder, values[i]).data for i in (0, 1))
         source = builder.bitcast(builder.gep(source, [values[2]]), wide.as_pointer())
         all_bits = cgutils.alloca_once_value(builder, wide(None))
         with cgutils.for_range(builder, values[3]) as loop:
@@ -59,13 +57,9 @@ def _count_equal(typing: Any, array: Any, n_strides: Any, value: Any, ahead: Any
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         stride, wide = ir.VectorType(BYTE, _STRIDE), ir.VectorType(INT16, _STRIDE)
-        data = builder.bitcast(
-            context.make_array(array)(context, builder, values[0]).data, stride.as_pointer()
-        )
+        data = builder.bitcast(context.make_array(array)(context, builder, values[0]).data, stride.as_pointer())
         first = shuffle(
-            builder,
-            builder.insert_element(stride(None), builder.trunc(values[2], BYTE), INT32(0)),
-            [0] * _STRIDE,
+            builder, builder.insert_element(stride(None), builder.trunc(values[2], BYTE), INT32(0)), [0] * _STRIDE
         )
         matches = [cgutils.alloca_once_value(builder, stride(None)) for _ in range(_TOGETHER)]
         with cgutils.for_range(builder, values[1]) as loop:
@@ -82,9 +76,7 @@ def _count_equal(typing: Any, array: Any, n_strides: Any, value: Any, ahead: Any
 
 
 @kernel
-def tally(
-    keys: np.ndarray, weights: np.ndarray, bounds: np.ndarray, counts: np.ndarray, narrowed: np.ndarray
-) -> bool:
+def tally(keys: np.ndarray, weights: np.ndarray, bounds: np.ndarray, counts: np.ndarray, narrowed: np.ndarray) -> bool:
     """Add to counts[s, key] the weights (ones if empty) of the unsigned keys[bounds[s]:bounds[s + 1]].
 
     Returns whether all keys were in range. `narrowed` is scratch space of NARROWED_BYTES.
@@ -112,9 +104,7 @@ def tally(
                 np.int64(keys.ctypes.data) + (start + run) * keys.itemsize,
             )
             for turn in range(n_rounds):
-                found = _count_equal(
-                    narrowed, n_strides, turn * _TOGETHER, ahead + turn * n_strides * pace, pace
-                )
+                found = _count_equal(narrowed, n_strides, turn * _TOGETHER, ahead + turn * n_strides * pace, pace)
                 for i in range(min(_TOGETHER, n_values - turn * _TOGETHER)):
                     counts[s, turn * _TOGETHER + i] += found[i]
                     unseen -= found[i]

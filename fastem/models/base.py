@@ -54,7 +54,7 @@ class Model:
         """The arguments that differ from their defaults, as plain values."""
         given = (
             (each, _plain(getattr(self, each.name)))
-            for each in sorted(fields(self), key=lambda each: each.kw_only)
+            for each in sorted(fields(self), key=lambda each: bool(each.kw_only))
         )
         return {each.name: value for each, value in given if value != _plain(each.default)}
 
@@ -63,8 +63,10 @@ class Model:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        (_, first), *others = self._settings().items()
-        arguments = [brief(first), *(f"{name}={brief(value)}" for name, value in others)]
+        named = enumerate(self._settings().items())
+        arguments = [
+            f"{name}=" * bool(i or name in ("fixed", "pseudocount")) + brief(value) for i, (name, value) in named
+        ]
         return f"{type(self).__name__}({', '.join(arguments)})"
 
     def __eq__(self, other: object) -> bool:

@@ -44,9 +44,7 @@ class Coins(MixtureDesign):
     def rank(self, fitted: np.ndarray) -> np.ndarray:
         return fitted[:, 1]
 
-    def candidates(
-        self, data: Rows, sets: np.ndarray, pooled: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def candidates(self, data: Rows, sets: np.ndarray, pooled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Rates of heads in rising order, from the lowest that a row has to the highest."""
         heads, tails = data.features(slice(None))[:, 1:].T
         rates = (heads + 0.01) / (heads + tails + 0.02)
@@ -105,9 +103,7 @@ class Coins(MixtureDesign):
             for weight, p in zip(weights, probs, strict=True)
         ]
         observed = np.histogram(scores, edges, weights=rows.weights)[0]
-        return plot_histogram(
-            ax, edges, observed, np.array(fitted), "heads" if by_heads else "share of heads"
-        )
+        return plot_histogram(ax, edges, observed, np.array(fitted), "heads" if by_heads else "share of heads")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -136,9 +132,7 @@ class BinomialMixture(Mixture):
         table = CoinTable(data["heads"], data["tosses"], many)
         return self._design, table.annotated(data["sample_weight"], data["labels"], self.n_components)
 
-    def fit(
-        self, heads: Any, tosses: Any, *, sample_weight: Any = None, labels: Any = None, **options: Any
-    ) -> Fit:
+    def fit(self, heads: Any, tosses: Any, *, sample_weight: Any = None, labels: Any = None, **options: Any) -> Fit:
         """Find the coins from each trial's `heads` (N,) out of `tosses`, which is one number or (N,).
 
         `sample_weight` is each row's frequency, and `labels` its known coin or -1. The options are `method`,

@@ -26,9 +26,7 @@ def _describe(rows: Rows | None) -> tuple[int, Rows | None]:
     """The number of distinct rows, and the rows themselves if they are few, or else none of them."""
     if rows is None:
         return 0, None
-    return rows.n_rows, rows if rows.columns.size <= _FEW_VALUES else rows.select(
-        slice(0), rows.frequencies[:, :0]
-    )
+    return rows.n_rows, rows if rows.columns.size <= _FEW_VALUES else rows.select(slice(0), rows.frequencies[:, :0])
 
 
 def _itself(rows: Rows | None) -> Rows | None:

@@ -9,14 +9,7 @@ import numpy as np
 from fastem.engine.workers import Workers
 from fastem.inference.design import Design
 from fastem.inference.outcomes import Items
-from fastem.inputs.categories import (
-    Categories,
-    Survey,
-    check_categories,
-    check_found,
-    check_missing,
-    in_order,
-)
+from fastem.inputs.categories import Categories, Survey, check_categories, check_found, check_missing, in_order
 from fastem.inputs.checks import NothingToFitError, Seed, holds
 from fastem.inputs.chunks import Chunks
 from fastem.inputs.item_table import ItemTable
@@ -46,9 +39,7 @@ class Classes(MixtureDesign):
 
     def table_of(self, survey: Survey) -> ItemTable:
         responses = survey.responses
-        return ItemTable(
-            responses.stack, responses.raw, self.sizes, survey.has_gaps, survey.digits(self.categories)
-        )
+        return ItemTable(responses.stack, responses.raw, self.sizes, survey.has_gaps, survey.digits(self.categories))
 
     def new_table(self, responses: Any) -> ItemTable:
         return self.table_of(self.model._survey(responses, wanted=self._names))
@@ -64,14 +55,11 @@ class Classes(MixtureDesign):
         ):
             return None
         number = {
-            pair: i
-            for i, pair in enumerate((j, value) for j, own in enumerate(self.categories) for value in own)
+            pair: i for i, pair in enumerate((j, value) for j, own in enumerate(self.categories) for value in own)
         }
         theirs = [number.get((j, value), PADDING) for j, own in enumerate(other.categories) for value in own]
         return (
-            None
-            if PADDING in theirs
-            else np.append(np.arange(self.n_components), self.places_of(np.array(theirs)).T)
+            None if PADDING in theirs else np.append(np.arange(self.n_components), self.places_of(np.array(theirs)).T)
         )
 
     def labeller(self, dtype: Any) -> tuple[Callable[[np.ndarray], np.ndarray], Any]:
@@ -138,9 +126,7 @@ class LatentClass(Mixture):
         survey = self._survey(data["responses"], data["sample_weight"], many, n_threads)
         names = survey.responses.names
         design = Classes(self, self.categories or check_found(survey.categories(), names), names)
-        return design, design.table_of(survey).annotated(
-            data["sample_weight"], data["labels"], self.n_components
-        )
+        return design, design.table_of(survey).annotated(data["sample_weight"], data["labels"], self.n_components)
 
     def _chunk_categories(self, data: dict[str, Any]) -> Categories | None:
         try:
@@ -155,8 +141,7 @@ class LatentClass(Mixture):
         merged = tuple(in_order({value for each in found for value in each[j]}) for j in range(shape[-1]))
         # Surveyed once more, as one small table, for spellings that differ only between chunks.
         examples = np.array(
-            [[own[i % len(own)] for own in check_found(merged, None)] for i in range(max(map(len, merged)))],
-            object,
+            [[own[i % len(own)] for own in check_found(merged, None)] for i in range(max(map(len, merged)))], object
         )
         return Classes(self, self._survey(examples).categories())
 
@@ -171,21 +156,13 @@ class LatentClass(Mixture):
         `sample_weight` is each row's frequency, and `labels` its known class or -1. The options are `method`,
         `init`, `n_starts`, `seed`, `tol`, `max_iter`, `trace`, `n_threads` and `progress`.
         """
-        return self._fit(
-            Fit, Options(**options), responses=responses, sample_weight=sample_weight, labels=labels
-        )
+        return self._fit(Fit, Options(**options), responses=responses, sample_weight=sample_weight, labels=labels)
 
-    def fit_many(
-        self, responses: Any, *, sample_weight: Any = None, labels: Any = None, **options: Any
-    ) -> Fits:
+    def fit_many(self, responses: Any, *, sample_weight: Any = None, labels: Any = None, **options: Any) -> Fits:
         """`fit` for each data set: an array (replicates, N, J), or a list of tables. They share their categories."""
-        return self._fit(
-            Fits, Options(**options), responses=responses, sample_weight=sample_weight, labels=labels
-        )
+        return self._fit(Fits, Options(**options), responses=responses, sample_weight=sample_weight, labels=labels)
 
-    def e_step(
-        self, params: Any, responses: Any, *, sample_weight: Any = None, labels: Any = None
-    ) -> Expectation:
+    def e_step(self, params: Any, responses: Any, *, sample_weight: Any = None, labels: Any = None) -> Expectation:
         """The log-likelihood, responsibilities (N, K) and expected counts."""
         return self._e_step(params, sample_weight, responses=responses, labels=labels)
 
@@ -193,9 +170,7 @@ class LatentClass(Mixture):
         """Without `categories`, they are 0, 1, ... up to each item's last that any class can have."""
         used = (self._probs_of(values, name, 3) != 0).any(axis=0)
         if used.shape[1] > MOST_CATEGORIES:
-            raise ValueError(
-                f"{name}['probs'] has {used.shape[1]:,} categories; the limit is {MOST_CATEGORIES}"
-            )
+            raise ValueError(f"{name}['probs'] has {used.shape[1]:,} categories; the limit is {MOST_CATEGORIES}")
         sizes = used.shape[1] - used[:, ::-1].argmax(axis=1)
         if sizes.max() < used.shape[1]:
             sizes[:] = used.shape[1]

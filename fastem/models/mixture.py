@@ -58,18 +58,14 @@ class Mixture(Model):
             return fit_source(result, design, source, options)
         except ImpossibleDataError as error:
             anywhere = design.space.normalise(np.ones(design.space.size))
-            impossible, _ = score_table(
-                table, anywhere, self.n_components, lambda scores: np.isinf(scores[:, -1])
-            )
+            impossible, _ = score_table(table, anywhere, self.n_components, lambda scores: np.isinf(scores[:, -1]))
             row = stack.locator()(
                 int((impossible if table.weights is None else impossible & (table.weights > 0)).argmax())
             )
             raise ValueError(f"{error}: no component can produce {row} of {stack.name}") from None
 
     def _e_step(self, params: Any, sample_weight: Any, **data: Any) -> Expectation:
-        design, table = self._read(
-            False, None, sample_weight=None, **data
-        )  # a row without weight is scored too
+        design, table = self._read(False, None, sample_weight=None, **data)  # a row without weight is scored too
         table.weights = table.stack.weights(sample_weight)
         theta, workers = design.layout.to_theta(params, "params"), Workers()
         scores, n_impossible = score_table(table, theta, self.n_components, lambda scores: scores[:, :-1])
@@ -79,9 +75,7 @@ class Mixture(Model):
         loglik, expected = float(statistics[LOGLIK] + rows.constants[0]), np.append(statistics[COUNTS:], 0)
         if loglik < 1e-50 * LOG_ZERO:
             loglik, expected = -np.inf, expected * np.nan
-        return Expectation(
-            loglik, scores, {key: expected[places] for key, places in design.count_places.items()}
-        )
+        return Expectation(loglik, scores, {key: expected[places] for key, places in design.count_places.items()})
 
     def m_step(self, counts: Any) -> dict[str, np.ndarray]:
         """The parameters that make `e_step`'s expected counts likeliest."""

@@ -30,9 +30,7 @@ class MixtureDesign(Components, Design):
         n = self.n_components = model.n_components
         self.outcomes, self.sizes = outcomes, sizes
         if n * sizes.sum() > MOST_PARAMETERS:
-            raise ValueError(
-                f"the model has {n * sizes.sum():,} probabilities; the limit is {MOST_PARAMETERS:,}"
-            )
+            raise ValueError(f"the model has {n * sizes.sum():,} probabilities; the limit is {MOST_PARAMETERS:,}")
         components, item = np.arange(n), np.arange(len(sizes)).repeat(sizes)
         simplex = np.append(np.zeros(n, int), 1 + n * item[:, None] + components)
         index = {"weights": components, "probs": self.places_of(categories)}
@@ -74,9 +72,7 @@ class MixtureDesign(Components, Design):
 
     def plot(self, theta: np.ndarray, data: Any, ax: Any) -> Any:
         fitted, item = self.matrices(theta), np.arange(len(self.sizes)).repeat(self.sizes)
-        names = np.array(
-            [": ".join(map(str, parts)) for parts in zip(*self.feature_names().values(), strict=True)]
-        )
+        names = np.array([": ".join(map(str, parts)) for parts in zip(*self.feature_names().values(), strict=True)])
         if len(self.sizes) > 1 and (self.sizes == 2).all():  # one category tells the other
             return plot_profiles(ax, names[1::2].tolist(), 0 * self.sizes, fitted[0], fitted[2::2].T)
         return plot_profiles(ax, names.tolist(), item, fitted[0], fitted[1:].T)
@@ -95,9 +91,7 @@ class MixtureDesign(Components, Design):
         arguments = dict(inspect.signature(self.new_table).bind(*data, **keywords).arguments)
         chunked = as_chunks(arguments, None)
         parts = (
-            [self._score(arguments, theta, pick)]
-            if chunked is None
-            else chunked[0].gather(self._score, theta, pick)
+            [self._score(arguments, theta, pick)] if chunked is None else chunked[0].gather(self._score, theta, pick)
         )
         warn_impossible(sum(n_impossible for _, n_impossible in parts))
         return parts[0][0] if len(parts) == 1 else np.concatenate([answers for answers, _ in parts])
@@ -106,9 +100,7 @@ class MixtureDesign(Components, Design):
         """Rows of values as `simulate` returns them by default."""
         return values.astype(np.int32 if values.max() < 2**31 else np.int64)
 
-    def sampler(
-        self, theta: np.ndarray, patterns: Callable[[slice], np.ndarray], convert: Callable
-    ) -> Sampler:
+    def sampler(self, theta: np.ndarray, patterns: Callable[[slice], np.ndarray], convert: Callable) -> Sampler:
         fitted = self.matrices(theta)
         components = Categorical(fitted[0])
 

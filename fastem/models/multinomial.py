@@ -86,9 +86,7 @@ class MultinomialMixture(Mixture):
         """`fit` for each data set of `counts`: an array (replicates, N, D), or a list of unequal ones."""
         return self._fit(Fits, Options(**options), counts=counts, sample_weight=sample_weight, labels=labels)
 
-    def e_step(
-        self, params: Any, counts: Any, *, sample_weight: Any = None, labels: Any = None
-    ) -> Expectation:
+    def e_step(self, params: Any, counts: Any, *, sample_weight: Any = None, labels: Any = None) -> Expectation:
         """The log-likelihood, responsibilities (N, K) and expected counts."""
         return self._e_step(params, sample_weight, counts=counts, labels=labels)
 
@@ -107,6 +105,4 @@ class MultinomialMixture(Mixture):
         design, shape = self._design_for(params, "params"), simulation_shape(n, n_replicates)
         totals = Totals(tosses, shape)
         sampler = design.sampler(design.layout.to_theta(params, "params"), totals.patterns, np.asarray)
-        return simulate_rows(
-            sampler, shape, (int(design.sizes[0]),), holds(dtype, totals.most), return_labels, seed
-        )
+        return simulate_rows(sampler, shape, (int(design.sizes[0]),), holds(dtype, totals.most), return_labels, seed)

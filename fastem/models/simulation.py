@@ -41,12 +41,7 @@ class Totals:
 
 
 def simulate_rows(
-    sampler: Sampler,
-    shape: tuple[int, ...],
-    row_shape: tuple[int, ...],
-    dtype: Any,
-    return_labels: Any,
-    seed: Seed,
+    sampler: Sampler, shape: tuple[int, ...], row_shape: tuple[int, ...], dtype: Any, return_labels: Any, seed: Seed
 ) -> Any:
     """Fill an array of rows in fixed blocks, each with its own stream, on all cores."""
     n_rows, width, entropy = math.prod(shape), math.prod(row_shape), check_seed(seed)

@@ -36,9 +36,7 @@ class SplitExpectation(NamedTuple):
     """What an E step gives. `counts` goes to `m_step`."""
 
     loglik: float
-    responsibilities: (
-        np.ndarray
-    )  # (cells, terms): each term's share of its cell, in the order of `model.split`
+    responsibilities: np.ndarray  # (cells, terms): each term's share of its cell, in the order of `model.split`
     counts: dict[str, np.ndarray]  # for a name in a simplex its count; for any other, successes and failures
     latent_counts: dict[str, dict[str, float]]  # for each cell, the expected count of each term
 
@@ -160,13 +158,7 @@ class SplitMultinomial(Model):
         return {name: float(value) for name, value in self._design.maximise(counts).items()}
 
     def simulate(
-        self,
-        params: Any,
-        n: Any,
-        *,
-        n_replicates: int | None = None,
-        dtype: Any = np.int32,
-        seed: Seed = None,
+        self, params: Any, n: Any, *, n_replicates: int | None = None, dtype: Any = np.int32, seed: Seed = None
     ) -> np.ndarray:
         """Flat counts, (cells,) or (n_replicates, cells). `n` is the total of every tree, or has one for each."""
         theta, totals = self._design.layout.to_theta(params, "params"), self._design.tree_totals(n)

@@ -31,9 +31,7 @@ class Cells(Design):
         return CellCounts(data.counts, self.terms)
 
     def plot(self, theta: np.ndarray, data: CellCounts, ax: Any) -> Any:
-        totals = np.add.reduceat(data.counts[0], self.tree_bounds[:-1], dtype=float).repeat(
-            np.diff(self.tree_bounds)
-        )
+        totals = np.add.reduceat(data.counts[0], self.tree_bounds[:-1], dtype=float).repeat(np.diff(self.tree_bounds))
         names = self.equations.cell_names if self.equations.is_named else self.equations.texts
         return plot_cells(ax, names, data.counts[0], totals * self.terms.probabilities(theta))
 
@@ -44,9 +42,7 @@ class Cells(Design):
     def is_concave(self, data: CellCounts) -> bool:
         return super().is_concave(data) or np.diff(self.terms.first_term).max() <= 1
 
-    def random_starts(
-        self, data: CellCounts, sets: np.ndarray, n: int, rng: np.random.Generator
-    ) -> np.ndarray:
+    def random_starts(self, data: CellCounts, sets: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         return self.space.normalise(rng.standard_exponential((len(sets), n, self.space.size)))
 
     def overparameterised(self, data: CellCounts) -> np.ndarray:
@@ -63,9 +59,7 @@ class Cells(Design):
         largest = check_counts(counts.reshape(-1), "counts", lambda i: locate(*divmod(i, counts.shape[1])))
         data = CellCounts.of(counts, largest, self.terms)
         if not counts.all() and not data.n_obs.all():
-            raise ValueError(
-                " in ".join(filter(None, ["counts are all zero", locate(int(data.n_obs.argmin()))]))
-            )
+            raise ValueError(" in ".join(filter(None, ["counts are all zero", locate(int(data.n_obs.argmin()))])))
         if not self.is_possible.all() and (impossible := (counts > 0) & ~self.is_possible).any():
             row, cell = np.argwhere(impossible)[0]
             raise ValueError(f"{locate(row, cell)} has probability zero, but a count of {counts[row, cell]}")
@@ -79,9 +73,7 @@ class Cells(Design):
         if not np.iterable(n):
             return np.full(n_trees, whole_number(n, "n"))
         if (totals := numeric(n, "n")).shape != (n_trees,):
-            raise ValueError(
-                f"n must be one total, or one for each of the {n_trees} trees, not shape {totals.shape}"
-            )
+            raise ValueError(f"n must be one total, or one for each of the {n_trees} trees, not shape {totals.shape}")
         if not check_counts(totals, "n", "tree {}".format):
             raise ValueError("n is 0 for every tree")
         return totals.astype(np.int64)

@@ -40,9 +40,7 @@ class Result(Summarised):
     _n_threads: int | None
     _many: bool
 
-    def __init__(
-        self, design: Design, solutions: Sequence[Solution], plan: Plan, n_threads: int | None
-    ) -> None:
+    def __init__(self, design: Design, solutions: Sequence[Solution], plan: Plan, n_threads: int | None) -> None:
         vars(self).update(_design=design, _solutions=solutions, _plan=plan, _n_threads=n_threads)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
@@ -65,9 +63,7 @@ class Result(Summarised):
         return values
 
     def _keyed(self, vectors: np.ndarray) -> Params:
-        return Params(
-            {key: self._public(values) for key, values in self._design.layout.to_params(vectors).items()}
-        )
+        return Params({key: self._public(values) for key, values in self._design.layout.to_params(vectors).items()})
 
     def _warn(self) -> None:
         if self._plan.settings.tol > 0:
@@ -89,9 +85,7 @@ class Result(Summarised):
     def _invert(self, covariances: bool) -> Uncertainty:
         workers = Workers(self._n_threads)
         hard = self._plan.settings.method == HARD
-        parts = workers.map(
-            lambda part: uncertainty(self._design, part, workers, covariances, hard), self._solutions
-        )
+        parts = workers.map(lambda part: uncertainty(self._design, part, workers, covariances, hard), self._solutions)
         return Uncertainty(*map(np.concatenate, zip(*parts, strict=True)))
 
     @cached_property
@@ -218,9 +212,7 @@ class Result(Summarised):
             intervals = logit_interval(self._theta, stderr, level)
         elif method == "sandwich":
             covariances = zip(self._each(), self._invert(covariances=True).covariances, strict=True)
-            robust = [
-                sandwich_errors(each.sample, each.theta, covariance) for each, covariance in covariances
-            ]
+            robust = [sandwich_errors(each.sample, each.theta, covariance) for each, covariance in covariances]
             intervals = logit_interval(self._theta, np.array(robust), level)
         else:
             errors = zip(self._each(), stderr, strict=True)
@@ -243,16 +235,7 @@ class Result(Summarised):
 
     def to_dict(self) -> dict[str, Any]:
         """The figures in plain JSON types, with None for NaN."""
-        names = [
-            "params",
-            "loglik",
-            "converged",
-            "status",
-            "n_iter",
-            "n_passes",
-            "start_logliks",
-            "identified",
-        ]
+        names = ["params", "loglik", "converged", "status", "n_iter", "n_passes", "start_logliks", "identified"]
         names += ["at_boundary", "n_params", "n_obs", "aic", "bic"]
         names += ["stderr"] if self.n_params <= LARGEST_INFORMATION else []
         names += [name for name in ("items", "categories") if getattr(self, name) is not None]
@@ -269,8 +252,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return value
     array = np.asarray(value)
-    return (
-        np.where(np.isfinite(array), array.astype(object), None).tolist()
-        if array.dtype.kind == "f"
-        else array.tolist()
-    )  # type: ignore[call-overload]
+    if array.dtype.kind == "f":
+        array = np.ma.masked_invalid(array)  # masked entries become None
+    return array.tolist()

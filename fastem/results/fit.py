@@ -40,17 +40,12 @@ class Fit(Result):
         if solution.best.paths is None:
             return None
         path = solution.best.paths[0]
-        columns = {
-            "loglik": path[:, 0] + solution.data.constants,
-            **self._design.layout.to_params(path[:, 1:]),
-        }
+        columns = {"loglik": path[:, 0] + solution.data.constants, **self._design.layout.to_params(path[:, 1:])}
         return Params({key: self._public(values[None]) for key, values in columns.items()})
 
     def predict_proba(self, data: Any, *arguments: Any, **keywords: Any) -> np.ndarray:
         """Each row's probability of each component: (rows, components). Data are given as to `fit`."""
-        return self._design.row_scores(
-            self._theta[0], lambda scores: scores[:, :-1], data, *arguments, **keywords
-        )
+        return self._design.row_scores(self._theta[0], lambda scores: scores[:, :-1], data, *arguments, **keywords)
 
     def predict(self, data: Any, *arguments: Any, **keywords: Any) -> np.ndarray:
         """Each row's likeliest component, the lowest of any that tie, or -1 if none can produce the row."""
@@ -62,17 +57,13 @@ class Fit(Result):
 
     def score_samples(self, data: Any, *arguments: Any, **keywords: Any) -> np.ndarray:
         """Each row's log-likelihood."""
-        return self._design.row_scores(
-            self._theta[0], lambda scores: scores[:, -1], data, *arguments, **keywords
-        )
+        return self._design.row_scores(self._theta[0], lambda scores: scores[:, -1], data, *arguments, **keywords)
 
     def impute(self, responses: Any) -> Imputation:
         """For each gap in a `LatentClass`'s `responses`, the posterior probability of each category."""
         return self._design.impute(self._theta[0], responses)
 
-    def goodness_of_fit(
-        self, n_replicates: int | None = None, *, seed: Seed = 0, **running: Any
-    ) -> GoodnessOfFit:
+    def goodness_of_fit(self, n_replicates: int | None = None, *, seed: Seed = 0, **running: Any) -> GoodnessOfFit:
         """G² and Pearson's X², within each pattern of gaps or number of tosses. `n_replicates` bootstraps the p-value.
 
         `running` may have `executor`, `n_threads` and `progress`.
@@ -81,29 +72,21 @@ class Fit(Result):
         with self._workers(n or 1, **running) as workers:
             return GoodnessOfFit(*goodness(self._estimate, self.identified, n, check_seed(seed), workers))
 
-    def bootstrap(
-        self, n_replicates: int, *, parametric: bool = False, seed: Seed = None, **running: Any
-    ) -> "Fits":
+    def bootstrap(self, n_replicates: int, *, parametric: bool = False, seed: Seed = None, **running: Any) -> "Fits":
         """Refit resampled rows, or with `parametric` rows drawn from this fit. Components are matched to ours.
 
         `running` may have `executor`, `n_threads` and `progress`.
         """
         n, entropy, estimate = whole_number(n_replicates, "n_replicates"), check_seed(seed), self._estimate
         sample, refitter = estimate.sample, estimate.refitter(n, entropy)
-        replicator = (
-            sample.simulator(estimate.theta) if flag(parametric, "parametric") else sample.resampler()
-        )
+        replicator = sample.simulator(estimate.theta) if flag(parametric, "parametric") else sample.resampler()
         with self._workers(n, **running) as workers:
             parts = for_replicates(refitter.fit_and_match, replicator, refitter, entropy, workers)
-        fits = Fits(
-            self._design, [each for solutions in parts for each in solutions], refitter.plan, self._n_threads
-        )
+        fits = Fits(self._design, [each for solutions in parts for each in solutions], refitter.plan, self._n_threads)
         fits._warn()
         return fits
 
-    def _workers(
-        self, n_fits: int, executor: Any = None, n_threads: Any = None, progress: Any = None
-    ) -> Workers:
+    def _workers(self, n_fits: int, executor: Any = None, n_threads: Any = None, progress: Any = None) -> Workers:
         return new_workers(self._n_threads if n_threads is None else n_threads, progress, executor, n_fits)
 
     def plot(self, ax: Any = None) -> Any:
@@ -117,10 +100,7 @@ class Fit(Result):
             raise ValueError("there is no path to plot: fit with trace=True")
         free = layout.space.free[layout.shown]
         return plot_path(
-            ax,
-            np.array(layout.names)[free].tolist(),
-            paths[0][:, 1 + layout.shown[free]],
-            self.trace["loglik"],
+            ax, np.array(layout.names)[free].tolist(), paths[0][:, 1 + layout.shown[free]], self.trace["loglik"]
         )
 
     def summary(self) -> Report:
@@ -180,9 +160,5 @@ class Fits(Result):
             "97.5%": high,
         }
         counts = np.bincount(self._status)
-        endings = ", ".join(
-            f"{show(count)} {STATUS_NAMES[code]}" for code, count in enumerate(counts) if count
-        )
-        return Report.of(
-            [f"{self.model!r}: {len(self):,} fits", f"status: {endings}"], self._design.table(columns)
-        )
+        endings = ", ".join(f"{show(count)} {STATUS_NAMES[code]}" for code, count in enumerate(counts) if count)
+        return Report.of([f"{self.model!r}: {len(self):,} fits", f"status: {endings}"], self._design.table(columns))

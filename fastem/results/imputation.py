@@ -26,9 +26,7 @@ class Imputation(Summarised, Mapping):
         return len(self.rows)
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
-        return (
-            (row, self._items[j]) for row, j in zip(self.rows.tolist(), self.columns.tolist(), strict=True)
-        )
+        return ((row, self._items[j]) for row, j in zip(self.rows.tolist(), self.columns.tolist(), strict=True))
 
     def __getitem__(self, gap: tuple[int, Any]) -> dict[Any, float]:
         row, item = gap
@@ -42,18 +40,13 @@ class Imputation(Summarised, Mapping):
         """The most probable category of each gap, or None in a row that no class can produce."""
         best = np.where(np.isnan(self.probs[:, 0]), -1, self.probs.argmax(axis=1))
         return [
-            None if c < 0 else self._categories[j][c]
-            for j, c in zip(self.columns.tolist(), best.tolist(), strict=True)
+            None if c < 0 else self._categories[j][c] for j, c in zip(self.columns.tolist(), best.tolist(), strict=True)
         ]
 
     def summary(self) -> Report:
         gaps = [gap for gap, _ in zip(self, range(_SHOWN), strict=False)]
         odds = [", ".join(f"{category} {p:.3f}" for category, p in self[gap].items()) for gap in gaps]
-        columns = {
-            "row": [row for row, _ in gaps],
-            "item": [str(item) for _, item in gaps],
-            "probabilities": odds,
-        }
+        columns = {"row": [row for row, _ in gaps], "item": [str(item) for _, item in gaps], "probabilities": odds}
         return Report.of(
             [f"{len(self):,} gaps"], columns, [f"and {show(len(self) - _SHOWN)} more"] * (len(self) > _SHOWN)
         )

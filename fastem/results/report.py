@@ -30,7 +30,9 @@ class Report(str):
         above, below = ("<br>".join(map(html.escape, lines)) for lines in (heading, notes))
         body = "".join(f"<tr>{row}</tr>" for row in rows)
         # The classes keep MathJax from reading a user's dollar signs as formulas.
-        report.markup = f'<div class="tex2jax_ignore mathjax_ignore"><p>{above}</p><table>{body}</table><p>{below}</p></div>'
+        report.markup = (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{above}</p><table>{body}</table><p>{below}</p></div>'
+        )
         return report
 
     def __repr__(self) -> str:
@@ -55,9 +57,7 @@ class Summarised:
 
 def show(value: Any) -> str:
     if isinstance(value, str):
-        return "".join(
-            letter if letter.isprintable() or letter == "\u3000" else repr(letter)[1:-1] for letter in value
-        )
+        return "".join(letter if letter.isprintable() or letter == "\u3000" else repr(letter)[1:-1] for letter in value)
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, int | np.integer):
@@ -65,19 +65,13 @@ def show(value: Any) -> str:
     if math.isnan(value):
         return "-"
     return (
-        f"{value:,.2f}"
-        if abs(value) >= 100
-        else f"{value:.6f}"
-        if value == 0 or abs(value) >= 1e-4
-        else f"{value:.2e}"
+        f"{value:,.2f}" if abs(value) >= 100 else f"{value:.6f}" if value == 0 or abs(value) >= 1e-4 else f"{value:.2e}"
     )
 
 
 def _width(text: str) -> int:
     """The columns that text takes in a terminal: two for a Chinese character, none for an accent."""
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
-    )
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def _align(column: list[str], left: bool) -> list[str]:

@@ -35,9 +35,7 @@ class LikelihoodRatioTest(Summarised):
 
     def summary(self) -> Report:
         tests = [*self.each, self]
-        columns: dict[str, list] = (
-            {"data set": [*map(str, range(len(self.each))), "sum"]} if self.each else {}
-        )
+        columns: dict[str, list] = {"data set": [*map(str, range(len(self.each))), "sum"]} if self.each else {}
         columns["statistic"] = [test.statistic for test in tests]
         columns["95% of null"] = [np.quantile(test.null_statistics, 0.95) for test in tests]
         columns["p-value"] = [test.pvalue for test in tests]

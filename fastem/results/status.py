@@ -62,9 +62,7 @@ def warn_unconverged(status: np.ndarray, lonely: np.ndarray, many: bool) -> None
     if status.max() < SADDLE and not lonely.any():
         return
     troubles = {remedy: status == code for code, remedy in _REMEDIES.items()}
-    troubles[
-        "reached the best maximum from only one start, so a better one may exist. Set a larger n_starts"
-    ] = lonely
+    troubles["reached the best maximum from only one start, so a better one may exist. Set a larger n_starts"] = lonely
     warn(
         " ".join(f"{_subject(flags, many)} {text}." for text, flags in troubles.items() if flags.any()),
         ConvergenceWarning,

@@ -30,16 +30,12 @@ class Record(NamedTuple):
     @classmethod
     def join(cls, records: list["Record"]) -> "Record":
         names = records[0].names
-        if different := [
-            record.names.tolist() for record in records if not np.array_equal(record.names, names)
-        ]:
+        if different := [record.names.tolist() for record in records if not np.array_equal(record.names, names)]:
             raise ValueError(
                 f"it gave {brief(names.tolist())} for some replicates, but {brief(different[0])} for others"
             )
         return cls(
-            names,
-            records[0].truth,
-            *(np.concatenate(each, axis=-1) for each in list(zip(*records, strict=True))[2:]),
+            names, records[0].truth, *(np.concatenate(each, axis=-1) for each in list(zip(*records, strict=True))[2:])
         )
 
 
@@ -60,29 +56,23 @@ class Condition(NamedTuple):
     @property
     def block_size(self) -> int:
         """Part of the checkpoint format: a block is always drawn whole, from its own stream."""
-        return max(
-            1, min(_BLOCK_PARAMETERS // len(self.truth), _BLOCK_VALUES // self.replicator.values_per_set)
-        )
+        return max(1, min(_BLOCK_PARAMETERS // len(self.truth), _BLOCK_VALUES // self.replicator.values_per_set))
 
     def rng(self, block: int) -> np.random.Generator:
         return stream(self.seed, 0, *self.key, block)
 
 
 class MethodError(RuntimeError):
-    """A study's method raised an exception, which is this one's cause. `partial` is the `Study` of the finished blocks."""
+    """A study's method raised the exception that caused this. `partial` is the `Study` of the finished blocks."""
 
     partial: Any = None
 
 
-def fit_block(
-    condition: Condition, block: int, n: int, plan: Plan, name: str, workers: Workers
-) -> dict[str, Record]:
+def fit_block(condition: Condition, block: int, n: int, plan: Plan, name: str, workers: Workers) -> dict[str, Record]:
     data = condition.replicator.draw(condition.block_size, condition.rng(block))
     data = data if n == data.n_sets else data.take(np.arange(n))
     plan = plan._replace(seed=substream(condition.seed, 1, *condition.key))
-    fits = Fits(
-        condition.design, solve(condition.design, data, plan, block, workers), plan, workers.n_threads
-    )
+    fits = Fits(condition.design, solve(condition.design, data, plan, block, workers), plan, workers.n_threads)
     with quiet():
         return {name: _from_fits(condition, fits)}
 
@@ -107,9 +97,7 @@ def apply_methods(
                 Record.join([records[name][0], records[name][-1]])
             except Exception as error:
                 replicates = f"replicates {first} to {first + len(batch) - 1}"
-                raise MethodError(
-                    f"method {name!r} failed at n={condition.n}, {replicates}: {error!r}"
-                ) from error
+                raise MethodError(f"method {name!r} failed at n={condition.n}, {replicates}: {error!r}") from error
         first += len(batch)
     return {name: Record.join(each) for name, each in records.items()}
 
@@ -120,15 +108,11 @@ def _record(condition: Condition, result: Any, n: int) -> Record:
             raise ValueError(f"it returned {len(result)} fits for {n} replicates")
         return _from_fits(condition, result)
     if not isinstance(result, Mapping) or not result:
-        raise TypeError(
-            f"it must return Fits or a dict of per-replicate numbers, not {type(result).__name__}"
-        )
+        raise TypeError(f"it must return Fits or a dict of per-replicate numbers, not {type(result).__name__}")
     columns = {str(key): numeric(values, str(key)).astype(float) for key, values in result.items()}
     for key, values in columns.items():
         if values.shape != (n,):
-            raise ValueError(
-                f"{key!r} must have one number for each of the {n} replicates, not shape {values.shape}"
-            )
+            raise ValueError(f"{key!r} must have one number for each of the {n} replicates, not shape {values.shape}")
     return Record(
         np.array(list(columns)),
         np.full(len(columns), np.nan),
@@ -145,16 +129,12 @@ def _from_fits(condition: Condition, fits: Fits) -> Record:
     if places is None:
         own = design.layout
         true = (
-            dict(zip(layout.names, condition.truth[layout.shown], strict=True))
-            if design.has_named_parameters
-            else {}
+            dict(zip(layout.names, condition.truth[layout.shown], strict=True)) if design.has_named_parameters else {}
         )
         truth = np.array([true.get(name, np.nan) for name in own.names])
         return Record(np.array(own.names), truth, theta.T[own.shown], stderr.T[own.shown], fits.converged)
 
-    orders = [
-        design.arrangement(each.best.theta, each.data, condition.truth[places]) for each in fits._solutions
-    ]
+    orders = [design.arrangement(each.best.theta, each.data, condition.truth[places]) for each in fits._solutions]
     order = np.concatenate(orders) + theta.shape[1] * np.arange(len(theta))[:, None]  # type: ignore[arg-type]
     # A category that a batch never met has the estimate 0, on the boundary.
     source = np.full(len(condition.truth), -1)

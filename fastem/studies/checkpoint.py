@@ -29,8 +29,7 @@ class Checkpoint:
         else:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._write(
-                _SETTINGS,
-                json.dumps({"format_version": FORMAT_VERSION, "settings": settings}, indent=1).encode(),
+                _SETTINGS, json.dumps({"format_version": FORMAT_VERSION, "settings": settings}, indent=1).encode()
             )
 
     def _check(self, settings: dict[str, Any]) -> None:
@@ -40,13 +39,9 @@ class Checkpoint:
         except (ValueError, KeyError, TypeError):
             raise ValueError(f"checkpoint {self._folder} has a {_SETTINGS} that is not a study's") from None
         if version != FORMAT_VERSION:
-            raise ValueError(
-                f"checkpoint {self._folder} has format version {version}, which needs a newer fastem"
-            )
+            raise ValueError(f"checkpoint {self._folder} has format version {version}, which needs a newer fastem")
         if changed := [
-            key
-            for key in {**settings, **theirs}
-            if json.dumps(settings.get(key)) != json.dumps(theirs.get(key))
+            key for key in {**settings, **theirs} if json.dumps(settings.get(key)) != json.dumps(theirs.get(key))
         ]:
             raise ValueError(
                 f"checkpoint {self._folder} belongs to another study, which differs in {', '.join(changed)}"
@@ -76,10 +71,7 @@ class Checkpoint:
     def load(self, key: tuple[int, ...], block: int, methods: list[str]) -> dict[str, Record] | None:
         """None if the block is not there, or is damaged: it is then simply made again."""
         try:
-            with (
-                open(self._folder / self._name(key, block), "rb") as file,
-                np.load(file, allow_pickle=False) as arrays,
-            ):
+            with open(self._folder / self._name(key, block), "rb") as file, np.load(file, allow_pickle=False) as arrays:
                 return {
                     name: Record(*(arrays[f"{i}.{field}"] for field in Record._fields))
                     for i, name in enumerate(methods)

@@ -13,9 +13,7 @@ MEASURES = ("mean", "bias", "emp_se", "model_se", "rmse", "coverage")
 def _mean(values: np.ndarray) -> tuple[float, float]:
     """A mean and its Monte Carlo error."""
     n = len(values)
-    return float(values.mean()) if n else math.nan, float(values.std(ddof=1)) / math.sqrt(
-        n
-    ) if n > 1 else math.nan
+    return float(values.mean()) if n else math.nan, float(values.std(ddof=1)) / math.sqrt(n) if n > 1 else math.nan
 
 
 def _root_mean(squares: np.ndarray) -> tuple[float, float]:

@@ -26,7 +26,7 @@ Finished = dict[tuple[int, int], dict[str, Record]]  # by condition and block
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Study(Summarised):
-    """`table` has a row for each method, n and parameter. `estimates[method, n][parameter]` has each replicate's value."""
+    """`table` has a row for each method, n and parameter. `estimates[method, n][parameter]` has the replicates."""
 
     table: dict[str, Any]
     estimates: dict[tuple, dict[str, np.ndarray]]
@@ -43,9 +43,7 @@ class Study(Summarised):
             for name in ("converged", "has_interval")
         }
         shown = {
-            name: column
-            for name, column in columns.items()
-            if any(cell == cell and cell != "-" for cell in column)
+            name: column for name, column in columns.items() if any(cell == cell and cell != "-" for cell in column)
         }
         return Report.of([self.heading], shown, ["Monte Carlo standard errors are in brackets."])
 
@@ -84,7 +82,7 @@ def study(
     checked, n_replicates = Options(seed=seed, **options), whole_number(n_replicates, "n_replicates")
     _check_methods(methods, options)
     sizes = list(n) if np.iterable(n) and not isinstance(n, str) else [n]
-    conditions = [Condition(*model._condition(truth, each, tosses), checked.seed) for each in sizes]
+    conditions = [Condition._make([*model._condition(truth, each, tosses), checked.seed]) for each in sizes]
     if not 0 < len(conditions) == len({condition.key for condition in conditions}):
         raise ValueError(f"n must have one or more values, each once, not {brief(n)}")
     design = conditions[0].design
@@ -119,9 +117,7 @@ def _check_methods(methods: Any, options: dict[str, Any]) -> None:
     ):
         raise TypeError(f"methods must be a dict of named functions, not {brief(methods)}")
     if unused := sorted(options.keys() - {"executor", "n_threads", "progress"}):
-        raise TypeError(
-            f"methods replaces the fit, so {unused[0]} would have no effect. Pass it inside the functions"
-        )
+        raise TypeError(f"methods replaces the fit, so {unused[0]} would have no effect. Pass it inside the functions")
 
 
 def _settings(
@@ -177,18 +173,14 @@ def _run(
         workers.count("fits", size)
 
     try:
-        if (
-            methods and workers.executor is None
-        ):  # users' functions need not be safe in threads; their fits use them
+        if methods and workers.executor is None:  # users' functions need not be safe in threads; their fits use them
             with default_threads(workers.n_threads):
                 for i in range(len(pending)):
                     finish(i, apply_methods(*task(i), workers))  # type: ignore[call-arg]
         else:
             run_tasks(apply_methods if methods else fit_block, task, len(pending), finish, workers)
     except MethodError as error:
-        error.partial = (
-            _tabulate(conditions, finished, names, "The finished blocks of a study") if finished else None
-        )
+        error.partial = _tabulate(conditions, finished, names, "The finished blocks of a study") if finished else None
         raise
     return finished
 
