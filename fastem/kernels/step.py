@@ -171,8 +171,9 @@ def advance(
             objective += pseudocount * log(theta[members[i]])
         m_step(point, theta, stats, members, bounds, masses, pseudocount)
         slope = whiten(point, size, bounds, masses)
+        alive = lane_numbers(size) < n_lanes
         most_misses = _MOST_MISSES if n_tangent and method == AUTO else 0
-        accepted, mends = _review(memory, objective, size, slope, most_misses, lane_numbers(size) < n_lanes)
+        accepted, mends = _review(memory, objective, size, slope, most_misses, alive)
         if method != AUTO:  # plain steps can be this slow, and still be getting there
             memory[IDLE] = where(slope > 50 * _noise(objective, size), 0.0, memory[IDLE])
         patience = _SECANT_PATIENCE if places is None else _NEWTON_PATIENCE
@@ -227,7 +228,7 @@ def advance(
             false_zero = (point[i, THETA] <= VANISHED) & (point[i, RATIO] > RISING) & (method != HARD)
             fallback[i] = where(accepted, maximum(point[i, EM_IMAGE], where(false_zero, _LIFT, FLOOR)), fallback[i])
             following = where(jumps, maximum(move[i], FLOOR), fallback[i])
-            theta[members[i]] = where(status == RUNNING, following, point[i, THETA])
+            theta[members[i]] = where(alive & (status == RUNNING), following, point[i, THETA])
 
         outcome[0], outcome[1] = status, objective
         for lane in range(n_lanes - 1 if any_lane(status < RUNNING) else -1, -1, -1):

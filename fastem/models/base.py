@@ -63,10 +63,9 @@ class Model:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        named = enumerate(self._settings().items())
-        arguments = [
-            f"{name}=" * bool(i or name in ("fixed", "pseudocount")) + brief(value) for i, (name, value) in named
-        ]
+        arguments = [f"{name}={brief(value)}" for name, value in self._settings().items()]
+        if len(fields(self)) > len(fields(Model)):  # a model's own first argument needs no name
+            arguments[0] = arguments[0].partition("=")[2]
         return f"{type(self).__name__}({', '.join(arguments)})"
 
     def __eq__(self, other: object) -> bool:
