@@ -86,7 +86,7 @@ def plot_path(ax: Any, names: Sequence[str], paths: np.ndarray, loglik: np.ndarr
     handles = ax.plot(paths, ".-")
     second = ax.twinx()
     handles += second.plot(loglik, "k:")
-    _legend(second, handles, [*names, "log-likelihood"])
+    _legend(ax, handles, [*names, "log-likelihood"])
     second.set(ylabel="log-likelihood")
     ax.set(xlabel="iteration", ylabel="estimate")
     ax.xaxis.get_major_locator().set_params(integer=True)

@@ -1,0 +1,137 @@
+"""EM in NumPy as an expert would write it: matrix products on blocks that stay in cache, and no per-row Python."""
+
+import numpy as np
+
+BLOCK = 4096
+
+
+class Mixture:
+    """Textbook EM for any of the three mixtures.
+
+    `x` has each row's counts of all categories, and `sizes` how many belong to each item. Where every item is
+    answered once, an item's first category is implied by the others, which saves its column.
+    """
+
+    def __init__(self, x, sizes, weights=None):
+        self.first = np.cumsum(sizes) - sizes
+        self.item = np.repeat(np.arange(len(sizes)), sizes)
+        self.implied = len(sizes) > 1 and x.sum(dtype=np.int64) == len(x) * len(sizes)
+        self.kept = np.delete(np.arange(x.shape[1]), self.first if self.implied else [])
+        self.blocks = []
+        for start in range(0, len(x), BLOCK):
+            rows = x[start : start + BLOCK]
+            features = np.vstack([np.ones(len(rows)), rows.T[self.kept]])
+            self.blocks.append((features, 1.0 if weights is None else weights[start : start + BLOCK]))
+
+    def _coefficients(self, weights, probs):
+        logs = np.log(np.maximum(probs, 1e-300))
+        reference = logs[:, self.first] * self.implied
+        return np.column_stack(
+            [np.log(weights) + reference.sum(axis=1), (logs - reference[:, self.item])[:, self.kept]]
+        )
+
+    def _posteriors(self, weights, probs):
+        coefficients = self._coefficients(weights, probs)
+        for features, frequency in self.blocks:
+            joint = coefficients @ features
+            peak = joint.max(axis=0)
+            np.exp(np.maximum(np.subtract(joint, peak, out=joint), -300, out=joint), out=joint)
+            density = joint.sum(axis=0)
+            self.loglik += np.sum(frequency * (peak + np.log(density)))
+            joint *= frequency / density
+            yield features, joint
+
+    def predict_proba(self, weights, probs):
+        self.loglik = 0
+        return np.hstack([shares for _, shares in self._posteriors(weights, probs)]).T
+
+    def step(self, weights, probs):
+        self.loglik = 0
+        moments = sum(shares @ features.T for features, shares in self._posteriors(weights, probs))
+        counts = np.zeros(probs.shape)
+        counts[:, self.kept] = moments[:, 1:]
+        if self.implied:
+            counts[:, self.first] = moments[:, :1] - np.add.reduceat(counts, self.first, axis=1)
+        return moments[:, 0] / moments[:, 0].sum(), counts / np.add.reduceat(counts, self.first, axis=1)[:, self.item]
+
+    def run(self, probs, iterations, step_below=0.0):
+        """From equal weights. Returns the weights and `probs` (components, categories)."""
+        weights = np.full(len(probs), 1 / len(probs))
+        for _ in range(iterations):
+            before, (weights, probs) = probs, self.step(weights, probs)
+            if abs(probs - before).max() < step_below:
+                break
+        return weights, probs
+
+    def stderr(self, weights, probs):
+        """Of one item's `probs`, from the outer product of the scores: the cheapest estimate there is."""
+        information, self.loglik = 0, 0
+        for features, shares in self._posteriors(weights, probs):
+            scores = (shares[:, None] * features).reshape(-1, features.shape[1])
+            information += scores @ scores.T
+        return np.linalg.pinv(information, hermitian=True).diagonal()
+
+
+def of_coins(heads, tosses):
+    if np.ndim(tosses) or tosses > len(heads):
+        return Mixture(np.column_stack([heads, tosses - heads]), [2])
+    values = np.arange(tosses + 1)
+    return Mixture(np.column_stack([values, tosses - values]), [2], np.bincount(heads, minlength=tosses + 1))
+
+
+def of_items(responses, levels):
+    """Codes are 0 to levels - 1, and anything else is a gap."""
+    one_hot = responses[:, :, None] == np.arange(levels, dtype=responses.dtype)
+    return Mixture(one_hot.reshape(len(responses), -1), [levels] * responses.shape[1])
+
+
+def in_lockstep(step, start, data, chunk=8192):
+    """Iterate many small fits at once, along the last axis, retiring each when its step is below 1e-8."""
+    results = np.empty((len(start), data.shape[1]))
+    for first in range(0, data.shape[1], chunk):
+        own = np.ascontiguousarray(data[:, first : first + chunk], dtype=float)
+        places, theta = first + np.arange(own.shape[1]), np.outer(start, np.ones(own.shape[1]))
+        while len(places):
+            following = step(theta, own)
+            done, theta = abs(following - theta).max(axis=0) < 1e-8, following
+            if done.any():
+                results[:, places[done]] = theta[:, done]
+                places, theta, own = places[~done], theta.compress(~done, axis=1), own.compress(~done, axis=1)
+    return results
+
+
+def many_two_coins(heads, tosses, start):
+    """Both coins' probabilities, for each row of `heads`."""
+    offsets = (tosses + 1) * np.arange(len(heads))[:, None]
+    histograms = np.bincount((heads + offsets).ravel(), minlength=offsets.size * (tosses + 1)).reshape(len(heads), -1)
+    values, n = np.arange(tosses + 1.0), heads.shape[1]
+
+    def step(theta, counts):
+        a, b, weight = theta
+        odds = np.empty_like(counts)  # of the second coin, which grow by a constant factor with each head
+        odds[0], odds[1:] = (1 / weight - 1) * ((1 - b) / (1 - a)) ** tosses, b * (1 - a) / (a * (1 - b))
+        for h in range(tosses):
+            odds[h + 1] *= odds[h]
+        first = counts / (1 + odds)
+        trials, own = first.sum(axis=0), values @ first
+        return np.array([own / trials / tosses, (values @ counts - own) / (n - trials) / tosses, trials / n])
+
+    return in_lockstep(step, [*start, 0.5], histograms.T, 2048)[:2].T
+
+
+def many_linkages(counts):
+    def step(t, y):
+        z1, z2 = y[0] * (1 - t) / (2 - t), y[2] * t / (1 + t)
+        return (z2 + y[3]) / (z1 + z2 + y[1] + y[3])
+
+    return in_lockstep(step, [0.5], counts.T)[0]
+
+
+def draw_coins(rng, weights, probs, n, tosses):
+    return rng.binomial(tosses, np.asarray(probs)[np.searchsorted(np.cumsum(weights), rng.random(n))])
+
+
+def draw_items(rng, probs, n):
+    """From equally likely classes."""
+    limits = probs.cumsum(axis=2)[:, :, :-1]
+    return (rng.random((n, probs.shape[1], 1)) > limits[rng.integers(0, len(probs), n)]).sum(axis=2, dtype=np.int8)

@@ -1,0 +1,282 @@
+"""Compare fastem with NumPy, JAX, StepMix and R's mixtools and flexmix, and write the table and chart of the docs.
+
+Everyone gets the same data, the same start and one core. The peers run plain EM, for exactly the iterations
+that bring it within 1e-6 of the maximum. Then each runs once more with its own default stopping rule.
+"""
+
+import importlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+if hasattr(os, "sched_setaffinity"):  # before any library counts the cores; R inherits it
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+import baselines
+import matplotlib.pyplot as plt
+import numpy as np
+from llvmlite.binding import get_host_cpu_name
+
+import fastem
+
+ACCURACY = 1e-6
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+class Job(NamedTuple):
+    """`data` is heads out of `tosses`, or binary items. `start` is (components, columns): the chances of a 1."""
+
+    name: str
+    data: np.ndarray
+    tosses: int
+    start: np.ndarray
+
+    @property
+    def is_coins(self):
+        return self.tosses > 1
+
+    def fit(self, **options):
+        if self.is_coins:
+            return fastem.BinomialMixture(len(self.start)).fit(
+                self.data, self.tosses, init={"probs": self.start[:, 0]}, **options
+            )
+        start = np.stack([1 - self.start, self.start], axis=-1)
+        return fastem.LatentClass(len(self.start)).fit(self.data, init={"probs": start}, **options)
+
+    def chances(self, probs):
+        return probs[..., None] if self.is_coins else probs[..., 1]
+
+
+class AbsentError(Exception):
+    """A peer is not installed."""
+
+
+def timed(function):
+    """The best of three runs, or of one if it is slow, and the result."""
+    times = []
+    while len(times) < 3 and sum(times) < 5:
+        began = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - began)
+    return min(times), result
+
+
+# A peer takes a job and the iterations, or None for its own rule. It gives None if it lacks the model or a rule.
+
+
+def run_fastem(job, iterations):
+    return timed(lambda: job.chances(job.fit(**({"tol": ACCURACY} if iterations else {})).params["probs"]))
+
+
+def run_numpy(job, iterations):
+    if iterations is None:
+        return None
+    start = np.stack([job.start, 1 - job.start], axis=-1).reshape(len(job.start), -1)
+    prepare = baselines.of_coins if job.is_coins else lambda data, _: baselines.of_items(1 - data, 2)
+    return timed(
+        lambda: prepare(job.data if job.data.shape[1] > 1 else job.data[:, 0], job.tosses).run(start, iterations)[1][
+            :, ::2
+        ]
+    )
+
+
+def run_jax(job, iterations):
+    if iterations is None:
+        return None
+    jax = _imported("jax")
+    jax.config.update("jax_enable_x64", True)
+    jnp = jax.numpy
+
+    @jax.jit
+    def solve(x, frequencies, start):
+        def step(_, state):
+            weights, p = state
+            joint = (
+                jax.scipy.special.logit(p) @ x.T + (job.tosses * jnp.log1p(-p).sum(axis=1) + jnp.log(weights))[:, None]
+            )
+            shares = jax.nn.softmax(joint, axis=0) * frequencies
+            sizes = shares.sum(axis=1)
+            return sizes / sizes.sum(), shares @ x / (job.tosses * sizes[:, None])
+
+        return jax.lax.fori_loop(0, iterations, step, (jnp.full(len(start), 1 / len(start)), start))[1]
+
+    def fit():
+        if job.is_coins:
+            return np.asarray(solve(np.arange(job.tosses + 1.0)[:, None], np.bincount(job.data[:, 0]), job.start))
+        return np.asarray(solve(job.data.astype(float), 1.0, job.start))
+
+    fit()  # compiles
+    return timed(fit)
+
+
+def run_stepmix(job, iterations):
+    if job.is_coins:
+        return None
+
+    class Started(_imported("stepmix.stepmix").StepMix):
+        def _initialize_parameters(self, x, random_state):
+            super()._initialize_parameters(x, random_state)
+            self._mm.set_parameters({"pis": job.start.copy()})
+
+    rule = {"max_iter": iterations, "abs_tol": 0.0} if iterations else {}
+    model = Started(len(job.start), measurement="bernoulli", progress_bar=0, **rule)
+    return timed(lambda: model.fit(job.data).get_parameters()["measurement"]["pis"])
+
+
+def run_mixtools(job, iterations):
+    if not job.is_coins:
+        return None
+    rule = f", maxit = {iterations}, epsilon = -Inf" if iterations else ""
+    call = f"multmixEM(cbind(x, n - x), lambda = rep(1 / k, k), theta = cbind(start, 1 - start), k = k{rule})"
+    return _in_r("mixtools", job, f"{call}$theta[, 1]")
+
+
+def run_flexmix(job, iterations):
+    # It starts from responsibilities, so the first E step is done for it.
+    first = "exp(x %*% t(log(start)) + (n - x) %*% t(log(1 - start)))"
+    response, model = ("cbind(x, n - x)", 'FLXMRglm(family = "binomial")') if job.is_coins else ("x", "FLXMCmvbinary()")
+    rule = f", control = list(iter.max = {iterations}, tolerance = 0)" if iterations else ""
+    call = f"t(parameters(flexmix({response} ~ 1, cluster = prop.table({first}, 1), model = {model}{rule})))"
+    return _in_r("flexmix", job, f"plogis({call})" if job.is_coins else call)
+
+
+def _imported(module):
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise AbsentError from None
+
+
+def _in_r(package, job, expression):
+    if (
+        not shutil.which("Rscript")
+        or subprocess.run(["Rscript", "-e", f"library({package})"], capture_output=True).returncode
+    ):
+        raise AbsentError
+    script = f"""suppressMessages(library({package}))
+        x <- as.matrix(read.table("data")); start <- as.matrix(read.table("start")); k <- nrow(start); n <- {job.tosses}
+        seconds <- system.time(result <- {expression})[["elapsed"]]
+        writeLines(format(c(seconds, result), digits = 17), "result")"""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(f"{folder}/data", job.data, "%d")
+        np.savetxt(f"{folder}/start", job.start)
+        subprocess.run(["Rscript", "-e", script], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        seconds, *values = np.loadtxt(f"{folder}/result")
+    return seconds, np.reshape(values, job.start.shape, order="F")
+
+
+PEERS = {"fastem": run_fastem, "NumPy": run_numpy, "JAX": run_jax, "StepMix": run_stepmix}
+PEERS |= {"mixtools": run_mixtools, "flexmix": run_flexmix}
+
+
+def jobs():
+    rng, start = np.random.default_rng(0), np.array([[0.3], [0.8]])
+    for name, n, probs in [("200 trials", 200, [0.3, 0.8]), ("20,000 trials, close coins", 20_000, [0.4, 0.6])]:
+        yield Job(name, baselines.draw_coins(rng, [0.4, 0.6], probs, n, 10)[:, None], 10, start)
+    for name, n, n_items, k in [("500 × 8 items, K = 3", 500, 8, 3), ("50,000 × 24 items, K = 5", 50_000, 24, 5)]:
+        truth = rng.dirichlet([2, 2], (k, n_items))
+        yield Job(name, baselines.draw_items(rng, truth, n), 1, (truth[..., 1] + 0.5) / 2)
+
+
+def measure(job, absent):
+    """For each peer: its seconds, and how far from the maximum its default rule stops."""
+    maximum = job.chances(job.fit(tol=1e-10).params["probs"])
+    path = job.chances(job.fit(method="em", tol=1e-7, max_iter=10**6, trace=True).trace["probs"])
+    iterations = int((abs(path - maximum).max(axis=(1, 2)) < ACCURACY).argmax())
+    results = {}
+    for name, run in PEERS.items():
+        try:
+            exact, default = (None, None) if name in absent else (run(job, iterations), run(job, None))
+        except AbsentError:
+            print(f"{name} is not installed, and is skipped.")
+            absent.add(name)
+            continue
+        if exact is not None:
+            assert (distance := abs(exact[1] - maximum).max()) < 2 * ACCURACY, (
+                f"{name} is {distance:.1e} off on {job.name}"
+            )
+            results[name] = exact[0], None if default is None else abs(default[1] - maximum).max()
+    return iterations, results
+
+
+def bootstrap_tests():
+    """Seconds a replicate of the test of 2 against 3 classes, with each library's defaults."""
+    responses = fastem.LatentClass(2).simulate({"probs": [[[0.2, 0.8]] * 8, [[0.75, 0.25]] * 8]}, 500, seed=1)
+    fits = [fastem.LatentClass(k).fit(responses) for k in (2, 3)]
+    ours = timed(lambda: fastem.lr_test(*fits, seed=1))[0] / 999
+    models = [
+        _imported("stepmix.stepmix").StepMix(k, measurement="bernoulli", progress_bar=0, random_state=0) for k in (2, 3)
+    ]
+    return ours, timed(lambda: _imported("stepmix.bootstrap").blrt(*models, responses, n_repetitions=30))[0] / 30
+
+
+def compile_seconds():
+    code = "import fastem; fastem.BinomialMixture(2).fit([5, 9, 8, 4, 7], 10); fastem.LatentClass(2).fit([[0], [1]])"
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
+        return timed(lambda: subprocess.run([sys.executable, "-W", "ignore", "-c", code], env=environment, check=True))[
+            0
+        ]
+
+
+def draw(measured):
+    figure, panels = plt.subplots(1, len(measured), figsize=(12, 2.8), layout="constrained", sharex=True)
+    for panel, (job, (_, results)) in zip(panels, measured.items(), strict=True):
+        milliseconds = [1e3 * seconds for seconds, _ in results.values()]
+        bars = panel.barh(list(results), milliseconds, color=["C0", *["0.7"] * (len(results) - 1)], log=True)
+        panel.bar_label(bars, [f"{ms:,.1f}" if ms < 100 else f"{ms:,.0f}" for ms in milliseconds], padding=2)
+        panel.set(title=job, xlabel="milliseconds, one core", xlim=(0.05, 3e6))
+        panel.invert_yaxis()
+    figure.savefig(DOCS / "peers.png", dpi=90)
+
+
+def main():
+    warnings.simplefilter("ignore")
+    absent = set()
+    measured = {job.name: measure(job, absent) for job in jobs()}
+    lines = [
+        "| job | EM iterations | library | ms | against fastem | its defaults stop this far from the maximum |",
+        "|" + " --- |" * 6,
+    ]
+    for job, (iterations, results) in measured.items():
+        for name, (seconds, distance) in results.items():
+            first = [job, f"{iterations:,}"] if name == "fastem" else ["", ""]
+            figures = [
+                f"{1e3 * seconds:,.1f}",
+                f"{seconds / results['fastem'][0]:,.1f}×",
+                "" if distance is None else f"{distance:.0e}",
+            ]
+            lines.append(f"| {' | '.join([*first, name, *figures])} |")
+    notes = [
+        f"Compiling fastem's kernels for these jobs took {compile_seconds():.0f} s, once; no compilation is in the times."
+    ]
+    if "StepMix" not in absent:
+        ours, theirs = bootstrap_tests()
+        notes.append(
+            f"A replicate of the bootstrap test of 2 against 3 classes (500 × 8) took {1e3 * ours:.0f} ms with fastem's"
+        )
+        notes.append(
+            f"full search and {1e3 * theirs:.0f} ms with StepMix's single start: {theirs / ours:.0f}× as long."
+        )
+    notes += [f"Skipped, as not installed: {', '.join(sorted(absent))}."] * bool(absent)
+    notes.append(
+        f"Run on {platform.machine()} {get_host_cpu_name()}, with Python {platform.python_version()} and NumPy {np.__version__}."
+    )
+    print(text := "\n".join([*lines, "", *notes]))
+
+    before, _, rest = (DOCS / "speed.md").read_text(encoding="utf-8").partition("<!-- peers -->\n")
+    (DOCS / "speed.md").write_text(
+        f"{before}<!-- peers -->\n{text}\n{rest[rest.index('<!-- end -->') :]}", encoding="utf-8"
+    )
+    draw(measured)
+
+
+if __name__ == "__main__":
+    main()

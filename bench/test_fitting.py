@@ -1,0 +1,102 @@
+"""The main jobs, on one core, against expert NumPy on one core."""
+
+import baselines
+import numpy as np
+import pytest
+
+import fastem
+
+COINS, START = fastem.BinomialMixture(2), [0.5, 0.6]
+TRUTH = {"weights": [0.4, 0.6], "probs": [0.45, 0.8]}
+FIFTY_STEPS = {"method": "em", "tol": 0, "max_iter": 50}
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def _faces(probs):
+    return np.column_stack([probs, 1 - np.array(probs)])
+
+
+def _numpy_coins(heads):
+    return baselines.of_coins(heads, 10).run(_faces(START), 10_000, 1e-8)[1][:, 0]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint8"])
+def test_50_million_trials(race, dtype):
+    heads = COINS.simulate(TRUTH, 50_000_000, tosses=10, dtype=dtype, seed=1)
+    fit, expected = race(lambda: COINS.fit(heads, tosses=10), lambda: _numpy_coins(heads))
+    np.testing.assert_allclose(fit.params["probs"], expected, atol=1e-6)
+
+
+def test_50_million_trials_beside_reading_them(race):
+    heads = COINS.simulate(TRUTH, 50_000_000, tosses=10, dtype="int64", seed=1)
+    fit, _ = race(lambda: COINS.fit(heads, tosses=10), heads.max, against="reading")
+    np.testing.assert_allclose(fit.params["probs"], TRUTH["probs"], atol=1e-3)
+
+
+def test_a_million_unequal_trials(race, rng):
+    tosses, start = rng.integers(20, 50_000, 10**6), [0.44, 0.48, 0.53, 0.57]
+    heads = baselines.draw_coins(rng, [0.25] * 4, np.linspace(0.45, 0.55, 4), 10**6, tosses)
+    fit, (_, expected) = race(
+        lambda: fastem.BinomialMixture(4).fit(heads, tosses=tosses, init={"probs": start}, **FIFTY_STEPS),
+        lambda: baselines.of_coins(heads, tosses).run(_faces(start), 50),
+    )
+    np.testing.assert_allclose(fit.params["probs"], expected[:, 0], atol=1e-9)
+
+
+def test_dice(race, rng):
+    counts = rng.multinomial(200, rng.dirichlet([5] * 6, 4)[rng.integers(0, 4, 200_000)])
+    start = rng.dirichlet([20] * 6, 4)
+    fit, (_, expected) = race(
+        lambda: fastem.MultinomialMixture(4).fit(counts, init={"probs": start}, **FIFTY_STEPS),
+        lambda: baselines.Mixture(counts, [6]).run(start, 50),
+    )
+    np.testing.assert_allclose(fit.params["probs"], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["binary", "gaps", "four_levels", "to_the_maximum"])
+def test_items(race, rng, kind):
+    levels, solves = 4 if kind == "four_levels" else 2, kind == "to_the_maximum"
+    truth = rng.dirichlet([8 if solves else 3] * levels, (8, 80 // levels))
+    responses, start = baselines.draw_items(rng, truth, 200_000), (truth + 1 / levels) / 2
+    responses[rng.random(responses.shape) < 0.1 * (kind == "gaps")] = -1
+    fit, (_, expected) = race(
+        lambda: fastem.LatentClass(8, missing=-1).fit(
+            responses, init={"probs": start}, **({} if solves else FIFTY_STEPS)
+        ),
+        lambda: baselines.of_items(responses, levels).run(start.reshape(8, -1), *([5000, 1e-8] if solves else [50])),
+    )
+    np.testing.assert_allclose(fit.params["probs"].reshape(8, -1), expected, atol=1e-5 if solves else 1e-9)
+
+
+def test_50_000_fits_of_coins(race):
+    heads = COINS.simulate(TRUTH, 200, tosses=10, n_replicates=50_000, dtype="int8", seed=1)
+    fits, expected = race(
+        lambda: COINS.fit_many(heads, tosses=10, init={"probs": START}),
+        lambda: baselines.many_two_coins(heads, 10, START),
+    )
+    assert np.quantile(abs(fits.params["probs"] - expected), 0.999) < 1e-5
+
+
+def test_500_000_fits_of_linkage(race):
+    model = fastem.SplitMultinomial(["1/2 - t/4", "1/4 - t/4", "1/4 + t/4", "t/4"])
+    counts = model.simulate({"t": 0.6}, 197, n_replicates=500_000, seed=1)
+    fits, expected = race(lambda: model.fit_many(counts, init={"t": 0.5}), lambda: baselines.many_linkages(counts))
+    np.testing.assert_allclose(fits.params["t"], expected, atol=1e-7)
+
+
+def test_one_small_call(race):
+    heads = COINS.simulate(TRUTH, 200, tosses=10, seed=1)
+    fit, expected = race(lambda: COINS.fit(heads, tosses=10, init={"probs": START}), lambda: _numpy_coins(heads))
+    np.testing.assert_allclose(fit.params["probs"], expected, atol=1e-6)
+
+
+def test_simulating_10_million_trials(race, rng):
+    heads, expected = race(
+        lambda: COINS.simulate(TRUTH, 10**7, tosses=10, seed=1),
+        lambda: baselines.draw_coins(rng, *TRUTH.values(), 10**7, 10),
+    )
+    assert heads.mean() == pytest.approx(expected.mean(), abs=0.005)
