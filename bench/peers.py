@@ -133,7 +133,7 @@ def run_stepmix(job, iterations):
 def run_mixtools(job, iterations):
     if not job.is_coins:
         return None
-    rule = f", maxit = {iterations}, epsilon = -Inf" if iterations else ""
+    rule = f", maxit = {iterations}, epsilon = 1e-300" if iterations else ""
     call = f"multmixEM(cbind(x, n - x), lambda = rep(1 / k, k), theta = cbind(start, 1 - start), k = k{rule})"
     return _in_r("mixtools", job, f"{call}$theta[, 1]")
 

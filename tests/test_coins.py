@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from scenarios import TWO_COINS, assert_close
 from scipy import stats
@@ -207,3 +208,30 @@ def test_the_demonstration():
     rows = np.array([line.split()[1:] for line in lines if line.startswith(("weights", "probs"))], float)
     assert rows.shape == (6, 3)
     assert np.all(abs(rows[:, 0] - rows[:, 1]) < 4 * rows[:, 2])
+
+
+@pytest.mark.parametrize("trials", [["1,-1,-1"], [["1", 10]]])
+def test_signs_and_numbers_are_not_read_as_heads(trials):
+    with pytest.raises(ValueError, match="must spell"):
+        fastem.count_tosses(trials)
+
+
+def test_grouped_data_with_their_own_tosses():
+    groups = pd.DataFrame({"g": [0, 0, 1, 1, 1], "heads": [1, 3, 6, 6, 6]}).groupby("g")["heads"].apply(list)
+    for tosses in ([4, 8], [[4], [8]]):
+        assert fastem.BinomialMixture(1).fit_many(groups, tosses=tosses).params["probs"].tolist() == [[0.5], [0.75]]
+
+
+def test_rare_heads_among_very_many_tosses():
+    heads = np.random.default_rng(0).binomial(10**9, np.repeat([1e-9, 6e-9], 50))
+    fit = fastem.BinomialMixture(2).fit(heads, tosses=10**9)
+    assert len(fit.start_logliks) < 500
+    assert_close(oracle.Coins(heads, 10**9).step(fit.params), fit.params, atol=0, rtol=1e-5)
+    upper = fastem.BinomialMixture(1).fit([0] * 50, tosses=10**9).confint(method="profile")["probs"][0, 1]
+    assert upper == pytest.approx(3.841459 / 1e11, rel=1e-4, abs=0)
+
+
+def test_a_tiny_pseudocount_keeps_estimates_inside():
+    fit = fastem.BinomialMixture(3, pseudocount=1e-12).fit([4, 6, 7, 8], tosses=8, sample_weight=[1, 10, 62, 227])
+    assert fit.identified
+    assert not fit.at_boundary["probs"].any()

@@ -206,3 +206,25 @@ def test_select():
     assert_close(row, {"icl": best.bic + 2 * entropy, "entropy": 1 - entropy / (1000 * np.log(2))})
     with pytest.warns(UserWarning, match="largest tried"):
         fastem.select(LatentClass, case.data, missing=-1, n_components=[1, 2])
+
+
+def test_a_profile_leaves_a_lower_maximum_on_the_boundary():
+    counts = [1, 0, 0, 49, 2, 48]
+    fit = SplitMultinomial(oracle.PairClustering.CELLS).fit(counts)
+    held = SplitMultinomial(oracle.PairClustering.CELLS, fixed={"r": fit.confint(method="profile")["r"][1]}).fit(counts)
+    assert 2 * (fit.loglik - held.loglik) == pytest.approx(3.841459, abs=1e-4)
+
+
+@overfitted
+def test_degrees_of_freedom_count_only_what_can_vary():
+    dice = fastem.MultinomialMixture(1, fixed={"probs": [[np.nan, np.nan, 0]]})
+    assert dice.fit(dice.simulate({"probs": [[0.5, 0.5, 0]]}, 500, tosses=5, seed=1)).goodness_of_fit().df == 4
+    assert (
+        SplitMultinomial([["a", "1-a"], ["a", "1-a"], ["b", "1-b"]]).fit([3, 7, 4, 6, 0, 0]).goodness_of_fit().df == 1
+    )
+
+
+@overfitted
+def test_too_many_parameters_in_one_tree_spare_the_other():
+    errors = SplitMultinomial([["a", "1-a"], ["b*c", "1-b*c"]]).fit([30, 70, 10, 90]).stderr
+    assert_close(errors, {"a": np.sqrt(0.21 / 100), "b": np.nan, "c": np.nan})

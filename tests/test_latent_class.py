@@ -2,6 +2,7 @@
 
 import unicodedata
 
+import dask.array as da
 import numpy as np
 import oracle
 import pandas as pd
@@ -167,3 +168,50 @@ def test_a_coin_is_a_die_with_two_faces():
     dice = MultinomialMixture(3).fit(np.column_stack([case.data, case.keywords["tosses"] - case.data]))
     assert dice.loglik == pytest.approx(case.fit().loglik, rel=1e-12)
     assert np.all(np.diff(dice.params["weights"]) <= 0)
+
+
+def test_masks_survive_any_wrapping():
+    plain = np.random.default_rng(0).integers(0, 2, (20, 3))
+    masked, model = np.ma.array(plain, mask=np.eye(20, 3)), LatentClass(1)
+    expected = model.fit(masked).loglik
+    assert expected > model.fit(plain).loglik
+    logliks = [model.fit(list(masked)).loglik, model.fit_many(da.from_array(masked[None], asarray=False)).loglik[0]]
+    logliks += [model.fit_many([other, masked]).loglik[1] for other in (plain, plain[1:])]
+    assert logliks == pytest.approx([expected] * 4)
+    with pytest.raises(ValueError, match="nan"):
+        MultinomialMixture(1).fit_many([plain, masked])
+
+
+@pytest.mark.parametrize("scenario", [scenarios.dice, scenarios.classes])
+def test_numbered_columns_are_matched_by_number(scenario):
+    case = scenario(np.random.default_rng(0), 200)
+    frame, model = pd.DataFrame(case.data), LatentClass(2, missing=-1) if scenario is scenarios.classes else case.model
+    for fit in (model.fit(case.data), model.fit(frame), model.fit(frame.iloc[:, ::-1])):
+        for each in (frame, frame.iloc[:, ::-1]):
+            np.testing.assert_array_equal(fit.predict(each), case.fit().predict(case.data))
+
+
+@pytest.mark.parametrize(
+    ("column", "missing", "categories"),
+    [
+        (pd.Series(["yes"] * 150 + [0, -9], dtype=object), -9, [0, "yes"]),
+        (pd.Series(["0", "1", "9"]), 9, ["0", "1"]),
+        (pd.Series([0, 1, 9, 8]), np.array(["9", "8"]), [0, 1]),
+        (pd.Series(["a", None]), pd.NA, ["a"]),
+        (pd.cut(pd.Series([12, 3, None]), [2, 10, 20]), None, ["(2, 10]", "(10, 20]"]),
+        (pl.Series([1, 2]).cast(pl.Decimal(5, 1)), None, [1, 2]),
+    ],
+)
+def test_columns_as_users_hold_them(column, missing, categories):
+    assert LatentClass(1, missing=missing).fit(column.to_frame()).categories == [categories]
+
+
+def test_another_negative_code_is_still_ambiguous():
+    with pytest.raises(ValueError, match="has -8"):
+        LatentClass(1, missing=-9).fit([[0], [-9], [-8]])
+
+
+def test_replicates_keep_a_categoricals_order():
+    whole = pd.DataFrame({"x": pd.Categorical(["mid", "low", "high"], ["low", "mid", "high"])})
+    assert LatentClass(1).fit_many([whole.iloc[[0, 2]], whole]).categories == [["low", "mid", "high"]]
+    assert LatentClass(1, categories=[whole["x"].cat.categories]).categories == (("low", "mid", "high"),)

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scenarios import LINKAGE, assert_close
 
+import fastem
 from fastem import SplitMultinomial
 
 ABO = SplitMultinomial({"A": "p^2 + 2*p*r", "B": "q**2 + 2*q*r", "AB": "2*p*q", "O": "r²"}, simplexes=[("p", "q", "r")])
@@ -210,3 +211,41 @@ def test_trees_may_reuse_cell_names(tmp_path):
 def test_bad_eqn_files(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         _read(tmp_path, text)
+
+
+@pytest.mark.parametrize("first", ["old and new items", "old 2HT model", "MPT model 1", "Größe der Schwelle"])
+def test_titles_that_look_like_equations(tmp_path, first):
+    (tmp_path / "model.eqn").write_bytes("\n".join([first, *EQUATIONS]).encode("cp1252"))
+    assert SplitMultinomial.from_eqn(tmp_path / "model.eqn").cell_names == ("hit", "miss", "fa", "cr")
+
+
+@pytest.mark.parametrize("first", ["z sure 1.0", "tree3 sure 1"])
+def test_a_certain_tree_on_the_first_line_is_kept(tmp_path, first):
+    assert _read(tmp_path, "\n".join([first, *EQUATIONS])).cell_names[0] == "sure"
+
+
+def test_a_model_takes_its_own_simulations(tmp_path):
+    model, truth = _read(tmp_path, "\n".join(EQUATIONS)), {"D": 0.5, "g": 0.6}
+    assert_close(model.fit(model.simulate(truth, 10**6, seed=1)).params, truth, atol=0.005)
+    table = fastem.study(model, truth, n=10**6, n_replicates=3, seed=1, methods={"own": model.fit_many}).table
+    assert table["rmse"].max() < 0.005
+
+
+def test_labels_are_never_ignored():
+    genotypes = {0: "(1-t)^2", 1: "2*t*(1-t)", 2: "t^2"}
+    counts = pd.Series([0] * 10 + [1] * 20 + [2] * 70).value_counts()
+    for cells in (list(genotypes.values()), dict(reversed(genotypes.items()))):
+        for each in (counts, counts.sort_index(), counts.to_frame().T):
+            assert SplitMultinomial(cells).fit(each).params["t"] == pytest.approx(0.8)
+    trees = SplitMultinomial([{"hit": "h", "miss": "1-h"}, {"fa": "f", "cr": "1-f"}])
+    nested = [pd.Series({"miss": 20, "hit": 80}), {"cr": 70, "fa": 30}]
+    assert_close(trees.fit(nested).params, {"h": 0.8, "f": 0.3})
+    assert_close(trees.fit_many([nested, nested]).params, {"h": [0.8, 0.8]})
+    with pytest.raises(ValueError, match="twice"):
+        trees.fit(pd.Series([8, 2, 3, 7, 5], index=["hit", "miss", "fa", "cr", "cr"]))
+
+
+def test_symbols_are_names():
+    t, a = sympy.symbols("t a")
+    fit = SplitMultinomial([t * a, t * (1 - a), 1 - t], fixed={a: 0.5}).fit([1, 2, 7], init={t: 0.5})
+    assert_close(fit.params, {"t": 0.3, "a": 0.5})

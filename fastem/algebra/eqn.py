@@ -1,7 +1,7 @@
 """Reading the .eqn files of multiTree, MPTinR and TreeBUGS: a line is a tree, a cell and one branch."""
 
 import os
-from typing import NamedTuple
+import re
 
 from fastem.algebra.parser import parse
 from fastem.inputs.checks import brief
@@ -9,23 +9,39 @@ from fastem.inputs.checks import brief
 LARGEST_FILE = 10_000_000  # characters
 
 
-class EqnFile(NamedTuple):
-    trees: list[dict[str, str]]  # cells by name, in the file's order
-    is_sorted: bool  # whether that is also the order in which those tools expect unnamed counts
+Line = tuple[int, list[str]]  # its number, and up to three fields
 
 
-def read_eqn(path: str | os.PathLike) -> EqnFile:
-    with open(os.fspath(path), encoding="utf-8-sig", errors="replace") as file:
+def read_lines(path: str | os.PathLike) -> list[Line]:
+    """The lines that are more than a comment."""
+    with open(os.fspath(path), encoding="utf-8-sig", errors="backslashreplace") as file:
         text = file.read(LARGEST_FILE + 1)
     if len(text) > LARGEST_FILE:
         raise ValueError(f"{path} is longer than the limit of {LARGEST_FILE:,} characters")
-    lines = [(number, line.partition("#")[0].split(maxsplit=2)) for number, line in enumerate(text.splitlines(), 1)]
-    lines = [(number, fields) for number, fields in lines if fields]
-    if lines and _is_heading(lines[0][1], {fields[0] for _, fields in lines[1:]}):
-        del lines[0]
+    if "\0" in text:
+        raise ValueError(f"{path} is not UTF-8 text")
+    lines = ((number, line.partition("#")[0].split(maxsplit=2)) for number, line in enumerate(text.splitlines(), 1))
+    return [(number, fields) for number, fields in lines if fields]
+
+
+def first_line_readings(lines: list[Line]) -> list[bool]:
+    """Whether the first line is a title or a count: each possible answer, the likelier first.
+
+    Three words can look like an equation. If they name a tree, its branches sum to one under at most one reading.
+    If they do not, they would be a whole tree, so the branch must be 1; and "Model version 1" is still a title.
+    """
+    if not lines or len(fields := lines[0][1]) < 3:
+        return [True]
+    if any(other[0] == fields[0] for _, other in lines[1:]):
+        return [False, True]
+    is_certain = re.fullmatch(r"1(\.0*)?", fields[2].strip())
+    return [not is_certain or (fields[0].isalpha() and len(fields[0]) > 1 and fields[1].isalpha())]
+
+
+def as_trees(lines: list[Line], path: str | os.PathLike) -> tuple[list[dict[str, str]], bool]:
+    """Each tree's cells by name in the file's order, and whether those tools expect unnamed counts in that order."""
     if not lines:
         raise ValueError(f"{path} has no equations")
-
     trees: dict[str, dict[str, list[str]]] = {}
     for number, fields in lines:
         if len(fields) < 3:
@@ -46,12 +62,7 @@ def read_eqn(path: str | os.PathLike) -> EqnFile:
         for tree, own in trees.items()
     ]
     in_order = all(map(_is_sorted, [list(trees), *map(list, trees.values())]))
-    return EqnFile(named, in_order and (prefix or not all(map(str.isdecimal, cells)) or _is_sorted(cells)))
-
-
-def _is_heading(fields: list[str], other_trees: set[str]) -> bool:
-    """A count or a title. Three words look like an equation, but a tree with no other branch would have to be 1."""
-    return len(fields) < 3 or not (fields[0] in other_trees or fields[2].strip() == "1")
+    return named, in_order and (prefix or not all(map(str.isdecimal, cells)) or _is_sorted(cells))
 
 
 def _is_sorted(names: list[str]) -> bool:

@@ -152,10 +152,10 @@ class Components(Problem):
         twins = np.triu(_squared_distances(fitted[:, 1:], fitted[:, 1:]) < 1e-13, 1) & np.outer(free[0], free[0])
         return empty.any(axis=1) | twins.any(axis=(1, 2))
 
-    def spread_unknown(self, unknown: np.ndarray) -> np.ndarray:
+    def spread_unknown(self, unknown: np.ndarray, data: Rows) -> np.ndarray:
         """A component whose weight is unknown may have none, and then could be anywhere."""
         each = self.matrices(unknown)
-        return (each | each[:, :1]).reshape(unknown.shape)
+        return (each | each[:, :1]).reshape(unknown.shape) | self.overparameterised(data)[:, None]
 
 
 def _squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:

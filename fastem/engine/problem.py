@@ -61,6 +61,6 @@ class Problem(ABC):
         """The fits that are plainly on a ridge, judged without the information matrix."""
         return np.zeros(len(theta), bool)
 
-    def spread_unknown(self, unknown: np.ndarray) -> np.ndarray:
+    def spread_unknown(self, unknown: np.ndarray, data: Any) -> np.ndarray:
         """Given the entries that change along a ridge at a fit, those that change anywhere along it."""
         return unknown

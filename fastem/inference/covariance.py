@@ -79,8 +79,7 @@ def uncertainty(problem: Problem, solution: Solution, workers: Workers, covarian
     boundary = space.on_boundary(theta)
     unknown = np.isnan(variances) & ~boundary
     if on_ridge.any():
-        unknown = np.where(on_ridge[:, None] > 0, problem.spread_unknown(unknown), unknown)
-        unknown |= problem.overparameterised(data)[:, None]
+        unknown = np.where(on_ridge[:, None] > 0, problem.spread_unknown(unknown, data), unknown)
     unknown = (unknown | boundary) & space.free
     variances[unknown] = np.nan
     variances[:, ~space.free] = 0

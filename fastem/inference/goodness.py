@@ -11,6 +11,7 @@ from fastem.engine.sampling import Entropy
 from fastem.engine.workers import Workers
 from fastem.inference.refits import Estimate, Refitter, bootstrap_pvalue, for_replicates, logliks, rounding_of
 from fastem.inference.sample import Sample
+from fastem.kernels.protocol import COUNTS
 
 
 class Goodness(NamedTuple):
@@ -25,6 +26,14 @@ def _replicated_g2(sample: Sample, refitter: Refitter, data: Data, part: int, wo
     return 2 * (sample.saturated(data) - logliks(refitter.fit(data, part, workers)))
 
 
+def _n_used(estimate: Estimate, workers: Workers) -> int:
+    """The free parameters, less those of a simplex that no observation touches."""
+    space = estimate.design.space
+    counts = estimate.solution.data.expect(estimate.theta[None], np.zeros(1, np.int64), workers)[0, COUNTS:]
+    is_used = space.totals(counts[space.members]) > 0
+    return int(is_used.sum() - is_used[space.bounds[:-1]].sum())
+
+
 def goodness(
     estimate: Estimate, identified: bool, n_replicates: int | None, seed: Entropy, workers: Workers
 ) -> Goodness:
@@ -35,7 +44,7 @@ def goodness(
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         listed = np.where(observed == expected, 0, (observed - expected) ** 2 / expected).sum()
     pearson = float(listed + max(observed.sum() - expected.sum(), 0))  # an unlisted cell adds its expectation
-    df = n_cells - n_strata - estimate.design.space.n_params
+    df = n_cells - n_strata - _n_used(estimate, workers)
     df = round(df) if df < 2**53 else df
 
     if n_replicates is not None:

@@ -69,6 +69,7 @@ def _profile(problem: Problem, solution: Solution, entry: int, workers: Workers)
     Each refit starts from the nearest one on the estimate's side, so components keep their identity.
     """
     space, estimate = problem.space, solution.best.theta[0]
+    centre = space.normalise(np.ones(space.size))
     found = {float(estimate[entry]): (estimate, 0.0)}
 
     def root_deviance(value: float) -> float:
@@ -78,9 +79,11 @@ def _profile(problem: Problem, solution: Solution, entry: int, workers: Workers)
                 space.simplex, np.where(np.arange(space.size) == entry, value, space.fixed), space.pseudocount
             )
             inside = [known for known in found if abs(known - estimate[entry]) <= abs(value - estimate[entry])]
-            start = held.space.normalise(found[min(inside, key=lambda known: abs(known - value))][0] + FLOOR)
+            nearest = held.space.normalise(found[min(inside, key=lambda known: abs(known - value))][0] + FLOOR)
+            # The second start is off the boundary, where the first may be held at a lower maximum.
+            starts = held.space.normalise(np.array([nearest, 0.7 * nearest + 0.3 * centre]))
             contest = Contest(held, solution.data, _PROFILING, workers)
-            contest.run(contest.everyone, start[None, None])
+            contest.run(contest.everyone, starts[None])
             theta = contest.best.theta[0]
             prior = space.pseudocount * np.log(np.maximum(theta[space.members], FLOOR)).sum()
             deviance = 2 * (solution.best.objective[0] - contest.best.loglik[0] - prior)
@@ -94,10 +97,13 @@ def _crossing(function: Callable[[float], float], start: float, limit: float, st
     """Walk from `start` towards `limit` to where a roughly linear `function` first reaches `cutoff`."""
     from scipy.optimize import brentq
 
-    inside = float(start)
-    while inside != limit:
-        trial = min(inside + step, limit) if limit > start else max(inside - step, limit)
-        if (value := function(trial)) >= cutoff:
-            return brentq(lambda x: function(x) - cutoff, inside, trial, xtol=1e-7 * abs(trial - start))
-        inside, step = trial, min(abs(trial - start) * min(1.2 * cutoff / max(value, 1e-9) - 1, 3), 0.1)
+    def excess(distance: float) -> float:
+        return function(limit if distance == room else start + math.copysign(distance, limit - start)) - cutoff
+
+    inside, room = 0.0, abs(limit - start)
+    while inside < room:
+        trial = min(inside + max(step, 1e-16), room)
+        if (short := -excess(trial)) <= 0:
+            return start + math.copysign(brentq(excess, inside, trial, xtol=1e-16, rtol=1e-6), limit - start)
+        inside, step = trial, min(trial * min(1.2 * cutoff / max(cutoff - short, 1e-9) - 1, 3), 0.1)
     return limit

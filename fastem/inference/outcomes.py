@@ -30,8 +30,8 @@ class Outcomes(ABC):
         """Each row's pattern, as a row of numbers."""
 
     @abstractmethod
-    def count(self, patterns: np.ndarray) -> np.ndarray:
-        """How many rows each pattern allows, as floats."""
+    def count(self, patterns: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
+        """How many rows each pattern allows, as floats, with only the possible categories."""
 
     @abstractmethod
     def listing(self, pattern: np.ndarray) -> np.ndarray:
@@ -76,10 +76,10 @@ class Counts(Outcomes):
     def patterns(self, values: np.ndarray) -> np.ndarray:
         return values.sum(axis=1, dtype=np.int64, keepdims=True)
 
-    def count(self, patterns: np.ndarray) -> np.ndarray:
+    def count(self, patterns: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return functools.reduce(
-                lambda ways, d: ways * (patterns[:, 0] + d) / d, range(1, self._n_faces), np.ones(len(patterns))
+                lambda ways, d: ways * (patterns[:, 0] + d) / d, range(1, is_possible.sum()), np.ones(len(patterns))
             )
 
     def listing(self, pattern: np.ndarray) -> np.ndarray:
@@ -109,6 +109,7 @@ class Counts(Outcomes):
 class Items(Outcomes):
     def __init__(self, sizes: np.ndarray) -> None:
         self._sizes = sizes.astype(np.uint8)
+        self._first = np.cumsum(sizes) - sizes
 
     def values(self, rows: Any) -> np.ndarray:
         return rows.digits()
@@ -116,9 +117,9 @@ class Items(Outcomes):
     def patterns(self, values: np.ndarray) -> np.ndarray:
         return values == self._sizes
 
-    def count(self, patterns: np.ndarray) -> np.ndarray:
+    def count(self, patterns: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            return np.where(patterns, 1, self._sizes).prod(axis=1, dtype=float)
+            return np.where(patterns, 1, np.add.reduceat(is_possible * 1.0, self._first)).prod(axis=1)
 
     def listing(self, pattern: np.ndarray) -> np.ndarray:
         sizes = np.where(pattern, 1, self._sizes).astype(np.int64)
@@ -128,9 +129,7 @@ class Items(Outcomes):
     def draw(self, probs: np.ndarray, labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         sizes = self._sizes.astype(np.int64)
         digit = np.arange(sizes.max())[:, None]
-        cumulative = (probs.T[:, np.minimum(digit, sizes - 1) + np.cumsum(sizes) - sizes] * (digit < sizes)).cumsum(
-            axis=1
-        )
+        cumulative = (probs.T[:, np.minimum(digit, sizes - 1) + self._first] * (digit < sizes)).cumsum(axis=1)
         limits = (cumulative[:, :-1] / cumulative[:, -1:] * 2.0**63).astype(np.uint64, order="C")
         digits = np.empty((len(labels), len(sizes)), np.uint8)
         draw_items(rng.bit_generator.random_raw(digits.shape), labels, limits, digits)

@@ -1,5 +1,6 @@
 """A mixture's data set as a sample. Rows with one pattern, that are all labelled or all not, form a stratum."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -32,8 +33,9 @@ def _log_probabilities(rows: Rows, theta: np.ndarray) -> np.ndarray:
 
 
 class RowSample(Sample):
-    def __init__(self, outcomes: Outcomes, rows: Rows, n_components: int) -> None:
-        self.outcomes, self.rows, self.n_components = outcomes, rows, n_components
+    def __init__(self, outcomes: Outcomes, rows: Rows, fixed: np.ndarray) -> None:
+        self.outcomes, self.rows, self.n_components = outcomes, rows, fixed.shape[1]
+        self._is_possible = (fixed[1:] != 0).any(axis=1)
 
     def _strata(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each stratum's pattern and whether it is labelled, and each row's stratum."""
@@ -50,10 +52,10 @@ class RowSample(Sample):
     def strata(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._strata(self.rows)
 
-    @property
-    def n_cells(self) -> float:
+    def _n_cells(self, is_possible: np.ndarray) -> np.ndarray:
         patterns, labelled, _ = self.strata
-        return float((self.outcomes.count(patterns) * np.where(labelled, self.n_components, 1)).sum())
+        with np.errstate(over="ignore"):
+            return self.outcomes.count(patterns, is_possible) * np.where(labelled, self.n_components, 1)
 
     def resampler(self) -> Replicator:
         weights = self.rows.weights
@@ -62,7 +64,8 @@ class RowSample(Sample):
     def simulator(self, theta: np.ndarray) -> Replicator:
         patterns, labelled, which = self.strata
         totals = _whole(np.bincount(which, self.rows.weights))
-        if self.n_cells > min(1.5 * totals.sum() + 64, _MOST_LISTED / self.rows.n_features):
+        n_cells = np.minimum(self._n_cells(np.ones_like(self._is_possible)), 1e300).sum()
+        if n_cells > min(1.5 * totals.sum() + 64, _MOST_LISTED / self.rows.n_features):
             return _RowByRow(self, theta, totals)
         # Each replicate is then a histogram, whose cost does not grow with the number of rows.
         values, labels = [], []
@@ -83,14 +86,8 @@ class RowSample(Sample):
         (first, cell), stratum = self._cells(self.rows), self.strata[2]
         observed, totals = np.bincount(cell, self.rows.weights), np.bincount(stratum, self.rows.weights)
         expected = totals[stratum[first]] * np.exp(_log_probabilities(self.rows, theta)[first])
-        patterns, labelled, _ = self.strata
-        unseen = (self.outcomes.count(patterns) * np.where(labelled, self.n_components, 1))[totals == 0].sum()
-        return Contingency(
-            observed[observed > 0],
-            expected[observed > 0],
-            self.n_cells - unseen if unseen else self.n_cells,
-            int((totals > 0).sum()),
-        )
+        n_cells = math.fsum(np.minimum(self._n_cells(self._is_possible)[totals > 0], 1e300))
+        return Contingency(observed[observed > 0], expected[observed > 0], n_cells, int((totals > 0).sum()))
 
     def saturated(self, data: Rows) -> np.ndarray:
         def entropy(group: np.ndarray) -> np.ndarray:

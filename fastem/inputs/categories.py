@@ -1,7 +1,8 @@
 """Deciding what is a category and what is a gap."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from fastem.engine.workers import Workers, spans
 from fastem.inputs.checks import brief, is_missing
 from fastem.inputs.responses import MOST_CATEGORIES, Responses, column_name
-from fastem.inputs.stack import BLOCK
+from fastem.inputs.stack import BLOCK, length_of
 from fastem.kernels.compiler import read_only
 from fastem.kernels.packing import mark_seen
 
@@ -62,7 +63,7 @@ class Survey:
                 raise TypeError(f"{name} must hold numbers, strings or booleans, not {brief(value)}")
             if not isinstance(value, str | int):
                 self._refuse(j, byte, "but a fractional value is not a category")
-            if isinstance(value, int) and value < 0 and not self._missing:
+            if isinstance(value, int) and value < 0:
                 self._refuse(
                     j, byte, f"which may be a category or a gap. Say which, with categories= or missing={value}"
                 )
@@ -104,26 +105,31 @@ def check_found(categories: Categories, names: list | None) -> Categories:
 
 def _plain(value: Any) -> Any:
     """A Python value, so that 2, 2.0 and np.int8(2) print alike."""
-    value = value.item() if isinstance(value, np.generic) else value
+    value = value.item() if isinstance(value, np.generic) else float(value) if isinstance(value, Decimal) else value
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _is_gap(value: Any, missing: tuple) -> bool:
-    return is_missing(value) or (isinstance(value, str) and not value.strip()) or value in missing
+    """A marker counts whether it was read as a number or as text."""
+    if is_missing(value) or (isinstance(value, str) and not value.strip()) or value in missing:
+        return True
+    return any(isinstance(value, str) != isinstance(each, str) and str(value).strip() == str(each) for each in missing)
+
+
+def _is_list(value: Any) -> bool:
+    return length_of(value) >= 0 and not isinstance(value, str | bytes | Mapping)
 
 
 def check_missing(missing: Any) -> tuple:
-    markers = (
-        () if missing is None else tuple(map(_plain, missing if isinstance(missing, list | tuple | set) else [missing]))
-    )
-    if not all(marker is None or isinstance(marker, str | numbers.Real) for marker in markers):
+    markers = tuple(_plain(each) for each in (missing if _is_list(missing) else [missing]) if not is_missing(each))
+    if not all(isinstance(marker, str | numbers.Real) for marker in markers):
         raise TypeError(f"missing must be a number, a string or a list of them, not {brief(missing)}")
     return markers
 
 
 def check_categories(categories: Any, missing: tuple) -> Categories:
     def is_list(value: Any) -> bool:
-        return isinstance(value, Sequence | np.ndarray) and np.iterable(value) and not isinstance(value, str | bytes)
+        return _is_list(value) and not isinstance(value, set | frozenset)  # which has no order
 
     if not is_list(categories) or not len(categories) or not all(map(is_list, categories)):
         raise TypeError(f"categories must be a list with a list for each item, not {brief(categories)}")

@@ -7,6 +7,14 @@ import numpy as np
 
 from fastem.inputs.checks import brief, numeric
 from fastem.inputs.frames import as_frame, has_names
+from fastem.inputs.stack import length_of
+
+
+class InCellOrder(np.ndarray):
+    """Counts that a model drew itself, so that their order is not in doubt."""
+
+    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)  # what is computed from them is plain
 
 
 class CellReader:
@@ -18,14 +26,19 @@ class CellReader:
 
     def read(self, counts: Any, many: bool) -> np.ndarray:
         """(data sets, cells), not yet checked to be whole numbers."""
-        if (keyed := self._keyed(counts)) is not None:
+        if (keyed := self._keyed(counts, by_tree=not many)) is not None:
             table = self._by_name(keyed)
             if len(table) != 1 and not many:
                 raise ValueError(f"counts has {len(table)} rows; fit takes one, and fit_many several")
             return table
-        if many and isinstance(counts, list | tuple) and counts and self._is_irregular(counts[0]):
+        if (
+            many
+            and isinstance(counts, list | tuple)
+            and counts
+            and (self._is_irregular(counts[0]) or isinstance(counts[0], InCellOrder))
+        ):
             return np.concatenate([self.read(each, many=False) for each in counts])
-        if self._needs_names:
+        if self._needs_names and not isinstance(counts, InCellOrder):
             raise ValueError(
                 "counts must be keyed by cell name: the file's order of trees and cells is not the sorted order that "
                 f"multiTree, MPTinR and TreeBUGS assume. The cells are {brief(list(self._names))}"
@@ -47,27 +60,32 @@ class CellReader:
         """Whether one data set's counts are keyed, or nested in trees of unequal size."""
         if self._keyed(counts) is not None:
             return True
-        is_nested = isinstance(counts, list | tuple) and all(map(np.iterable, counts))
-        return is_nested and len(set(self._tree_sizes)) > 1 and list(map(len, counts)) == self._tree_sizes
+        is_nested = isinstance(counts, list | tuple) and len(set(self._tree_sizes)) > 1
+        return is_nested and list(map(length_of, counts)) == self._tree_sizes
 
-    def _keyed(self, counts: Any) -> Mapping | None:
+    def _keyed(self, counts: Any, by_tree: bool = True) -> list[tuple] | None:
+        """Pairs of a name and its counts, if `counts` has names: in one piece, or one for each tree."""
         if isinstance(counts, Mapping):
-            return counts
-        if not self._is_named:
+            return list(counts.items())
+        if isinstance(counts, list | tuple):
+            if not by_tree or len(counts) != len(self._tree_sizes):
+                return None
+            trees = [self._keyed(tree, by_tree=False) for tree in counts]
+            return [pair for tree in trees for pair in tree or []] if all(trees) else None
+        frame, names = as_frame(counts), set(self._names)
+        labels = list(frame.columns if frame is not None else counts.index if hasattr(counts, "iloc") else [])
+        are_cells = has_names(labels) and set(map(_key, labels)) <= names
+        if not (are_cells or set(map(_key, labels)) == names or (self._is_named and has_names(labels))):
             return None
-        if (frame := as_frame(counts)) is not None and has_names(frame.columns):
-            # Other columns, such as a participant's ID, are left alone.
-            return {name: frame.get_column(name).to_numpy() for name in frame.columns if _key(name) in self._names}
-        return (
-            counts.to_dict()
-            if hasattr(counts, "to_dict") and frame is None and has_names(getattr(counts, "index", ()))
-            else None
-        )
+        if frame is None:
+            return list(counts.items())
+        # Other columns, such as a participant's ID, are left alone.
+        return [(label, frame.get_column(label).to_numpy()) for label in labels if _key(label) in names]
 
-    def _by_name(self, counts: Mapping) -> np.ndarray:
-        keyed = {_key(name): values for name, values in counts.items()}
-        if len(keyed) < len(counts):
-            raise ValueError(f"counts names a cell twice among {brief(list(counts))}")
+    def _by_name(self, pairs: list[tuple]) -> np.ndarray:
+        keyed = {_key(name): values for name, values in pairs}
+        if len(keyed) < len(pairs):
+            raise ValueError(f"counts names a cell twice among {brief([name for name, _ in pairs])}")
         if unknown := keyed.keys() - set(self._names):
             raise ValueError(f"counts has {brief(min(unknown))}, but the cells are {brief(list(self._names))}")
         if absent := [name for name in self._names if name not in keyed]:

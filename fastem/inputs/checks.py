@@ -81,14 +81,33 @@ def check_seed(seed: Any) -> Entropy:
     return np.random.SeedSequence() if seed is None else whole_number(seed, "seed", 0, 2**256)
 
 
-def numeric(value: Any, name: str) -> np.ndarray:
-    """An array of booleans, integers or floats, without a copy if it is one. Missing entries become NaN."""
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        value = np.where(value.mask, np.nan, value.data)
+def unwrapped(value: Any) -> Any:
+    """A Dask array computed, and a Series of lists as a list."""
+    if hasattr(value, "to_delayed"):
+        return value.compute()
+    is_series = hasattr(value, "to_list") and len(value)
+    return value.to_list() if is_series and np.ndim(next(iter(value))) else value
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    """An array, masked if anything in `value` is."""
+    if isinstance(value := unwrapped(value), np.ndarray):
+        return value if isinstance(value, np.ma.MaskedArray) else np.asarray(value)
     try:
+        if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
+            return (np.ma.stack if any(map(np.ma.is_masked, value)) else np.asarray)(value)
         array = np.asarray(value)
     except ValueError:
         raise ValueError(f"{name} must be rectangular, but its rows differ in length") from None
+    return np.asarray(value, object) if array.dtype.kind in "US" else array  # or NaN would be spelt "nan"
+
+
+def numeric(value: Any, name: str) -> np.ndarray:
+    """An array of booleans, integers or floats, without a copy if it is one. Missing entries become NaN."""
+    array: Any = value if type(value) is np.ndarray else as_array(value, name)
+    if isinstance(array, np.ma.MaskedArray):
+        filler = np.nan if array.dtype.kind in "biuf" else None
+        array = np.where(array.mask, filler, array.data) if np.ma.is_masked(array) else array.data  # type: ignore[call-overload]
     if array.dtype.kind in "biuf":
         return array
     flat = np.empty(array.size)

@@ -71,6 +71,7 @@ class Layout:
     def _arrays(self, params: Any, name: str) -> dict[str, np.ndarray]:
         if not isinstance(params, Mapping):
             raise TypeError(f"{name} must be a dict with the keys {brief(list(self.index))}, not {brief(params)}")
+        params = {str(key): values for key, values in params.items()}  # a SymPy symbol is its name
         for key in params:
             if key not in self.index:
                 raise ValueError(f"{name} has {brief(key)}, but the parameters are {', '.join(self.index)}")

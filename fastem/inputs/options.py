@@ -30,7 +30,11 @@ class Options:
         n_threads: int | None = None,
         progress: bool | None = None,
         executor: Executor | None = None,
+        **unknown: Any,
     ) -> None:
+        if unknown:
+            known = ", ".join(Options.__init__.__kwdefaults__ or ())
+            raise TypeError(f"{min(unknown)!r} is not an option. The options are {known}")
         self.settings = Settings(
             METHODS[one_of(method, "method", METHODS)],
             real_number(tol, "tol", 1),

@@ -1,12 +1,13 @@
 """Any table of categorical responses as one byte an entry, with what each byte stands for."""
 
+import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastem.engine.workers import Workers, spans
-from fastem.inputs.checks import brief, is_missing
-from fastem.inputs.frames import as_frame, has_names
+from fastem.inputs.checks import as_array, brief, is_missing
+from fastem.inputs.frames import as_frame, matching
 from fastem.inputs.stack import BLOCK, Stack, is_ragged, shaped
 
 MOST_CATEGORIES = 254
@@ -27,21 +28,23 @@ def column_name(names: list | None, j: int) -> str:
     return f"column {j if names is None else brief(names[j])}"
 
 
-def read_responses(data: Any, many: bool, wanted: list | None, workers: Workers) -> Responses:
+def read_responses(data: Any, many: bool, wanted: tuple | None, workers: Workers) -> Responses:
     """A frame gives only its `wanted` columns, in that order."""
     sets = data if many and isinstance(data, list | tuple) and len(data) else [data]
-    frames = [as_frame(each) for each in sets]
-    if all(frame is not None for frame in frames) and many == (sets is data):
+    frames = [frame for each in sets if (frame := as_frame(each)) is not None]
+    if 0 < len(frames) < len(sets):
+        raise TypeError("the data sets of responses must all be frames, whose columns are matched by name, or none")
+    if frames and many == (sets is data):
         return _from_frames(frames, many, wanted)
-    if many and (is_ragged(data) or (sets is data and isinstance(data[0], np.ma.MaskedArray))):
-        arrays = [shaped(_as_array(each), f"responses[{s}]", 1, False) for s, each in enumerate(data)]
+    if many and is_ragged(data):
+        arrays = [shaped(as_array(each, "responses"), f"responses[{s}]", 1, False) for s, each in enumerate(data)]
         if len({array.shape[1] for array in arrays}) > 1:
             raise ValueError("the data sets of responses differ in their number of columns")
         mixed = len({array.dtype.kind in "biuf" for array in arrays}) > 1
         stack = Stack(np.cumsum([0, *map(len, arrays)]), many, "responses")
         array = np.ma.concatenate([array.astype(object) for array in arrays] if mixed else arrays)
     else:
-        stack, array = Stack.of_array(_as_array(data), "responses", 1, many)
+        stack, array = Stack.of_array(as_array(data, "responses"), "responses", 1, many)
 
     mask = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
     array = np.asarray(array)
@@ -52,17 +55,6 @@ def read_responses(data: Any, many: bool, wanted: list | None, workers: Workers)
         for j in range(array.shape[1])
     ]
     return _from_columns(stack, columns, None, set())
-
-
-def _as_array(data: Any) -> np.ndarray:
-    if isinstance(data, np.ndarray):
-        return data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
-    try:
-        array = np.asarray(data)
-    except ValueError:
-        raise ValueError("responses must be rectangular, but its rows differ in length") from None
-    # Beside strings, NumPy would spell NaN as "nan" and 1 as "1".
-    return np.asarray(data, object) if array.dtype.kind in "US" else array
 
 
 def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers) -> Column | None:
@@ -132,52 +124,62 @@ def _from_columns(stack: Stack, columns: list[Column], names: list | None, order
     return Responses(stack, raw, [values + [None] * (256 - len(values)) for _, values in columns], names, ordered)
 
 
-def _from_frames(frames: list, many: bool, wanted: list | None) -> Responses:
-    import narwhals
-
+def _from_frames(frames: list, many: bool, wanted: tuple | None) -> Responses:
     stack = Stack(np.cumsum([0, *map(len, frames)]), many, "responses")
-    names = list(frames[0].columns if wanted is None or not has_names(frames[0].columns) else wanted)
-    if not names:
+    if not (names := matching(list(frames[0].columns), wanted, "responses")):
         raise ValueError("responses has no columns")
-    for frame in frames:
-        if absent := set(names) - set(frame.columns):
-            raise ValueError(f"responses lacks {column_name(names, min(map(names.index, absent)))}")
+    chosen = [matching(list(frame.columns), names, "responses") for frame in frames]
+    if len(set(map(len, chosen))) > 1:
+        raise ValueError("the data sets of responses differ in their number of columns")
     columns, ordered = [], set()
-    for j, name in enumerate(names):
-        series = [frame.get_column(name) for frame in frames]
-        column = _merge([_from_series(each, column_name(names, j)) for each in series], column_name(names, j))
-        columns.append(column)
-        if series[0].dtype == narwhals.Enum or (
-            series[0].dtype == narwhals.Categorical and not series[0].implementation.is_polars()
-        ):
-            ordered.add(j)
-    return _from_columns(stack, columns, names if has_names(names) else None, ordered)
+    for j in range(len(names)):
+        name = column_name(names, j)
+        read = [_from_series(frame.get_column(own[j]), name) for frame, own in zip(frames, chosen, strict=True)]
+        ordered |= {j} if read[0][1] else set()
+        columns.append(_merge([column for column, _ in read], j in ordered, name))
+    return _from_columns(stack, columns, names, ordered)
 
 
-def _from_series(series: Any, name: str) -> Column:
+def _from_series(series: Any, name: str) -> tuple[Column, bool]:
+    """The column, and whether its values are in an order of their own."""
     import narwhals
 
-    if series.dtype == narwhals.Boolean and series.null_count():
-        return series.cast(narwhals.UInt8).fill_null(_NULL).to_numpy().astype(np.uint8), [False, True]
-    if series.dtype not in (narwhals.String, narwhals.Categorical, narwhals.Enum):
-        return _factorise(series.to_numpy(), None, name)
-    values = series.unique().drop_nulls().sort().to_list()  # a categorical column sorts in its own order
+    native, is_ordered = series.to_native(), series.dtype == narwhals.Enum
+    if series.dtype.is_float() or series.dtype.is_integer():
+        return _factorise(series.to_numpy(), None, name), False
+    if series.implementation.is_pandas():
+        if is_ordered := native.dtype.name == "category":
+            native = native.cat.remove_unused_categories() if len(native.cat.categories) > MOST_CATEGORIES else native
+            codes, values = native.cat.codes.to_numpy(), native.cat.categories.tolist()
+            values = [
+                value if isinstance(value, str | numbers.Number) else str(value) for value in values
+            ]  # as pd.cut's
+        elif native.dtype == object:
+            return _factorise(native.to_numpy(), None, name), False
+        else:
+            codes, values = native.factorize()
+            values = values.tolist()
+        _limit(values, name)
+        return (codes.astype(np.uint8), values), is_ordered  # a missing -1 becomes _NULL
+    if series.dtype not in (narwhals.String, narwhals.Categorical, narwhals.Enum, narwhals.Boolean):
+        return _factorise(series.to_numpy(), None, name), False
+    series = series.cast(narwhals.String) if series.dtype == narwhals.Categorical else series
+    is_short = is_ordered and len(series.dtype.categories) <= MOST_CATEGORIES
+    values = list(series.dtype.categories) if is_short else series.unique().drop_nulls().sort().to_list()
     _limit(values, name)
-    raw = np.full(len(series), _NULL, np.uint8)
-    for byte, value in enumerate(values):
-        raw -= (series == value).fill_null(False).to_numpy().astype(np.uint8) * np.uint8(_NULL - byte)
-    return raw, values
+    codes = series.replace_strict(values, list(range(len(values))), default=_NULL, return_dtype=narwhals.UInt8)
+    return (codes.fill_null(_NULL).to_numpy(), values), is_ordered
 
 
-def _merge(columns: list[Column], name: str) -> Column:
-    """One item's columns from several data sets, on one set of bytes."""
+def _merge(columns: list[Column], is_ordered: bool, name: str) -> Column:
+    """One item's columns from several data sets, on one set of bytes. An order counts its unused values too."""
     if len(columns) == 1:
         return columns[0]
     byte_of: dict = {None: _NULL}
     pieces = []
     for raw, values in columns:
         recode = np.full(256, _NULL)
-        for byte in np.flatnonzero(np.bincount(raw, minlength=256)[: len(values)]):
+        for byte in np.flatnonzero(np.bincount(raw, minlength=256)[: len(values)] + is_ordered):
             recode[byte] = byte_of.setdefault(values[byte], len(byte_of) - 1)
         pieces.append(recode.astype(np.uint8)[raw])
     _limit(list(byte_of)[1:], name)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastem.engine.workers import spans
-from fastem.inputs.checks import NothingToFitError, check_counts, numeric, refuse
+from fastem.inputs.checks import NothingToFitError, check_counts, numeric, refuse, unwrapped
 
 BLOCK = 1 << 18  # values checked or converted at once, which bounds the temporary arrays
 
@@ -25,7 +25,7 @@ class Stack:
     @classmethod
     def of(cls, data: Any, name: str, row_ndim: int, many: bool) -> tuple["Stack", np.ndarray]:
         """The stack and the rows of numeric data whose rows have `row_ndim` axes."""
-        if many and is_ragged(data):
+        if many and is_ragged(data := unwrapped(data)):
             sets = [
                 shaped(numeric(each, f"{name}[{s}]"), f"{name}[{s}]", row_ndim, False) for s, each in enumerate(data)
             ]
@@ -52,18 +52,21 @@ class Stack:
         return locate
 
     def column(self, values: Any, name: str) -> np.ndarray:
-        """An argument with a value for each row. Replicates of one length may share theirs."""
-        if self.many and not is_ragged(values) and (values := numeric(values, name)).ndim == 1:
-            values = np.broadcast_to(values, (self.n_sets, len(values)))
+        """An argument with a value for each row. Replicates may share theirs, or have one each, as (replicates, 1)."""
+        if self.many and not is_ragged(values := unwrapped(values)):
+            values, lengths = numeric(values, name), np.diff(self.bounds)
+            if values.shape == (self.n_sets, 1) or (values.shape == (self.n_sets,) and np.ptp(lengths)):
+                return values.ravel().repeat(lengths)
+            if values.ndim == 1:
+                values = np.broadcast_to(values, (self.n_sets, len(values)))
         own, flat = Stack.of(values, name, 0, self.many)
         if own.n_sets != self.n_sets:
             raise ValueError(f"{name} has {own.n_sets} replicates, but {self.name} has {self.n_sets}")
         if (differs := own.bounds != self.bounds).any():
             s = differs.argmax() - 1
-            where = f" in replicate {s}" if self.many else ""
-            raise ValueError(
-                f"{name} has {np.diff(own.bounds)[s]} rows{where}, but {self.name} has {np.diff(self.bounds)[s]}"
-            )
+            where = f" in replicate {s}. For one value a replicate, use shape ({self.n_sets}, 1)" * self.many
+            given, needed = np.diff(own.bounds)[s], np.diff(self.bounds)[s]
+            raise ValueError(f"{name} has {given} rows, but {self.name} has {needed}{where}")
         return flat
 
     def largest(self, counts: np.ndarray, name: str, least: int = 0) -> int:

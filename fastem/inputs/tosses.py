@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastem.engine.workers import spans
-from fastem.inputs.checks import brief, is_missing, numeric, refuse
+from fastem.inputs.checks import brief, is_missing, numeric, refuse, unwrapped
 from fastem.inputs.stack import BLOCK, is_ragged, length_of, shaped
 
-_HEADS, _TAILS, _SEPARATORS = "Hh1正", "Tt0反", ",;-_/|，、；"
+_HEADS, _TAILS, _SEPARATORS = "Hh1正", "Tt0反", ",;_/|，、；"
 _IGNORED, _HEAD, _TAIL, _UNKNOWN = range(4)
 
 
@@ -18,7 +18,7 @@ def count_tosses(x: Any) -> tuple[np.ndarray, np.ndarray]:
     `x` has a trial a row: a 0/1 or boolean matrix with NaN for a toss not made, or strings such as "HTTH",
     "h t t h", "1001" or "正反反正". One string is one trial.
     """
-    x = [x] if isinstance(x, str) else x
+    x = [x] if isinstance(x, str) else unwrapped(x)
     if is_ragged(x) and not any(isinstance(trial, str) for trial in x):
         longest = max(length_of(trial) for trial in x)
         x = [[*trial, *[None] * (longest - length_of(trial))] if np.iterable(trial) else trial for trial in x]
@@ -27,7 +27,7 @@ def count_tosses(x: Any) -> tuple[np.ndarray, np.ndarray]:
         if array.ndim not in (1, 2) or not array.size:
             raise ValueError(f"x must have a trial a row, not shape {array.shape}")
         rows = array.reshape(len(array), -1).tolist()
-        return _count_letters(["".join(str(entry) for entry in row if not is_missing(entry)) for row in rows])
+        return _count_letters([_spelt(row) for row in rows])
 
     matrix = numeric(array, "x")
     if matrix.ndim == 1 and matrix.size:
@@ -44,13 +44,19 @@ def count_tosses(x: Any) -> tuple[np.ndarray, np.ndarray]:
     return heads, tosses
 
 
+def _spelt(entries: list) -> str:
+    """A number among strings must be one toss: 10 is not two."""
+    tosses = (entry for entry in entries if not is_missing(entry))
+    return "".join(toss if isinstance(toss, str) else {0: "0", 1: "1"}.get(toss, "?") for toss in tosses)
+
+
 def _count_letters(trials: list[str]) -> tuple[np.ndarray, np.ndarray]:
     text = "".join(trials)
     letters = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
     kinds = np.full(letters.max(initial=0) + 1, _UNKNOWN, np.uint8)
     for code in np.flatnonzero(np.bincount(letters)):
         letter = chr(code)
-        if letter in _HEADS + _TAILS + _SEPARATORS or letter.isspace():
+        if letter in _HEADS + _TAILS + _SEPARATORS + "-" * ("1" not in text) or letter.isspace():  # -1 may be tails
             kinds[code] = _HEAD if letter in _HEADS else _TAIL if letter in _TAILS else _IGNORED
     kinds, bounds = kinds[letters], np.cumsum([0, *map(len, trials)])
     if (unknown := kinds == _UNKNOWN).any():

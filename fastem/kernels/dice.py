@@ -5,7 +5,7 @@ import numpy as np
 from fastem.kernels.buffers import Buffer, arena, block, carve, scalars, view
 from fastem.kernels.compiler import helper, kernel_with_scratch
 from fastem.kernels.elementary import log
-from fastem.kernels.lanes import LANES, lane_sum
+from fastem.kernels.lanes import LANES, lane_sum, where
 from fastem.kernels.mixture import (
     ACROSS,
     TILE,
@@ -19,6 +19,17 @@ from fastem.kernels.mixture import (
     triangle,
 )
 from fastem.kernels.protocol import COUNTS, INFORMED, LOGLIK, SIZE
+
+
+@helper
+def _take_logs(logs: Buffer, theta: Buffer, n_features: int, n_components: int) -> None:
+    """A face near 1 is known best as 1 minus the others, and very many tosses multiply any error in its log."""
+    for k in range(n_components):
+        others = 0.0
+        for a in range(1, n_features):
+            others += where(theta[a, k] > 0.9, 0.0, theta[a, k])
+        for a in range(n_features):
+            logs[a, k] = log(theta[a, k]) + where((theta[a, k] > 0.9) & (a > 0), (1.0 - theta[a, k]) - others, 0.0)
 
 
 @helper
@@ -73,8 +84,7 @@ def dice_pass(
 
     for slot in range(0, n_fits, LANES):
         theta, out = block(thetas, slot // LANES), block(statistics, slot // LANES)
-        for p in range(len(theta)):
-            log_thetas[p] = log(theta[p])
+        _take_logs(log_thetas, view(theta, 0, n_components), n_features, n_components)
         n_lanes = min(LANES, n_fits - slot)
         across = report.size == 0 and goes_across(n_lanes, stop - first, bounds)
         for visit in range(1 if across else n_lanes):

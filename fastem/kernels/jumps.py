@@ -57,7 +57,7 @@ def newton_verdict(
     curved = abs(least) > maximum(1e3 * slope, FLAT)
     # Kantorovich's condition, or rounding's: without either, a Newton step does not measure the distance.
     regular = curved & (least > damping) & (distance < maximum(0.1 * least, 20 * noise / least))
-    near = regular & (2.0 * distance + ROUNDING / least < tol)
+    near = regular & (2.0 * distance + noise / least < tol)
     ending = where(regular, PRECISION, where(curved & (least < -10 * FLAT), SADDLE, RIDGE))
     return where(near, TOLERANCE, where(stalled, ending, RUNNING))
 

@@ -166,6 +166,8 @@ def advance(
         fallback, n_lanes = view(memory, N_NUMBERS), min(LANES, n_fits - b * LANES)
         for i in range(BEST, N_NUMBERS if n_pass == 0 else 0):
             memory[i] = FRESH_MEMORY[i - BEST]
+        if pseudocount:  # which rules zeros out
+            memory[SNAP_BELOW] = 0.0
         objective, size = stats[LOGLIK], stats[SIZE]
         for i in range(n_free if pseudocount else 0):
             objective += pseudocount * log(theta[members[i]])

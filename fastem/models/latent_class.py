@@ -35,14 +35,13 @@ class Classes(MixtureDesign):
         )
         self.categories: Categories = categories
         self.items: tuple = tuple(range(len(sizes)) if names is None else names)
-        self._names = names
 
     def table_of(self, survey: Survey) -> ItemTable:
         responses = survey.responses
         return ItemTable(responses.stack, responses.raw, self.sizes, survey.has_gaps, survey.digits(self.categories))
 
     def new_table(self, responses: Any) -> ItemTable:
-        return self.table_of(self.model._survey(responses, wanted=self._names))
+        return self.table_of(self.model._survey(responses, wanted=self.items))
 
     def chunk_table(self, sample_weight: Any, labels: Any, **data: Any) -> Table:
         survey = self.model._survey(data["responses"], sample_weight)
@@ -116,7 +115,7 @@ class LatentClass(Mixture):
         sample_weight: Any = None,
         many: bool = False,
         n_threads: int | None = None,
-        wanted: list | None = None,
+        wanted: tuple | None = None,
     ) -> Survey:
         workers = Workers(n_threads)
         read = read_responses(responses, many, wanted, workers)
@@ -164,7 +163,12 @@ class LatentClass(Mixture):
 
     def e_step(self, params: Any, responses: Any, *, sample_weight: Any = None, labels: Any = None) -> Expectation:
         """The log-likelihood, responsibilities (N, K) and expected counts."""
-        return self._e_step(params, sample_weight, responses=responses, labels=labels)
+        try:
+            return self._e_step(params, sample_weight, responses=responses, labels=labels)
+        except ValueError as error:
+            if self.categories is None and str(error).startswith("params['probs']"):
+                error.add_note("The categories were taken from responses. If it lacks some, list them in categories=.")
+            raise
 
     def _design_for(self, values: Any, name: str) -> Classes:
         """Without `categories`, they are 0, 1, ... up to each item's last that any class can have."""

@@ -59,7 +59,7 @@ class MixtureDesign(Components, Design):
             raise ValueError(
                 "this needs the distinct rows in memory, but the fit left them in chunks. Fit a NumPy array"
             )
-        return RowSample(self.outcomes, data, self.n_components)
+        return RowSample(self.outcomes, data, self.matrices(self.space.fixed))
 
     def feature_names(self) -> dict[str, list]:
         """Columns that name each category, if the parameters' own names will not do."""

@@ -8,7 +8,7 @@ import numpy as np
 from fastem.inference.outcomes import Counts
 from fastem.inputs.checks import Seed, holds
 from fastem.inputs.chunks import Chunks
-from fastem.inputs.frames import as_frame, has_names
+from fastem.inputs.frames import as_frame, matching
 from fastem.inputs.options import Options
 from fastem.inputs.stack import Stack
 from fastem.inputs.table import DiceTable, Table
@@ -24,7 +24,7 @@ class Dice(MixtureDesign):
 
     def __init__(self, model: "MultinomialMixture", n_faces: int, names: list | None = None) -> None:
         super().__init__(model, Counts(n_faces), np.array([n_faces]), np.arange(n_faces))
-        self.items = None if names is None else tuple(names)
+        self.items: tuple = tuple(range(n_faces) if names is None else names)
 
     def new_table(self, counts: Any) -> Table:
         table = DiceTable(*Stack.of(_in_order(counts, self.items), "counts", 1, many=False))
@@ -33,21 +33,15 @@ class Dice(MixtureDesign):
         return table
 
     def feature_names(self) -> dict[str, list]:
-        return {"face": list(self.items or range(self.sizes[0]))}
+        return {"face": list(self.items)}
 
 
-def _names(counts: Any) -> list | None:
-    frame = as_frame(counts)
-    return list(frame.columns) if frame is not None and has_names(frame.columns) else None
-
-
-def _in_order(counts: Any, names: Any) -> Any:
+def _in_order(counts: Any, items: Any) -> Any:
     """A frame's columns matched by name."""
-    if names is None or (own := _names(counts)) is None:
+    if (frame := as_frame(counts)) is None:
         return counts
-    if absent := [name for name in names if name not in own]:
-        raise ValueError(f"counts lacks column {absent[0]!r}")
-    return as_frame(counts)[:, [own.index(name) for name in names]].to_numpy()
+    own = list(frame.columns)
+    return frame[:, [own.index(name) for name in matching(own, items, "counts")]].to_numpy()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,7 +61,9 @@ class MultinomialMixture(Mixture):
     def _read(self, many: bool, n_threads: int | None, **data: Any) -> tuple[Dice, Table]:
         counts = data["counts"]
         is_list = many and isinstance(counts, list | tuple) and len(counts)
-        if (names := _names(counts[0] if is_list else counts)) and is_list:
+        frame = as_frame(counts[0] if is_list else counts)
+        names = None if frame is None else list(frame.columns)
+        if names and is_list:
             counts = [_in_order(each, names) for each in counts]
         table = DiceTable(*Stack.of(counts, "counts", 1, many))
         return Dice(self, len(table.radices), names), table.annotated(

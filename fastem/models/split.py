@@ -1,20 +1,19 @@
 """Multinomials whose cells hide a split: linkage, gene counting and processing trees."""
 
-import operator
+import functools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastem.algebra.eqn import read_eqn
+from fastem.algebra.eqn import as_trees, first_line_readings, read_lines
 from fastem.algebra.equations import Equations
 from fastem.engine.cells import CellCounts
 from fastem.engine.sampling import stream
 from fastem.engine.workers import Workers, spans
-from fastem.inputs.cell_counts import CellReader
+from fastem.inputs.cell_counts import CellReader, InCellOrder
 from fastem.inputs.checks import Seed, check_seed, fits_in_memory, holds, whole_number
 from fastem.inputs.options import Options
 from fastem.inputs.stack import BLOCK
@@ -68,10 +67,18 @@ class SplitMultinomial(Model):
     @classmethod
     def from_eqn(cls, path: str | os.PathLike, **keywords: Any) -> Self:
         """Read an .eqn file. Counts may then be a mapping or a data frame keyed by cell name."""
-        trees, is_sorted = read_eqn(path)
-        model = cls(trees, **keywords)
-        model._set("_needs_names", not is_sorted)
-        return model
+        failures = []
+        for first_line_is_title in first_line_readings(lines := read_lines(path)):
+            try:
+                trees, is_sorted = as_trees(lines[first_line_is_title:], path)
+                model = cls(trees, **keywords)
+            except ValueError as error:
+                error.add_note(f"The first line was read as {'a title' if first_line_is_title else 'an equation'}.")
+                failures.append(error)
+                continue
+            model._set("_needs_names", not is_sorted)
+            return model
+        raise failures[0]
 
     @property
     def _design(self) -> Cells:
@@ -82,7 +89,7 @@ class SplitMultinomial(Model):
         """The cells in the order of flat counts."""
         return self._design.equations.cell_names
 
-    @cached_property
+    @functools.cached_property
     def split(self) -> Split:
         """Each cell as a sum of positive terms. Which term an observation came from is the hidden data."""
         equations = self._design.equations
@@ -116,8 +123,11 @@ class SplitMultinomial(Model):
             raise TypeError("a SplitMultinomial has no tosses; n is each tree's total")
         theta, totals = self._design.layout.to_theta(truth, "truth"), self._design.tree_totals(n)
         key = tuple(totals.tolist()) if np.iterable(n) else (int(totals[0]),)
-        as_data = operator.methodcaller("astype", np.int32 if totals.max() < 2**31 else np.int64)
+        as_data = functools.partial(self._as_data, np.int32 if totals.max() < 2**31 else np.int64)
         return self._design, theta, key, self._design.replicator(theta, totals), as_data
+
+    def _as_data(self, dtype: Any, counts: np.ndarray) -> np.ndarray:
+        return counts.astype(dtype, copy=False).view(InCellOrder if self._needs_names else np.ndarray)
 
     def fit(self, counts: Any, **options: Any) -> Fit:
         """Estimate the parameters from `counts`: flat in the order of `cell_names`, nested like `cells`, or keyed.
@@ -173,4 +183,4 @@ class SplitMultinomial(Model):
             counts[sets] = trees.counts(sets.stop - sets.start, stream(entropy, sets.start))
 
         Workers().map(fill, spans(n_sets, BLOCK // len(self.cell_names)))
-        return counts[0] if n_replicates is None else counts
+        return self._as_data(dtype, counts[0] if n_replicates is None else counts)

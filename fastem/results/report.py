@@ -64,6 +64,8 @@ def show(value: Any) -> str:
         return f"{value:,}"
     if math.isnan(value):
         return "-"
+    if abs(value) >= 1e15:
+        return f"{value:.2e}"
     return (
         f"{value:,.2f}" if abs(value) >= 100 else f"{value:.6f}" if value == 0 or abs(value) >= 1e-4 else f"{value:.2e}"
     )

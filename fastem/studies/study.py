@@ -83,8 +83,8 @@ def study(
     _check_methods(methods, options)
     sizes = list(n) if np.iterable(n) and not isinstance(n, str) else [n]
     conditions = [Condition._make([*model._condition(truth, each, tosses), checked.seed]) for each in sizes]
-    if not 0 < len(conditions) == len({condition.key for condition in conditions}):
-        raise ValueError(f"n must have one or more values, each once, not {brief(n)}")
+    if not 0 < len(conditions) == len({sum(condition.key) for condition in conditions}):
+        raise ValueError(f"n must have one or more values, each with a different total, not {brief(n)}")
     design = conditions[0].design
     fits_in_memory(32 * n_replicates * len(conditions) * design.space.size, "the study's estimates")
     plan = checked.plan(design.layout, n_replicates)
