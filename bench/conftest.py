@@ -14,7 +14,7 @@ _LINES = []
 def best_time(function, budget=1.0):
     """The shortest of up to five runs, and the last result."""
     times, began = [], time.perf_counter()
-    while len(times) < 5 and time.perf_counter() - began < budget:
+    while not times or (len(times) < 5 and time.perf_counter() - began < budget):
         start = time.perf_counter()
         result = function()
         times.append(time.perf_counter() - start)
@@ -40,8 +40,8 @@ def race(benchmark, record):
 
     def run(ours, theirs, against="numpy", threads=1):
         with threadpool_limits(1), default_threads(threads):
-            first, _ = best_time(ours, 1e-9)  # compiles
-            once = min(first, best_time(ours, 1e-9)[0]) if first < 20 else first
+            first, _ = best_time(ours, 0)  # compiles
+            once = min(first, best_time(ours, 0)[0]) if first < 20 else first
             result = benchmark.pedantic(ours, rounds=int(np.clip(0.5 / once, 1, 200)))
             seconds, reference = best_time(theirs)
         figures = {"ms": 1e3 * benchmark.stats["min"], f"speed_against_{against}": seconds / benchmark.stats["min"]}

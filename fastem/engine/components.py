@@ -61,7 +61,8 @@ class Components(Problem):
 
     def candidates(self, data: Rows, sets: np.ndarray, pooled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Places for a new component, (sets, n, categories): rows, drawn towards the `pooled` probabilities."""
-        return self._item_shares(data.features(data.draw_rows(sets, (12,), rng))[..., 1:] + pooled[:, None] + FLOOR)
+        n = min(max(6 * self.n_components, 12), 1000)  # enough to hit a missing component's rows
+        return self._item_shares(data.features(data.draw_rows(sets, (n,), rng))[..., 1:] + pooled[:, None] + FLOOR)
 
     def rebuilt_starts(
         self,

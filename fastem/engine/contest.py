@@ -51,8 +51,7 @@ class Contest:
         self._rounds: list[tuple[np.ndarray, np.ndarray]] = []  # the data sets, and their starts' log-likelihoods
         self._all: list[Climbs] | None = [] if keep_all else None
         self._pass_cost = data.cost(problem.space.size, EXPECTED)
-        self._information_cost = information_cost(data, problem.space)
-        cheap = self._information_cost < _NEWTON_COST * self._pass_cost + _NEGLIGIBLE_COST
+        cheap = information_cost(data, problem.space) < _NEWTON_COST * self._pass_cost + _NEGLIGIBLE_COST
         self._newton = settings.method == AUTO and cheap and problem.space.n_params <= LARGEST_INFORMATION
 
     @property
@@ -155,7 +154,7 @@ class Contest:
         checked = self._newton
         if not checked and settings.method != HARD and settings.tol > 0:
             spent = self._pass_cost * best.n_passes.mean() * self._n_starts
-            affordable = self._information_cost < max(spent / 2, _CHEAP_CHECK / data.n_sets)
+            affordable = information_cost(data, self.problem.space, data.n_sets) < max(spent / 2, _CHEAP_CHECK / data.n_sets)
             checked = affordable and self.problem.space.n_params <= LARGEST_INFORMATION
             if checked and len(sets := np.flatnonzero(best.status <= RIDGE)):
                 earlier = best.take(sets)

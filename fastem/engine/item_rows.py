@@ -110,11 +110,7 @@ class ItemRows(Rows):
             occupied |= codes[: self.n_rows] != nothing
         return occupied
 
-    def select(self, *arguments: Any) -> Self:
-        return super().select(*arguments).repacked()
-
     def repacked(self) -> Self:
-        """With tables of the size that suits the number of rows that are left."""
         n_rows = self.n_rows / self.n_sets if self.bounds.size else self.n_rows
         if _capacity(n_rows) >= self.packing.capacity:
             return self

@@ -69,7 +69,7 @@ class Rows(Data):
     @property
     def least_part(self) -> int:
         """Fewer rows than this are not worth a sweep's preparations."""
-        return 256
+        return 2048
 
     @property
     def row_constants(self) -> np.ndarray | None:
@@ -173,7 +173,11 @@ class Rows(Data):
             frequencies=np.ascontiguousarray(frequencies, float),
             bounds=bounds,
             label_column=None if labels is None else as_columns(labels.T[: self.n_rows][rows], labels.dtype),
-        )
+        ).repacked()
+
+    def repacked(self) -> Self:
+        """In the layout that suits the number of rows that are left."""
+        return self
 
     def take(self, sets: np.ndarray) -> Self:
         if self.n_sets == len(sets) == 1:

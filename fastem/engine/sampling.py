@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastem.kernels.draws import GUIDE_BITS, draw
+from fastem.kernels.draws import draw
 
 Entropy = int | np.random.SeedSequence
 
@@ -25,12 +25,13 @@ class Categorical:
     def __init__(self, probabilities: np.ndarray) -> None:
         cumulative = np.cumsum(probabilities)
         self._limits = (cumulative / cumulative[-1] * 2.0**63).astype(np.uint64)
-        leading = np.arange(1 << GUIDE_BITS, dtype=np.uint64) << np.uint64(63 - GUIDE_BITS)
+        self._bits = min(len(probabilities).bit_length() + 5, 15)
+        leading = np.arange(1 << self._bits, dtype=np.uint64) << np.uint64(63 - self._bits)
         self._guide = np.searchsorted(self._limits, leading, side="right").astype(np.int32)
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         outcomes = np.empty(n, np.int32)
-        draw(rng.bit_generator.random_raw(n), self._limits, self._guide, outcomes)
+        draw(rng.bit_generator.random_raw(n), self._limits, self._guide, self._bits, outcomes)
         return outcomes
 
 

@@ -11,9 +11,10 @@ from fastem.engine.problem import Problem
 from fastem.engine.sampling import Entropy, stream
 from fastem.engine.solver import Settings
 from fastem.engine.workers import Workers, spans
+from fastem.kernels.lanes import LANES
 from fastem.kernels.protocol import COUNTS, EXPECTED, RIDGE
 
-_STARTS = 100  # in a round, for one small data set; dear passes get down to a third of that
+_STARTS = 100  # in a round, for one small data set; dear passes get down to one block of lanes
 _ROUND_COST = 2e8  # of one pass for each start, in the units of `Data.cost`
 _EARNED_ROUNDS, _MOST_ROUNDS = 4, 10
 _AGREEING = 3  # starts that must reach the best
@@ -91,7 +92,7 @@ def _run_rounds(contest: Contest, n_sets: int, rng: np.random.Generator) -> None
     """Rounds of random and rebuilt starts, until several agree on the best."""
     problem, data = contest.problem, contest.data
     affordable = _ROUND_COST / data.cost(problem.space.size, EXPECTED)
-    n = int(max(min(_STARTS, max(affordable, _STARTS / 3), 20 * _STARTS / n_sets), problem.few_starts))
+    n = int(max(min(_STARTS, max(affordable, LANES), 20 * _STARTS / n_sets), problem.few_starts))
     sets, earned = contest.everyone, min(_EARNED_ROUNDS, affordable / n)
     for done in range(1, _MOST_ROUNDS + 1):
         before = contest.objective[sets]

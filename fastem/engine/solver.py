@@ -53,9 +53,10 @@ class Climbs(NamedTuple):
                 own[fits] = new
 
 
-def information_cost(data: Data, space: Space) -> float:
-    """The arithmetic of one pass and step with the information matrix, in the units of `Data.cost`."""
-    return data.cost(space.size, INFORMED) + 8 * len(space.members) ** 2 + space.n_params**3 / 3
+def information_cost(data: Data, space: Space, n_fits: int = LANES) -> float:
+    """One fit's pass and step with the information matrix, in the units of `Data.cost`. Idle lanes cost too."""
+    step = 8 * len(space.members) ** 2 + space.n_params**3 / 3
+    return data.cost(space.size, INFORMED) + step * LANES / min(n_fits, LANES)
 
 
 def climb(

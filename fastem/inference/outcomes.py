@@ -7,7 +7,7 @@ does not: the number of tosses, or where the gaps are.
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,9 @@ from fastem.inputs.item_table import ItemTable
 from fastem.inputs.stack import Stack
 from fastem.inputs.table import DiceTable, Table
 from fastem.kernels.draws import draw_items
+
+# A row for each of some labels. There is one pattern, or one for each.
+Draw = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
 
 class Outcomes(ABC):
@@ -38,8 +41,8 @@ class Outcomes(ABC):
         """Every row that one pattern allows."""
 
     @abstractmethod
-    def draw(self, probs: np.ndarray, labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A row for each label, from probs (categories, components). There is one pattern, or one for each."""
+    def drawer(self, probs: np.ndarray) -> Draw:
+        """Draws from probs (categories, components)."""
 
     @abstractmethod
     def too_few_for(self, n_params: int, data: Any) -> np.ndarray:
@@ -91,11 +94,14 @@ class Counts(Outcomes):
             rows = np.column_stack([rows[:, :-1], taken, rows[:, -1] - taken])
         return rows
 
-    def draw(self, probs: np.ndarray, labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self._n_faces > 2:
-            return rng.multinomial(patterns[:, 0], probs.T[labels])
-        heads = rng.binomial(patterns[:, 0], probs[0][labels])
-        return np.column_stack([heads, patterns[:, 0] - heads])[:, : self._n_faces]
+    def drawer(self, probs: np.ndarray) -> Draw:
+        def draw(labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            if self._n_faces > 2:
+                return rng.multinomial(patterns[:, 0], probs.T[labels])
+            heads = rng.binomial(patterns[:, 0], probs[0][labels])
+            return np.array([heads, patterns[:, 0] - heads][: self._n_faces]).T
+
+        return draw
 
     def too_few_for(self, n_params: int, data: Any) -> np.ndarray:
         """Trials of n tosses reveal only the first n moments of the dice."""
@@ -126,14 +132,18 @@ class Items(Outcomes):
         digits = np.arange(sizes.prod())[:, None] // (sizes.prod() // sizes.cumprod()) % sizes
         return np.where(pattern, self._sizes, digits).astype(np.uint8)
 
-    def draw(self, probs: np.ndarray, labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def drawer(self, probs: np.ndarray) -> Draw:
         sizes = self._sizes.astype(np.int64)
         digit = np.arange(sizes.max())[:, None]
         cumulative = (probs.T[:, np.minimum(digit, sizes - 1) + self._first] * (digit < sizes)).cumsum(axis=1)
         limits = (cumulative[:, :-1] / cumulative[:, -1:] * 2.0**63).astype(np.uint64, order="C")
-        digits = np.empty((len(labels), len(sizes)), np.uint8)
-        draw_items(rng.bit_generator.random_raw(digits.shape), labels, limits, digits)
-        return np.where(patterns, self._sizes, digits) if patterns.any() else digits
+
+        def draw(labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            digits = np.empty((len(labels), len(sizes)), np.uint8)
+            draw_items(rng.bit_generator.random_raw(digits.shape), labels, limits, digits)
+            return np.where(patterns, self._sizes, digits) if patterns.any() else digits
+
+        return draw
 
     def too_few_for(self, n_params: int, data: Any) -> np.ndarray:
         return np.full(data.n_sets, math.prod(np.sort(self._sizes)[-64:].tolist()) <= n_params)

@@ -22,14 +22,15 @@ class Survey:
 
     def __init__(self, responses: Responses, missing: tuple, weights: np.ndarray | None, workers: Workers) -> None:
         self.responses, self._missing, self._weights = responses, missing, weights
-        seen = self._seen(workers)
-        self._present: list[dict[int, Any]] = [{} for _ in seen]  # for each item, by byte
-        self.has_gaps = np.zeros(len(seen), bool)
-        for j, byte in np.argwhere(seen).tolist():
-            if _is_gap(value := _plain(responses.values[j][byte]), missing):
-                self.has_gaps[j] = True
-            else:
-                self._present[j][byte] = value
+        # Wide tables have few kinds of column, so each kind is looked at once, in its first column.
+        first_of: dict[tuple, int] = {}
+        seen, values = self._seen(workers), responses.values
+        self._first = [first_of.setdefault((id(values[j]), own.tobytes()), j) for j, own in enumerate(seen)]
+        self._present: dict[int, dict[int, Any]] = {}  # for each first column, its values by byte
+        for j in first_of.values():
+            used = {byte: _plain(values[j][byte]) for byte in seen[j].nonzero()[0].tolist()}
+            self._present[j] = {byte: value for byte, value in used.items() if not _is_gap(value, missing)}
+        self.has_gaps = seen.sum(axis=1) > [len(self._present[j]) for j in self._first]
 
     def _seen(self, workers: Workers) -> np.ndarray:
         raw, weights = self.responses.raw, self._weights
@@ -49,11 +50,12 @@ class Survey:
         stack, raw, _, names, _ = self.responses
         matches = raw[:, j] == byte
         row = stack.locator()(int((matches if self._weights is None else matches & (self._weights > 0)).argmax()))
-        raise ValueError(f"{column_name(names, j)} has {brief(self._present[j][byte])} in {row}, {cause}")
+        raise ValueError(f"{column_name(names, j)} has {brief(self._present[self._first[j]][byte])} in {row}, {cause}")
 
     def categories(self) -> Categories:
         """Each item's distinct values, in order. An item may have none."""
-        return tuple(map(self._categories_of, range(len(self._present))))
+        found = {j: self._categories_of(j) for j in self._present}
+        return tuple(found[j] for j in self._first)
 
     def _categories_of(self, j: int) -> tuple:
         spellings: dict[str, Any] = {}
@@ -74,18 +76,18 @@ class Survey:
 
     def digits(self, categories: Categories) -> np.ndarray:
         """For each item and byte, the number of its category. A gap comes after the last."""
-        if len(categories) != len(self._present):
-            raise ValueError(
-                f"responses has {len(self._present)} columns, but there are categories for {len(categories)} items"
-            )
+        if len(categories) != len(self._first):
+            raise ValueError(f"responses has {len(self._first)} columns, but there are categories for {len(categories)} items")
+        first_of: dict[tuple, int] = {}
+        first = [first_of.setdefault(kind, j) for j, kind in enumerate(zip(self._first, categories, strict=True))]
         digits = np.zeros((len(categories), 256), np.uint8)
-        digits[:] = np.where(self.has_gaps, [len(own) for own in categories], 0)[:, None]
-        for j, (own, present) in enumerate(zip(categories, self._present, strict=True)):
-            for byte, value in present.items():
+        for (column, own), j in first_of.items():
+            digits[j] = len(own) * self.has_gaps[j]
+            for byte, value in self._present[column].items():
                 if value not in own:
                     self._refuse(j, byte, f"which is not among its categories {brief(list(own))}")
                 digits[j, byte] = own.index(value)
-        return digits
+        return digits[first]
 
 
 def in_order(values: Any) -> tuple:

@@ -7,11 +7,12 @@ import numpy as np
 from fastem.engine.rows import NO_BOUNDS, NO_FREQUENCIES, Rows, as_columns
 from fastem.engine.workers import Workers, spans
 from fastem.inputs.checks import NothingToFitError
+from fastem.inputs.register import Register
 from fastem.inputs.stack import BLOCK
 from fastem.inputs.table import Table
 from fastem.kernels.compiler import read_only
 from fastem.kernels.lanes import LANES
-from fastem.kernels.tally import NARROWED_BYTES, number_rows, tally
+from fastem.kernels.tally import NARROWED_BYTES, tally
 
 _MOST_KEYS = 1 << 16
 _TALLY_BLOCK, _MOST_TALLIES = 1 << 20, 32
@@ -38,7 +39,7 @@ def compress(table: Table, sets: slice, workers: Workers) -> Rows:
     else:
         columns, labels, frequencies = distinct
         label_column = None if labels is None else as_columns(labels[:, None], np.uint16)
-        rows = table.to_rows(as_columns(columns.T, table.dtype), frequencies, NO_BOUNDS, label_column)
+        rows = table.to_rows(as_columns(columns.T, table.dtype), frequencies, NO_BOUNDS, label_column).repacked()
     return _without_empty(rows, table, sets.start)
 
 
@@ -99,30 +100,6 @@ def _by_keys(table: Table, bounds: np.ndarray, n_labels: int, workers: Workers) 
     return table.decode(seen // n_labels), None if table.labels is None else seen % n_labels, counts
 
 
-class _Register:
-    """Numbers rows of 64-bit words in the order they first appear."""
-
-    def __init__(self, n_words: int) -> None:
-        self._words, self._table, self.size = np.empty((0, n_words), np.uint64), np.empty(0, np.int32), 0
-
-    @property
-    def words(self) -> np.ndarray:
-        return self._words[: self.size]
-
-    def number(self, words: np.ndarray) -> np.ndarray:
-        if self.size + len(words) > len(self._words):
-            known, capacity = self.words, 1 << (self.size + len(words)).bit_length()
-            self._words, self._table = (
-                np.empty((capacity, words.shape[1]), np.uint64),
-                np.full(2 * capacity, -1, np.int32),
-            )
-            self.size = 0
-            self.number(known)
-        numbers = np.empty(len(words), np.uint32)
-        self.size = number_rows(words, self._table, self._words, self.size, numbers)
-        return numbers
-
-
 def _by_hashing(table: Table, bounds: np.ndarray, most_shared: int, workers: Workers) -> Distinct | None:
     """Count the rows that occur, or give up if they hardly repeat."""
     first, stop, n_sets = int(bounds[0]), int(bounds[-1]), len(bounds) - 1
@@ -139,14 +116,14 @@ def _by_hashing(table: Table, bounds: np.ndarray, most_shared: int, workers: Wor
 
     most = most_shared if n_sets > 1 else max((stop - first) // 3, 4 * _PROBE)
     if stop - first > 4 * _PROBE:
-        probe = _Register(n_words)
+        probe = Register(n_words)
         for rows in _blocks(first, stop, (stop - first) // 8):
             probe.number(words(slice(rows.start, rows.start + _PROBE // 8)))
         # The birthday estimate of the number of distinct rows, which errs low.
         if probe.size > most or _PROBE**2 / 2 > most * (_PROBE - probe.size + 1):
             return None
 
-    register, counts = _Register(n_words), np.zeros((n_sets, 0))
+    register, counts = Register(n_words), np.zeros((n_sets, 0))
     for rows in _blocks(first, stop, BLOCK // 4 // n_words) if n_sets == 1 else [slice(first, stop)]:
         workers.check()
         numbers = register.number(words(rows))

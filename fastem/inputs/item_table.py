@@ -28,7 +28,7 @@ class ItemTable(Table):
         return self._packing.pack(self._raw[rows], self._worth)
 
     def to_rows(self, *fields: Any) -> Rows:
-        return ItemRows(*fields, packing=self._packing).repacked()
+        return ItemRows(*fields, packing=self._packing)
 
     def gaps(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each gap, row by row."""

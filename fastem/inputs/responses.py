@@ -8,6 +8,7 @@ import numpy as np
 from fastem.engine.workers import Workers, spans
 from fastem.inputs.checks import as_array, brief, is_missing
 from fastem.inputs.frames import as_frame, matching
+from fastem.inputs.register import Register
 from fastem.inputs.stack import BLOCK, Stack, is_ragged, shaped
 
 MOST_CATEGORIES = 254
@@ -106,7 +107,14 @@ def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Column
         distinct = np.unique(column[present])
         _limit(distinct.tolist(), name)
         return np.where(present, np.searchsorted(distinct, column), _NULL).astype(np.uint8), distinct.tolist()
-    entries = (column if mask is None else np.where(mask, None, column.astype(object))).tolist()  # type: ignore[call-overload]
+    if column.dtype.kind == "U" and mask is None:  # hashed as they lie, without a Python string for each
+        register, raw = Register(column.itemsize // 8 + 1), np.empty(len(column), np.uint8)
+        padded = f"U{register.words.shape[1] * 2}"
+        for rows in spans(len(column), BLOCK // 64):
+            raw[rows] = register.number(column[rows, None].astype(padded).view(np.uint64))
+        _limit(values := register.words.view(padded).ravel().tolist(), name)
+        return raw, values
+    entries = np.ma.array(column, mask=mask).tolist() if mask is not None else column.tolist()
     try:
         byte_of = dict.fromkeys(entries, _NULL)
     except TypeError:

@@ -101,7 +101,7 @@ class CoinTable(Table):
         heads = self._heads[rows]
         # Read as unsigned, a negative number is out of range, unless the range is wider than the type.
         if heads.dtype.kind == "f" or not heads.dtype.isnative or self._most >> (8 * heads.itemsize - 1):
-            return self.read(rows)[0].astype(np.uint16, copy=False)
+            return self.read(rows)[0].view(f"u{np.dtype(self.dtype).itemsize}")
         return np.ascontiguousarray(heads).view(f"u{heads.itemsize}")
 
     def decode(self, keys: np.ndarray) -> np.ndarray:

@@ -155,15 +155,18 @@ carve = define(
 def _regrouped(name: str, width: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data, length, _ = _fields(builder, values[0])
-        ratio = INT64(signature.args[0].width // width)
-        return cgutils.make_anonymous_struct(builder, [data, builder.mul(length, ratio), ratio])
+        doubles, columns = builder.mul(length, INT64(signature.args[0].width)), max(signature.args[0].width // width, 1)
+        return cgutils.make_anonymous_struct(builder, [data, builder.sdiv(doubles, INT64(width)), INT64(columns)])
 
     return define(primitive(name), lambda v: BufferType(width), emit, (BufferType,))
 
 
-# The same memory in smaller pieces: scalars(v)[i, lane] is a lane of v[i].
+# The same memory in other pieces: scalars(v)[i, lane] is a lane of v[i].
 scalars = _regrouped("scalars", 1)
 narrow = _regrouped("narrow", NARROW)
+wide = _regrouped("wide", LANES)
+
+width_of = define(primitive("width_of"), lambda v: types.int64, lambda c, b, s, v: INT64(s.args[0].width), (BufferType,))
 
 
 @intrinsic

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastem.kernels.buffers import arena, block, carve, view
+from fastem.kernels.buffers import arena, block, carve, view, width_of
 from fastem.kernels.compiler import kernel_with_scratch
-from fastem.kernels.lanes import where
+from fastem.kernels.lanes import any_lane, where
 from fastem.kernels.newton import (
     FLAT,
     N_COLUMNS,
@@ -16,7 +16,8 @@ from fastem.kernels.newton import (
     from_tangent,
     least_eigenvalue,
     m_step,
-    solve,
+    solve_backward,
+    solve_forward,
     to_tangent,
     whiten,
 )
@@ -51,7 +52,7 @@ def invert_information(
     information, free = carve(free, n_tangent, n_tangent)
     factor, free = carve(free, n_tangent, n_free)
     if len(free) < 0:
-        return len(free) * (thetas.size // len(thetas) // thetas.shape[1])
+        return len(free) * width_of(free)
 
     for b in range(len(thetas)):
         theta, stats = block(thetas, b), block(statistics, b)
@@ -61,25 +62,27 @@ def invert_information(
 
         # A fit stops a little off its ridge, which bends the ridge by about the slope.
         damping = RIDGE_DAMPING + where(slope < 1e-7, 30.0 * slope, 0.0)
-        broken = factorise(factor, information, damping, n_tangent, row)
-        flat = ~broken & (least_eigenvalue(factor, column, broken & False) < 2.0 * damping + FLAT)
-        flat = where(block(on_ridge, b)[0] < 0.0, where(flat, 1.0, 0.0), block(on_ridge, b)[0]) > 0.0
+        flat, undecided = block(on_ridge, b)[0] > 0.0, block(on_ridge, b)[0] < 0.0
+        if any_lane(undecided):
+            broken = factorise(factor, information, damping, n_tangent, row)
+            flat |= undecided & ~broken & (least_eigenvalue(factor, column, broken & False) < 2.0 * damping + FLAT)
         for s in range(len(masses)):
             flat |= point[bounds[s], TOTAL] == 0.0
         block(on_ridge, b)[0] = where(flat, 1.0, 0.0)
         broken = factorise(factor, information, where(flat, damping, 0.0), n_tangent, row)
 
-        for i in range(n_free):
-            for j in range(n_free):
-                row[j] = 0.0
-            row[i] = 1.0
-            to_tangent(column, row, point, bounds)
-            relative = solve(factor, column, n_tangent)
-            unit = point[i, THETA] * point[i, SCALE]
-            known = ~broken & (unit > 0.0) & (~flat | (relative * damping < _INFLATED * RIDGE_DAMPING))
-            block(variances, b)[i] = where(known, relative * unit * unit, np.nan)
-            if covariances.size:
-                from_tangent(row, column, point, bounds)
+        for s in range(len(masses)):
+            for i in range(bounds[s], bounds[s + 1]):
                 for j in range(n_free):
-                    block(covariances, b)[i * n_free + j] = unit * row[j] * point[j, THETA]
+                    row[j] = 0.0
+                row[i] = 1.0
+                to_tangent(column, row, point, bounds)
+                relative, unit = solve_forward(factor, column, bounds[s] - s), point[i, THETA] * point[i, SCALE]
+                known = ~broken & (unit > 0.0) & (~flat | (relative * damping < _INFLATED * RIDGE_DAMPING))
+                block(variances, b)[i] = where(known, relative * unit * unit, np.nan)
+                if covariances.size:
+                    solve_backward(factor, column)
+                    from_tangent(row, column, point, bounds)
+                    for j in range(n_free):
+                        block(covariances, b)[i * n_free + j] = unit * row[j] * point[j, THETA]
     return 0

@@ -20,6 +20,8 @@ from fastem.kernels.mixture import (
 )
 from fastem.kernels.protocol import COUNTS, INFORMED, LOGLIK, SIZE
 
+_FACES_AT_ONCE = 16  # so that their log-probabilities stay in cache for a whole tile
+
 
 @helper
 def _take_logs(logs: Buffer, theta: Buffer, n_features: int, n_components: int) -> None:
@@ -72,7 +74,7 @@ def dice_pass(
 
     log_thetas, free = carve(arena(scratch, block(thetas, 0)), n_features, n_components)
     log_theta, free = carve(free, n_features, n_components)
-    x, free = carve(free, TILE, n_features)
+    x, free = carve(free, TILE, n_features | 1)  # an odd stride spreads the rows over the cache
     products, free = carve(free, TILE, n_features)
     joint, free = carve(free, TILE, n_components)
     pairs, free = carve(free, TILE, n_pairs)
@@ -81,6 +83,8 @@ def dice_pass(
     sums, free = carve(free, n_statistics)
     if len(free) < 0:
         return len(free) * LANES
+    for t in range(TILE):
+        x[t, 0] = 1.0
 
     for slot in range(0, n_fits, LANES):
         theta, out = block(thetas, slot // LANES), block(statistics, slot // LANES)
@@ -100,20 +104,21 @@ def dice_pass(
 
             for row in range(first, stop, TILE if across else TILE * LANES):
                 n = read_weights(weights, frequencies, sets, slot, lane, row, stop)
-                for t in range(n):
-                    x[t, 0] = 1.0
-                    for a in range(1, n_features):
-                        x[t, a] = read_column(faces, itemsize, a - 1, row, t, lane)
-                    for k in range(n_components):
-                        total = log_theta[k]
-                        for a in range(1, n_features):
-                            total += x[t, a] * log_theta[a, k]
-                        joint[t, k] = total
+                for few in range(1, n_features, _FACES_AT_ONCE):
+                    for t in range(n):
+                        for a in range(few, min(few + _FACES_AT_ONCE, n_features)):
+                            x[t, a] = read_column(faces, itemsize, a - 1, row, t, lane)
+                        for k in range(n_components):
+                            total = log_theta[k] if few == 1 else joint[t, k]
+                            for a in range(few, min(few + _FACES_AT_ONCE, n_features)):
+                                total += x[t, a] * log_theta[a, k]
+                            joint[t, k] = total
                 if labels.size:
                     rule_out(joint, labels, row, lane, n, n_components)
                 posterior(joint, weights, logliks, pairs, n, n_components, task)
                 if report.size:
                     report_rows(report, joint, logliks, row, stop)
+                    continue
 
                 loglik = size = 0.0
                 for t in range(n):

@@ -28,6 +28,7 @@ from fastem.kernels.mixture import (
 )
 from fastem.kernels.protocol import COUNTS, INFORMED, LOGLIK, SIZE
 
+_LARGEST_ACROSS = 1 << 12  # vectors in a table with a lane for each fit; more would not stay in cache
 _1, _2, _3 = np.arange(1, 4, dtype=np.uint64)  # unsigned indices need no test for wrapping around
 
 
@@ -147,7 +148,8 @@ def item_pass(
     n_feature_pairs = triangle(n_features + 1) if task == INFORMED else 0
     width, pair_width = (n_components + NARROW - 1) // NARROW, (n_pairs + NARROW - 1) // NARROW
     stride, pair_stride = width * NARROW, pair_width * NARROW
-    any_across = report.size == 0 and goes_across(min(n_fits, LANES), stop - first, bounds)
+    is_compact = len(features_of) * n_components <= _LARGEST_ACROSS and report.size == 0
+    any_across = is_compact and goes_across(min(n_fits, LANES), stop - first, bounds)
     table_size = len(features_of) * n_components if any_across else len(features_of) * stride // LANES + 1
 
     log_thetas, free = carve(arena(scratch, block(thetas, 0)), n_features, n_components)

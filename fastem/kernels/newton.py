@@ -15,9 +15,9 @@ Free parameters are numbered simplex by simplex; simplex s is bounds[s]..bounds[
 
 import numpy as np
 
-from fastem.kernels.buffers import Buffer, view
+from fastem.kernels.buffers import Buffer, view, wide, width_of
 from fastem.kernels.compiler import helper, inline
-from fastem.kernels.lanes import Mask, Vector, any_lane, maximum, sqrt, where
+from fastem.kernels.lanes import LANES, Mask, Vector, any_lane, lane_sum, maximum, sqrt, where
 from fastem.kernels.protocol import COUNTS, FLOOR, SIZE, VANISHED
 
 # Columns of `point`, which has a row for each free parameter.
@@ -127,39 +127,62 @@ def build_information(
         to_tangent(view(information, j * len(gradient)), view(half, j * n_free), point, bounds)
 
 
+@inline
+def _dot(left: Buffer, right: Buffer, n: int) -> Vector:
+    """Where the buffers hold one fit's floats, the lanes run along the sum."""
+    total, done = 0.0, 0
+    if width_of(left) == 1 and n >= LANES:
+        partial, done = 0.0, n - n % LANES
+        for j in range(n // LANES):
+            partial += wide(left)[j] * wide(right)[j]
+        total += lane_sum(partial)
+    for j in range(done, n):
+        total += left[j] * right[j]
+    return total
+
+
 @helper
 def factorise(factor: Buffer, information: Buffer, damping: Vector, n: int, row: Buffer) -> Mask:
-    """L D Lᵀ of A + damping I, with 1/D on the diagonal. Returns where it is not positive."""
+    """L D Lᵀ of A + damping I, with 1/D on the diagonal and rows n apart. Returns where it is not positive."""
     failed = False
     for i in range(n):
         pivot = information[i, i] + damping
         for j in range(i):
-            entry = information[i, j]
-            for k in range(j):
-                entry -= row[k] * factor[j, k]
-            row[j] = entry
-            factor[i, j] = entry * factor[j, j]
-            pivot -= entry * factor[i, j]
+            row[j] = entry = information[i, j] - _dot(row, view(factor, j * n), j)
+            factor[i * n + j] = share = entry * factor[j * n + j]
+            pivot -= entry * share
         failed |= ~(pivot > 0.0)
-        factor[i, i] = where(failed, 0.0, 1.0 / pivot)
+        factor[i * n + i] = where(failed, 0.0, 1.0 / pivot)
     return failed
 
 
-@helper
-def solve(factor: Buffer, x: Buffer, n: int) -> Vector:
-    """Replace x by M⁻¹ x, where M was factorised. Returns xᵀ M⁻¹ x."""
-    form = 0.0
+@inline
+def solve_forward(factor: Buffer, x: Buffer, first: int) -> Vector:
+    """Replace x, which is zero before `first`, by L⁻¹ x. Returns xᵀ M⁻¹ x, where M was factorised."""
+    form, n = 0.0, len(x)
+    for i in range(first, n):
+        x[i] = entry = x[i] - _dot(view(factor, i * n + first), view(x, first), i - first)
+        form += entry * entry * factor[i * n + i]
+    return form
+
+
+@inline
+def solve_backward(factor: Buffer, x: Buffer) -> None:
+    """Finish M⁻¹ x."""
+    n = len(x)
     for i in range(n):
+        x[i] *= factor[i * n + i]
+    for i in range(n - 1, 0, -1):
         entry = x[i]
         for j in range(i):
-            entry -= factor[i, j] * x[j]
-        x[i] = entry
-    for i in range(n - 1, -1, -1):
-        entry = x[i] * factor[i, i]
-        form += entry * x[i]
-        for j in range(i + 1, n):
-            entry -= factor[j, i] * x[j]
-        x[i] = entry
+            x[j] -= factor[i * n + j] * entry
+
+
+@helper
+def solve(factor: Buffer, x: Buffer) -> Vector:
+    """Replace x by M⁻¹ x. Returns xᵀ M⁻¹ x."""
+    form = solve_forward(factor, x, 0)
+    solve_backward(factor, x)
     return form
 
 
@@ -180,7 +203,7 @@ def least_eigenvalue(factor: Buffer, direction: Buffer, thorough: Mask) -> Vecto
         direction[i] = _arbitrary(i)
     least = 1.0
     for iteration in range(50 if any_lane(thorough) else 2):
-        form, norm = solve(factor, direction, n), 0.0
+        form, norm = solve(factor, direction), 0.0
         for i in range(n):
             norm += direction[i] * direction[i]
         least, shrink = where(thorough | (iteration < 2), form / norm, least), 1.0 / sqrt(norm)

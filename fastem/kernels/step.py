@@ -199,7 +199,7 @@ def advance(
                 least = ROUNDING / sqrt(maximum(slope, 10 * ROUNDING))
                 damping = where(stalled | (method == EM), minimum(least, FLAT), minimum(maximum(wanted, least), 1e3))
                 damping = damp(factor, information, damping, n_tangent, accepted | mends, row)
-                solve(factor, step, n_tangent)
+                solve(factor, step)
                 for i in range(n_tangent):
                     step[i] *= 1.0 + damping  # so that heavy damping gives the EM step, not a standstill
                 from_tangent(move, step, point, bounds)

@@ -102,10 +102,10 @@ class MixtureDesign(Components, Design):
 
     def sampler(self, theta: np.ndarray, patterns: Callable[[slice], np.ndarray], convert: Callable) -> Sampler:
         fitted = self.matrices(theta)
-        components = Categorical(fitted[0])
+        components, draw_values = Categorical(fitted[0]), self.outcomes.drawer(fitted[1:])
 
         def draw(rows: slice, rng: np.random.Generator) -> tuple[np.ndarray, Any]:
             labels = components.draw(rows.stop - rows.start, rng)
-            return convert(self.outcomes.draw(fitted[1:], labels, patterns(rows), rng)), lambda: labels
+            return convert(draw_values(labels, patterns(rows), rng)), lambda: labels
 
         return draw

@@ -19,22 +19,24 @@ Pick = Callable[[np.ndarray], np.ndarray]  # what is wanted of a block of scores
 def score_table(table: Table, theta: np.ndarray, n_components: int, pick: Pick) -> tuple[np.ndarray, int]:
     """The answers, and the number of rows that no component can produce. Those score NaN and -inf."""
     workers, n_rows = Workers(), table.stack.n_rows
+    example = pick(np.zeros((1, n_components + 1)))
+    wants_logliks = example.ndim == 1 and example.dtype == float  # only those need the rows' coefficients
 
     def score(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         scores = rows.report(theta, workers)
         impossible = scores[:, -1] < 1e-50 * LOG_ZERO
-        if (constants := rows.row_constants) is not None:
+        if wants_logliks and (constants := rows.row_constants) is not None:
             scores[:, -1] += constants
-        scores[impossible] = np.append(np.full(n_components, np.nan), -np.inf)
+        if impossible.any():
+            scores[impossible] = np.append(np.full(n_components, np.nan), -np.inf)
         return pick(scores), impossible
 
     # Where few rows are possible, score each once and look the others up.
     known = None
-    if table.labels is None and table.n_keys <= min(n_rows // 4, 1 << 16):
+    if table.labels is None and table.n_keys <= min(n_rows // 4, (1 << 22) // n_components):
         possible = as_columns(table.decode(np.arange(table.n_keys)).T, table.dtype)
         picked, impossible = score(table.to_rows(possible, NO_FREQUENCIES, NO_BOUNDS, None))
         known = np.ascontiguousarray(picked), impossible
-    example = pick(np.zeros((1, n_components + 1)))
     fits_in_memory(n_rows * example.nbytes, "the answer")
     answers = np.empty((n_rows, *example.shape[1:]), example.dtype)
 
@@ -48,7 +50,7 @@ def score_table(table: Table, theta: np.ndarray, n_components: int, pick: Pick) 
         known[0].take(keys, axis=0, out=answers[rows], mode="clip")
         return int(known[1][keys].sum()) if known[1].any() else 0
 
-    size = max(BLOCK // max(n_components + 1, len(table.radices)), 1024)
+    size = min(max(BLOCK // (n_components + 1), 16_384), 32 * BLOCK // len(table.radices))
     return answers, sum(workers.map(fill, spans(n_rows, size)))
 
 

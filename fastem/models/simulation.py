@@ -37,7 +37,7 @@ class Totals:
     def patterns(self, rows: slice) -> np.ndarray:
         if self.each is None:
             return np.array([[self.most]])
-        return self.each[np.arange(rows.start, rows.stop) % len(self.each), None]
+        return self.each.take(np.arange(rows.start, rows.stop) % len(self.each))[:, None]
 
 
 def simulate_rows(
