@@ -215,3 +215,14 @@ def test_replicates_keep_a_categoricals_order():
     whole = pd.DataFrame({"x": pd.Categorical(["mid", "low", "high"], ["low", "mid", "high"])})
     assert LatentClass(1).fit_many([whole.iloc[[0, 2]], whole]).categories == [["low", "mid", "high"]]
     assert LatentClass(1, categories=[whole["x"].cat.categories]).categories == (("low", "mid", "high"),)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_too_rare_for_a_sample(seed):
+    rng = np.random.default_rng(seed)
+    chances = np.vstack([rng.uniform(0.05, 0.5, (2, 40)), np.full(40, 0.9)])
+    truth = {"weights": [0.6, 0.39995, 0.00005], "probs": np.stack([1 - chances, chances], axis=-1)}
+    responses = LatentClass(3).simulate(truth, 300_000, dtype=np.uint8, seed=seed)
+    assert LatentClass(3).fit(responses).loglik == pytest.approx(
+        LatentClass(3).fit(responses, init=truth).loglik, abs=1e-4
+    )

@@ -8,10 +8,11 @@ import numpy as np
 from fastem.engine.problem import Problem
 from fastem.engine.rows import Rows
 from fastem.engine.workers import Workers
-from fastem.kernels.protocol import COUNTS, FLOOR, SIZE
+from fastem.kernels.protocol import COUNTS, FLOOR, LOGLIK, SIZE
 
 _TRIAL_WEIGHT = 1e-7  # of each candidate, in the pass that tries them all
 _MERGES, _PEAKS = 3, 4
+_RARE_GAIN = 0.005  # the most that a component too rare for a sample adds to the mean log-likelihood of a row
 
 
 class Components(Problem):
@@ -25,6 +26,7 @@ class Components(Problem):
 
     few_starts = 8
     newcomer_weight = 0.005
+    candidates_are_ordered = False  # whether they lie along one line, and cover it
 
     def matrices(self, theta: np.ndarray) -> np.ndarray:
         return theta.reshape(*theta.shape[:-1], -1, self.n_components)
@@ -59,55 +61,60 @@ class Components(Problem):
         amounts[..., 1:] += rng.standard_exponential(amounts[..., 1:].shape)
         return self.space.normalise(amounts.swapaxes(-1, -2).reshape(len(sets), n, -1))
 
-    def candidates(self, data: Rows, sets: np.ndarray, pooled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Places for a new component, (sets, n, categories): rows, drawn towards the `pooled` probabilities."""
-        n = min(max(6 * self.n_components, 12), 1000)  # enough to hit a missing component's rows
-        return self._item_shares(data.features(data.draw_rows(sets, (n,), rng))[..., 1:] + pooled[:, None] + FLOOR)
+    def candidates(
+        self, data: Rows, sets: np.ndarray, fitted: np.ndarray, whole: bool, rng: np.random.Generator, workers: Workers
+    ) -> np.ndarray:
+        """Places for a new component, (sets, n, categories): rows, drawn towards the pooled probabilities."""
+        if whole:
+            rows = data.worst_fitted(fitted.ravel(), 12, workers)[None]
+        else:  # enough to hit the rows of a missing component
+            rows = data.draw_rows(sets, (min(6 * self.n_components, 1000),), rng)
+        pooled = np.einsum("sak,sk->sa", fitted[:, 1:], fitted[:, 0])
+        return self._item_shares(data.features(rows)[..., 1:] + pooled[:, None] + FLOOR)
 
     def rebuilt_starts(
-        self,
-        data: Rows,
-        sets: np.ndarray,
-        theta: np.ndarray,
-        thorough: bool,
-        rng: np.random.Generator,
-        workers: Workers,
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, data: Rows, sets: np.ndarray, theta: np.ndarray, whole: bool, rng: np.random.Generator, workers: Workers
+    ) -> tuple[np.ndarray, np.ndarray] | None:
         """Merge two similar components, and use the freed one where the likelihood wants it most.
 
         This is split-and-merge EM (Ueda et al. 2000), with the new component at a peak of Lindsay's (1983)
-        gradient function, mean f(y | candidate) / f(y).
+        gradient function.
         """
-        fitted = self.matrices(theta)
-        candidates = self.candidates(data, sets, np.einsum("sak,sk->sa", fitted[:, 1:], fitted[:, 0]), rng)
-        everyone = np.arange(len(sets))
+        fitted, everyone = self.matrices(theta), np.arange(len(sets))
+        pairs = self._similar_pairs(fitted, 1 if whole else _MERGES, rng)
+        merges = [_merged(fitted, kept, freed) for kept, freed in pairs]
+        if whole and not self.candidates_are_ordered:
+            both = np.maximum([theta[0], merges[0].ravel()], FLOOR)
+            logliks, sizes = data.expect(both, sets.repeat(2), workers)[:, [LOGLIK, SIZE]].T
+            if logliks[0] - logliks[1] > _RARE_GAIN * sizes[0]:
+                return None
+
+        candidates = self.candidates(data, sets, fitted, whole, rng, workers)
         starts, wanted = [], []
-        for kept, freed in self._similar_pairs(fitted, _MERGES if thorough else 1, rng):
-            merged = fitted.copy()
-            one, other = fitted[everyone, :, kept], fitted[everyone, :, freed]
-            share = ((one[:, 0] + FLOOR) / (one[:, 0] + other[:, 0] + 2 * FLOOR))[:, None]
-            merged[everyone, :, kept] = share * one + (1 - share) * other
-            merged[everyone, 0, kept], merged[everyone, 0, freed] = one[:, 0] + other[:, 0], 0
-
-            trial = np.full((len(sets), fitted.shape[1], self.n_components + candidates.shape[1]), _TRIAL_WEIGHT)
-            trial[..., : self.n_components] = np.maximum(merged, FLOOR)
-            trial[:, 1:, self.n_components :] = candidates.swapaxes(1, 2)
-            statistics = data.expect(trial.reshape(len(sets), -1), sets, workers)
-            gradient = statistics[:, COUNTS + self.n_components : COUNTS + trial.shape[2]] / statistics[:, [SIZE]]
-            gradient /= _TRIAL_WEIGHT
-            if self.rebuilds_cover_space:  # the candidates lie on a line, so only its peaks are distinct
-                edged = np.pad(gradient, ((0, 0), (1, 1)))
-                gradient *= (gradient > edged[:, :-2]) & (gradient >= edged[:, 2:])
-
+        for merged, (_, freed) in zip(merges, pairs, strict=True):
+            gradient = self._gradient(data, sets, merged, candidates, workers)
             merged[:, 0] *= 1 - self.newcomer_weight
             merged[everyone, 0, freed] = self.newcomer_weight
-            for _ in range(_PEAKS):
+            for _ in range(_PEAKS // 2 if whole else _PEAKS):
                 peak = gradient.argmax(axis=1)
                 merged[everyone, 1:, freed] = candidates[everyone, peak]
                 starts.append(merged.reshape(len(sets), -1).copy())
                 wanted.append(gradient[everyone, peak] > 0)
                 gradient[everyone, peak] = 0
         return self.space.normalise(np.stack(starts, axis=1)), np.stack(wanted, axis=1)
+
+    def _gradient(
+        self, data: Rows, sets: np.ndarray, fitted: np.ndarray, candidates: np.ndarray, workers: Workers
+    ) -> np.ndarray:
+        """In proportion to mean f(y | candidate) / f(y): the rows that each would get if it had a tiny weight."""
+        n = self.n_components
+        trial = np.full((len(sets), fitted.shape[1], n + candidates.shape[1]), _TRIAL_WEIGHT)
+        trial[..., :n], trial[:, 1:, n:] = np.maximum(fitted, FLOOR), candidates.swapaxes(1, 2)
+        gradient = data.expect(trial.reshape(len(sets), -1), sets, workers)[:, COUNTS + n : COUNTS + trial.shape[2]]
+        if self.candidates_are_ordered:  # neighbours lead to the same place, so only peaks count
+            edged = np.pad(gradient, ((0, 0), (1, 1)))
+            gradient *= (gradient > edged[:, :-2]) & (gradient >= edged[:, 2:])
+        return gradient
 
     def _similar_pairs(self, fitted: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         """The n pairs of each fit that cost least to merge, by Ward's criterion: (n, 2, fits)."""
@@ -157,6 +164,16 @@ class Components(Problem):
         """A component whose weight is unknown may have none, and then could be anywhere."""
         each = self.matrices(unknown)
         return (each | each[:, :1]).reshape(unknown.shape) | self.overparameterised(data)[:, None]
+
+
+def _merged(fitted: np.ndarray, kept: np.ndarray, freed: np.ndarray) -> np.ndarray:
+    """Each fit with its `freed` component folded into its `kept` one, and left without weight."""
+    merged, everyone = fitted.copy(), np.arange(len(fitted))
+    one, other = fitted[everyone, :, kept], fitted[everyone, :, freed]
+    share = ((one[:, 0] + FLOOR) / (one[:, 0] + other[:, 0] + 2 * FLOOR))[:, None]
+    merged[everyone, :, kept] = share * one + (1 - share) * other
+    merged[everyone, 0, kept], merged[everyone, 0, freed] = one[:, 0] + other[:, 0], 0
+    return merged
 
 
 def _squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:

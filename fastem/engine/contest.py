@@ -123,13 +123,13 @@ class Contest:
         for part in spans(n, max(_ROUND_DOUBLES // (len(sets) * self.problem.space.size), 16)):
             self.run(sets, self.problem.random_starts(self.data, sets, part.stop - part.start, rng))
 
-    def rebuild(self, sets: np.ndarray, thorough: bool, rng: np.random.Generator) -> None:
+    def rebuild(self, sets: np.ndarray, whole: bool, rng: np.random.Generator) -> None:
         """Run starts made from the best fits, for as long as they improve them."""
         for _ in range(_MOST_REBUILDS):
             sets = sets[self.best.status[sets] <= RIDGE]
             if not len(sets):
                 return
-            rebuilt = self.problem.rebuilt_starts(self.data, sets, self.best.theta[sets], thorough, rng, self.workers)
+            rebuilt = self.problem.rebuilt_starts(self.data, sets, self.best.theta[sets], whole, rng, self.workers)
             if rebuilt is None or not rebuilt[1].any():
                 return
             before = self.objective[sets]
@@ -154,7 +154,9 @@ class Contest:
         checked = self._newton
         if not checked and settings.method != HARD and settings.tol > 0:
             spent = self._pass_cost * best.n_passes.mean() * self._n_starts
-            affordable = information_cost(data, self.problem.space, data.n_sets) < max(spent / 2, _CHEAP_CHECK / data.n_sets)
+            affordable = information_cost(data, self.problem.space, data.n_sets) < max(
+                spent / 2, _CHEAP_CHECK / data.n_sets
+            )
             checked = affordable and self.problem.space.n_params <= LARGEST_INFORMATION
             if checked and len(sets := np.flatnonzero(best.status <= RIDGE)):
                 earlier = best.take(sets)

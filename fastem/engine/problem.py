@@ -16,7 +16,6 @@ class Problem(ABC):
     space: Space
 
     few_starts = 8  # random starts for each of very many data sets
-    rebuilds_cover_space = False  # whether `rebuilt_starts` looks everywhere that a maximum could be missing
 
     @cached_property
     def places(self) -> np.ndarray:
@@ -40,9 +39,12 @@ class Problem(ABC):
         return self.space.n_params == 0
 
     def rebuilt_starts(
-        self, data: Any, sets: np.ndarray, theta: np.ndarray, thorough: bool, rng: np.random.Generator, workers: Workers
+        self, data: Any, sets: np.ndarray, theta: np.ndarray, whole: bool, rng: np.random.Generator, workers: Workers
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Starts made from each data set's best fit so far, and which of them are worth running."""
+        """Starts made from each data set's best fit so far, and which of them are worth running.
+
+        `whole` is for a large data set whose sample has been searched: it asks only for what a sample can miss.
+        """
         return None
 
     def untied(self, theta: np.ndarray) -> np.ndarray:

@@ -151,18 +151,30 @@ class Rows(Data):
 
         return run
 
+    def _report_on(self, theta: np.ndarray, rows: slice, report: np.ndarray) -> np.ndarray:
+        thetas, plain = into_lanes(theta[None]), replace(self, frequencies=NO_FREQUENCIES, bounds=NO_BOUNDS)
+        outputs = thetas, self.new_statistics(thetas, EXPECTED), np.zeros(LANES, np.int64), 1, EXPECTED
+        self._kernel(*outputs, rows.start, rows.stop, *plain._arguments(report))
+        return report
+
     def report(self, theta: np.ndarray, workers: Workers) -> np.ndarray:
         """For each row, its responsibilities and then its log-likelihood without `row_constants`."""
-        thetas, sets = into_lanes(theta[None]), np.zeros(LANES, np.int64)
-        report = np.empty((self.n_rows, len(theta) // self.n_features + 1))
-        plain = replace(self, frequencies=NO_FREQUENCIES, bounds=NO_BOUNDS)
-
-        def sweep(rows: slice) -> None:
-            statistics = self.new_statistics(thetas, EXPECTED)
-            self._kernel(thetas, statistics, sets, 1, EXPECTED, rows.start, rows.stop, *plain._arguments(report))
-
-        workers.map(sweep, self._parts(plain.cost(len(theta), EXPECTED)))
+        n_components = len(theta) // self.n_features
+        report, cost = np.empty((self.n_rows, n_components + 1)), self.n_rows * self.row_cost(n_components, EXPECTED)
+        workers.map(lambda rows: self._report_on(theta, rows, report[rows]), self._parts(cost))
         return report
+
+    def worst_fitted(self, theta: np.ndarray, n: int, workers: Workers) -> np.ndarray:
+        """The n least likely rows that have any weight."""
+        logliks = np.zeros(self.n_rows, np.float32) if (constants := self.row_constants) is None else constants
+
+        def score(rows: slice) -> None:
+            report = np.empty((rows.stop - rows.start, len(theta) // self.n_features + 1))
+            own = np.maximum(self._report_on(theta, rows, report)[:, -1], -1e30)
+            logliks[rows] += np.where(self.weights[rows] > 0, own, np.inf)
+
+        workers.map(score, spans(self.n_rows, 1 << 15))
+        return np.argpartition(logliks, n)[:n]
 
     def select(self, rows: Any, frequencies: np.ndarray, bounds: np.ndarray = NO_BOUNDS) -> Self:
         """Other data sets over some of these rows."""

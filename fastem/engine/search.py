@@ -74,8 +74,8 @@ def _explore(contest: Contest, n_sets: int, rng: np.random.Generator) -> None:
         race = functools.partial(_race, problem, contest.settings._replace(trace=False), n_sets, rng, workers)
         finalists, contest.lonely = data.on_sample(race, problem.space.size, rng)
         contest.run(contest.everyone, finalists[None])
-        if problem.rebuilds_cover_space and data.is_at_hand:  # the sample may have missed a rare component
-            contest.rebuild(contest.everyone, False, rng)
+        if data.is_at_hand:  # the sample may have missed a rare component
+            contest.rebuild(contest.everyone, True, rng)
     else:
         _run_rounds(contest, n_sets, rng)
 
@@ -97,7 +97,7 @@ def _run_rounds(contest: Contest, n_sets: int, rng: np.random.Generator) -> None
     for done in range(1, _MOST_ROUNDS + 1):
         before = contest.objective[sets]
         contest.run_random(sets, n, rng)
-        contest.rebuild(sets[contest.objective[sets] > before], True, rng)
+        contest.rebuild(sets[contest.objective[sets] > before], False, rng)
         # Agreement is no proof where maxima are many, so each one met earns another round.
         unsure = (contest.agreeing[sets] < _AGREEING) | (np.minimum(contest.n_maxima(sets), earned) > done)
         sets = sets[unsure & (contest.best.status[sets] <= RIDGE)]  # if the best did not converge, none will

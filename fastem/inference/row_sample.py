@@ -167,7 +167,8 @@ class _RowByRow(Replicator):
     def _rows(self, n_sets: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None]:
         strata = np.tile(np.arange(len(self._totals)).repeat(self._totals), n_sets)
         labels = Categorical(self._theta[0]).draw(len(strata), rng)
-        values = self._outcomes.drawer(self._theta[1:])(labels, self._patterns[strata if len(self._totals) > 1 else [0]], rng
+        values = self._outcomes.drawer(self._theta[1:])(
+            labels, self._patterns[strata if len(self._totals) > 1 else [0]], rng
         )
         return values, np.where(self._labelled[strata], labels, -1) if self._labelled.any() else None
 

@@ -77,7 +77,9 @@ class Survey:
     def digits(self, categories: Categories) -> np.ndarray:
         """For each item and byte, the number of its category. A gap comes after the last."""
         if len(categories) != len(self._first):
-            raise ValueError(f"responses has {len(self._first)} columns, but there are categories for {len(categories)} items")
+            raise ValueError(
+                f"responses has {len(self._first)} columns, but there are categories for {len(categories)} items"
+            )
         first_of: dict[tuple, int] = {}
         first = [first_of.setdefault(kind, j) for j, kind in enumerate(zip(self._first, categories, strict=True))]
         digits = np.zeros((len(categories), 256), np.uint8)

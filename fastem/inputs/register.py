@@ -27,5 +27,3 @@ class Register:
         numbers = np.empty(len(words), np.uint32)
         self.size = number_rows(words, self._table, self._words, self.size, numbers)
         return numbers
-
-

@@ -166,7 +166,9 @@ scalars = _regrouped("scalars", 1)
 narrow = _regrouped("narrow", NARROW)
 wide = _regrouped("wide", LANES)
 
-width_of = define(primitive("width_of"), lambda v: types.int64, lambda c, b, s, v: INT64(s.args[0].width), (BufferType,))
+width_of = define(
+    primitive("width_of"), lambda v: types.int64, lambda c, b, s, v: INT64(s.args[0].width), (BufferType,)
+)
 
 
 @intrinsic

@@ -117,7 +117,7 @@ def dice_pass(
                     rule_out(joint, labels, row, lane, n, n_components)
                 posterior(joint, weights, logliks, pairs, n, n_components, task)
                 if report.size:
-                    report_rows(report, joint, logliks, row, stop)
+                    report_rows(report, joint, logliks, row - first)
                     continue
 
                 loglik = size = 0.0

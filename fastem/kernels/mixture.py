@@ -113,10 +113,10 @@ def posterior(
 
 
 @helper
-def report_rows(report: np.ndarray, joint: Buffer, logliks: Buffer, row: int, stop: int) -> None:
-    """Copy each row's responsibilities, and last its log-likelihood, into `report`."""
+def report_rows(report: np.ndarray, joint: Buffer, logliks: Buffer, row: int) -> None:
+    """Copy each row's responsibilities, and last its log-likelihood, into `report` from `row` on."""
     n_components = report.shape[1] - 1
-    for i in range(min(TILE * LANES, stop - row)):
+    for i in range(min(TILE * LANES, len(report) - row)):
         t, lane = i // LANES, i % LANES
         for k in range(n_components):
             report[row + i, k] = scalars(joint)[t * n_components + k, lane]

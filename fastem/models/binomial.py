@@ -9,6 +9,7 @@ import numpy as np
 
 from fastem.engine.rows import Rows, log_coefficients_of
 from fastem.engine.sampling import Categorical
+from fastem.engine.workers import Workers
 from fastem.inference.outcomes import Counts
 from fastem.inputs.checks import Seed, holds
 from fastem.inputs.chunks import Chunks
@@ -32,7 +33,7 @@ class Coins(MixtureDesign):
 
     few_starts = 3
     newcomer_weight = 1e-4
-    rebuilds_cover_space = True
+    candidates_are_ordered = True
 
     def __init__(self, model: "BinomialMixture") -> None:
         super().__init__(model, Counts(2), np.array([2]), np.array(0))
@@ -44,7 +45,9 @@ class Coins(MixtureDesign):
     def rank(self, fitted: np.ndarray) -> np.ndarray:
         return fitted[:, 1]
 
-    def candidates(self, data: Rows, sets: np.ndarray, pooled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def candidates(
+        self, data: Rows, sets: np.ndarray, fitted: np.ndarray, whole: bool, rng: np.random.Generator, workers: Workers
+    ) -> np.ndarray:
         """Rates of heads in rising order, from the lowest that a row has to the highest."""
         heads, tails = data.features(slice(None))[:, 1:].T
         rates = (heads + 0.01) / (heads + tails + 0.02)
