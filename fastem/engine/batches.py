@@ -22,7 +22,7 @@ def solve(problem: Problem, data: Data, plan: Plan, part: int, workers: Workers)
     if data.n_sets > 1 and plan.n_starts is None and data.is_large(problem.space.size):
         return [search(problem, data.take(np.array([s])), plan, part, workers) for s in range(data.n_sets)]
     solution = search(problem, data, plan, part, workers)
-    if solution.best.status.max() == IMPOSSIBLE:
+    if np.count_nonzero(solution.best.status == IMPOSSIBLE):
         raise ImpossibleDataError("the fixed values give the data probability zero")
     return [solution]
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastem.engine.workers import Workers
 from fastem.kernels.compiler import aligned_empty
 from fastem.kernels.lanes import LANES
-from fastem.kernels.protocol import COUNTS, EXPECTED, FLOOR, INFORMED
+from fastem.kernels.protocol import COUNTS, EXPECTED, INFORMED
 
 Pass = Callable[[int], None]  # runs for this many leading lanes
 
@@ -83,6 +83,9 @@ def into_lanes(rows: np.ndarray) -> np.ndarray:
     """(fits, n) to (blocks, n, LANES)."""
     n_blocks, n_full = -(-len(rows) // LANES), len(rows) // LANES
     blocks = aligned_empty(n_blocks, rows.shape[1], LANES)
+    if len(rows) == 1:
+        blocks[...] = rows[..., None]
+        return blocks
     lanes = blocks.transpose(0, 2, 1)
     if n_full:
         lanes[:n_full] = rows[: n_full * LANES].reshape(n_full, LANES, -1)
@@ -94,8 +97,3 @@ def into_lanes(rows: np.ndarray) -> np.ndarray:
 
 def out_of_lanes(blocks: np.ndarray, n_fits: int) -> np.ndarray:
     return blocks[:, :, :n_fits].transpose(0, 2, 1).reshape(len(blocks) * min(n_fits, LANES), blocks.shape[1])[:n_fits]
-
-
-def floored(thetas: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """Raise the free zeros of blocks of parameters to the floor, in place."""
-    return np.maximum(thetas, FLOOR * free[:, None], out=thetas)

@@ -280,8 +280,9 @@ class CountRows(Rows):
 
     def reaches(self, total: int) -> np.ndarray:
         """Which data sets have a row of at least this many tosses."""
-        enough = self.columns.sum(axis=0)[: self.n_rows] >= total
-        return np.ones(self.n_sets, bool) if enough.all() else self.total(enough) > 0
+        if self.n_sets == 1 and self.weights[0] and sum(self.columns[:, 0].tolist()) >= total:
+            return np.array([True])  # nearly always, the first row tells
+        return self.total(self.values.sum(axis=1) >= total) > 0
 
     @property
     def row_constants(self) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.engine.data import Data, floored, into_lanes, out_of_lanes, padded
+from fastem.engine.data import Data, into_lanes, out_of_lanes, padded
 from fastem.engine.problem import Problem
 from fastem.engine.space import Space
 from fastem.engine.workers import Workers
@@ -59,6 +59,12 @@ def information_cost(data: Data, space: Space, n_fits: int = LANES) -> float:
     return data.cost(space.size, INFORMED) + step * LANES / min(n_fits, LANES)
 
 
+def _batch_size(data: Data, space: Space, task: int, n_memory: int) -> int:
+    n_doubles = n_memory + 2 * space.size + (data.n_covariances(space.size) if task == INFORMED else 0)
+    cost = information_cost(data, space) if task == INFORMED else data.cost(space.size, task) + n_memory
+    return LANES * max(1, int(min(_BATCH_COST / cost, _BATCH_DOUBLES / n_doubles)) // LANES)
+
+
 def climb(
     data: Data,
     problem: Problem,
@@ -75,15 +81,13 @@ def climb(
     places = problem.places if task == INFORMED else None
     n_free = len(space.members)
     n_memory = N_NUMBERS + n_free + (0 if task == INFORMED else history_size(n_free))
-    n_doubles = n_memory + 2 * space.size + (data.n_covariances(space.size) if task == INFORMED else 0)
-    cost = information_cost(data, space) if task == INFORMED else data.cost(space.size, task) + n_memory
-    batch = LANES * max(1, int(min(_BATCH_COST / cost, _BATCH_DOUBLES / n_doubles)) // LANES)
+    batch = LANES if len(starts) <= LANES else _batch_size(data, space, task, n_memory)
     ended = Climbs.empty(len(starts), space, settings.trace)
     rules = (space.members, space.bounds, space.masses, places, space.pseudocount, *settings[:3])
 
     def run_batch(first: int) -> None:
         own = slice(first, first + batch)
-        thetas = floored(into_lanes(starts[own]), space.free)
+        thetas = space.floored(into_lanes(starts[own]))
         statistics = data.new_statistics(thetas, task)
         memories = aligned_empty(len(thetas), n_memory, LANES)
         memories[:, ITERATIONS] = -1 if earlier is None else padded(earlier.n_iter[own] - 1).reshape(-1, LANES)

@@ -4,6 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
+from fastem.kernels.lanes import LANES
+from fastem.kernels.protocol import FLOOR
+
 
 class Space:
     """`simplex[p]` numbers the simplex of entry p, and `fixed[p]` is its value, or NaN if it is free.
@@ -26,11 +29,11 @@ class Space:
         self.bounds = np.concatenate([[0], np.cumsum(n_free[~determined])])
         self.masses = left[~determined]
 
-    @property
+    @cached_property
     def size(self) -> int:
         return len(self.simplex)
 
-    @property
+    @cached_property
     def n_params(self) -> int:
         return len(self.members) - len(self.masses)
 
@@ -55,6 +58,14 @@ class Space:
         theta[...] = self.fixed
         theta[..., self.members] = free / totals * self.masses[self._owners]
         return theta
+
+    def floored(self, thetas: np.ndarray) -> np.ndarray:
+        """Raise the free zeros of blocks of parameters to the floor, in place."""
+        return np.maximum(thetas, self._floors, out=thetas)
+
+    @cached_property
+    def _floors(self) -> np.ndarray:
+        return np.outer(self.free, np.full(LANES if self.size < 1000 else 1, FLOOR))  # whole rows broadcast faster
 
     def on_boundary(self, theta: np.ndarray) -> np.ndarray:
         """Free entries that are 0, or are all that is left of their simplex."""

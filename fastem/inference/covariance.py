@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.engine.contest import LARGEST_INFORMATION, Solution
-from fastem.engine.data import floored, into_lanes, out_of_lanes, padded
+from fastem.engine.data import into_lanes, out_of_lanes, padded
 from fastem.engine.problem import Problem
 from fastem.engine.workers import Workers, spans
 from fastem.kernels.compiler import aligned_empty
@@ -34,8 +34,8 @@ def known_ridges(problem: Problem, solution: Solution) -> np.ndarray:
     status = solution.best.status
     ridges = _RIDGE_BY_STATUS[int(solution.checked)].take(status)
     ridges[problem.overparameterised(solution.data)] = 1
-    if ridges.min() == UNDECIDED:
-        ridges[(ridges == UNDECIDED) & problem.degenerate(solution.best.theta)] = 1
+    if np.count_nonzero(undecided := ridges == UNDECIDED):
+        ridges[undecided & problem.degenerate(solution.best.theta)] = 1
     return ridges
 
 
@@ -52,7 +52,7 @@ def uncertainty(problem: Problem, solution: Solution, workers: Workers, covarian
 
     def invert(fits: slice) -> None:
         n = fits.stop - fits.start
-        thetas = floored(into_lanes(theta[fits]), space.free)
+        thetas = space.floored(into_lanes(theta[fits]))
         statistics = data.new_statistics(thetas, INFORMED)
         data.passes(thetas, statistics, padded(np.arange(fits.start, fits.stop)), INFORMED, workers)(n)
         inputs = [thetas, statistics, into_lanes(on_ridge[fits, None])]

@@ -19,6 +19,8 @@ class NothingToFitError(ValueError):
 
 
 def whole_number(value: Any, name: str, least: int = 1, most: int = LARGEST_COUNT) -> int:
+    if type(value) is int and least <= value <= most:  # the abstract types below are slow to test
+        return value
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):

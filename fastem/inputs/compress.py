@@ -74,6 +74,10 @@ def _add(counts: np.ndarray, keys: np.ndarray, table: Table, rows: slice, bounds
     return tally(read_only(keys), read_only(weights), own, counts, np.empty(NARROWED_BYTES, np.uint8))
 
 
+def _seen(counts: np.ndarray) -> np.ndarray:
+    return (counts[0] if len(counts) == 1 else np.einsum("sk->k", counts)).nonzero()[0]
+
+
 def _by_keys(table: Table, bounds: np.ndarray, n_labels: int, workers: Workers) -> Distinct:
     """Count each possible row."""
     first, stop, n_sets = int(bounds[0]), int(bounds[-1]), len(bounds) - 1
@@ -94,7 +98,7 @@ def _by_keys(table: Table, bounds: np.ndarray, n_labels: int, workers: Workers) 
     counts, *others = workers.map(count, spans(len(blocks), -(-len(blocks) // _MOST_TALLIES)))
     for other in others:
         counts += other
-    seen = np.einsum("sk->k", counts).nonzero()[0]
+    seen = _seen(counts)
     if len(seen) < counts.shape[1]:
         counts = counts.take(seen, axis=1)
     return table.decode(seen // n_labels), None if table.labels is None else seen % n_labels, counts
@@ -133,7 +137,7 @@ def _by_hashing(table: Table, bounds: np.ndarray, most_shared: int, workers: Wor
             counts = np.concatenate([counts, np.zeros((n_sets, register.size))], axis=1)
         _add(counts, numbers, table, rows, bounds)
 
-    seen = np.einsum("sk->k", counts).nonzero()[0]
+    seen = _seen(counts)
     columns = register.words.view(table.dtype)[:, : len(table.radices)].T
     labels = None if table.labels is None else register.words.view(np.uint16)[:, -1]
     if len(seen) <= _PROBE and len(columns) <= 16:  # in the order of keys, so that the rows' order leaves no trace
@@ -144,7 +148,7 @@ def _by_hashing(table: Table, bounds: np.ndarray, most_shared: int, workers: Wor
 def _without_empty(rows: Rows, table: Table, first_set: int) -> Rows:
     """A row with no observation and no label says nothing, so it must not slow or sway a fit."""
     occupied = rows.occupied
-    if occupied.all():
+    if np.count_nonzero(occupied) == len(occupied):
         return rows
     if not rows.n_obs.all():
         where = f" in replicate {first_set + rows.n_obs.argmin()}" if table.stack.many else ""

@@ -69,7 +69,9 @@ class CoinTable(Table):
 
     def __init__(self, heads: Any, tosses: Any, many: bool) -> None:
         self.stack, self._heads = Stack.of(heads, "heads", 0, many)
-        self._tosses = self.stack.column(tosses, "tosses") if np.iterable(tosses) else None
+        self._tosses = (
+            self.stack.column(tosses, "tosses") if not isinstance(tosses, int) and np.iterable(tosses) else None
+        )
         if self._tosses is None:
             self._most = whole_number(tosses, "tosses")
         else:

@@ -62,7 +62,9 @@ def kernel_with_scratch(function: Callable[..., Any]) -> Any:
 
 def aligned_empty(*shape: int) -> np.ndarray:
     """Uninitialised doubles that start on a cache line, so that no vector straddles two."""
-    raw = np.empty(math.prod(shape) + _CACHE_LINE // 8)
+    if (size := math.prod(shape)) < 512:  # finding the address would cost more than it saves
+        return np.empty(shape)
+    raw = np.empty(size + _CACHE_LINE // 8)
     return np.ndarray(shape, buffer=raw, offset=-raw.ctypes.data % _CACHE_LINE)
 
 

@@ -6,7 +6,7 @@ A jump is first a relative change of each free parameter, in `move`; `land` make
 import numpy as np
 
 from fastem.kernels.buffers import Buffer
-from fastem.kernels.compiler import helper
+from fastem.kernels.compiler import helper, inline
 from fastem.kernels.lanes import Mask, Vector, any_lane, maximum, minimum, sqrt, where
 from fastem.kernels.memory import CAUTION, CURVATURE, KICKS, SNAP_BELOW
 from fastem.kernels.newton import EM_IMAGE, FLAT, RATIO, ROOT, THETA, TOTAL, factorise, from_tangent, least_eigenvalue
@@ -17,6 +17,7 @@ ROUNDING = 2e-16
 RISING = 1 + 1e-8  # a zero with a larger r is not a maximum
 LONGEST_JUMP = 0.5
 MOST_KICKS = 4
+_NEAR_ZERO = 2e-4  # from above this, no jump gets low enough to snap
 
 
 @helper
@@ -26,6 +27,19 @@ def reach_of(move: Buffer, point: Buffer) -> Vector:
     for i in range(len(move)):
         reach = maximum(abs(move[i]) * point[i, ROOT], reach)
     return reach
+
+
+@inline
+def wanted_damping(caution: Vector, slope: Vector, mends: Mask, judges: Mask) -> Vector:
+    """In proportion to the slope, which converges quadratically even onto a ridge (Fan 2003).
+
+    A step that only `judges` the point is as good as undamped.
+    """
+    damping = minimum(where(mends, maximum(caution, 3.0), caution) * slope, 1e3)
+    if any_lane(judges | (slope < 1e-8)):
+        least = ROUNDING / sqrt(maximum(slope, 10 * ROUNDING))  # with less, rounding would push a fit along a ridge
+        damping = where(judges, minimum(least, FLAT), maximum(damping, least))
+    return damping
 
 
 @helper
@@ -101,20 +115,20 @@ def land(
             theta, ratio, change = point[i, THETA], point[i, RATIO], move[i] * length
             shrink = maximum(1.0 + 0.5 * change, 0.03)
             growth = where(change > 0.0, 1.0 + change, shrink * shrink)
-            target, moves = theta * growth, occupied & (theta > VANISHED)
-            falls = moves & ((growth < 0.6) | ((ratio < RISING) & (target < 1e-3 * snap_below)))
-            snaps = falls & (target < snap_below)
-            move[i] = where(snaps, 0.0, target)
-            if any_lane(~moves):
+            move[i] = target = theta * growth
+            if any_lane((theta < _NEAR_ZERO) | ~occupied):
+                moves = occupied & (theta > VANISHED)
+                fades = (growth < 0.6) | ((ratio < RISING) & (target < 1e-3 * snap_below))
+                falls = moves & fades & (theta < _NEAR_ZERO)
+                snaps = falls & (target < snap_below)
                 lifts = occupied & ~moves & (ratio > RISING)
                 probes = occupied & ~moves & probe & (abs(ratio - 1.0) < 1e-7)
                 lifted = where(probes, 1e-4, where(lifts, 1e-5 * minimum(ratio - 1.0, 1.0), 0.0))
-                move[i] = where(moves, move[i], maximum(point[i, EM_IMAGE], lifted))
+                move[i] = where(moves, where(snaps, 0.0, target), maximum(point[i, EM_IMAGE], lifted))
                 memory[KICKS] = where(probes, 1.0, memory[KICKS])
-                unsettled |= lifts | probes
+                snapped |= snaps
+                unsettled |= falls | lifts | probes | (moves & (theta < 1e-6) & (ratio > 1 + 1e-6))
             total += move[i]
-            snapped |= snaps
-            unsettled |= falls | (moves & (theta < 1e-6) & (ratio > 1 + 1e-6))
         for i in range(bounds[s], bounds[s + 1]):
             move[i] = move[i] / total * masses[s]
     return snapped, unsettled

@@ -22,4 +22,4 @@ from fastem.kernels.elementary import LOG_ZERO
 STEPPED, JUMPED, SNAPPED = range(3)  # values of LAST_MOVE
 
 # From BEST on. The caller sets ITERATIONS, to one less than were already made.
-FRESH_MEMORY = np.array([LOG_ZERO, STEPPED, 0.0, 1.0, 1.0, 0.0, 0.0, 1e-7, 1.0])
+FRESH_MEMORY = np.array([LOG_ZERO, STEPPED, 0.0, 0.3, 1.0, 0.0, 0.0, 1e-7, 1.0])

@@ -52,10 +52,11 @@ def m_step(
 def whiten(point: Buffer, size: Vector, bounds: np.ndarray, masses: np.ndarray) -> Vector:
     """Fill in u, r and SCALE = 1/q, which is 0 for what has vanished. Returns the gradient's largest entry."""
     slope = 0.0
-    per_row = 1.0 / sqrt(size)
     for s in range(len(masses)):
         root_total = sqrt(point[bounds[s], TOTAL])
-        steepness = where(root_total > 0.0, maximum(root_total * per_row, 1.0), 0.0)
+        steepness = where(root_total > 0.0, 1.0, 0.0)
+        if any_lane(point[bounds[s], TOTAL] > 4.0 * size):  # many tosses a row make the same ratio a steeper slope
+            steepness *= sqrt(maximum(point[bounds[s], TOTAL] / (4.0 * size), 1.0))
         for i in range(bounds[s], bounds[s + 1]):
             theta = maximum(point[i, THETA], FLOOR)
             point[i, ROOT] = root = sqrt(theta * (1.0 / masses[s]))

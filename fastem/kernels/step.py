@@ -22,8 +22,9 @@ from fastem.kernels.jumps import (
     newton_verdict,
     reach_of,
     secant_jump,
+    wanted_damping,
 )
-from fastem.kernels.lanes import LANES, Mask, Vector, any_lane, lane_numbers, maximum, minimum, sqrt, where
+from fastem.kernels.lanes import LANES, Mask, Vector, any_lane, lane_numbers, maximum, minimum, where
 from fastem.kernels.memory import (
     BEST,
     CAUTION,
@@ -42,7 +43,6 @@ from fastem.kernels.memory import (
 )
 from fastem.kernels.newton import (
     EM_IMAGE,
-    FLAT,
     N_COLUMNS,
     RATIO,
     THETA,
@@ -193,11 +193,7 @@ def advance(
                 build_information(
                     information, step, point, view(stats, COUNTS + len(theta)), places, bounds, row, factor
                 )
-                # Damping in proportion to the slope converges quadratically, even onto a ridge (Fan 2003).
-                # With less than `least`, rounding in the gradient would push a fit along one.
-                wanted = where(mends, maximum(memory[CAUTION], 3.0), memory[CAUTION]) * slope
-                least = ROUNDING / sqrt(maximum(slope, 10 * ROUNDING))
-                damping = where(stalled | (method == EM), minimum(least, FLAT), minimum(maximum(wanted, least), 1e3))
+                damping = wanted_damping(memory[CAUTION], slope, mends, stalled | (method == EM))
                 damping = damp(factor, information, damping, n_tangent, accepted | mends, row)
                 solve(factor, step)
                 for i in range(n_tangent):
@@ -214,7 +210,7 @@ def advance(
                         kick(move, step, point, bounds, memory, size, kicked, row)
                         verdict = where(kicked, RUNNING, where(saddle, RIDGE, verdict))
                         reach, jumps = reach_of(move, point), jumps | kicked
-                length = minimum(LONGEST_JUMP / reach, 1.0)
+                length = minimum(LONGEST_JUMP / reach, 1.0) if any_lane(reach > LONGEST_JUMP) else 1.0
             ends = accepted & (verdict < RUNNING)
             probe = ends & (verdict < RIDGE) & (memory[KICKS] == 0.0) & (most_misses > 0)
             snapped, unsettled = land(move, point, memory, length, probe, bounds, masses)

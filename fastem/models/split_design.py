@@ -58,7 +58,7 @@ class Cells(Design):
 
         largest = check_counts(counts.reshape(-1), "counts", lambda i: locate(*divmod(i, counts.shape[1])))
         data = CellCounts.of(counts, largest, self.terms)
-        if not counts.all() and not data.n_obs.all():
+        if not data.counts.all() and not data.n_obs.all():
             raise ValueError(" in ".join(filter(None, ["counts are all zero", locate(int(data.n_obs.argmin()))])))
         if not self.is_possible.all() and (impossible := (counts > 0) & ~self.is_possible).any():
             row, cell = np.argwhere(impossible)[0]

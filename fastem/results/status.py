@@ -59,7 +59,7 @@ def _subject(flags: np.ndarray, many: bool) -> str:
 
 
 def warn_unconverged(status: np.ndarray, lonely: np.ndarray, many: bool) -> None:
-    if status.max() < SADDLE and not lonely.any():
+    if not np.count_nonzero(status >= SADDLE) + np.count_nonzero(lonely):
         return
     troubles = {remedy: status == code for code, remedy in _REMEDIES.items()}
     troubles["reached the best maximum from only one start, so a better one may exist. Set a larger n_starts"] = lonely
@@ -70,7 +70,7 @@ def warn_unconverged(status: np.ndarray, lonely: np.ndarray, many: bool) -> None
 
 
 def warn_unidentified(on_ridge: np.ndarray, many: bool) -> None:
-    if on_ridge.any():
+    if np.count_nonzero(on_ridge):
         warn(
             f"{_subject(on_ridge, many)} ended where other parameters fit equally well: components coincide, one is "
             "empty, or the data cannot tell the parameters apart. Use fewer components or fix some values.",
