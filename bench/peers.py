@@ -254,9 +254,7 @@ def main():
                 "" if distance is None else f"{distance:.0e}",
             ]
             lines.append(f"| {' | '.join([*first, name, *figures])} |")
-    notes = [
-        f"Compiling fastem's kernels for these jobs took {compile_seconds():.0f} s, once; no compilation is in the times."
-    ]
+    notes = [f"Compiling fastem for these jobs took {compile_seconds():.0f} s, once. The times leave compilation out."]
     if "StepMix" not in absent:
         ours, theirs = bootstrap_tests()
         notes.append(
@@ -267,7 +265,7 @@ def main():
         )
     notes += [f"Skipped, as not installed: {', '.join(sorted(absent))}."] * bool(absent)
     notes.append(
-        f"Run on {platform.machine()} {get_host_cpu_name()}, with Python {platform.python_version()} and NumPy {np.__version__}."
+        f"Run on a {get_host_cpu_name()} processor, with Python {platform.python_version()} and NumPy {np.__version__}."
     )
     print(text := "\n".join([*lines, "", *notes]))
 

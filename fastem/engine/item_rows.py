@@ -79,7 +79,7 @@ class ItemRows(Rows):
 
     @property
     def least_part(self) -> int:
-        return 32 * self.packing.capacity
+        return 128 * self.packing.capacity
 
     def digits(self, rows: Any = slice(None)) -> np.ndarray:
         return self.packing.digits(self.values[rows])

@@ -188,7 +188,7 @@ def transposed(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 @intrinsic
 def gather(typing: Any, table: Any, rows: Any, first: Any, column: Any) -> Any:
-    """table[rows[first + lane], column] for each lane."""
+    """table[rows[first + lane], column] for each lane, from float64 or signed integers."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def element(position: int, *index: Any) -> Any:
@@ -198,13 +198,11 @@ def gather(typing: Any, table: Any, rows: Any, first: Any, column: Any) -> Any:
                 cgutils.get_item_pointer(context, builder, kind, array, index, boundscheck=context.enable_boundscheck)
             )
 
-        result = ir.VectorType(DOUBLE, LANES)(None)
+        result = ir.VectorType(context.get_value_type(table.dtype), LANES)(None)
         for lane in range(LANES):
             row = element(1, builder.add(values[2], INT64(lane)))
-            result = builder.insert_element(
-                result, context.cast(builder, element(0, row, values[3]), table.dtype, types.float64), INT32(lane)
-            )
-        return result
+            result = builder.insert_element(result, element(0, row, values[3]), INT32(lane))
+        return result if table.dtype == types.float64 else builder.sitofp(result, ir.VectorType(DOUBLE, LANES))
 
     return VectorType(LANES)(table, rows, types.int64, types.int64), emit
 

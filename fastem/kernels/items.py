@@ -46,12 +46,11 @@ def _fill_tables(logs: Buffer, sums: Buffer, log_theta: Buffer, features_of: np.
 
 @helper
 def _look_up(joint: Buffer, logs: Buffer, codes: np.ndarray, offsets: np.ndarray, row: int, n: int, width: int) -> None:
-    for c in range(width):
-        column = view(logs, c, width)
-        for i in range(0, n, 4):  # four rows at a time, or the loops would cost more than the additions
+    for i in range(0, n, 4):  # four rows at a time, or the loops would cost more than the additions
+        for c in range(width):
             first = second = third = fourth = 0.0
             for g in range(len(codes)):
-                table, own = view(column, offsets[g] * width, width), np.uint64(row + i)
+                table, own = view(logs, offsets[g] * width + c, width), np.uint64(row + i)
                 first += table[codes[g, own], 0]
                 second += table[codes[g, own + _1], 0]
                 third += table[codes[g, own + _2], 0]
@@ -65,13 +64,12 @@ def _gather(sums: Buffer, shares: Buffer, codes: np.ndarray, offsets: np.ndarray
     for i in range(n, n + 3):
         for c in range(width):
             shares[i * width + c] = 0.0
-    for c in range(width):
-        column = view(sums, c, width)
-        for i in range(0, n, 4):
+    for i in range(0, n, 4):
+        for c in range(width):
             given = view(shares, i * width + c, width)
             first, second, third, fourth = given[0, 0], given[1, 0], given[2, 0], given[3, 0]
             for g in range(len(codes)):
-                table, own = view(column, offsets[g] * width, width), np.uint64(row + i)
+                table, own = view(sums, offsets[g] * width + c, width), np.uint64(row + i)
                 table[codes[g, own], 0] += first
                 table[codes[g, own + _1], 0] += second
                 table[codes[g, own + _2], 0] += third

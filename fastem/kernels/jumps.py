@@ -20,7 +20,7 @@ MOST_KICKS = 4
 _NEAR_ZERO = 2e-4  # from above this, no jump gets low enough to snap
 
 
-@helper
+@inline
 def reach_of(move: Buffer, point: Buffer) -> Vector:
     """A bound on how far a move changes any parameter."""
     reach = 0.0
@@ -42,7 +42,7 @@ def wanted_damping(caution: Vector, slope: Vector, mends: Mask, judges: Mask) ->
     return damping
 
 
-@helper
+@inline
 def damp(factor: Buffer, information: Buffer, damping: Vector, n: int, active: Mask, row: Buffer) -> Vector:
     """Factorise A + damping I, raising the damping until that is positive definite. Returns the damping."""
     while True:
@@ -97,7 +97,7 @@ def kick(
         move[i] = where(kicked, length * row[i], move[i])
 
 
-@helper
+@inline
 def land(
     move: Buffer, point: Buffer, memory: Buffer, length: Vector, probe: Mask, bounds: np.ndarray, masses: np.ndarray
 ) -> tuple[Mask, Mask]:

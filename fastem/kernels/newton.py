@@ -26,7 +26,7 @@ THETA, EM_IMAGE, ROOT, RATIO, TOTAL, SCALE, MIRROR, N_COLUMNS = range(8)
 FLAT = 1e-10  # an eigenvalue of A below this is a direction along which the data say nothing
 
 
-@helper
+@inline
 def m_step(
     point: Buffer,
     theta: Buffer,
@@ -48,7 +48,7 @@ def m_step(
             point[i, TOTAL] = where(total > VANISHED * statistics[SIZE], total, 0.0)
 
 
-@helper
+@inline
 def whiten(point: Buffer, size: Vector, bounds: np.ndarray, masses: np.ndarray) -> Vector:
     """Fill in u, r and SCALE = 1/q, which is 0 for what has vanished. Returns the gradient's largest entry."""
     slope = 0.0
@@ -81,7 +81,7 @@ def to_tangent(out: Buffer, x: Buffer, point: Buffer, bounds: np.ndarray) -> Non
             out[i - s, 0] = x[i] - point[i, MIRROR] * overlap
 
 
-@helper
+@inline
 def from_tangent(out: Buffer, y: Buffer, point: Buffer, bounds: np.ndarray) -> None:
     """The relative change of each theta that the tangent step y stands for."""
     for s in range(len(bounds) - 1):
@@ -94,7 +94,7 @@ def from_tangent(out: Buffer, y: Buffer, point: Buffer, bounds: np.ndarray) -> N
         out[last] = -(1.0 + point[last, ROOT]) * overlap * point[last, SCALE]
 
 
-@helper
+@inline
 def build_information(
     information: Buffer,
     gradient: Buffer,
@@ -142,7 +142,7 @@ def _dot(left: Buffer, right: Buffer, n: int) -> Vector:
     return total
 
 
-@helper
+@inline
 def factorise(factor: Buffer, information: Buffer, damping: Vector, n: int, row: Buffer) -> Mask:
     """L D Lᵀ of A + damping I, with 1/D on the diagonal and rows n apart. Returns where it is not positive."""
     failed = False
@@ -179,7 +179,7 @@ def solve_backward(factor: Buffer, x: Buffer) -> None:
             x[j] -= factor[i * n + j] * entry
 
 
-@helper
+@inline
 def solve(factor: Buffer, x: Buffer) -> Vector:
     """Replace x by M⁻¹ x. Returns xᵀ M⁻¹ x."""
     form = solve_forward(factor, x, 0)
@@ -203,7 +203,7 @@ def least_eigenvalue(factor: Buffer, direction: Buffer, thorough: Mask) -> Vecto
     for i in range(n):
         direction[i] = _arbitrary(i)
     least = 1.0
-    for iteration in range(50 if any_lane(thorough) else 2):
+    for iteration in range(min(50 if any_lane(thorough) else 2, n * n)):
         form, norm = solve(factor, direction), 0.0
         for i in range(n):
             norm += direction[i] * direction[i]
