@@ -52,6 +52,7 @@ def race(benchmark, record):
 
 
 def pytest_terminal_summary(terminalreporter):
-    terminalreporter.section("ratios from this run")
+    if _LINES:
+        terminalreporter.section("ratios from this run")
     for line in _LINES:
         terminalreporter.line(line)

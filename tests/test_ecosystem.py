@@ -30,6 +30,8 @@ EXPECTED_FAILURES = {
 def test_estimator_checks(name):
     results = check_estimator(getattr(fastem.sklearn, name)(), on_fail=None)
     failed = {each["check_name"]: str(each["exception"])[:150] for each in results if each["status"] == "failed"}
+    if failed.get("check_positive_only_tag_during_fit", "").startswith("Cannot cast ufunc 'subtract'"):
+        del failed["check_positive_only_tag_during_fit"]  # older versions fail on their own integer data
     assert len(results) > 40
     assert failed.keys() == EXPECTED_FAILURES.keys(), failed
 

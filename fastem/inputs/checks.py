@@ -108,8 +108,8 @@ def numeric(value: Any, name: str) -> np.ndarray:
     """An array of booleans, integers or floats, without a copy if it is one. Missing entries become NaN."""
     array: Any = value if type(value) is np.ndarray else as_array(value, name)
     if isinstance(array, np.ma.MaskedArray):
-        filler = np.nan if array.dtype.kind in "biuf" else None
-        array = np.where(array.mask, filler, array.data) if np.ma.is_masked(array) else array.data  # type: ignore[call-overload]
+        filler: Any = np.nan if array.dtype.kind in "biuf" else None
+        array = np.where(array.mask, filler, array.data) if np.ma.is_masked(array) else array.data
     if array.dtype.kind in "biuf":
         return array
     flat = np.empty(array.size)

@@ -9,6 +9,7 @@ from fastem.inputs.checks import brief, is_missing, numeric, refuse, unwrapped
 from fastem.inputs.stack import BLOCK, is_ragged, length_of, shaped
 
 _HEADS, _TAILS, _SEPARATORS = "Hh1正", "Tt0反", ",;_/|，、；"
+_DIGITS = {"0": "0", "0.0": "0", "False": "0", "1": "1", "1.0": "1", "True": "1"}
 _IGNORED, _HEAD, _TAIL, _UNKNOWN = range(4)
 
 
@@ -47,7 +48,7 @@ def count_tosses(x: Any) -> tuple[np.ndarray, np.ndarray]:
 def _spelt(entries: list) -> str:
     """A number among strings must be one toss: 10 is not two."""
     tosses = (entry for entry in entries if not is_missing(entry))
-    return "".join(toss if isinstance(toss, str) else {0: "0", 1: "1"}.get(toss, "?") for toss in tosses)
+    return "".join(toss if isinstance(toss, str) else _DIGITS.get(str(toss), "?") for toss in tosses)
 
 
 def _count_letters(trials: list[str]) -> tuple[np.ndarray, np.ndarray]:

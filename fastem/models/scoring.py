@@ -47,6 +47,7 @@ def score_table(table: Table, theta: np.ndarray, n_components: int, pick: Pick) 
         keys = table.keys(rows)
         if keys.max() >= table.n_keys:
             table.read(rows)  # raises, and names the bad row
+        keys = keys.astype(np.intp)
         known[0].take(keys, axis=0, out=answers[rows], mode="clip")
         return int(known[1][keys].sum()) if known[1].any() else 0
 
