@@ -79,6 +79,20 @@ def of_coins(heads, tosses):
     return Mixture(np.column_stack([values, tosses - values]), [2], np.bincount(heads, minlength=tosses + 1))
 
 
+def few_coins(heads, tosses, probs, iterations, step_below=0.0):
+    """With few tosses nothing underflows, so a histogram and plain powers are quickest."""
+    frequencies, values = np.bincount(heads, minlength=tosses + 1), np.arange(tosses + 1.0)
+    rest, probs, sizes = tosses - values, np.array(probs)[:, None], np.ones((len(probs), 1))
+    for _ in range(iterations):
+        shares = sizes * probs**values * (1 - probs) ** rest
+        shares *= frequencies / shares.sum(axis=0)
+        before, sizes = probs, shares.sum(axis=1, keepdims=True)
+        probs = shares @ values[:, None] / (tosses * sizes)
+        if step_below and abs(probs - before).max() < step_below:
+            break
+    return probs[:, 0]
+
+
 def of_items(responses, levels):
     """Codes are 0 to levels - 1, and anything else is a gap."""
     one_hot = responses[:, :, None] == np.arange(levels, dtype=responses.dtype)
@@ -108,15 +122,17 @@ def many_two_coins(heads, tosses, start):
 
     def step(theta, counts):
         a, b, weight = theta
-        odds = np.empty_like(counts)  # of the second coin, which grow by a constant factor with each head
-        odds[0], odds[1:] = (1 / weight - 1) * ((1 - b) / (1 - a)) ** tosses, b * (1 - a) / (a * (1 - b))
-        for h in range(tosses):
-            odds[h + 1] *= odds[h]
-        first = counts / (1 + odds)
-        trials, own = first.sum(axis=0), values @ first
-        return np.array([own / trials / tosses, (values @ counts - own) / (n - trials) / tosses, trials / n])
+        # The second coin's odds grow by a constant factor with each head.
+        odds, factor = (1 / weight - 1) * ((1 - b) / (1 - a)) ** tosses, b * (1 - a) / (a * (1 - b))
+        trials, own = np.zeros((2, counts.shape[1]))
+        for h in range(tosses + 1):
+            first = counts[h] / (1 + odds)
+            trials += first
+            own += h * first
+            odds *= factor
+        return np.array([own / trials / tosses, (counts[-1] - own) / (n - trials) / tosses, trials / n])
 
-    return in_lockstep(step, [*start, 0.5], histograms.T, 2048)[:2].T
+    return in_lockstep(step, [*start, 0.5], np.vstack([histograms.T, histograms @ values]))[:2].T
 
 
 def many_linkages(counts):
@@ -128,7 +144,9 @@ def many_linkages(counts):
 
 
 def draw_coins(rng, weights, probs, n, tosses):
-    return rng.binomial(tosses, np.asarray(probs)[np.searchsorted(np.cumsum(weights), rng.random(n))])
+    uniform = rng.random(n)
+    coins = (uniform > weights[0]).view(np.uint8) if len(probs) == 2 else np.searchsorted(np.cumsum(weights), uniform)
+    return rng.binomial(tosses, np.take(probs, coins))
 
 
 def draw_items(rng, probs, n):

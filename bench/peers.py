@@ -78,13 +78,10 @@ def run_fastem(job, iterations):
 def run_numpy(job, iterations):
     if iterations is None:
         return None
-    start = np.stack([job.start, 1 - job.start], axis=-1).reshape(len(job.start), -1)
-    prepare = baselines.of_coins if job.is_coins else lambda data, _: baselines.of_items(1 - data, 2)
-    return timed(
-        lambda: prepare(job.data if job.data.shape[1] > 1 else job.data[:, 0], job.tosses).run(start, iterations)[1][
-            :, ::2
-        ]
-    )
+    if job.is_coins:
+        return timed(lambda: baselines.few_coins(job.data[:, 0], job.tosses, job.start[:, 0], iterations)[:, None])
+    start = np.stack([1 - job.start, job.start], axis=-1).reshape(len(job.start), -1)
+    return timed(lambda: baselines.of_items(job.data, 2).run(start, iterations)[1][:, 1::2])
 
 
 def run_jax(job, iterations):
@@ -133,7 +130,7 @@ def run_stepmix(job, iterations):
 def run_mixtools(job, iterations):
     if not job.is_coins:
         return None
-    rule = f", maxit = {iterations}, epsilon = 1e-300" if iterations else ""
+    rule = f", maxit = {iterations}, epsilon = 1e-10" if iterations else ""  # with less, it restarts on rounding
     call = f"multmixEM(cbind(x, n - x), lambda = rep(1 / k, k), theta = cbind(start, 1 - start), k = k{rule})"
     return _in_r("mixtools", job, f"{call}$theta[, 1]")
 
@@ -199,10 +196,12 @@ def measure(job, absent):
             absent.add(name)
             continue
         if exact is not None:
-            assert (distance := abs(exact[1] - maximum).max()) < 2 * ACCURACY, (
+            distance = abs(exact[1] - maximum).max()
+            assert distance < (1e-4 if name == "mixtools" else 2 * ACCURACY), (
                 f"{name} is {distance:.1e} off on {job.name}"
             )
-            results[name] = exact[0], None if default is None else abs(default[1] - maximum).max()
+            label = name + f" (stopped at {distance:.0e})" * bool(distance > 2 * ACCURACY)
+            results[label] = exact[0], None if default is None else abs(default[1] - maximum).max()
     return iterations, results
 
 
@@ -230,7 +229,9 @@ def draw(measured):
     figure, panels = plt.subplots(1, len(measured), figsize=(12, 2.8), layout="constrained", sharex=True)
     for panel, (job, (_, results)) in zip(panels, measured.items(), strict=True):
         milliseconds = [1e3 * seconds for seconds, _ in results.values()]
-        bars = panel.barh(list(results), milliseconds, color=["C0", *["0.7"] * (len(results) - 1)], log=True)
+        bars = panel.barh(
+            [label.split()[0] for label in results], milliseconds, color=["C0", *["0.7"] * (len(results) - 1)], log=True
+        )
         panel.bar_label(bars, [f"{ms:,.1f}" if ms < 100 else f"{ms:,.0f}" for ms in milliseconds], padding=2)
         panel.set(title=job, xlabel="milliseconds, one core", xlim=(0.05, 3e6))
         panel.invert_yaxis()

@@ -21,7 +21,7 @@ def _faces(probs):
 
 
 def _numpy_coins(heads):
-    return baselines.of_coins(heads, 10).run(_faces(START), 10_000, 1e-8)[1][:, 0]
+    return baselines.few_coins(heads, 10, START, 10_000, 1e-8)
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint8"])

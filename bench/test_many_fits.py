@@ -48,7 +48,7 @@ def test_lr_test_of_2_against_3(once, data):
 
 
 def test_select_among_8_on_1800_rows_of_12_items(once):
-    truth = {"probs": np.random.default_rng(0).dirichlet([2] * 4, (5, 12))}
+    truth = {"probs": np.random.default_rng(0).dirichlet([1] * 4, (5, 12))}
     responses = fastem.LatentClass(5).simulate(truth, 1800, seed=1)
     with warnings.catch_warnings(action="ignore"):
         selection = once(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from typing import Any
 
+from fastem.engine.allocator import keeping_freed_memory
 from fastem.engine.workers import Workers, default_threads
 
 MOST_IN_FLIGHT = 256
@@ -12,7 +13,7 @@ MOST_IN_FLIGHT = 256
 
 def _run_alone(function: Callable[..., Any], arguments: tuple) -> Any:
     """The executor already has a worker for each core."""
-    with default_threads(1):
+    with default_threads(1), keeping_freed_memory():
         return function(*arguments, Workers())
 
 
