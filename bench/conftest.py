@@ -41,7 +41,7 @@ def race(benchmark, record):
     def run(ours, theirs, against="numpy", threads=1):
         with threadpool_limits(1), default_threads(threads):
             first, _ = best_time(ours, 0)  # compiles
-            once = min(first, best_time(ours, 0)[0]) if first < 20 else first
+            once = min(first, best_time(ours, 0)[0]) if first < 10 else first
             result = benchmark.pedantic(ours, rounds=int(np.clip(0.5 / once, 1, 200)))
             seconds, reference = best_time(theirs)
         figures = {"ms": 1e3 * benchmark.stats["min"], f"speed_against_{against}": seconds / benchmark.stats["min"]}

@@ -19,6 +19,8 @@ from typing import NamedTuple
 if hasattr(os, "sched_setaffinity"):  # before any library counts the cores; R inherits it
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
+os.environ["TQDM_DISABLE"] = "1"  # StepMix's progress bars
+
 import baselines
 import matplotlib.pyplot as plt
 import numpy as np
@@ -252,7 +254,7 @@ def main():
             figures = [
                 f"{1e3 * seconds:,.1f}",
                 f"{seconds / results['fastem'][0]:,.1f}×",
-                "" if distance is None else f"{distance:.0e}",
+                "" if distance is None or name == "fastem" else f"{distance:.0e}",
             ]
             lines.append(f"| {' | '.join([*first, name, *figures])} |")
     notes = [f"Compiling fastem for these jobs took {compile_seconds():.0f} s, once. The times leave compilation out."]

@@ -25,7 +25,7 @@ class Categorical:
     def __init__(self, probabilities: np.ndarray) -> None:
         cumulative = np.cumsum(probabilities)
         self._limits = (cumulative / cumulative[-1] * 2.0**63).astype(np.uint64)
-        self._bits = min(len(probabilities).bit_length() + 5, 15)
+        self._bits = min(len(probabilities).bit_length() + 7, 14)
         leading = np.arange(1 << self._bits, dtype=np.uint64) << np.uint64(63 - self._bits)
         self._guide = np.searchsorted(self._limits, leading, side="right").astype(np.int32)
 

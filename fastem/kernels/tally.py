@@ -17,7 +17,7 @@ _RUN = 7168  # one-byte keys counted at once; at most 255 strides, which is what
 _FEW_VALUES = 64  # beyond this, one increment per key beats one comparison per key and value
 _NO_KEY = 255
 
-NARROWED_BYTES = _RUN + _STRIDE
+NARROWED_BYTES = _RUN + 3 * _STRIDE
 
 
 def _prefetch(builder: Any, address: Any) -> None:
@@ -26,33 +26,34 @@ def _prefetch(builder: Any, address: Any) -> None:
 
 
 @intrinsic
-def _narrow(typing: Any, narrowed: Any, keys: Any, start: Any, n_strides: Any) -> Any:
-    """Copy the low bytes of n_strides × _STRIDE keys from `start` on. Returns the OR of those keys."""
+def _narrow(typing: Any, narrowed: Any, keys: Any, start: Any, apart: Any, n_strides: Any) -> Any:
+    """Copy the low bytes of n_strides × _STRIDE keys from `start` on, and as many `apart` further. Returns their OR."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         key = ir.IntType(keys.dtype.bitwidth)
         wide, stride = ir.VectorType(key, _STRIDE), ir.VectorType(BYTE, _STRIDE)
         target, source = (context.make_array(signature.args[i])(context, builder, values[i]).data for i in (0, 1))
-        source = builder.bitcast(builder.gep(source, [values[2]]), wide.as_pointer())
         all_bits = cgutils.alloca_once_value(builder, wide(None))
-        with cgutils.for_range(builder, values[3]) as loop:
-            here = builder.gep(source, [loop.index])
-            for line in range(_STRIDE * key.width // 512):
-                _prefetch(builder, builder.add(builder.ptrtoint(here, INT64), INT64(2048 + 64 * line)))
-            loaded = builder.load(here, align=1)
-            builder.store(builder.or_(builder.load(all_bits), loaded), all_bits)
-            place = builder.gep(builder.bitcast(target, stride.as_pointer()), [loop.index])
-            builder.store(loaded if key.width == 8 else builder.trunc(loaded, stride), place, align=1)
+        with cgutils.for_range(builder, values[4]) as loop:
+            for stream, first in enumerate((values[2], builder.add(values[2], values[3]))):
+                here = builder.gep(builder.bitcast(builder.gep(source, [first]), wide.as_pointer()), [loop.index])
+                for line in range(_STRIDE * key.width // 512):
+                    _prefetch(builder, builder.add(builder.ptrtoint(here, INT64), INT64(1536 + 64 * line)))
+                loaded = builder.load(here, align=1)
+                builder.store(builder.or_(builder.load(all_bits), loaded), all_bits)
+                index = builder.add(builder.add(loop.index, loop.index), INT64(stream))
+                place = builder.gep(builder.bitcast(target, stride.as_pointer()), [index])
+                builder.store(loaded if key.width == 8 else builder.trunc(loaded, stride), place, align=1)
         return call_llvm(builder, f"vector.reduce.or.v{_STRIDE}i{key.width}", key, builder.load(all_bits))
 
-    return keys.dtype(narrowed, keys, types.int64, types.int64), emit
+    return keys.dtype(narrowed, keys, *[types.int64] * 3), emit
 
 
 @intrinsic
-def _count_equal(typing: Any, array: Any, n_strides: Any, value: Any, ahead: Any, pace: Any) -> Any:
+def _count_equal(typing: Any, array: Any, n_strides: Any, value: Any, ahead: Any, pace: Any, apart: Any) -> Any:
     """How many of the first n_strides × _STRIDE bytes of `array` equal value, value + 1, ... (_TOGETHER counts).
 
-    Meanwhile it prefetches from address `ahead` on, `pace` bytes a stride, so that memory never idles.
+    Meanwhile it prefetches `pace` bytes a stride from `ahead` on, and from `apart` further, so memory never idles.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -63,7 +64,8 @@ def _count_equal(typing: Any, array: Any, n_strides: Any, value: Any, ahead: Any
         )
         matches = [cgutils.alloca_once_value(builder, stride(None)) for _ in range(_TOGETHER)]
         with cgutils.for_range(builder, values[1]) as loop:
-            _prefetch(builder, builder.add(values[3], builder.mul(loop.index, values[4])))
+            _prefetch(builder, address := builder.add(values[3], builder.mul(loop.index, values[4])))
+            _prefetch(builder, builder.add(address, values[5]))
             keys = builder.load(builder.gep(data, [loop.index]), align=1)
             for i, found in enumerate(matches):
                 equal = builder.icmp_unsigned("==", keys, builder.add(first, stride([i] * _STRIDE)))
@@ -72,7 +74,7 @@ def _count_equal(typing: Any, array: Any, n_strides: Any, value: Any, ahead: Any
         sums = [call_llvm(builder, name, INT16, builder.zext(builder.load(found), wide)) for found in matches]
         return context.make_tuple(builder, signature.return_type, sums)
 
-    return types.UniTuple(types.uint16, _TOGETHER)(array, *[types.int64] * 4), emit
+    return types.UniTuple(types.uint16, _TOGETHER)(array, *[types.int64] * 5), emit
 
 
 @kernel
@@ -83,7 +85,7 @@ def tally(keys: np.ndarray, weights: np.ndarray, bounds: np.ndarray, counts: np.
     """
     n_values = counts.shape[1]
     n_rounds = (n_values + _TOGETHER - 1) // _TOGETHER
-    run, pace = _RUN // min(keys.itemsize, 4), _STRIDE * min(keys.itemsize, 2) // n_rounds
+    run, pace = _RUN // 2 // min(keys.itemsize, 4), _STRIDE // 2 * min(keys.itemsize, 2) // n_rounds
     for s in range(len(bounds) - 1):
         if weights.size or n_values > _FEW_VALUES:
             for i in range(np.uint64(bounds[s]), np.uint64(bounds[s + 1])):
@@ -91,20 +93,23 @@ def tally(keys: np.ndarray, weights: np.ndarray, bounds: np.ndarray, counts: np.
                     return False
                 counts[s, keys[i]] += weights[i] if weights.size else 1.0
             continue
-        for start in range(bounds[s], bounds[s + 1], run):
-            n = unseen = min(run, bounds[s + 1] - start)
-            all_bits = _narrow(narrowed, keys, start, n // _STRIDE)
-            for i in range(n - n % _STRIDE, n):
-                narrowed[i] = keys[start + i]
-                all_bits |= keys[start + i]
+        # Memory serves two distant streams faster than one, so the halves are read side by side.
+        half = (bounds[s + 1] - bounds[s]) // (2 * _STRIDE) * _STRIDE
+        for done in range(0, max(half, 1), run):
+            start, n = bounds[s] + done, 2 * min(run, half - done)
+            all_bits = _narrow(narrowed, keys, start, half, n // (2 * _STRIDE))
+            for i in range(bounds[s] + 2 * half, bounds[s + 1] if done + run >= half else 0):
+                narrowed[n] = keys[i]
+                all_bits |= keys[i]
+                n += 1
             for i in range(np.uint64(_STRIDE)):
                 narrowed[np.uint64(n) + i] = _NO_KEY
-            n_strides, ahead = (
-                (n + _STRIDE - 1) // _STRIDE,
-                np.int64(keys.ctypes.data) + (start + run) * keys.itemsize,
-            )
+            unseen, n_strides = n, (n + _STRIDE - 1) // _STRIDE
+            ahead, apart = np.int64(keys.ctypes.data) + (start + run) * keys.itemsize, half * keys.itemsize
             for turn in range(n_rounds):
-                found = _count_equal(narrowed, n_strides, turn * _TOGETHER, ahead + turn * n_strides * pace, pace)
+                found = _count_equal(
+                    narrowed, n_strides, turn * _TOGETHER, ahead + turn * n_strides * pace, pace, apart
+                )
                 for i in range(min(_TOGETHER, n_values - turn * _TOGETHER)):
                     counts[s, turn * _TOGETHER + i] += found[i]
                     unseen -= found[i]
