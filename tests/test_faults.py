@@ -277,3 +277,10 @@ def test_the_global_generator_is_untouched():
     fit = BinomialMixture(2).fit(BinomialMixture(2).simulate(TWO_COINS, 5000, tosses=10), tosses=10, seed=None)
     fit.bootstrap(3)
     np.testing.assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002
+
+
+def test_impossible_rows_are_refused_in_large_replicates_too():
+    tosses = np.arange(20_000) + 1000
+    heads = np.array([0 * tosses, tosses // 2])
+    with pytest.raises(ValueError, match="no component can produce row 0 of replicate 1"):
+        BinomialMixture(1, fixed={"probs": [0]}).fit_many(heads, tosses=tosses)

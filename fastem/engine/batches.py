@@ -20,11 +20,13 @@ class ImpossibleDataError(ValueError):
 def solve(problem: Problem, data: Data, plan: Plan, part: int, workers: Workers) -> list[Solution]:
     """Fit the data sets of one part. Large ones go singly, so that their starts can race on a sample."""
     if data.n_sets > 1 and plan.n_starts is None and data.is_large(problem.space.size):
-        return [search(problem, data.take(np.array([s])), plan, part, workers) for s in range(data.n_sets)]
-    solution = search(problem, data, plan, part, workers)
-    if np.count_nonzero(solution.best.status == IMPOSSIBLE):
+        pieces = [data.take(np.array([s])) for s in range(data.n_sets)]
+    else:
+        pieces = [data]
+    solutions = [search(problem, piece, plan, part, workers) for piece in pieces]
+    if any(np.count_nonzero(solution.best.status == IMPOSSIBLE) for solution in solutions):
         raise ImpossibleDataError("the fixed values give the data probability zero")
-    return [solution]
+    return solutions
 
 
 def solve_parts(
