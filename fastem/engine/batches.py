@@ -30,14 +30,14 @@ def solve(problem: Problem, data: Data, plan: Plan, part: int, workers: Workers)
 
 
 def solve_parts(
-    function: Callable[..., list[Solution]], task: Callable[[int], tuple], n_parts: int, workers: Workers
+    problem: Problem, prepare: Callable[[int], Data], n_parts: int, plan: Plan, workers: Workers
 ) -> list[Solution]:
-    """The solutions that function(*task(part), workers) gives for each part, in order."""
+    """The solutions of each part in order. prepare(part) gives its data, when its turn comes."""
     parts: list[list[Solution]] = [[]] * n_parts
 
     def finish(part: int, solutions: list[Solution]) -> None:
         parts[part] = solutions
         workers.count("fits", sum(solution.data.n_sets for solution in solutions))
 
-    run_tasks(function, task, n_parts, finish, workers)
+    run_tasks(solve, lambda part: (problem, prepare(part), plan, part), n_parts, finish, workers)
     return [solution for solutions in parts for solution in solutions]

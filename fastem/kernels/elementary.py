@@ -10,6 +10,7 @@ from fastem.kernels.lanes import Vector, add_bits, into_exponent, out_of_exponen
 
 # Stands for log(0): minus infinity would turn 0 × log(0) into NaN.
 LOG_ZERO = -1e200
+LEAST_POSSIBLE = 1e-50 * LOG_ZERO  # a log-likelihood below this has a LOG_ZERO in it, however lightly weighted
 
 # exp is 0 below this, so that a product of two results is never a slow subnormal number.
 _NEGLIGIBLE = -345.0

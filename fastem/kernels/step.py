@@ -10,7 +10,7 @@ import numpy as np
 
 from fastem.kernels.buffers import Buffer, arena, block, carve, scalars, view
 from fastem.kernels.compiler import inline, kernel_with_scratch
-from fastem.kernels.elementary import LOG_ZERO, log
+from fastem.kernels.elementary import LEAST_POSSIBLE, log
 from fastem.kernels.jumps import (
     LONGEST_JUMP,
     MOST_KICKS,
@@ -220,7 +220,7 @@ def advance(
         for s in range(len(masses)):
             status = where((status < RIDGE) & (point[bounds[s], TOTAL] == 0.0), RIDGE, status)
         status = where(accepted & (status == RUNNING) & (memory[ITERATIONS] >= max_iter), MAX_ITER, status)
-        status = where(accepted & ~(objective > 1e-50 * LOG_ZERO), IMPOSSIBLE, status)
+        status = where(accepted & ~(objective > LEAST_POSSIBLE), IMPOSSIBLE, status)
         memory[LAST_MOVE] = where(jumps, where(snapped, SNAPPED, JUMPED), STEPPED)
         for i in range(n_free):
             false_zero = (point[i, THETA] <= VANISHED) & (point[i, RATIO] > RISING) & (method != HARD)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastem.engine.batches import solve, solve_parts
+from fastem.engine.batches import solve_parts
 from fastem.engine.data import Data
 from fastem.engine.workers import Workers
 from fastem.inference.design import Design
@@ -90,10 +90,7 @@ def fit_source(result: type[AnyResult], design: Design, source: Source, options:
     plan = options.plan(design.layout, source.n_sets)
     parts = plan.parts(design.space.size, source.n_values / source.n_sets)
     with options.workers(source.n_sets if result._many else None) as workers:
-
-        def task(part: int) -> tuple:
-            return design, source.prepare(parts[part], workers), plan, part
-
-        fitted = result(design, solve_parts(solve, task, len(parts), workers), plan, options.n_threads)
+        solutions = solve_parts(design, lambda part: source.prepare(parts[part], workers), len(parts), plan, workers)
+    fitted = result(design, solutions, plan, options.n_threads)
     fitted._warn()
     return fitted

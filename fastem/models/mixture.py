@@ -14,7 +14,7 @@ from fastem.inputs.chunks import Chunks, as_chunks
 from fastem.inputs.compress import as_they_are, compress
 from fastem.inputs.options import Options
 from fastem.inputs.table import Table
-from fastem.kernels.elementary import LOG_ZERO
+from fastem.kernels.elementary import LEAST_POSSIBLE
 from fastem.kernels.protocol import COUNTS, LOGLIK
 from fastem.models.base import AnyResult, Expectation, Model, Source, fit_source
 from fastem.models.chunked import reduce_chunks
@@ -73,7 +73,7 @@ class Mixture(Model):
         rows = compress(table, slice(0, 1), workers)
         statistics = rows.expect(theta[None], np.zeros(1, np.int64), workers)[0]
         loglik, expected = float(statistics[LOGLIK] + rows.constants[0]), np.append(statistics[COUNTS:], 0)
-        if loglik < 1e-50 * LOG_ZERO:
+        if loglik < LEAST_POSSIBLE:
             loglik, expected = -np.inf, expected * np.nan
         return Expectation(loglik, scores, {key: expected[places] for key, places in design.count_places.items()})
 

@@ -10,7 +10,7 @@ from fastem.inputs.checks import fits_in_memory
 from fastem.inputs.compress import as_they_are
 from fastem.inputs.stack import BLOCK
 from fastem.inputs.table import Table
-from fastem.kernels.elementary import LOG_ZERO
+from fastem.kernels.elementary import LEAST_POSSIBLE
 from fastem.results.status import warn
 
 Pick = Callable[[np.ndarray], np.ndarray]  # what is wanted of a block of scores
@@ -24,7 +24,7 @@ def score_table(table: Table, theta: np.ndarray, n_components: int, pick: Pick) 
 
     def score(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         scores = rows.report(theta, workers)
-        impossible = scores[:, -1] < 1e-50 * LOG_ZERO
+        impossible = scores[:, -1] < LEAST_POSSIBLE
         if wants_logliks and (constants := rows.row_constants) is not None:
             scores[:, -1] += constants
         if impossible.any():
