@@ -45,7 +45,7 @@ def _run(trials: int, tosses: int, n_coins: int, seed: int) -> Report:
         [f"{trials:,} trials of {tosses:,} tosses, each with one of {n_coins} coins"],
         {"parameter": fit.param_names, **columns},
         [
-            f"Status: {fit.status} after {fit.n_passes} passes, best of {len(fit.start_logliks)} starts.",
+            f"Status: {fit.status} after {fit.n_passes} passes. {fit.n_agreeing} of {fit.n_runs} runs agree.",
             f"Simulated in {simulated - began:.3f} s and fitted in {fitted - simulated:.3f} s "
             f"on {usable_cores()} threads.",
         ],

@@ -11,7 +11,7 @@ import fastem
 from fastem import BinomialMixture, LatentClass, SplitMultinomial
 
 every_model = pytest.mark.parametrize("scenario", scenarios.ALL)
-overfitted = pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning", "ignore:.*only one start")
+overfitted = pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning", "ignore:.*independent runs")
 
 
 def _flat(params):
@@ -147,7 +147,8 @@ def test_goodness_of_fit_says_why_it_has_no_pvalue():
 
 def test_bootstrap_pvalues_with_gaps_are_uniform():
     rng = np.random.default_rng(0)
-    pvalues = [scenarios.classes(rng, 200).fit(n_starts=2).goodness_of_fit(39).pvalue for _ in range(40)]
+    cases = [scenarios.classes(rng, 200) for _ in range(40)]
+    pvalues = [case.fit(init=case.truth).goodness_of_fit(39).pvalue for case in cases]
     assert np.mean(pvalues) == pytest.approx(0.5, abs=3 * np.sqrt(1 / 12 / 40))
 
 
@@ -170,7 +171,11 @@ def test_the_likelihood_ratio_test_holds_its_size():
     assert test.statistic == pytest.approx(sum(each.statistic for each in test.each))
     null = np.concatenate([each.null_statistics for each in test.each])
     assert null.min() == 0
-    assert (null == 0).mean() > 0.3
+    # A second coin gains nothing exactly where Lindsay's gradient nowhere exceeds the number of trials.
+    drawn = np.random.default_rng(0).multinomial(100, stats.binom.pmf(range(11), 10, 0.4), 20_000)
+    ratios = drawn / stats.binom.pmf(range(11), 10, drawn @ np.arange(11)[:, None] / 1000)
+    gradient = ratios @ stats.binom.pmf(np.arange(11)[:, None], 10, np.linspace(0, 1, 501))
+    assert (null == 0).mean() == pytest.approx((gradient.max(axis=1) < 100 + 1e-7).mean(), abs=0.015)
     assert all(each.pvalue == 1 for each in test.each if each.statistic == 0)
 
 

@@ -91,7 +91,9 @@ def _statistic(null: Estimate, alternative: Estimate, where: str) -> float:
 
 def _compare(null: Refitter, alternative: Refitter, data: Data, part: int, workers: Workers) -> np.ndarray:
     """Each replicate's statistic, and whether both of its fits converged."""
-    fits = [refitter.fit(data, part, workers) for refitter in (null, alternative)]
+    smaller = null.fit(data, part, workers)
+    leads = alternative.design.lead_from(null.design, np.concatenate([each.best.theta for each in smaller]))
+    fits = [smaller, alternative.fit(data, part, workers, leads)]
     converged = np.all([np.concatenate([solution.best.status <= RIDGE for solution in each]) for each in fits], axis=0)
     return np.array([2 * (logliks(fits[1]) - logliks(fits[0])), converged])
 
@@ -101,7 +103,7 @@ def _replicate(
 ) -> tuple[np.ndarray, int]:
     small, large = null.refitter(n, seed), alternative.refitter(n, seed)
     # The alternative's estimate is no guide to data from the null, so it always gets the full search.
-    large = large._replace(plan=large.plan._replace(n_starts=None))
+    large = large._replace(plan=large.plan._replace(init=None, n_starts=None))
     parts = for_replicates(
         functools.partial(_compare, small, large), null.sample.simulator(null.theta), large, seed, workers
     )

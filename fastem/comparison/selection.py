@@ -1,5 +1,6 @@
 """Choosing the number of components by an information criterion."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
@@ -7,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from fastem.engine.workers import Workers
 from fastem.inputs.checks import brief, one_of, whole_number
+from fastem.inputs.options import Related
 from fastem.models.mixture import MOST_COMPONENTS, Mixture
 from fastem.plots import plot_criteria
 from fastem.results.base import Params
 from fastem.results.fit import Fit
 from fastem.results.report import Report, Summarised
-from fastem.results.status import ConvergenceWarning, quiet, warn
+from fastem.results.status import ConvergenceWarning, longer_search, quiet, warn
 
 CRITERIA = ("aic", "bic", "abic", "caic", "icl")
 
@@ -57,7 +60,7 @@ def select(
 
     models = {k: model(k, **own) for k in sizes}
     with quiet():  # too many components are expected to be unidentified; the table says which
-        fits = {k: each.fit(*data, **keywords) for k, each in models.items()}  # type: ignore[attr-defined]
+        fits = _fit_in_turn(models, data, keywords)
     rows = [_figures(k, fit) for k, fit in fits.items()]
     table = Params({name: np.array([row[name] for row in rows]) for name in rows[0]})
     chosen = sizes[table[criterion].argmin()]
@@ -67,9 +70,38 @@ def select(
             f"The fits with {others} components did not converge, so their criteria may be too high.",
             ConvergenceWarning,
         )
+    if others := [k for k in sizes if k != chosen and fits[k]._unsure[0]]:
+        remedy = longer_search(max(fits[k]._most_starts for k in others))
+        doubt = f"With {others} components, too few independent runs reached the best maximum"
+        warn(f"{doubt}, so those criteria may be too high. {remedy}", ConvergenceWarning)
     if chosen == sizes[-1] and len(sizes) > 1:
         warn(f"The best number of components, {chosen}, is the largest tried. Extend n_components.", UserWarning)
     return Selection(fits[chosen], Params(fits), table, criterion)
+
+
+def _fit_in_turn(models: dict[int, Any], data: tuple, keywords: dict[str, Any]) -> dict[int, Fit]:
+    """Each search builds on the next smaller fit. It is repeated if a neighbour's fit leads somewhere higher."""
+    fits: dict[int, Fit] = {}
+
+    def fit(k: int, neighbour: int | None) -> Fit:
+        if neighbour is None or keywords.get("init") is not None:
+            return models[k].fit(*data, **keywords)
+        related = Related(fits[neighbour]._design, fits[neighbour]._theta)
+        return models[k].fit(*data, **keywords | {"init": related})
+
+    sizes = list(models)
+    for k, smaller in zip(sizes, [None, *sizes], strict=False):
+        fits[k] = fit(k, smaller)
+    steps = list(itertools.pairwise(sizes))
+    pending = [] if fits[sizes[0]]._plan.is_plain else steps.copy()
+    while pending:
+        k, neighbour = pending.pop()
+        if fits[k]._estimate.is_beaten_from(fits[neighbour]._estimate, Workers(fits[k]._n_threads)):
+            again = fit(k, neighbour)
+            if again._estimate.objective > fits[k]._estimate.objective:
+                fits[k] = again
+                pending += [(larger, k) for smaller, larger in steps if smaller == k]
+    return fits
 
 
 def _figures(k: int, fit: Fit) -> dict[str, Any]:
@@ -86,6 +118,8 @@ def _figures(k: int, fit: Fit) -> dict[str, Any]:
         "caic": fit.bic + fit.n_params,
         "icl": fit.bic + 2 * entropy,
         "entropy": 1 - entropy / (fit.n_obs * math.log(k)) if k > 1 else math.nan,
+        "n_agreeing": fit.n_agreeing,
+        "n_runs": fit.n_runs,
         "converged": fit.converged,
         "status": fit.status,
     }

@@ -1,18 +1,20 @@
 """What is particular to mixtures in the search: starts made from rows, and the order of components."""
 
-import itertools
 from functools import cached_property
 
 import numpy as np
 
+from fastem.engine import offspring, surgery
+from fastem.engine.breeding import Kind, Probes
 from fastem.engine.problem import Problem
-from fastem.engine.rows import Rows
+from fastem.engine.rows import MANY_ROWS, Rows
 from fastem.engine.workers import Workers
 from fastem.kernels.protocol import COUNTS, FLOOR, LOGLIK, SIZE
 
 _TRIAL_WEIGHT = 1e-7  # of each candidate, in the pass that tries them all
-_MERGES, _PEAKS = 3, 4
-_RARE_GAIN = 0.005  # the most that a component too rare for a sample adds to the mean log-likelihood of a row
+_MERGES, _PEAKS = 3, 4  # pairs that probes merge, and places that they try for each
+# Annealing tempers until a row tells about this much of its component, in nats, and in any case to this power.
+_OPEN_INFORMATION, _MILDEST_POWER = 1.5, 0.6
 
 
 class Components(Problem):
@@ -31,10 +33,10 @@ class Components(Problem):
     def matrices(self, theta: np.ndarray) -> np.ndarray:
         return theta.reshape(*theta.shape[:-1], -1, self.n_components)
 
-    def _item_shares(self, amounts: np.ndarray) -> np.ndarray:
-        """Normalise each item along the last axis, which leaves out the weight."""
-        totals = np.add.reduceat(amounts, np.cumsum(self.sizes) - self.sizes, axis=-1)
-        return amounts / totals.repeat(self.sizes, axis=-1)
+    def item_shares(self, amounts: np.ndarray, axis: int = -1) -> np.ndarray:
+        """Normalise each item along an axis of categories, which leaves out the weight."""
+        totals = np.add.reduceat(amounts, np.cumsum(self.sizes) - self.sizes, axis=axis)
+        return amounts / totals.repeat(self.sizes, axis=axis)
 
     def covariance_places(self, entries: np.ndarray) -> np.ndarray:
         n_pairs = self.n_components * (self.n_components - 1) // 2
@@ -62,46 +64,74 @@ class Components(Problem):
         return self.space.normalise(amounts.swapaxes(-1, -2).reshape(len(sets), n, -1))
 
     def candidates(
-        self, data: Rows, sets: np.ndarray, fitted: np.ndarray, whole: bool, rng: np.random.Generator, workers: Workers
+        self, data: Rows, sets: np.ndarray, fitted: np.ndarray, rng: np.random.Generator, workers: Workers
     ) -> np.ndarray:
         """Places for a new component, (sets, n, categories): rows, drawn towards the pooled probabilities."""
-        if whole:
-            rows = data.worst_fitted(fitted.ravel(), 12, workers)[None]
-        else:  # enough to hit the rows of a missing component
-            rows = data.draw_rows(sets, (min(6 * self.n_components, 1000),), rng)
-        pooled = np.einsum("sak,sk->sa", fitted[:, 1:], fitted[:, 0])
-        return self._item_shares(data.features(rows)[..., 1:] + pooled[:, None] + FLOOR)
+        n = min(6 * self.n_components, 1000)  # enough to hit the rows of a missing component
+        rows = data.candidate_rows(sets, fitted.reshape(len(sets), -1), n, rng, workers)
+        return self.item_shares(rows[..., 1:] + surgery.pooled(fitted)[:, None] + FLOOR)
 
-    def rebuilt_starts(
-        self, data: Rows, sets: np.ndarray, theta: np.ndarray, whole: bool, rng: np.random.Generator, workers: Workers
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Merge two similar components, and use the freed one where the likelihood wants it most.
+    def peaks(
+        self, data: Rows, sets: np.ndarray, fitted: np.ndarray, n: int, rng: np.random.Generator, workers: Workers
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The n places where each fit most wants a component, by Lindsay's (1983) gradient, and which are peaks."""
+        candidates = self.candidates(data, sets, fitted, rng, workers)
+        gradient = self._gradient(data, sets, fitted, candidates, workers)
+        highest = np.argsort(-gradient, axis=1, kind="stable")[:, np.arange(n) % gradient.shape[1]]
+        everyone = np.arange(len(sets))[:, None]
+        return candidates[everyone, highest], (gradient[everyone, highest] > 0) & (np.arange(n) < gradient.shape[1])
 
-        This is split-and-merge EM (Ueda et al. 2000), with the new component at a peak of Lindsay's (1983)
-        gradient function.
-        """
-        fitted, everyone = self.matrices(theta), np.arange(len(sets))
-        pairs = self._similar_pairs(fitted, 1 if whole else _MERGES, rng)
-        merges = [_merged(fitted, kept, freed) for kept, freed in pairs]
-        if whole and not self.candidates_are_ordered:
-            both = np.maximum([theta[0], merges[0].ravel()], FLOOR)
-            logliks, sizes = data.expect(both, sets.repeat(2), workers)[:, [LOGLIK, SIZE]].T
-            if logliks[0] - logliks[1] > _RARE_GAIN * sizes[0]:
-                return None
+    def probes(
+        self, data: Rows, sets: np.ndarray, theta: np.ndarray, rng: np.random.Generator, workers: Workers
+    ) -> Probes | None:
+        """Merge two similar components, and put the freed one where the likelihood wants it most."""
+        if self.n_components == 1:
+            return None
+        pairs = surgery.pairs_by_cost(self.matrices(theta))[:, :_MERGES]
+        merged = self.matrices(theta).repeat(pairs.shape[1], axis=0)
+        freed = surgery.merge(merged, pairs.reshape(-1, 2), rng)
+        peaks, wanted = self.peaks(data, sets.repeat(pairs.shape[1]), merged, _PEAKS, rng, workers)
+        starts = merged.repeat(_PEAKS, axis=0)
+        surgery.place(starts, freed.repeat(_PEAKS), peaks.reshape(len(starts), -1), self.newcomer_weight)
+        return Probes(
+            self.space.normalise(starts.reshape(len(sets), -1, self.space.size)), wanted.reshape(len(sets), -1)
+        )
 
-        candidates = self.candidates(data, sets, fitted, whole, rng, workers)
-        starts, wanted = [], []
-        for merged, (_, freed) in zip(merges, pairs, strict=True):
-            gradient = self._gradient(data, sets, merged, candidates, workers)
-            merged[:, 0] *= 1 - self.newcomer_weight
-            merged[everyone, 0, freed] = self.newcomer_weight
-            for _ in range(_PEAKS // 2 if whole else _PEAKS):
-                peak = gradient.argmax(axis=1)
-                merged[everyone, 1:, freed] = candidates[everyone, peak]
-                starts.append(merged.reshape(len(sets), -1).copy())
-                wanted.append(gradient[everyone, peak] > 0)
-                gradient[everyone, peak] = 0
-        return self.space.normalise(np.stack(starts, axis=1)), np.stack(wanted, axis=1)
+    def may_lack_rare(self, data: Rows, theta: np.ndarray, workers: Workers) -> bool:
+        """Only if a merger, which would free a component, loses less than the worst-fitted rows could gain."""
+        merged = self.matrices(theta[None]).copy()
+        surgery.merge(merged, surgery.pairs_by_cost(merged)[:, 0], np.random.default_rng(0))
+        both = np.maximum([theta, merged.ravel()], FLOOR)
+        before, after = data.expect(both, np.zeros(2, np.int64), workers)[:, LOGLIK]
+        return before - after < data.misfit(both[0], workers)
+
+    def lead_from(self, other: Problem, theta: np.ndarray) -> np.ndarray | None:
+        """With the most similar components merged, or with empty ones added."""
+        if not isinstance(other, Components) or not np.array_equal(other.sizes, self.sizes):
+            return None
+        fitted, rng = other.matrices(theta).copy(), np.random.default_rng(0)
+        while (n := fitted.shape[2]) > self.n_components:
+            freed = surgery.merge(fitted, surgery.pairs_by_cost(fitted)[:, 0], rng)
+            others = np.arange(n - 1) + (np.arange(n - 1) >= freed[:, None])
+            fitted = np.take_along_axis(fitted, others[:, None], axis=2)
+        lead = np.zeros((*fitted.shape[:2], self.n_components))
+        lead[..., :n], lead[:, 1:, n:] = fitted, surgery.pooled(fitted)[..., None]
+        return self.space.normalise(lead.reshape(len(theta), -1))
+
+    def kinds_of_child(self, data: Rows) -> list[Kind]:
+        if self.n_components == 1:
+            return super().kinds_of_child(data)
+        return offspring.kinds_of_child(
+            self, data.is_at_hand and data.rows_per_set < 10 * MANY_ROWS, not (data.has_labels or self._kinds.any())
+        )
+
+    def least_power(self, data: Rows, sets: np.ndarray, theta: np.ndarray, workers: Workers) -> np.ndarray:
+        """The more that a row tells about its component, the more tempering it takes to leave that open."""
+        statistics = data.expect(np.maximum(theta, FLOOR), sets, workers)
+        counts, probs = self.matrices(statistics[:, COUNTS:])[:, 1:], self.matrices(theta)[:, 1:]
+        pooled = surgery.pooled(self.matrices(theta))[..., None]
+        information = (counts * np.log((probs + FLOOR) / (pooled + FLOOR))).sum(axis=(1, 2)) / statistics[:, SIZE]
+        return np.minimum(_OPEN_INFORMATION / np.maximum(information, FLOOR), _MILDEST_POWER)
 
     def _gradient(
         self, data: Rows, sets: np.ndarray, fitted: np.ndarray, candidates: np.ndarray, workers: Workers
@@ -115,16 +145,6 @@ class Components(Problem):
             edged = np.pad(gradient, ((0, 0), (1, 1)))
             gradient *= (gradient > edged[:, :-2]) & (gradient >= edged[:, 2:])
         return gradient
-
-    def _similar_pairs(self, fitted: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-        """The n pairs of each fit that cost least to merge, by Ward's criterion: (n, 2, fits)."""
-        pairs = np.array(np.triu_indices(self.n_components, 1))
-        weights = fitted[:, 0][:, pairs] + FLOOR
-        roots = np.sqrt(fitted[:, 1:])
-        cost = _squared_distances(roots, roots)[:, pairs[0], pairs[1]] * weights.prod(axis=1) / weights.sum(axis=1)
-        chosen = pairs[:, np.argsort(cost, axis=1, kind="stable")[:, :n]].transpose(2, 0, 1)
-        # Fixed values and labels tell the two apart, so either may be the one to free.
-        return np.where(rng.random((len(chosen), 1, len(fitted))) < 0.5, chosen, chosen[:, ::-1])
 
     def rank(self, fitted: np.ndarray) -> np.ndarray:
         """Interchangeable components are sorted by this, rising."""
@@ -145,8 +165,8 @@ class Components(Problem):
             slots = np.argsort(kinds, axis=1, kind="stable")
             np.put_along_axis(order, slots, np.lexsort([self.rank(fitted), kinds]), axis=1)
         else:
-            cost = _squared_distances(self.matrices(guide)[None], fitted)
-            order = _assignment(np.where(kinds[:, :, None] == kinds[:, None], cost, 1e9))
+            cost = surgery.squared_distances(self.matrices(guide)[None], fitted)
+            order = surgery.matching(np.where(kinds[:, :, None] == kinds[:, None], cost, 1e9))
         return (n * np.arange(fitted.shape[1])[:, None] + order[:, None]).reshape(len(theta), -1)
 
     def untied(self, theta: np.ndarray) -> np.ndarray:
@@ -157,37 +177,10 @@ class Components(Problem):
     def degenerate(self, theta: np.ndarray) -> np.ndarray:
         fitted, free = self.matrices(theta), self.matrices(self.space.free)
         empty = (fitted[:, 0] == 0) & free[1:].any(axis=0)
-        twins = np.triu(_squared_distances(fitted[:, 1:], fitted[:, 1:]) < 1e-13, 1) & np.outer(free[0], free[0])
+        twins = np.triu(surgery.squared_distances(fitted[:, 1:], fitted[:, 1:]) < 1e-13, 1) & np.outer(free[0], free[0])
         return empty.any(axis=1) | twins.any(axis=(1, 2))
 
     def spread_unknown(self, unknown: np.ndarray, data: Rows) -> np.ndarray:
         """A component whose weight is unknown may have none, and then could be anywhere."""
         each = self.matrices(unknown)
         return (each | each[:, :1]).reshape(unknown.shape) | self.overparameterised(data)[:, None]
-
-
-def _merged(fitted: np.ndarray, kept: np.ndarray, freed: np.ndarray) -> np.ndarray:
-    """Each fit with its `freed` component folded into its `kept` one, and left without weight."""
-    merged, everyone = fitted.copy(), np.arange(len(fitted))
-    one, other = fitted[everyone, :, kept], fitted[everyone, :, freed]
-    share = ((one[:, 0] + FLOOR) / (one[:, 0] + other[:, 0] + 2 * FLOOR))[:, None]
-    merged[everyone, :, kept] = share * one + (1 - share) * other
-    merged[everyone, 0, kept], merged[everyone, 0, freed] = one[:, 0] + other[:, 0], 0
-    return merged
-
-
-def _squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Between each column of `left` and each of `right`: (fits, components, components)."""
-    differences = (left[:, :, k, None] - right for k in range(left.shape[2]))
-    return np.stack([np.einsum("sak,sak->sk", each, each) for each in differences], axis=1)
-
-
-def _assignment(cost: np.ndarray) -> np.ndarray:
-    """For each matrix, the column of each row in the cheapest one-to-one matching."""
-    n = cost.shape[1]
-    if n <= 4:  # few enough to try every order, for all matrices at once
-        orders = np.array(list(itertools.permutations(range(n))))
-        return orders[sum(cost[:, k, orders[:, k]] for k in range(n)).argmin(axis=1)]  # type: ignore[union-attr]
-    from scipy.optimize import linear_sum_assignment
-
-    return np.array([linear_sum_assignment(matrix)[1] for matrix in cost])

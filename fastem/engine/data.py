@@ -47,6 +47,11 @@ class Data(ABC):
     def constants(self) -> np.ndarray:
         """The part of each data set's log-likelihood that passes leave out, as no parameter touches it."""
 
+    @property
+    def unit(self) -> np.ndarray:
+        """The weight that each data set's log-likelihood is judged in: 1, unless its rows weigh less."""
+        return np.ones(self.n_sets)
+
     def is_large(self, size: int) -> bool:
         """Whether starts of `size` parameters had better race on a sample."""
         return False

@@ -44,6 +44,12 @@ class Packing:
         features = np.where(inside & (digits < self.sizes[items]), self.first_feature[items] + digits, -1)
         return np.column_stack([np.where(group == 0, 0, -1), features]).astype(np.int32)
 
+    @cached_property
+    def first_sum(self) -> np.ndarray:
+        """Sums for the information matrix are kept for each code, then for each feature with each earlier group's
+        code. Those of feature a are first_sum[a]..first_sum[a + 1]."""
+        return np.cumsum([self.offsets[-1], 0, *self.offsets[self._group].repeat(self.sizes).tolist()])
+
     def worth(self, digit_of: np.ndarray) -> np.ndarray:
         """What each byte of each item adds to its group's code, if it stands for digit_of[j, byte]."""
         return (digit_of * self._units[:, None]).astype(np.uint8)
@@ -93,12 +99,13 @@ class ItemRows(Rows):
 
     def row_cost(self, n_components: int, task: int) -> float:
         n_items = len(self.packing.sizes)
-        pairs = (n_items + 2) ** 2 * (n_components * (n_components - 1) / 2 + 1) if task == INFORMED else 0
+        sums = (n_items + 2) * len(self.columns) + 5 * self.packing.first_sum[-1] / max(self.rows_per_set, 256)
+        pairs = sums * (n_components * (n_components - 1) / 2 + 1) if task == INFORMED else 0
         return 30 + n_components * (30 + 5 * len(self.columns)) + pairs
 
     @property
     def _own_arguments(self) -> tuple:
-        return self.columns, self.packing.offsets, self.packing.features_of, self.n_features
+        return self.columns, self.packing.offsets, self.packing.features_of, self.packing.first_sum
 
     @property
     def occupied(self) -> np.ndarray:
@@ -111,7 +118,7 @@ class ItemRows(Rows):
         return occupied
 
     def repacked(self) -> Self:
-        n_rows = self.n_rows / self.n_sets if self.bounds.size else self.n_rows
+        n_rows = self.rows_per_set
         if _capacity(n_rows) >= self.packing.capacity:
             return self
         packing = Packing(self.packing.sizes, self.packing.has_gaps, n_rows)

@@ -9,6 +9,7 @@ from fastem.engine.data import Data, Pass
 from fastem.engine.rows import Rows, sample_size
 from fastem.engine.sampling import stream
 from fastem.engine.workers import Workers
+from fastem.kernels.protocol import FLOOR
 
 
 class Parts(Protocol):
@@ -34,6 +35,10 @@ def _ask(rows: Rows | None, question: str, *arguments: Any) -> Any:
         return 0
     answer = getattr(rows, question)
     return answer(*arguments) if arguments else answer
+
+
+def _ask_alone(rows: Rows | None, question: str, *arguments: Any) -> Any:
+    return _ask(rows, question, *arguments, Workers(1))
 
 
 def _thin(rows: Rows | None, unit: float, seed: int) -> Rows | None:
@@ -81,6 +86,24 @@ class PartedRows(Data):
 
     def entropy(self, theta: np.ndarray) -> float:
         return sum(self.parts.gather(_ask, "entropy", theta))
+
+    @property
+    def unit(self) -> np.ndarray:
+        return np.minimum(self.n_obs / self.n_rows, 1)
+
+    def misfit(self, theta: np.ndarray, workers: Workers) -> float:
+        return sum(self.parts.gather(_ask_alone, "misfit", theta))
+
+    def candidate_rows(
+        self, sets: np.ndarray, theta: np.ndarray, n: int, rng: np.random.Generator, workers: Workers
+    ) -> np.ndarray:
+        """The worst-fitted rows. The runs' samples have had their say about the others."""
+        candidates = []
+        for own in np.maximum(theta, FLOOR):
+            answers = filter(None, self.parts.gather(_ask_alone, "worst_fitted", 0, own, n))
+            features, logliks = map(np.concatenate, zip(*answers, strict=True))
+            candidates.append(features[np.argsort(logliks, kind="stable")[:n]])
+        return np.array(candidates)
 
     def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
         def run(n_fits: int) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastem.engine.breeding import Kind, Probes, redrawn
 from fastem.engine.space import Space
 from fastem.engine.workers import Workers
 
@@ -38,14 +39,27 @@ class Problem(ABC):
         """Whether there can be only one maximum, so that one start is enough."""
         return self.space.n_params == 0
 
-    def rebuilt_starts(
-        self, data: Any, sets: np.ndarray, theta: np.ndarray, whole: bool, rng: np.random.Generator, workers: Workers
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Starts made from each data set's best fit so far, and which of them are worth running.
-
-        `whole` is for a large data set whose sample has been searched: it asks only for what a sample can miss.
-        """
+    def probes(
+        self, data: Any, sets: np.ndarray, theta: np.ndarray, rng: np.random.Generator, workers: Workers
+    ) -> Probes | None:
+        """A few starts, made from each data set's best fit, for the maxima that random starts all tend to miss."""
         return None
+
+    def may_lack_rare(self, data: Any, theta: np.ndarray, workers: Workers) -> bool:
+        """Whether rows too few to show in a sample could make a large data set's maximum differ from `theta`."""
+        return False
+
+    def lead_from(self, other: "Problem", theta: np.ndarray) -> np.ndarray | None:
+        """Fits (sets, size) of a related model as points of this one, if they can be."""
+        return None
+
+    def kinds_of_child(self, data: Any) -> list[Kind]:
+        """The ways to make starts from the best fits so far."""
+        return [Kind(redrawn, 1)]
+
+    def least_power(self, data: Any, sets: np.ndarray, theta: np.ndarray, workers: Workers) -> np.ndarray:
+        """How far annealing may temper each data set's likelihood, judging by its fit `theta`."""
+        return np.ones(len(sets))
 
     def untied(self, theta: np.ndarray) -> np.ndarray:
         """One start, nudged if it has a symmetry that only the information matrix would break."""

@@ -12,11 +12,13 @@ from fastem.engine.data import Data, Pass, into_lanes
 from fastem.engine.workers import Workers, spans
 from fastem.kernels.dice import dice_pass
 from fastem.kernels.lanes import LANES
-from fastem.kernels.protocol import EXPECTED, INFORMED
+from fastem.kernels.protocol import EXPECTED, FLOOR, INFORMED
 from fastem.kernels.tally import log_coefficients
 
 # A pass is cut into parts of about this cost, which are the same for any number of threads.
 _PART_COST, _LONGEST_PART, _MOST_PARTS = 6e6, 4e8, 32
+MANY_ROWS = 1000  # distinct rows, among which random draws would miss a few odd ones
+_RARE = 500  # a sample may lack a component that has one row in this many
 _NO_REPORT, _NO_LABELS = np.empty((0, 0)), np.empty((0, 0), np.uint8)
 NO_BOUNDS, NO_FREQUENCIES = np.empty(0, np.int64), np.empty((1, 0))
 
@@ -71,10 +73,9 @@ class Rows(Data):
         """Fewer rows than this are not worth a sweep's preparations."""
         return 2048
 
-    @property
-    def row_constants(self) -> np.ndarray | None:
-        """Each row's part of `constants`, if there is any."""
-        return None
+    def constants_of(self, rows: slice) -> np.ndarray | float:
+        """These rows' part of `constants`."""
+        return 0.0
 
     @property
     def n_rows(self) -> int:  # type: ignore[override]
@@ -83,6 +84,10 @@ class Rows(Data):
     @property
     def n_sets(self) -> int:  # type: ignore[override]
         return len(self.bounds) - 1 if self.bounds.size else len(self.frequencies)
+
+    @property
+    def rows_per_set(self) -> int:
+        return self.n_rows // self.n_sets if self.bounds.size else self.n_rows
 
     @property
     def values(self) -> np.ndarray:
@@ -111,12 +116,19 @@ class Rows(Data):
 
     @cached_property
     def constants(self) -> np.ndarray:
-        each = self.row_constants
-        return np.zeros(self.n_sets) if each is None else self.total(each)
+        each = self.constants_of(slice(None))
+        return self.total(each) if isinstance(each, np.ndarray) else np.zeros(self.n_sets)
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        if not self.frequencies.size:
+            return super().unit
+        present = self.frequencies > 0
+        n_rows = np.add.reduceat(present[0], self.bounds[:-1], dtype=int) if self.bounds.size else present.sum(axis=1)
+        return np.minimum(self.n_obs / n_rows, 1)
 
     def cost(self, size: int, task: int) -> float:
-        n_rows = self.n_rows / self.n_sets if self.bounds.size else self.n_rows
-        return n_rows * self.row_cost(size // self.n_features, task)
+        return self.rows_per_set * self.row_cost(size // self.n_features, task)
 
     def n_covariances(self, size: int) -> int:
         n_components = size // self.n_features
@@ -139,7 +151,7 @@ class Rows(Data):
                 return
 
             def sweep(rows: slice) -> np.ndarray:
-                part = self.new_statistics(thetas, task)
+                part = self.new_statistics(thetas[:used], task)
                 self._kernel(thetas, part, sets, n_fits, task, rows.start, rows.stop, *arguments)
                 return part
 
@@ -147,7 +159,7 @@ class Rows(Data):
             statistics[:used] = 0
             for group in spans(len(parts), min(_MOST_PARTS, max(2, (1 << 23) // statistics.size))):
                 for part in workers.map(sweep, parts[group]):
-                    statistics[:used] += part[:used]
+                    statistics[:used] += part
 
         return run
 
@@ -158,23 +170,49 @@ class Rows(Data):
         return report
 
     def report(self, theta: np.ndarray, workers: Workers) -> np.ndarray:
-        """For each row, its responsibilities and then its log-likelihood without `row_constants`."""
+        """For each row, its responsibilities and then its log-likelihood without `constants_of`."""
         n_components = len(theta) // self.n_features
         report, cost = np.empty((self.n_rows, n_components + 1)), self.n_rows * self.row_cost(n_components, EXPECTED)
         workers.map(lambda rows: self._report_on(theta, rows, report[rows]), self._parts(cost))
         return report
 
-    def worst_fitted(self, theta: np.ndarray, n: int, workers: Workers) -> np.ndarray:
-        """The n least likely rows that have any weight."""
-        logliks = np.zeros(self.n_rows, np.float32) if (constants := self.row_constants) is None else constants
+    def _weighted_logliks(self, own: int, theta: np.ndarray, workers: Workers) -> tuple[int, np.ndarray, np.ndarray]:
+        """One data set's first row, and from there on each row's weight and log-likelihood."""
+        first, stop = self.bounds[own : own + 2] if self.bounds.size else (0, self.n_rows)
+        weights = self.frequencies[own] if len(self.frequencies) > 1 else self.weights[first:stop]
+        logliks = np.empty(stop - first, np.float32)
 
-        def score(rows: slice) -> None:
+        def score(part: slice) -> None:
+            rows = slice(first + part.start, first + part.stop)
             report = np.empty((rows.stop - rows.start, len(theta) // self.n_features + 1))
-            own = np.maximum(self._report_on(theta, rows, report)[:, -1], -1e30)
-            logliks[rows] += np.where(self.weights[rows] > 0, own, np.inf)
+            logliks[part] = np.maximum(self._report_on(theta, rows, report)[:, -1], -1e30) + self.constants_of(rows)
 
-        workers.map(score, spans(self.n_rows, 1 << 15))
-        return np.argpartition(logliks, n)[:n]
+        workers.map(score, spans(len(logliks), 1 << 15))
+        logliks[weights == 0] = 0
+        return first, weights, logliks
+
+    def misfit(self, theta: np.ndarray, workers: Workers) -> float:
+        """The most that the log-likelihood of the worst-fitted rows, too few for a sample to show, could rise."""
+        _, weights, logliks = self._weighted_logliks(0, theta, workers)
+        worst = np.argpartition(logliks, n := len(logliks) // _RARE)[: n + 1]
+        return float(-(weights[worst] * logliks[worst]).sum())
+
+    def worst_fitted(self, own: int, theta: np.ndarray, n: int, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
+        """The features and log-likelihoods of up to n of one data set's least likely rows."""
+        first, _, logliks = self._weighted_logliks(own, theta, workers)
+        worst = np.argpartition(logliks, min(n, len(logliks) - 1))[:n]
+        return self.features(first + worst), logliks[worst]
+
+    def candidate_rows(
+        self, sets: np.ndarray, theta: np.ndarray, n: int, rng: np.random.Generator, workers: Workers
+    ) -> np.ndarray:
+        """The features of n rows of each data set. Where a draw would miss the odd ones, half are the worst fitted."""
+        features = self.features(self.draw_rows(sets, (n,), rng))
+        if self.rows_per_set > MANY_ROWS:
+            for i, own in enumerate(sets):
+                worst, _ = self.worst_fitted(own, np.maximum(theta[i], FLOOR), n // 2, workers)
+                features[i, : len(worst)] = worst
+        return features
 
     def select(self, rows: Any, frequencies: np.ndarray, bounds: np.ndarray = NO_BOUNDS) -> Self:
         """Other data sets over some of these rows."""
@@ -203,6 +241,15 @@ class Rows(Data):
         frequencies = self.frequencies[:, rows] if self.frequencies.size else NO_FREQUENCIES
         return self.select(rows, frequencies, bounds if len(sets) > 1 else NO_BOUNDS)
 
+    def subsets(self, sets: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> Self:
+        """Data set i has about shares[i] of the rows of sets[i], and the others with weight zero."""
+        if not self.bounds.size:
+            weights = self.frequencies[sets] if self.frequencies.size else 1.0
+            return replace(self, frequencies=weights * (rng.random((len(sets), self.n_rows)) < shares[:, None]))
+        copies = self.take(sets)
+        kept = rng.random(copies.n_rows) < shares.repeat(np.diff(self.bounds)[sets])
+        return replace(copies, frequencies=(copies.weights * kept)[None])
+
     def draw_rows(self, sets: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """Rows of each data set, (sets, *shape). Every distinct row is as likely, so rare ones get their turn."""
         uniform = rng.random((len(sets), *shape))
@@ -216,8 +263,7 @@ class Rows(Data):
         return np.nonzero(present)[1][((np.cumsum(counts) - counts)[along] + uniform * counts[along]).astype(np.int64)]
 
     def is_large(self, size: int) -> bool:
-        n_rows = self.n_rows // self.n_sets if self.bounds.size else self.n_rows
-        return n_rows >= 3 * sample_size(n_rows, size)
+        return self.rows_per_set >= 3 * sample_size(self.rows_per_set, size)
 
     def thinned(self, unit: float, rng: np.random.Generator) -> Self:
         """An unbiased sample, in which a light row stands in for `unit` of weight. Heavy rows are all kept."""
@@ -284,9 +330,8 @@ class CountRows(Rows):
             return np.array([True])  # nearly always, the first row tells
         return self.total(self.values.sum(axis=1) >= total) > 0
 
-    @property
-    def row_constants(self) -> np.ndarray:
-        return log_coefficients_of(self.values.T)
+    def constants_of(self, rows: slice) -> np.ndarray:
+        return log_coefficients_of(self.values[rows].T)
 
 
 def log_coefficients_of(faces: np.ndarray) -> np.ndarray:

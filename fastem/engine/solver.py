@@ -26,6 +26,17 @@ class Settings(NamedTuple):
     trace: bool = False
 
 
+class Race(NamedTuple):
+    """Start i belongs to runs[i], and must promise to pass bars[runs[i]] by margins[i]."""
+
+    runs: np.ndarray
+    bars: np.ndarray
+    margins: np.ndarray
+
+
+_NO_RACE = Race(np.empty(0, np.int64), np.empty(0), np.empty(0))
+
+
 class Climbs(NamedTuple):
     """Where each of several starts ended."""
 
@@ -55,13 +66,15 @@ class Climbs(NamedTuple):
 
 def information_cost(data: Data, space: Space, n_fits: int = LANES) -> float:
     """One fit's pass and step with the information matrix, in the units of `Data.cost`. Idle lanes cost too."""
-    step = 8 * len(space.members) ** 2 + space.n_params**3 / 3
+    step = 4 * len(space.members) ** 2 + space.n_params**3 / 3
     return data.cost(space.size, INFORMED) + step * LANES / min(n_fits, LANES)
 
 
 def _batch_size(data: Data, space: Space, task: int, n_memory: int) -> int:
     n_doubles = n_memory + 2 * space.size + (data.n_covariances(space.size) if task == INFORMED else 0)
     cost = information_cost(data, space) if task == INFORMED else data.cost(space.size, task) + n_memory
+    if not data.is_at_hand:  # each pass is a round trip, however few fits it serves
+        return LANES * max(1, 16 * _BATCH_DOUBLES // n_doubles // LANES)
     return LANES * max(1, int(min(_BATCH_COST / cost, _BATCH_DOUBLES / n_doubles)) // LANES)
 
 
@@ -74,6 +87,7 @@ def climb(
     newton: bool,
     workers: Workers,
     earlier: Climbs | None = None,
+    race: Race | None = None,
 ) -> Climbs:
     """Run starts[i] on data set sets[i] until it stops. With `earlier`, these continue those climbs."""
     space = problem.space
@@ -85,6 +99,13 @@ def climb(
     ended = Climbs.empty(len(starts), space, settings.trace)
     rules = (space.members, space.bounds, space.masses, places, space.pseudocount, *settings[:3])
 
+    rivals = race or _NO_RACE
+    if (
+        race is not None and len(starts) > LANES
+    ):  # lanes empty at different times, so several blocks waste fewer than one
+        n_batches = -(-len(starts) // max(batch, 3 * LANES))
+        batch = LANES * -(-len(starts) // (n_batches * LANES))
+
     def run_batch(first: int) -> None:
         own = slice(first, first + batch)
         thetas = space.floored(into_lanes(starts[own]))
@@ -94,7 +115,16 @@ def climb(
         n_fits, lane_sets = len(sets[own]), padded(sets[own])
         jobs = np.arange(first, first + n_fits)
         run_pass = data.passes(thetas, statistics, lane_sets, task, workers)
-        arguments = (thetas, statistics, memories, lane_sets, jobs, *rules, *ended[:-1])
+        arguments = (
+            thetas,
+            statistics,
+            memories,
+            lane_sets,
+            jobs,
+            *rules,
+            rivals._replace(bars=rivals.bars.copy()),
+            *ended[:-1],
+        )
         visits, n_pass = [], 0
         while n_fits:
             workers.check()

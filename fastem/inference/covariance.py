@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.engine.contest import LARGEST_INFORMATION, Solution
 from fastem.engine.data import into_lanes, out_of_lanes, padded
+from fastem.engine.multistart import LARGEST_INFORMATION, Solution
 from fastem.engine.problem import Problem
 from fastem.engine.workers import Workers, spans
 from fastem.kernels.compiler import aligned_empty

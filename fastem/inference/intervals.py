@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fastem.engine.contest import Contest, Solution
+from fastem.engine.multistart import MultiStart, Solution
 from fastem.engine.problem import Problem
 from fastem.engine.solver import Settings
 from fastem.engine.space import Space
@@ -82,11 +82,11 @@ def _profile(problem: Problem, solution: Solution, entry: int, workers: Workers)
             nearest = held.space.normalise(found[min(inside, key=lambda known: abs(known - value))][0] + FLOOR)
             # The second start is off the boundary, where the first may be held at a lower maximum.
             starts = held.space.normalise(np.array([nearest, 0.7 * nearest + 0.3 * centre]))
-            contest = Contest(held, solution.data, _PROFILING, workers)
-            contest.run(contest.everyone, starts[None])
-            theta = contest.best.theta[0]
+            refits = MultiStart(held, solution.data, _PROFILING, workers)
+            refits.climb(refits.everyone, starts[None])
+            theta = refits.best.theta[0]
             prior = space.pseudocount * np.log(np.maximum(theta[space.members], FLOOR)).sum()
-            deviance = 2 * (solution.best.objective[0] - contest.best.loglik[0] - prior)
+            deviance = 2 * (solution.best.objective[0] - refits.best.loglik[0] - prior)
             found[value] = theta, math.sqrt(min(max(deviance, 0), 1e4))
         return found[value][1]
 

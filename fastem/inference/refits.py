@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem.engine.batches import solve
-from fastem.engine.contest import Solution
 from fastem.engine.data import Data
 from fastem.engine.executors import run_tasks
+from fastem.engine.multistart import MultiStart, Solution
 from fastem.engine.sampling import Entropy, stream, substream
 from fastem.engine.search import Plan, rearrange
 from fastem.engine.workers import Workers
@@ -32,6 +32,19 @@ class Estimate(NamedTuple):
     def sample(self) -> Sample:
         return self.design.sample(self.solution.data)
 
+    @property
+    def objective(self) -> float:
+        return float(self.solution.best.objective[0])
+
+    def is_beaten_from(self, other: "Estimate", workers: Workers) -> bool:
+        """Whether another model's fit of the same data leads to a higher maximum of this one."""
+        lead = self.design.lead_from(other.design, other.theta[None])
+        if lead is None or self.design.is_concave(self.solution.data):
+            return False
+        starts = MultiStart(self.design, self.solution.data, self.plan.settings, workers, racing=True)
+        starts.climb(starts.everyone, lead[None], bars=self.solution.best.objective)
+        return bool(starts.objective[0] > self.objective + starts.resolution[0])
+
     def refitter(self, n_replicates: int, seed: Entropy) -> "Refitter":
         """Replicates get as many starts as the fit had, the first of them the estimate."""
         fits_in_memory(n_replicates * 8 * (self.design.space.size + 8), "the replicates' estimates")
@@ -43,8 +56,8 @@ class Refitter(NamedTuple):
     design: Design
     plan: Plan
 
-    def fit(self, data: Data, part: int, workers: Workers) -> list[Solution]:
-        return solve(self.design, self.design.adopt(data), self.plan, part, workers)
+    def fit(self, data: Data, part: int, workers: Workers, leads: np.ndarray | None = None) -> list[Solution]:
+        return solve(self.design, self.design.adopt(data), self.plan, part, leads, workers)
 
     def fit_and_match(self, data: Data, part: int, workers: Workers) -> list[Solution]:
         solutions = self.fit(data, part, workers)

@@ -28,8 +28,7 @@ def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _log_probabilities(rows: Rows, theta: np.ndarray) -> np.ndarray:
-    constants = rows.row_constants
-    return rows.report(theta, Workers())[:, -1] + (0 if constants is None else constants)
+    return rows.report(theta, Workers())[:, -1] + rows.constants_of(slice(None))
 
 
 class RowSample(Sample):

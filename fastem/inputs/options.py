@@ -1,8 +1,11 @@
 """The options of `fit` and `fit_many`, checked."""
 
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from fastem.engine.problem import Problem
 from fastem.engine.search import Plan
 from fastem.engine.solver import Settings
 from fastem.engine.workers import Workers
@@ -12,6 +15,13 @@ from fastem.kernels.protocol import AUTO, EM, HARD
 
 METHODS = {"auto": AUTO, "em": EM, "hard": HARD}
 MOST_STARTS, MOST_THREADS = 1_000_000, 1024
+
+
+class Related(NamedTuple):
+    """As `init`: no start, but another model's fit of the same data, for the default search to build on."""
+
+    problem: Problem
+    theta: np.ndarray  # (sets, size)
 
 
 class Options:
@@ -41,7 +51,8 @@ class Options:
             min(whole_number(max_iter, "max_iter", 0), 10**8),
             flag(trace, "trace"),
         )
-        self.init = init
+        self.related = init if isinstance(init, Related) else None
+        self.init = None if self.related else init
         self.n_starts = None if n_starts is None else whole_number(n_starts, "n_starts", 1, MOST_STARTS)
         self.seed = check_seed(seed)
         self._running = n_threads, progress, executor

@@ -50,7 +50,7 @@ def invert_information(
     row, free = carve(free, n_free)
     column, free = carve(free, n_tangent)
     information, free = carve(free, n_tangent, n_tangent)
-    factor, free = carve(free, n_tangent, n_free)
+    factor, free = carve(free, n_tangent, n_tangent + 1)
     if len(free) < 0:
         return len(free) * width_of(free)
 

@@ -35,14 +35,33 @@ def _take_logs(logs: Buffer, theta: Buffer, n_features: int, n_components: int) 
 
 
 @helper
-def _add_products(sums: Buffer, left: Buffer, right: Buffer, n: int, n_left: int, n_right: int) -> None:
-    """sums += left.T @ right, over the n rows of a tile."""
-    for a in range(n_left):
+def _add_log_densities(joint: Buffer, x: Buffer, log_theta: Buffer, faces: tuple, n: int, n_components: int) -> None:
+    """joint += x @ log_theta over a range of faces, four rows at a time so that they share each load."""
+    for t in range(0, n, 4):
+        for k in range(n_components):
+            first, second, third, fourth = joint[t, k], joint[t + 1, k], joint[t + 2, k], joint[t + 3, k]
+            for a in range(*faces):
+                log_probability = log_theta[a, k]
+                first += x[t, a] * log_probability
+                second += x[t + 1, a] * log_probability
+                third += x[t + 2, a] * log_probability
+                fourth += x[t + 3, a] * log_probability
+            joint[t, k], joint[t + 1, k], joint[t + 2, k], joint[t + 3, k] = first, second, third, fourth
+
+
+@helper
+def _add_products(sums: Buffer, left: Buffer, right: Buffer, n: int, columns: tuple, n_right: int) -> None:
+    """sums += left.T @ right, over the n rows of a tile and a range of left's columns."""
+    for t in range(0, n - 3, 4):
         for k in range(n_right):
-            total = 0.0
-            for t in range(n):
-                total += left[t, a] * right[t, k]
-            sums[a, k] += total
+            first, second, third, fourth = right[t, k], right[t + 1, k], right[t + 2, k], right[t + 3, k]
+            for a in range(*columns):
+                half = left[t, a] * first + left[t + 1, a] * second
+                sums[a, k] += half + (left[t + 2, a] * third + left[t + 3, a] * fourth)
+    for t in range(n - n % 4, n):
+        for k in range(n_right):
+            for a in range(*columns):
+                sums[a, k] += left[t, a] * right[t, k]
 
 
 @kernel_with_scratch
@@ -84,7 +103,8 @@ def dice_pass(
     if len(free) < 0:
         return len(free) * LANES
     for t in range(TILE):
-        x[t, 0] = 1.0
+        for a in range(n_features):
+            x[t, a] = 1.0
 
     for slot in range(0, n_fits, LANES):
         theta, out = block(thetas, slot // LANES), block(statistics, slot // LANES)
@@ -104,15 +124,15 @@ def dice_pass(
 
             for row in range(first, stop, TILE if across else TILE * LANES):
                 n = read_weights(weights, frequencies, sets, slot, lane, row, stop)
+                for t in range(TILE):
+                    for k in range(n_components):
+                        joint[t, k] = log_theta[k]
                 for few in range(1, n_features, _FACES_AT_ONCE):
+                    some = few, min(few + _FACES_AT_ONCE, n_features)
                     for t in range(n):
-                        for a in range(few, min(few + _FACES_AT_ONCE, n_features)):
+                        for a in range(*some):
                             x[t, a] = read_column(faces, itemsize, a - 1, row, t, lane)
-                        for k in range(n_components):
-                            total = log_theta[k] if few == 1 else joint[t, k]
-                            for a in range(few, min(few + _FACES_AT_ONCE, n_features)):
-                                total += x[t, a] * log_theta[a, k]
-                            joint[t, k] = total
+                    _add_log_densities(joint, x, log_theta, some, n, n_components)
                 if labels.size:
                     rule_out(joint, labels, row, lane, n, n_components)
                 posterior(joint, weights, logliks, pairs, n, n_components, task)
@@ -126,13 +146,16 @@ def dice_pass(
                     size += weights[t]
                 totals[LOGLIK] += loglik
                 totals[SIZE] += size
-                _add_products(counts, x, joint, n, n_features, n_components)
+                for few in range(0, n_features, _FACES_AT_ONCE):
+                    _add_products(counts, x, joint, n, (few, min(few + _FACES_AT_ONCE, n_features)), n_components)
                 for a in range(n_features if n_pairs else 0):
                     for t in range(n):
                         for b in range(a + 1):
                             products[t, b] = x[t, a] * x[t, b]
                     width = n_pairs + n_components
-                    _add_products(view(covariances, triangle(a + 1) * width, width), products, pairs, n, a + 1, n_pairs)
+                    _add_products(
+                        view(covariances, triangle(a + 1) * width, width), products, pairs, n, (0, a + 1), n_pairs
+                    )
 
             if task == INFORMED:
                 complete_variances(covariances, n_features, n_components)

@@ -12,9 +12,9 @@ on its way to and from `posterior`.
 import numpy as np
 
 from fastem.kernels.buffers import NARROW, Buffer, arena, block, carve, narrow, scalars, transposed, view
-from fastem.kernels.compiler import helper, kernel_with_scratch
+from fastem.kernels.compiler import helper, inline, kernel_with_scratch
 from fastem.kernels.elementary import log
-from fastem.kernels.lanes import LANES, lane_sum
+from fastem.kernels.lanes import LANES, any_lane, lane_sum
 from fastem.kernels.mixture import (
     ACROSS,
     TILE,
@@ -85,24 +85,47 @@ def _fold(counts: Buffer, sums: Buffer, features_of: np.ndarray, width: int) -> 
 
 
 @helper
-def _gather_pairs(covariances: Buffer, pairs: Buffer, present: Buffer, n_present: int, width: int, stride: int) -> None:
-    """Add one row's `pairs` to the covariances of each two of its features."""
-    for i in range(n_present):
-        own = view(covariances, triangle(np.int64(present[i]) + 1) * stride, stride)
+def _gather_pairs(sums: Buffer, pairs: Buffer, codes: np.ndarray, tables: tuple, row: int, width: int) -> None:
+    """Add one row's `pairs` under each of its codes, and under each of its features with each earlier code."""
+    offsets, features_of, first_sum = tables
+    for g in range(len(codes)):
+        code = offsets[g] + codes[g, row]
         for c in range(width):
-            pair = pairs[c]
-            for j in range(i + 1):
-                own[np.int64(present[j]), c] += pair
+            sums[code * width + c] += pairs[c]
+        for earlier in range(g):
+            column = view(sums, (offsets[earlier] + codes[earlier, row]) * width, width)
+            for j in range(1, features_of.shape[1]):
+                feature = features_of[np.uint64(code), np.uint64(j)]
+                if feature >= 0:
+                    own = view(column, first_sum[np.uint64(feature)] * width)
+                    for c in range(width):
+                        own[c] += pairs[c]
 
 
 @helper
-def _list_features(present: Buffer, codes: np.ndarray, offsets: np.ndarray, features_of: np.ndarray, row: int) -> int:
-    n = 0
-    for g in range(len(codes)):
+def _fold_pairs(covariances: Buffer, sums: Buffer, tables: tuple, width: int, stride: int) -> None:
+    """From the sums of `_gather_pairs` to those of each two features."""
+    _, features_of, first_sum = tables
+    for code in range(len(features_of)):
         for j in range(features_of.shape[1]):
-            present[n] = feature = features_of[offsets[g] + codes[g, row], j]
-            n += feature >= 0
-    return n
+            if features_of[code, j] >= 0:
+                own = view(covariances, triangle(features_of[code, j] + 1) * stride, stride)
+                _spread(own, view(sums, code * width), features_of, code, j + 1, width)
+    for a in range(len(first_sum) - 1):
+        own = view(covariances, triangle(a + 1) * stride, stride)
+        for code in range(first_sum[a + 1] - first_sum[a]):
+            _spread(own, view(sums, (first_sum[a] + code) * width), features_of, code, features_of.shape[1], width)
+
+
+@inline
+def _spread(by_feature: Buffer, amounts: Buffer, features_of: np.ndarray, code: int, n: int, width: int) -> None:
+    """Add `amounts` under each of a code's first n features."""
+    for c in range(width):
+        amount = amounts[c]
+        for j in range(n):
+            feature = features_of[np.uint64(code), np.uint64(j)]
+            if feature >= 0:
+                by_feature[feature, c] += amount
 
 
 @helper
@@ -138,9 +161,10 @@ def item_pass(
     codes: np.ndarray,
     offsets: np.ndarray,
     features_of: np.ndarray,
-    n_features: int,
+    first_sum: np.ndarray,
 ) -> int:
     """One pass, with the arguments of `dice_pass` up to `report`. codes[g] holds each row's code for group g."""
+    n_features, tables = len(first_sum) - 1, (offsets, features_of, first_sum)
     n_components = thetas.shape[1] // n_features
     n_pairs = triangle(n_components) if task == INFORMED else 0
     n_feature_pairs = triangle(n_features + 1) if task == INFORMED else 0
@@ -157,7 +181,9 @@ def item_pass(
     pairs, free = carve(free, TILE + NARROW, n_pairs)
     weights, free = carve(free, TILE)
     logliks, free = carve(free, TILE)
-    present, free = carve(free, n_features // LANES + 1)
+    pair_sums, free = carve(
+        free, first_sum[-1] * n_pairs + 1 if any_across else first_sum[-1] * pair_stride // LANES + 1
+    )
     # These serve one fit at a time.
     by_row, free = carve(free, (TILE + 1) * max(stride, pair_stride))
     by_feature, free = carve(free, n_features * stride // LANES + 1)
@@ -192,6 +218,9 @@ def item_pass(
                 for i in range(len(by_feature_pair)):
                     by_feature_pair[i] = 0.0
 
+            for i in range(len(pair_sums) if across else first_sum[-1] * pair_stride // LANES + 1):
+                pair_sums[i] = 0.0
+
             loglik = size = weights[0] = 0.0
             for row in range(first, stop, TILE if across else TILE * LANES):
                 n = read_weights(weights, frequencies, sets, slot, lane, row, stop)
@@ -219,16 +248,22 @@ def item_pass(
                     _gather(narrow(sums), narrow(by_row), codes, offsets, row, n * LANES, width)
                     _transpose(by_row, pairs, n, n_pairs, pair_width, False)
                 for i in range(0 if not n_pairs else n if across else min(n * LANES, stop - row)):
-                    n_present = _list_features(scalars(present), codes, offsets, features_of, row + i)
-                    if across:
-                        own = view(pairs, i * n_pairs)
-                        _gather_pairs(covariances, own, scalars(present), n_present, n_pairs, n_pairs + n_components)
-                    else:
-                        own_row = view(narrow(by_row), i * pair_width)
+                    if not across:
                         _gather_pairs(
-                            narrow(by_feature_pair), own_row, scalars(present), n_present, pair_width, pair_width
+                            narrow(pair_sums),
+                            view(narrow(by_row), i * pair_width),
+                            codes,
+                            tables,
+                            np.uint64(row + i),
+                            pair_width,
                         )
+                    elif any_lane(weights[i] > 0.0):
+                        _gather_pairs(pair_sums, view(pairs, i * n_pairs), codes, tables, np.uint64(row + i), n_pairs)
 
+            if n_pairs and across:
+                _fold_pairs(covariances, pair_sums, tables, n_pairs, n_pairs + n_components)
+            elif n_pairs:
+                _fold_pairs(narrow(by_feature_pair), narrow(pair_sums), tables, pair_width, pair_width)
             if across:
                 _fold(counts, sums, features_of, n_components)
                 out[LOGLIK], out[SIZE] = loglik, size

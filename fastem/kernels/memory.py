@@ -16,10 +16,11 @@ from fastem.kernels.elementary import LOG_ZERO
     KICKS,  # attempts to leave this saddle
     SNAP_BELOW,  # a falling parameter below this is set to zero
     CURVATURE,  # the least that secant steps have met lately
+    MILESTONE,  # the objective when a race last looked
     N_NUMBERS,
-) = range(11)
+) = range(12)
 
 STEPPED, JUMPED, SNAPPED = range(3)  # values of LAST_MOVE
 
 # From BEST on. The caller sets ITERATIONS, to one less than were already made.
-FRESH_MEMORY = np.array([LOG_ZERO, STEPPED, 0.0, 0.3, 1.0, 0.0, 0.0, 1e-7, 1.0])
+FRESH_MEMORY = np.array([LOG_ZERO, STEPPED, 0.0, 0.3, 1.0, 0.0, 0.0, 1e-7, 1.0, LOG_ZERO])

@@ -31,7 +31,7 @@ def triangle(n: int) -> int:
 @inline
 def goes_across(n_fits: int, n_rows: int, bounds: np.ndarray) -> bool:
     """Whether one sweep for a whole block of fits is possible, and cheaper than a sweep for each."""
-    return bounds.size == 0 and n_fits * (n_rows + 4 * LANES) > n_rows * LANES
+    return bounds.size == 0 and n_fits * (1.3 * n_rows + 8 * LANES) > n_rows * LANES
 
 
 @inline
@@ -49,7 +49,10 @@ def read_weights(
     if lane == ACROSS:
         n = min(TILE, stop - row)
         for t in range(n):
-            weights[t] = gather(frequencies, sets, slot, row + t) if frequencies.size else 1.0
+            if len(frequencies) > 1:
+                weights[t] = gather(frequencies, sets, slot, row + t)
+            else:
+                weights[t] = frequencies[0, row + t] if frequencies.size else 1.0
         return n
     n_rows = min(TILE * LANES, stop - row)
     n = (n_rows + LANES - 1) // LANES

@@ -103,14 +103,13 @@ def build_information(
     places: np.ndarray,
     bounds: np.ndarray,
     row: Buffer,
-    half: Buffer,
+    overlaps: Buffer,
 ) -> None:
     """A and the gradient q (r − 1), in the tangent basis. Cov(c_i, c_j) is covariances[places[i, j]].
 
     What has vanished gets a row of the identity, so that it neither moves nor looks flat.
-    `row` (free) and `half` (tangent × free) are scratch.
+    `row` (free) and `overlaps` (twice tangent) are scratch. Only the lower triangle of A is filled.
     """
-    n_free = len(places)
     for s in range(len(bounds) - 1):
         last = bounds[s + 1] - 1
         shrink = 1.0 / (1.0 + point[last, ROOT])
@@ -118,14 +117,25 @@ def build_information(
             point[i, MIRROR] = point[i, ROOT] * shrink
             row[i] = (point[i, RATIO] - 1.0) * point[i, TOTAL] * point[i, ROOT] * point[i, ROOT] * point[i, SCALE]
     to_tangent(gradient, row, point, bounds)
-    for i in range(n_free):
-        scale, ratio = -point[i, SCALE], point[i, RATIO]
-        for j in range(n_free):
-            row[j] = covariances[places[i, j]] * scale * point[j, SCALE]
-        row[i] += where(scale < 0.0, maximum(ratio, 0.5 + 0.5 * ratio), 1.0)
-        to_tangent(view(half, i, n_free), row, point, bounds)
-    for j in range(len(gradient)):
-        to_tangent(view(information, j * len(gradient)), view(half, j * n_free), point, bounds)
+    for s in range(len(bounds) - 1):
+        first, last = bounds[s], bounds[s + 1] - 1
+        n = last - s  # the columns of the lower triangle, up to this simplex's own
+        for j in range(n):
+            overlaps[j] = 0.0
+        # The reflection is applied to each row, then down the columns. The last row has no place of its own.
+        for i in range(first, last + 1):
+            scale, ratio = -point[i, SCALE], point[i, RATIO]
+            for j in range(last + 1):
+                row[j] = covariances[places[i, j]] * scale * point[j, SCALE]
+            row[i] += where(scale < 0.0, maximum(ratio, 0.5 + 0.5 * ratio), 1.0)
+            reflected = view(information, (i - s) * len(gradient)) if i < last else view(overlaps, len(gradient))
+            to_tangent(reflected, row, point, bounds[: s + 2])
+            share = point[i, ROOT] + (1.0 if i == last else 0.0)
+            for j in range(n):
+                overlaps[j] += share * reflected[j]
+        for i in range(first, last):
+            for j in range(n):
+                information[i - s, j] -= point[i, MIRROR] * overlaps[j]
 
 
 @inline
@@ -137,9 +147,13 @@ def _dot(left: Buffer, right: Buffer, n: int) -> Vector:
         for j in range(n // LANES):
             partial += wide(left)[j] * wide(right)[j]
         total += lane_sum(partial)
-    for j in range(done, n):
+    other = 0.0  # two sums, so that neither waits for the other
+    for j in range(done, n - 1, 2):
         total += left[j] * right[j]
-    return total
+        other += left[j + 1] * right[j + 1]
+    if (n - done) & 1:
+        total += left[n - 1] * right[n - 1]
+    return total + other
 
 
 @inline

@@ -15,8 +15,8 @@ EXPECTED, INFORMED, ASSIGNED = range(3)
 # How the solver moves.
 AUTO, EM, HARD = range(3)
 
-# Why a fit stopped. The first three are convergence.
-TOLERANCE, PRECISION, RIDGE, SADDLE, MAX_ITER, IMPOSSIBLE, RUNNING = range(7)
+# Why a fit stopped. The first three are convergence. A race leaves a fit PAUSED.
+TOLERANCE, PRECISION, RIDGE, SADDLE, MAX_ITER, IMPOSSIBLE, PAUSED, RUNNING = range(8)
 
 # Free parameters never fall below FLOOR, so that a pass still tells whether a zero should be one.
 # Anything below VANISHED counts as zero.

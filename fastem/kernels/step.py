@@ -35,6 +35,7 @@ from fastem.kernels.memory import (
     KICKS,
     LAST_MOVE,
     LEAST_SLOPE,
+    MILESTONE,
     MISSES,
     N_NUMBERS,
     SNAP_BELOW,
@@ -62,6 +63,7 @@ from fastem.kernels.protocol import (
     IMPOSSIBLE,
     LOGLIK,
     MAX_ITER,
+    PAUSED,
     PRECISION,
     RIDGE,
     RUNNING,
@@ -76,6 +78,8 @@ _SLACK = 4e-15  # a smaller relative change of the objective is rounding
 _LIFT = 1e-12  # where an EM step restarts a false zero
 _NEWTON_PATIENCE, _SECANT_PATIENCE = 8, 40  # passes without progress that make a stall
 _MOST_MISSES = 3
+# A race looks at its fits every lap of so many passes, and expects so many more laps of each.
+_NEWTON_LAP, _NEWTON_HORIZON, _SECANT_LAP, _SECANT_HORIZON = 2, 20.0, 3, 8.0
 
 
 @inline
@@ -114,6 +118,20 @@ def _noise(objective: Vector, size: Vector) -> Vector:
 
 
 @inline
+def _is_outrun(memory: Buffer, accepted: Mask, jobs: np.ndarray, race: tuple, horizon: float, goals: Buffer) -> Mask:
+    """Where some more laps like the last would not take a fit clearly past the best of its run."""
+    runs, bars, margins = race
+    for lane in range(len(jobs)):
+        run = runs[jobs[lane]]
+        bars[run] = max(bars[run], scalars(memory)[BEST, lane])
+    for lane in range(len(jobs)):
+        scalars(goals)[lane] = bars[runs[jobs[lane]]] + margins[jobs[lane]]
+    gain = memory[BEST] - memory[MILESTONE]
+    memory[MILESTONE] = where(accepted, memory[BEST], memory[MILESTONE])
+    return accepted & (memory[BEST] + horizon * gain < goals[0])
+
+
+@inline
 def _copy_lane(target: Buffer, target_lane: int, source: Buffer, source_lane: int) -> None:
     for i in range(len(source)):
         scalars(target)[i, target_lane] = scalars(source)[i, source_lane]
@@ -137,6 +155,7 @@ def advance(
     method: int,
     tol: float,
     max_iter: int,
+    race: tuple,
     estimates: np.ndarray,
     logliks: np.ndarray,
     objectives: np.ndarray,
@@ -156,7 +175,7 @@ def advance(
     row, free = carve(free, max(n_free, DEPTH))
     step, free = carve(free, n_tangent)
     information, free = carve(free, n_tangent, n_tangent)
-    factor, free = carve(free, n_tangent, n_free)
+    factor, free = carve(free, n_tangent, n_tangent + 1)
     outcome, free = carve(free, 2)
     if len(free) < 0:
         return len(free) * LANES
@@ -219,6 +238,10 @@ def advance(
 
         for s in range(len(masses)):
             status = where((status < RIDGE) & (point[bounds[s], TOTAL] == 0.0), RIDGE, status)
+        lap, horizon = (_SECANT_LAP, _SECANT_HORIZON) if places is None else (_NEWTON_LAP, _NEWTON_HORIZON)
+        if len(race[0]) and n_pass % lap == 0:
+            outrun = _is_outrun(memory, accepted, jobs[b * LANES : b * LANES + n_lanes], race, horizon, outcome)
+            status = where(outrun & (status == RUNNING), PAUSED, status)
         status = where(accepted & (status == RUNNING) & (memory[ITERATIONS] >= max_iter), MAX_ITER, status)
         status = where(accepted & ~(objective > LEAST_POSSIBLE), IMPOSSIBLE, status)
         memory[LAST_MOVE] = where(jumps, where(snapped, SNAPPED, JUMPED), STEPPED)

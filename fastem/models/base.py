@@ -90,7 +90,8 @@ def fit_source(result: type[AnyResult], design: Design, source: Source, options:
     plan = options.plan(design.layout, source.n_sets)
     parts = plan.parts(design.space.size, source.n_values / source.n_sets)
     with options.workers(source.n_sets if result._many else None) as workers:
-        solutions = solve_parts(design, lambda part: source.prepare(parts[part], workers), len(parts), plan, workers)
+        leads = None if options.related is None else design.lead_from(*options.related)
+        solutions = solve_parts(design, lambda sets: source.prepare(sets, workers), parts, plan, leads, workers)
     fitted = result(design, solutions, plan, options.n_threads)
     fitted._warn()
     return fitted

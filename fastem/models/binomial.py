@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastem.engine.rows import Rows, log_coefficients_of
+from fastem.engine.rows import MANY_ROWS, Rows, log_coefficients_of
 from fastem.engine.sampling import Categorical
 from fastem.engine.workers import Workers
 from fastem.inference.outcomes import Counts
@@ -28,6 +28,18 @@ _MOST_BARS = 60
 _LARGEST_TABLE = 1 << 18  # outcomes of (heads, coin) that a sampler lists
 
 
+def _rates(features: np.ndarray) -> np.ndarray:
+    return (features[..., 1] + 0.01) / (features[..., 1] + features[..., 2] + 0.02)
+
+
+def _spread_over(ranked: np.ndarray, n: int) -> np.ndarray:
+    """Half follow the sorted rates, and half the gaps between them, where a rare coin's few rows lie."""
+    if len(ranked) <= n:
+        return ranked
+    by_rank = np.linspace(0, len(ranked) - 1, n // 2).round().astype(int)
+    return np.unique(ranked[np.append(by_rank, np.searchsorted(ranked, np.linspace(ranked[0], ranked[-1], n)))])
+
+
 class Coins(MixtureDesign):
     """One item with two categories: heads, then tails."""
 
@@ -46,22 +58,21 @@ class Coins(MixtureDesign):
         return fitted[:, 1]
 
     def candidates(
-        self, data: Rows, sets: np.ndarray, fitted: np.ndarray, whole: bool, rng: np.random.Generator, workers: Workers
+        self, data: Rows, sets: np.ndarray, fitted: np.ndarray, rng: np.random.Generator, workers: Workers
     ) -> np.ndarray:
         """Rates of heads in rising order, from the lowest that a row has to the highest."""
-        heads, tails = data.features(slice(None))[:, 1:].T
-        rates = (heads + 0.01) / (heads + tails + 0.02)
-        if data.bounds.size:
+        if not data.is_at_hand or data.rows_per_set > MANY_ROWS:
+            rates = _rates(data.candidate_rows(sets, fitted.reshape(len(sets), -1), _CANDIDATES, rng, workers))
+            evenly = np.linspace(rates.min(axis=1), rates.max(axis=1), _CANDIDATES, axis=1)
+            chosen = np.sort(np.hstack([rates, evenly]))
+        elif data.bounds.size:
+            rates = _rates(data.features(slice(None)))
             ends = [extreme.reduceat(rates, data.bounds[:-1])[sets] for extreme in (np.minimum, np.maximum)]
             chosen = np.sort(np.column_stack([*ends, rates[data.draw_rows(sets, (_CANDIDATES,), rng)]]))
         else:
-            # Half follow the rows, and half the gaps between them, where a rare coin's few rows lie.
-            ranked = np.sort(rates)
-            n = min(len(ranked), _CANDIDATES * (1 if data.n_sets > 1 else 2))
-            chosen = ranked[np.linspace(0, len(ranked) - 1, n).round().astype(int)]
-            if n < len(ranked):
-                evenly = np.searchsorted(ranked, np.linspace(ranked[0], ranked[-1], n))
-                chosen = np.unique(np.append(chosen[::2], ranked[evenly]))
+            chosen = _spread_over(
+                np.sort(_rates(data.features(slice(None)))), _CANDIDATES * (1 if data.n_sets > 1 else 2)
+            )
             chosen = np.broadcast_to(chosen, (len(sets), len(chosen)))
         return np.stack([chosen, 1 - chosen], axis=-1)
 

@@ -25,8 +25,8 @@ def score_table(table: Table, theta: np.ndarray, n_components: int, pick: Pick) 
     def score(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         scores = rows.report(theta, workers)
         impossible = scores[:, -1] < LEAST_POSSIBLE
-        if wants_logliks and (constants := rows.row_constants) is not None:
-            scores[:, -1] += constants
+        if wants_logliks:
+            scores[:, -1] += rows.constants_of(slice(None))
         if impossible.any():
             scores[impossible] = np.append(np.full(n_components, np.nan), -np.inf)
         return pick(scores), impossible

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastem.algebra.equations import Equations
 from fastem.engine.cells import CellCounts
+from fastem.engine.problem import Problem
 from fastem.inference.cell_sample import CellSample, Trees
 from fastem.inference.design import Design
 from fastem.inputs.checks import check_counts, numeric, whole_number
@@ -20,6 +21,7 @@ class Cells(Design):
         index = {name: np.array(entry) for name, entry in equations.entries.items()}
         super().__init__(model, Layout(index, equations.simplex, model.fixed, model.pseudocount))
         self.equations, self.terms, self.tree_bounds = equations, equations.terms, equations.tree_bounds
+        self.few_starts = min(4 + 2 * self.space.n_params, 16)
         grouped = {name for group in equations.simplexes for name in group}
         self.count_places = {name: p if name in grouped else p + np.arange(2) for name, p in index.items()}
         self.is_possible = self.terms.probabilities(np.where(self.space.fixed == 0, 0.0, 1.0)) > 0
@@ -44,6 +46,16 @@ class Cells(Design):
 
     def random_starts(self, data: CellCounts, sets: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         return self.space.normalise(rng.standard_exponential((len(sets), n, self.space.size)))
+
+    def lead_from(self, other: Problem, theta: np.ndarray) -> np.ndarray | None:
+        """Names that both models have keep their values, and the others start in the middle."""
+        if not isinstance(other, Cells):
+            return None
+        lead = self.space.normalise(np.ones((len(theta), self.space.size)))
+        for name, places in self.count_places.items():
+            if name in other.count_places and places.shape == other.count_places[name].shape:
+                lead[:, places] = theta[:, other.count_places[name]]
+        return self.space.normalise(lead)
 
     def overparameterised(self, data: CellCounts) -> np.ndarray:
         freedom = self.is_possible.sum() - (len(self.tree_bounds) - 1)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastem.engine.contest import LARGEST_INFORMATION, Solution
+from fastem.engine.multistart import LARGEST_INFORMATION, Solution
 from fastem.engine.search import Plan
 from fastem.engine.workers import Workers
 from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, uncertainty
@@ -16,7 +16,7 @@ from fastem.inference.refits import Estimate
 from fastem.inputs.checks import one_of, real_number
 from fastem.kernels.protocol import HARD, RIDGE
 from fastem.results.report import Summarised
-from fastem.results.status import STATUS_NAMES, warn_unconverged, warn_unidentified
+from fastem.results.status import STATUS_NAMES, warn_unconverged, warn_unidentified, warn_unsure
 
 
 class Params(dict):
@@ -67,7 +67,9 @@ class Result(Summarised):
 
     def _warn(self) -> None:
         if self._plan.settings.tol > 0:
-            warn_unconverged(self._status, self._gather(lambda solution: solution.lonely), self._many)
+            warn_unconverged(self._status, self._many)
+            if np.count_nonzero(self._unsure):
+                warn_unsure(self._solutions[0].agreement, self._unsure, self._most_starts, self._many)
             warn_unidentified(self._known_ridges > 0, self._many)
 
     @cached_property
@@ -77,6 +79,15 @@ class Result(Summarised):
     @cached_property
     def _status(self) -> np.ndarray:
         return self._gather(lambda solution: solution.best.status)
+
+    @cached_property
+    def _unsure(self) -> np.ndarray:
+        """The fits that converged, but to a maximum that too few runs reached."""
+        return self._gather(lambda solution: solution.agreement.unsure) & (self._status <= RIDGE)
+
+    @cached_property
+    def _most_starts(self) -> int:
+        return int(max(np.bincount(solution.start_sets).max() for solution in self._solutions))
 
     @cached_property
     def _known_ridges(self) -> np.ndarray:
@@ -144,14 +155,18 @@ class Result(Summarised):
     @cached_property
     def start_logliks(self) -> np.ndarray:
         """The log-likelihood at which each start ended. In `Fits`, NaN where a replicate did not run that start."""
-        n = max(solution.start_logliks.shape[1] for solution in self._solutions)
+        most = self._most_starts
+        return self._public(self._gather(lambda each: each.start_table(most) + each.data.constants[:, None]))
 
-        def widened(solution: Solution) -> np.ndarray:
-            logliks = solution.start_logliks + solution.data.constants[:, None]
-            return np.pad(logliks, ((0, 0), (0, n - logliks.shape[1])), constant_values=np.nan)
+    @cached_property
+    def n_runs(self) -> Any:
+        """How many independent runs searched for the maximum."""
+        return self._public(self._gather(lambda solution: solution.agreement.n_runs).astype(int))
 
-        logliks = self._gather(widened)
-        return self._public(logliks[:, ~np.isnan(logliks).all(axis=0)])
+    @cached_property
+    def n_agreeing(self) -> Any:
+        """How many of those runs reached the best maximum that was found."""
+        return self._public(self._gather(lambda solution: solution.agreement.n_agreeing).astype(int))
 
     @cached_property
     def identified(self) -> Any:
@@ -235,8 +250,18 @@ class Result(Summarised):
 
     def to_dict(self) -> dict[str, Any]:
         """The figures in plain JSON types, with None for NaN."""
-        names = ["params", "loglik", "converged", "status", "n_iter", "n_passes", "start_logliks", "identified"]
-        names += ["at_boundary", "n_params", "n_obs", "aic", "bic"]
+        names = [
+            "params",
+            "loglik",
+            "converged",
+            "status",
+            "n_iter",
+            "n_passes",
+            "start_logliks",
+            "n_runs",
+            "n_agreeing",
+        ]
+        names += ["identified", "at_boundary", "n_params", "n_obs", "aic", "bic"]
         names += ["stderr"] if self.n_params <= LARGEST_INFORMATION else []
         names += [name for name in ("items", "categories") if getattr(self, name) is not None]
         return {"model": type(self.model).__name__, **{name: _plain(getattr(self, name)) for name in names}}

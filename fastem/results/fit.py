@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastem.engine.contest import LARGEST_INFORMATION
+from fastem.engine.multistart import LARGEST_INFORMATION
 from fastem.engine.workers import Workers
 from fastem.inference.goodness import goodness
 from fastem.inference.refits import Estimate, for_replicates
@@ -18,7 +18,7 @@ from fastem.results.base import Params, Result
 from fastem.results.imputation import Imputation
 from fastem.results.report import Report, show
 from fastem.results.significance import GoodnessOfFit
-from fastem.results.status import STATUS_NAMES
+from fastem.results.status import STATUS_NAMES, longer_search
 
 
 class Fit(Result):
@@ -112,14 +112,16 @@ class Fit(Result):
         remarks = np.where(space.free, np.where(space.on_boundary(theta), "on the boundary", ""), "fixed")
         if remarks.any():
             columns["note"] = remarks
-        n_starts = len(self.start_logliks)
         heading = [
             f"{self.model!r}: {self.n_obs:,} observations, {self.n_params:,} free parameters",
             f"log-likelihood {self.loglik:,.4f}, AIC {self.aic:,.2f}, BIC {self.bic:,.2f}",
-            f"status: {self.status} after {self.n_iter:,} iterations"
-            + f", best of {n_starts:,} starts" * (n_starts > 1),
+            f"status: {self.status} after {self.n_iter:,} iterations",
         ]
+        if self.n_runs > 1:
+            heading.append(f"search: {self.n_agreeing} of {self.n_runs} independent runs reached this maximum")
         notes = [] if self.identified else ["Not identified: other parameters fit equally well."]
+        if self._unsure[0]:
+            notes.append(f"A higher maximum may exist. {longer_search(self._most_starts)}")
         return Report.of(heading, self._design.table(columns), notes)
 
 
@@ -140,7 +142,7 @@ class Fits(Result):
             raise IndexError(f"there is no replicate {index} among {len(self):,}")
         index %= len(self)
         part = int(np.searchsorted(self._bounds, index, side="right")) - 1
-        solution = self._solutions[part].take(np.array([index - self._bounds[part]]))
+        solution = self._solutions[part].only(index - self._bounds[part])
         return Fit(self._design, [solution], self._plan, self._n_threads)
 
     def _each(self) -> Iterable[Estimate]:
@@ -161,4 +163,7 @@ class Fits(Result):
         }
         counts = np.bincount(self._status)
         endings = ", ".join(f"{show(count)} {STATUS_NAMES[code]}" for code, count in enumerate(counts) if count)
-        return Report.of([f"{self.model!r}: {len(self):,} fits", f"status: {endings}"], self._design.table(columns))
+        heading = [f"{self.model!r}: {len(self):,} fits", f"status: {endings}"]
+        if n_unsure := np.count_nonzero(self._unsure):
+            heading.append(f"search: in {n_unsure:,}, too few independent runs reached the best maximum")
+        return Report.of(heading, self._design.table(columns))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fastem.engine.multistart import Agreement
 from fastem.kernels.protocol import MAX_ITER, SADDLE
 
 STATUS_NAMES = np.array(["converged", "precision_limit", "ridge", "saddle", "max_iter"])
@@ -58,15 +59,23 @@ def _subject(flags: np.ndarray, many: bool) -> str:
     return f"{flags.sum():,} of {len(flags):,} fits" if many else "The fit"
 
 
-def warn_unconverged(status: np.ndarray, lonely: np.ndarray, many: bool) -> None:
-    if not np.count_nonzero(status >= SADDLE) + np.count_nonzero(lonely):
-        return
-    troubles = {remedy: status == code for code, remedy in _REMEDIES.items()}
-    troubles["reached the best maximum from only one start, so a better one may exist. Set a larger n_starts"] = lonely
-    warn(
-        " ".join(f"{_subject(flags, many)} {text}." for text, flags in troubles.items() if flags.any()),
-        ConvergenceWarning,
-    )
+def warn_unconverged(status: np.ndarray, many: bool) -> None:
+    for code, remedy in _REMEDIES.items():
+        if np.count_nonzero(flags := status == code):
+            warn(f"{_subject(flags, many)} {remedy}.", ConvergenceWarning)
+
+
+def longer_search(n_starts: int) -> str:
+    """The remedy for a search of this many starts whose runs did not agree."""
+    return f"Pass n_starts={1000 * -(-4 * n_starts // 1000)} for a longer search."
+
+
+def warn_unsure(agreement: Agreement, unsure: np.ndarray, n_starts: int, many: bool) -> None:
+    if many:
+        doubt = f"In {_subject(unsure, many)}, too few independent runs reached the best maximum"
+    else:
+        doubt = f"Only {agreement.n_agreeing[0]} of {agreement.n_runs[0]} independent runs reached the best maximum"
+    warn(f"{doubt}, so a higher one may exist. {longer_search(n_starts)}", ConvergenceWarning)
 
 
 def warn_unidentified(on_ridge: np.ndarray, many: bool) -> None:

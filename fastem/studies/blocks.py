@@ -72,7 +72,7 @@ def fit_block(condition: Condition, block: int, n: int, plan: Plan, name: str, w
     data = condition.replicator.draw(condition.block_size, condition.rng(block))
     data = data if n == data.n_sets else data.take(np.arange(n))
     plan = plan._replace(seed=substream(condition.seed, 1, *condition.key))
-    fits = Fits(condition.design, solve(condition.design, data, plan, block, workers), plan, workers.n_threads)
+    fits = Fits(condition.design, solve(condition.design, data, plan, block, None, workers), plan, workers.n_threads)
     with quiet():
         return {name: _from_fits(condition, fits)}
 
