@@ -143,9 +143,9 @@ class Exploration:
         return runs
 
     def _n_to_agree(self, best: Runs, chosen: np.ndarray, n_runs: int) -> np.ndarray:
-        """Where maxima crowd the top, runs can agree on the second best. If they are cheap, a few more must."""
-        asks_more = self.starts.pass_cost < _CHEAP_PASS and n_runs <= 2 * AGREEING
-        return AGREEING + asks_more * self.evolution.crowding(best, chosen)
+        """Runs can agree on the second best, most of all where maxima crowd. If they are cheap, a few more must."""
+        asks_more = self.starts.pass_cost < _CHEAP_PASS and 2 * self._brood >= FULL_BROOD and n_runs <= 2 * AGREEING
+        return AGREEING + asks_more * np.maximum(self.evolution.crowding(best, chosen), 1)
 
     def _most_runs(self, sets: np.ndarray, heights: np.ndarray) -> np.ndarray:
         if self._is_dear:
