@@ -6,6 +6,7 @@ import hashlib
 import math
 import os
 import pickle
+import re
 import sys
 import threading
 import uuid
@@ -23,20 +24,27 @@ _LARGEST_KEPT_SCRATCH = 1 << 23  # doubles
 # Kernels allocate nothing, so they need no reference counting.
 _POLICY = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
+_sources: dict[str, tuple[str, list[str]]] = {}  # for each module, its digest and what it imports
+
+
+def _compiled(function: Callable[..., Any], **options: bool) -> Any:
+    _remember_sources(function.__module__)
+    return numba.njit(function, **options, **_POLICY)
+
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(function, no_cpython_wrapper=True, **_POLICY)
+    return _compiled(function, no_cpython_wrapper=True)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into each caller, so that its vectors stay in registers."""
-    return numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_POLICY)
+    return _compiled(function, no_cpython_wrapper=True, forceinline=True)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, and keep the machine code on disk."""
-    dispatcher: Any = numba.njit(function, **_POLICY)
+    dispatcher = _compiled(function)
     dispatcher._cache = _KernelCache(function)
     return dispatcher
 
@@ -87,9 +95,28 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-@functools.cache
-def _source_digest() -> str:
-    return _digest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+def _remember_sources(module: str) -> None:
+    """Digest a module's text, and that of the package's modules that it imports, as they are being imported.
+
+    Read later, they might be an upgrade's, and old machine code would be stored under the new sources' name.
+    """
+    if module in _sources:
+        return
+    path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    text = path.read_bytes() if path.is_file() else b""
+    imported = [name.decode() for name in re.findall(rb"^from (fastem[.\w]*) import", text, re.MULTILINE)]
+    _sources[module] = _digest(text), imported
+    for name in imported:
+        _remember_sources(name)
+
+
+def _source_digest(function: Callable[..., Any]) -> str:
+    """Of all the code that a kernel can contain: its module's, that of the helpers it closes over, and imports."""
+    helpers = [cell.cell_contents for cell in function.__closure__ or ()]
+    modules = {each.__module__ for each in [function, *helpers]} & _sources.keys()
+    while more := {name for module in modules for name in _sources[module][1]} - modules:
+        modules |= more
+    return _digest("".join(_sources[module][0] for module in sorted(modules)).encode())
 
 
 class _KernelCache(caching.NullCache):
@@ -105,7 +132,7 @@ class _KernelCache(caching.NullCache):
     def _path(self, signature: Any, codegen: Any) -> Path:
         folder = caching.CompileResultCacheImpl(self._function).locator.get_cache_path()
         build = (signature, codegen.magic_tuple(), numba.__version__, sys.version, config.BOUNDSCHECK)
-        name = f"{self._function.__name__}.{_source_digest()}.{_digest(repr(build).encode())}.kernel"
+        name = f"{self._function.__name__}.{_digest(repr(build).encode())}.{_source_digest(self._function)}.kernel"
         return Path(folder, name)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
@@ -126,6 +153,5 @@ class _KernelCache(caching.NullCache):
             draft = path.with_suffix(f".{uuid.uuid4().hex}")
             draft.write_bytes(_digest(payload).encode() + b"\n" + payload)
             os.replace(draft, path)
-            for other in path.parent.glob(f"{self._function.__name__}.*.kernel"):
-                if _source_digest() not in other.name:
-                    other.unlink()
+            for outdated in set(path.parent.glob(f"{path.name.rsplit('.', 2)[0]}.*.kernel")) - {path}:
+                outdated.unlink()
