@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from fastem.engine.workers import default_threads
+from fastem.parallel.workers import default_threads
 
 _LINES = []
 

@@ -1,29 +1,37 @@
 """Fast EM for discrete latent-variable models."""
 
-from fastem.comparison.likelihood_ratio import lr_test
-from fastem.comparison.selection import select
-from fastem.inputs.tosses import count_tosses
-from fastem.models.binomial import BinomialMixture
-from fastem.models.latent_class import LatentClass
-from fastem.models.multinomial import MultinomialMixture
-from fastem.models.split import SplitMultinomial
+from fastem.comparison.likelihood_ratio import LikelihoodRatioTest, lr_test
+from fastem.comparison.selection import Selection, select
+from fastem.inference.goodness import GoodnessOfFit
+from fastem.models.cells.model import SplitMultinomial
+from fastem.models.counts.binomial import BinomialMixture
+from fastem.models.counts.multinomial import MultinomialMixture
+from fastem.models.counts.tosses import count_tosses
+from fastem.models.items.model import LatentClass
 from fastem.results.fit import Fit, Fits
 from fastem.results.status import ConvergenceWarning, IdentifiabilityWarning
-from fastem.studies.study import Study, study
+from fastem.storage.archive import _from_bytes as _from_bytes  # pickles name it, so it stays here for good
+from fastem.storage.loading import load
+from fastem.studies.study import study
+from fastem.studies.table import Study
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BinomialMixture",
     "ConvergenceWarning",
     "Fit",
     "Fits",
+    "GoodnessOfFit",
     "IdentifiabilityWarning",
     "LatentClass",
+    "LikelihoodRatioTest",
     "MultinomialMixture",
+    "Selection",
     "SplitMultinomial",
     "Study",
     "count_tosses",
+    "load",
     "lr_test",
     "select",
     "study",

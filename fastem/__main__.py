@@ -9,8 +9,8 @@ import numpy as np
 from numba.core import event
 
 import fastem
-from fastem.engine.workers import usable_cores
-from fastem.results.report import Report
+from fastem.parallel.workers import usable_cores
+from fastem.report import Report
 
 
 class _CompileNotice(event.Listener):

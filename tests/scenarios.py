@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 import oracle
+import pytest
 
 import fastem
 
 TWO_COINS = {"weights": [0.4, 0.6], "probs": [0.45, 0.8]}
+RAO = fastem.SplitMultinomial(["(2 + t)/4", "(1 - t)/4", "(1 - t)/4", "t/4"])
 LINKAGE = ["1/2 - t/4", "1/4 - t/4", "1/4 + t/4", "t/4"]
 
 
@@ -91,3 +93,11 @@ def assert_close(actual, expected, atol=1e-7, rtol=0):
 
 def assert_same(actual, expected):
     assert_close(actual, expected, atol=0)
+
+
+def unidentified():
+    return pytest.warns(fastem.IdentifiabilityWarning)
+
+
+def binary_table():
+    return (np.random.default_rng(0).random((200, 4)) < np.repeat([[0.2], [0.8]], 100, axis=0)).astype(int)

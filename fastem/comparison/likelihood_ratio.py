@@ -1,35 +1,80 @@
 """The bootstrap likelihood-ratio test (McLachlan 1987)."""
 
 import functools
-from concurrent.futures import Executor
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Unpack
 
 import numpy as np
 
-from fastem.engine.data import Data
-from fastem.engine.sampling import Entropy, substream
-from fastem.engine.workers import Workers
-from fastem.inference.refits import Estimate, Refitter, bootstrap_pvalue, for_replicates, logliks, rounding_of
-from fastem.inputs.checks import Seed, brief, check_seed, whole_number
-from fastem.inputs.options import new_workers
-from fastem.kernels.protocol import RIDGE
+from fastem.hints import RunningOptions, Seed
+from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of
+from fastem.inputs.checks import brief, check_seed, whole_number
+from fastem.inputs.keywords import spelled_out
+from fastem.parallel.streams import Entropy, substream
+from fastem.parallel.workers import Workers
+from fastem.report import Report, Summarised, show
 from fastem.results.fit import Fit, Fits
-from fastem.results.significance import LikelihoodRatioTest
+from fastem.solver.data import Data
+from fastem.solver.options import Options, new_workers
+from fastem.solver.problem import Problem
+from fastem.solver.protocol import RIDGE
+from fastem.solver.solution import Solution
+from fastem.solver.solve import solve
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class LikelihoodRatioTest(Summarised):
+    """A parametric bootstrap test. Of two `Fits`, the figures are the sum's, and `each` has every pair's test."""
+
+    statistic: float
+    pvalue: float
+    null_statistics: np.ndarray
+    n_unconverged: int
+    heading: str
+    each: tuple["LikelihoodRatioTest", ...] = ()
+
+    def summary(self) -> Report:
+        """The statistic, its cut-off and the p-value, as a table."""
+        tests = [*self.each, self]
+        columns: dict[str, list] = {"data set": [*map(str, range(len(self.each))), "sum"]} if self.each else {}
+        columns["statistic"] = [test.statistic for test in tests]
+        columns["95% of null"] = [np.quantile(test.null_statistics, 0.95) for test in tests]
+        columns["p-value"] = [test.pvalue for test in tests]
+        note = f"{show(len(self.null_statistics))} bootstrap replicates; {show(self.n_unconverged)} did not converge."
+        return Report.of([self.heading], columns, [note])
+
+
+@spelled_out
 def lr_test(
     null: Fit | Fits,
     alternative: Fit | Fits,
     *,
     n_replicates: int = 999,
     seed: Seed = None,
-    executor: Executor | None = None,
-    n_threads: int | None = None,
-    progress: bool | None = None,
+    **running: Unpack[RunningOptions],
 ) -> LikelihoodRatioTest:
-    """Test the `null` fit against a larger `alternative` of the same data, by drawing replicates from `null`.
+    """Test a fit against a larger one of the same data, by drawing replicates from the smaller.
 
-    Given two `Fits`, with a data set for each participant, it tests each pair and the sum of their statistics.
+    Parameters
+    ----------
+    null, alternative : Fit or Fits
+        Nested fits. Given two `Fits`, with a data set for each participant, it tests each pair and their sum.
+    n_replicates : int, default 999
+        Data sets to draw from `null`.
+    seed : int, SeedSequence, Generator or None
+        For the replicates.
+    **running
+
+    Returns
+    -------
+    LikelihoodRatioTest
+
+    Examples
+    --------
+    >>> heads = fastem.BinomialMixture(2).simulate({"probs": [0.3, 0.7]}, 200, tosses=10, seed=1)
+    >>> one, two = (fastem.BinomialMixture(k).fit(heads, tosses=10) for k in (1, 2))
+    >>> fastem.lr_test(one, two, n_replicates=99, seed=1).pvalue
+    0.01
     """
     if not isinstance(null, Fit | Fits) or type(alternative) is not type(null):
         raise TypeError(
@@ -38,7 +83,7 @@ def lr_test(
     nulls, alternatives = ([fits] if isinstance(fits, Fit) else list(fits) for fits in (null, alternative))
     if len(nulls) != len(alternatives):
         raise ValueError(f"null has {len(nulls)} fits, but alternative has {len(alternatives)}")
-    pairs = [(small._estimate, large._estimate) for small, large in zip(nulls, alternatives, strict=True)]
+    pairs = [(small._solution, large._solution) for small, large in zip(nulls, alternatives, strict=True)]
     statistics = [_statistic(*pair, f" in data set {i}" * isinstance(null, Fits)) for i, pair in enumerate(pairs)]
     n_replicates, entropy = whole_number(n_replicates, "n_replicates"), check_seed(seed)
     heading = f"Likelihood-ratio test of {null.model!r} against {alternative.model!r}"
@@ -51,7 +96,7 @@ def lr_test(
             statistic, bootstrap_pvalue(statistic, replicated, rounding), replicated, n_unconverged, heading, each
         )
 
-    with new_workers(n_threads, progress, executor, n_replicates * len(pairs)) as workers:
+    with new_workers(running, n_replicates * len(pairs)) as workers:
 
         def run(i: int) -> LikelihoodRatioTest:
             return test(
@@ -69,19 +114,16 @@ def lr_test(
     )
 
 
-def _statistic(null: Estimate, alternative: Estimate, where: str) -> float:
-    prints = null.sample.fingerprint(), alternative.sample.fingerprint()
-    same_kind = (
-        type(null.solution.data) is type(alternative.solution.data)
-        and null.design.categories == alternative.design.categories
-    )
+def _statistic(null: Solution, alternative: Solution, where: str) -> float:
+    prints = null.problem.fingerprint(null.data), alternative.problem.fingerprint(alternative.data)
+    same_kind = type(null.data) is type(alternative.data) and null.problem.categories == alternative.problem.categories
     if not same_kind or not all(
         a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0) for a, b in zip(*prints, strict=True)
     ):
         raise ValueError(f"null and alternative were fitted to different data{where}")
-    statistic = float(2 * (logliks([alternative.solution]) - logliks([null.solution]))[0])
+    statistic = float(2 * (alternative.logliks - null.logliks)[0])
     rounding = 2 * rounding_of(alternative)
-    if statistic < -rounding and not alternative.design.space.pseudocount:
+    if statistic < -rounding and not alternative.problem.space.pseudocount:
         raise ValueError(
             f"alternative fits worse than null{where} (the statistic is {brief(statistic)}). It must be the larger "
             "model, fitted to its maximum: are they swapped?"
@@ -89,25 +131,26 @@ def _statistic(null: Estimate, alternative: Estimate, where: str) -> float:
     return statistic if statistic > rounding else 0.0
 
 
-def _compare(null: Refitter, alternative: Refitter, data: Data, part: int, workers: Workers) -> np.ndarray:
+def _compare(
+    null: tuple[Problem, Options], alternative: tuple[Problem, Options], data: Data, part: int, workers: Workers
+) -> np.ndarray:
     """Each replicate's statistic, and whether both of its fits converged."""
-    smaller = null.fit(data, part, workers)
-    leads = alternative.design.lead_from(null.design, np.concatenate([each.best.theta for each in smaller]))
-    fits = [smaller, alternative.fit(data, part, workers, leads)]
+    (small, small_options), (large, large_options) = null, alternative
+    nulls = solve(small, data, small_options, part, None, workers)
+    leads = large.lead_from(small, np.concatenate([each.best.theta for each in nulls]))
+    fits = [nulls, solve(large, large.adopt(data), large_options, part, leads, workers)]
     converged = np.all([np.concatenate([solution.best.status <= RIDGE for solution in each]) for each in fits], axis=0)
     return np.array([2 * (logliks(fits[1]) - logliks(fits[0])), converged])
 
 
 def _replicate(
-    null: Estimate, alternative: Estimate, n: int, seed: Entropy, workers: Workers
+    null: Solution, alternative: Solution, n: int, seed: Entropy, workers: Workers
 ) -> tuple[np.ndarray, int]:
-    small, large = null.refitter(n, seed), alternative.refitter(n, seed)
     # The alternative's estimate is no guide to data from the null, so it always gets the full search.
-    large = large._replace(plan=large.plan._replace(init=None, n_starts=None))
-    parts = for_replicates(
-        functools.partial(_compare, small, large), null.sample.simulator(null.theta), large, seed, workers
-    )
+    large = alternative.problem, refit_options(alternative, n, seed)._replace(start=None, n_starts=None)
+    compare = functools.partial(_compare, (null.problem, refit_options(null, n, seed)), large)
+    parts = for_replicates(compare, null.problem.simulator(null.data, null.theta), *large, seed, workers)
     statistics, converged = np.hstack(parts)
     rounding = 2 * rounding_of(alternative)
-    fell_short = (statistics < -rounding) & (alternative.design.space.pseudocount == 0)
+    fell_short = (statistics < -rounding) & (alternative.problem.space.pseudocount == 0)
     return np.where(statistics > rounding, statistics, 0.0), int(((converged == 0) | fell_short).sum())

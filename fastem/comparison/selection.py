@@ -4,19 +4,26 @@ import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastem.engine.workers import Workers
+from fastem.hints import SelectOptions, TableLike
 from fastem.inputs.checks import brief, one_of, whole_number
-from fastem.inputs.options import Related
-from fastem.models.mixture import MOST_COMPONENTS, Mixture
+from fastem.inputs.keywords import spelled_out
+from fastem.models.mixture.model import MOST_COMPONENTS, Mixture
+from fastem.models.mixture.rows import Rows
+from fastem.parallel.workers import Workers
 from fastem.plots import plot_criteria
-from fastem.results.base import Params
+from fastem.report import Report, Summarised
 from fastem.results.fit import Fit
-from fastem.results.report import Report, Summarised
+from fastem.results.params import Params
 from fastem.results.status import ConvergenceWarning, longer_search, quiet, warn
+from fastem.solver.search.strategy import is_beaten_from
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 CRITERIA = ("aic", "bic", "abic", "caic", "icl")
 
@@ -27,28 +34,65 @@ class Selection(Summarised):
 
     best: Fit
     fits: dict[int, Fit]
-    table: dict[str, np.ndarray]
+    table: dict[str, NDArray[Any]]
     criterion: str
 
     def summary(self) -> Report:
-        heading = f"{self.best.model.n_components} components have the lowest {self.criterion}"
+        """The table of criteria."""
+        chosen = next(k for k, fit in self.fits.items() if fit is self.best)
+        heading = f"{chosen} components have the lowest {self.criterion}"
         return Report.of([heading], self.table)
 
-    def plot(self, ax: Any = None) -> Any:
-        """The criteria against the number of components. Returns the Matplotlib axes."""
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The criteria against the number of components.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         curves = {name: self.table[name] for name in CRITERIA}
         return plot_criteria(ax, self.table["n_components"], curves, self.criterion)
 
 
+@spelled_out
 def select(
-    model: type[Mixture], *data: Any, n_components: Iterable[int] = range(1, 7), criterion: str = "bic", **keywords: Any
+    model: type[Mixture],
+    *data: TableLike,
+    n_components: Iterable[int] = range(1, 7),
+    criterion: Literal["aic", "bic", "abic", "caic", "icl"] = "bic",
+    **options: Unpack[SelectOptions],
 ) -> Selection:
-    """Fit the mixture class `model` with each of `n_components`, and choose the lowest `criterion`.
+    """Fit a mixture with several numbers of components, and choose among them.
 
-    `data` and `keywords` are as for `fit`; keywords of the model itself, such as `missing=`, go to it.
-    The criteria are "aic", "bic", "abic" (adjusted for sample size), "caic" and "icl".
+    Parameters
+    ----------
+    model : class
+        A mixture, such as `fastem.LatentClass`.
+    *data : array_like or data frame
+        As for its `fit`.
+    n_components : iterable of int, default range(1, 7)
+        The numbers to try.
+    criterion : {"aic", "bic", "abic", "caic", "icl"}, default "bic"
+        The lowest wins. "abic" is BIC adjusted for the sample size.
+    **options
+
+    Returns
+    -------
+    Selection
+
+    Examples
+    --------
+    >>> heads = fastem.BinomialMixture(2).simulate({"probs": [0.3, 0.7]}, 500, tosses=10, seed=1)
+    >>> fastem.select(fastem.BinomialMixture, heads, tosses=10, n_components=[1, 2, 3]).best.model
+    BinomialMixture(2)
     """
-    criterion = one_of(criterion.lower() if isinstance(criterion, str) else criterion, "criterion", CRITERIA)
+    keywords: dict[str, Any] = dict(options)
+    name = one_of(criterion.lower() if isinstance(criterion, str) else criterion, "criterion", CRITERIA)
     if not (isinstance(model, type) and issubclass(model, Mixture)):
         raise TypeError(f"model must be a mixture class such as fastem.LatentClass, not {brief(model)}")
     if not np.iterable(n_components):
@@ -63,7 +107,7 @@ def select(
         fits = _fit_in_turn(models, data, keywords)
     rows = [_figures(k, fit) for k, fit in fits.items()]
     table = Params({name: np.array([row[name] for row in rows]) for name in rows[0]})
-    chosen = sizes[table[criterion].argmin()]
+    chosen = sizes[table[name].argmin()]
     fits[chosen]._warn()
     if others := [k for k in sizes if k != chosen and not fits[k].converged]:
         warn(
@@ -76,7 +120,7 @@ def select(
         warn(f"{doubt}, so those criteria may be too high. {remedy}", ConvergenceWarning)
     if chosen == sizes[-1] and len(sizes) > 1:
         warn(f"The best number of components, {chosen}, is the largest tried. Extend n_components.", UserWarning)
-    return Selection(fits[chosen], Params(fits), table, criterion)
+    return Selection(fits[chosen], Params(fits), table, name)
 
 
 def _fit_in_turn(models: dict[int, Any], data: tuple, keywords: dict[str, Any]) -> dict[int, Fit]:
@@ -86,19 +130,18 @@ def _fit_in_turn(models: dict[int, Any], data: tuple, keywords: dict[str, Any]) 
     def fit(k: int, neighbour: int | None) -> Fit:
         if neighbour is None or keywords.get("init") is not None:
             return models[k].fit(*data, **keywords)
-        related = Related(fits[neighbour]._design, fits[neighbour]._theta)
-        return models[k].fit(*data, **keywords | {"init": related})
+        return models[k].fit(*data, **keywords | {"init": fits[neighbour]._solution})
 
     sizes = list(models)
     for k, smaller in zip(sizes, [None, *sizes], strict=False):
         fits[k] = fit(k, smaller)
     steps = list(itertools.pairwise(sizes))
-    pending = [] if fits[sizes[0]]._plan.is_plain else steps.copy()
+    pending = [] if fits[sizes[0]]._options.is_plain else steps.copy()
     while pending:
         k, neighbour = pending.pop()
-        if fits[k]._estimate.is_beaten_from(fits[neighbour]._estimate, Workers(fits[k]._n_threads)):
+        if is_beaten_from(fits[k]._solution, fits[neighbour]._solution, Workers(fits[k]._options.n_threads)):
             again = fit(k, neighbour)
-            if again._estimate.objective > fits[k]._estimate.objective:
+            if again._solution.best.objective[0] > fits[k]._solution.best.objective[0]:
                 fits[k] = again
                 pending += [(larger, k) for smaller, larger in steps if smaller == k]
     return fits
@@ -106,8 +149,8 @@ def _fit_in_turn(models: dict[int, Any], data: tuple, keywords: dict[str, Any]) 
 
 def _figures(k: int, fit: Fit) -> dict[str, Any]:
     """Adjusted BIC is Sclove's (1987), CAIC Bozdogan's (1987), and ICL that of Biernacki et al. (2000)."""
-    estimate, deviance = fit._estimate, -2 * fit.loglik
-    entropy = estimate.solution.data.entropy(estimate.theta)  # type: ignore[attr-defined]
+    rows, deviance = cast(Rows, fit._solution.data), -2 * fit.loglik
+    entropy = rows.entropy(fit._solution.theta)
     return {
         "n_components": k,
         "n_params": fit.n_params,

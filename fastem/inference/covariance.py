@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.engine.data import into_lanes, out_of_lanes, padded
-from fastem.engine.multistart import LARGEST_INFORMATION, Solution
-from fastem.engine.problem import Problem
-from fastem.engine.workers import Workers, spans
-from fastem.kernels.compiler import aligned_empty
-from fastem.kernels.covariance import invert_information
-from fastem.kernels.lanes import LANES
-from fastem.kernels.protocol import INFORMED, MAX_ITER, PRECISION, RIDGE, SADDLE, TOLERANCE
+from fastem.inference.inversion import invert_information
+from fastem.parallel.workers import Workers, spans
+from fastem.simd.blocks import into_lanes, out_of_lanes, padded
+from fastem.simd.compiler import aligned_empty
+from fastem.simd.lanes import LANES
+from fastem.solver.protocol import COVARIANCES, HARD, LARGEST_INFORMATION, MAX_ITER, PRECISION, RIDGE, SADDLE, TOLERANCE
+from fastem.solver.solution import Solution
 
 UNDECIDED = -1
 
@@ -29,9 +28,9 @@ class Uncertainty(NamedTuple):
     covariances: np.ndarray  # (fits, size, size) if asked for, or else (fits, 0, 0)
 
 
-def known_ridges(problem: Problem, solution: Solution) -> np.ndarray:
+def known_ridges(solution: Solution) -> np.ndarray:
     """1 where a fit is not identified, 0 where it is, and UNDECIDED where only its information can tell."""
-    status = solution.best.status
+    problem, status = solution.problem, solution.best.status
     ridges = _RIDGE_BY_STATUS[int(solution.checked)].take(status)
     ridges[problem.overparameterised(solution.data)] = 1
     if np.count_nonzero(undecided := ridges == UNDECIDED):
@@ -39,22 +38,23 @@ def known_ridges(problem: Problem, solution: Solution) -> np.ndarray:
     return ridges
 
 
-def uncertainty(problem: Problem, solution: Solution, workers: Workers, covariances: bool, hard: bool) -> Uncertainty:
+def uncertainty(solution: Solution, workers: Workers, covariances: bool) -> Uncertainty:
     """Fixed entries get 0. Those on the boundary or along a ridge get NaN, and the rest are conditional on them."""
-    space, data, theta = problem.space, solution.data, solution.best.theta
+    problem, data, theta = solution.problem, solution.data, solution.best.theta
+    space = problem.space
     if space.n_params > LARGEST_INFORMATION:
         raise ValueError(
             f"standard errors are limited to {LARGEST_INFORMATION:,} free parameters, not {space.n_params:,}"
         )
     members, places = space.members, problem.places
-    on_ridge, variances = known_ridges(problem, solution), np.zeros(theta.shape)
+    on_ridge, variances = known_ridges(solution), np.zeros(theta.shape)
     matrices = np.zeros((len(theta), space.size * covariances, space.size * covariances))
 
     def invert(fits: slice) -> None:
         n = fits.stop - fits.start
         thetas = space.floored(into_lanes(theta[fits]))
-        statistics = data.new_statistics(thetas, INFORMED)
-        data.passes(thetas, statistics, padded(np.arange(fits.start, fits.stop)), INFORMED, workers)(n)
+        statistics = data.new_statistics(thetas, COVARIANCES)
+        data.passes(thetas, statistics, padded(np.arange(fits.start, fits.stop)), COVARIANCES, workers)(n)
         inputs = [thetas, statistics, into_lanes(on_ridge[fits, None])]
         if n < LANES // 4:  # one fit at a time: a large matrix is not held LANES times over
             inputs = [np.ascontiguousarray(out_of_lanes(array, n)) for array in inputs]
@@ -62,7 +62,7 @@ def uncertainty(problem: Problem, solution: Solution, workers: Workers, covarian
             aligned_empty(len(inputs[0]), size, *inputs[0].shape[2:])
             for size in (len(members), places.size * covariances)
         ]
-        invert_information(*inputs, members, space.bounds, space.masses, places, space.pseudocount, *outputs)
+        invert_information(*inputs, space.simplexes, places, *outputs)
         ridges, diagonal, full = (
             array if array.ndim == 2 else out_of_lanes(array, n) for array in (inputs[2], *outputs)
         )
@@ -70,7 +70,7 @@ def uncertainty(problem: Problem, solution: Solution, workers: Workers, covarian
         if covariances:
             matrices[fits, members[:, None], members] = full.reshape(n, *places.shape)
 
-    if hard:  # such a fit is not at a maximum of the likelihood
+    if solution.options.method == HARD:  # such a fit is not at a maximum of the likelihood
         variances[:] = np.nan
     elif space.n_params:
         workers.map(

@@ -7,15 +7,15 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fastem.engine.multistart import MultiStart, Solution
-from fastem.engine.problem import Problem
-from fastem.engine.solver import Settings
-from fastem.engine.space import Space
-from fastem.engine.workers import Workers
-from fastem.inference.sample import Sample
-from fastem.kernels.protocol import AUTO, FLOOR
+from fastem.parallel.workers import Workers
+from fastem.solver.driver import Driver
+from fastem.solver.options import Options
+from fastem.solver.protocol import AUTO, FLOOR
+from fastem.solver.search.multistart import MultiStart
+from fastem.solver.solution import Solution
+from fastem.solver.space import Space
 
-_PROFILING = Settings(AUTO, 1e-7, 10_000)
+_PROFILING = Options(AUTO, 1e-7, 10_000)
 
 
 def normal_cutoff(level: float) -> float:
@@ -30,18 +30,18 @@ def logit_interval(estimate: np.ndarray, stderr: np.ndarray, level: float) -> np
     return np.where((stderr == 0)[..., None], estimate[..., None], np.stack(ends, axis=-1))
 
 
-def sandwich_errors(sample: Sample, theta: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+def sandwich_errors(solution: Solution, covariance: np.ndarray) -> np.ndarray:
     """White's (1982) standard errors, which hold even if the model is wrong."""
     bread = np.nan_to_num(covariance)
-    variances = sum(weights @ (scores @ bread) ** 2 for weights, scores in sample.scores(theta))
+    variances = sum(
+        weights @ (scores @ bread) ** 2 for weights, scores in solution.problem.scores(solution.data, solution.theta)
+    )
     return np.where(np.isnan(covariance.diagonal()), np.nan, np.sqrt(variances))
 
 
-def profile_intervals(
-    problem: Problem, solution: Solution, stderr: np.ndarray, level: float, workers: Workers
-) -> np.ndarray:
+def profile_intervals(solution: Solution, stderr: np.ndarray, level: float, workers: Workers) -> np.ndarray:
     """For each entry of one fit, the values around it that a likelihood-ratio test would not reject."""
-    space, theta, cutoff = problem.space, solution.best.theta[0], normal_cutoff(level)
+    space, theta, cutoff = solution.problem.space, solution.best.theta[0], normal_cutoff(level)
     intervals = np.column_stack([theta, theta])
     simplexes = [
         (space.members[first:stop], mass)
@@ -53,7 +53,7 @@ def profile_intervals(
     def find(end: tuple[int, int, float]) -> None:
         entry, side, limit = end
         guess = cutoff * stderr[entry] if stderr[entry] > 0 else min(1 / solution.data.n_obs[0], 0.01)
-        root_deviance = _profile(problem, solution, entry, workers)
+        root_deviance = _profile(solution, entry, workers)
         intervals[entry, side] = _crossing(root_deviance, theta[entry], limit, min(guess, 0.1), cutoff)
 
     workers.map(find, ends)
@@ -63,18 +63,18 @@ def profile_intervals(
     return intervals
 
 
-def _profile(problem: Problem, solution: Solution, entry: int, workers: Workers) -> Callable[[float], float]:
+def _profile(solution: Solution, entry: int, workers: Workers) -> Callable[[float], float]:
     """The square root of the deviance with `entry` held at a value.
 
     Each refit starts from the nearest one on the estimate's side, so components keep their identity.
     """
-    space, estimate = problem.space, solution.best.theta[0]
+    space, estimate = solution.problem.space, solution.best.theta[0]
     centre = space.normalise(np.ones(space.size))
     found = {float(estimate[entry]): (estimate, 0.0)}
 
     def root_deviance(value: float) -> float:
         if value not in found:
-            held = copy.copy(problem)
+            held = copy.copy(solution.problem)
             held.space = Space(
                 space.simplex, np.where(np.arange(space.size) == entry, value, space.fixed), space.pseudocount
             )
@@ -82,7 +82,7 @@ def _profile(problem: Problem, solution: Solution, entry: int, workers: Workers)
             nearest = held.space.normalise(found[min(inside, key=lambda known: abs(known - value))][0] + FLOOR)
             # The second start is off the boundary, where the first may be held at a lower maximum.
             starts = held.space.normalise(np.array([nearest, 0.7 * nearest + 0.3 * centre]))
-            refits = MultiStart(held, solution.data, _PROFILING, workers)
+            refits = MultiStart(Driver(held, solution.data, _PROFILING, workers))
             refits.climb(refits.everyone, starts[None])
             theta = refits.best.theta[0]
             prior = space.pseudocount * np.log(np.maximum(theta[space.members], FLOOR)).sum()

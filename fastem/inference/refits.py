@@ -1,73 +1,38 @@
 """Refitting replicates, which all kinds of bootstrap come down to."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastem.engine.batches import solve
-from fastem.engine.data import Data
-from fastem.engine.executors import run_tasks
-from fastem.engine.multistart import MultiStart, Solution
-from fastem.engine.sampling import Entropy, stream, substream
-from fastem.engine.search import Plan, rearrange
-from fastem.engine.workers import Workers
-from fastem.inference.design import Design
-from fastem.inference.sample import Replicator, Sample
 from fastem.inputs.checks import fits_in_memory
+from fastem.parallel.streams import Entropy, stream, substream
+from fastem.parallel.tasks import run_tasks
+from fastem.parallel.workers import Outcome, Workers
+from fastem.solver.data import Data, Replicator
+from fastem.solver.options import Options
+from fastem.solver.problem import Problem
+from fastem.solver.search.strategy import rearrange
+from fastem.solver.solution import Solution
+from fastem.solver.solve import solve
 
 
-class Estimate(NamedTuple):
-    """One fit, as inference sees it."""
-
-    design: Design
-    solution: Solution
-    plan: Plan
-
-    @property
-    def theta(self) -> np.ndarray:
-        return self.solution.best.theta[0]
-
-    @property
-    def sample(self) -> Sample:
-        return self.design.sample(self.solution.data)
-
-    @property
-    def objective(self) -> float:
-        return float(self.solution.best.objective[0])
-
-    def is_beaten_from(self, other: "Estimate", workers: Workers) -> bool:
-        """Whether another model's fit of the same data leads to a higher maximum of this one."""
-        lead = self.design.lead_from(other.design, other.theta[None])
-        if lead is None or self.design.is_concave(self.solution.data):
-            return False
-        starts = MultiStart(self.design, self.solution.data, self.plan.settings, workers, racing=True)
-        starts.climb(starts.everyone, lead[None], bars=self.solution.best.objective)
-        return bool(starts.objective[0] > self.objective + starts.resolution[0])
-
-    def refitter(self, n_replicates: int, seed: Entropy) -> "Refitter":
-        """Replicates get as many starts as the fit had, the first of them the estimate."""
-        fits_in_memory(n_replicates * 8 * (self.design.space.size + 8), "the replicates' estimates")
-        settings = self.plan.settings._replace(trace=False)
-        return Refitter(self.design, Plan(settings, self.theta, self.plan.n_starts, substream(seed, 0), n_replicates))
+def refit_options(solution: Solution, n_replicates: int, seed: Entropy) -> Options:
+    """Replicates get as many starts as the fit had, the first of them the estimate."""
+    fits_in_memory(n_replicates * 8 * (solution.problem.space.size + 8), "the replicates' estimates")
+    return solution.options._replace(trace=False, start=solution.theta, seed=substream(seed, 0), n_sets=n_replicates)
 
 
-class Refitter(NamedTuple):
-    design: Design
-    plan: Plan
-
-    def fit(self, data: Data, part: int, workers: Workers, leads: np.ndarray | None = None) -> list[Solution]:
-        return solve(self.design, self.design.adopt(data), self.plan, part, leads, workers)
-
-    def fit_and_match(self, data: Data, part: int, workers: Workers) -> list[Solution]:
-        solutions = self.fit(data, part, workers)
-        for solution in solutions:
-            rearrange(self.design, solution, self.plan.init, np.arange(solution.data.n_sets))
-        return solutions
+def refit_and_match(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> list[Solution]:
+    """With each replicate's components in the order of the start's."""
+    solutions = solve(problem, data, options, part, None, workers)
+    for solution in solutions:
+        rearrange(solution, options.start, np.arange(solution.data.n_sets))
+    return solutions
 
 
 def logliks(solutions: list[Solution]) -> np.ndarray:
-    return np.concatenate([solution.best.loglik + solution.data.constants for solution in solutions])
+    return np.concatenate([solution.logliks for solution in solutions])
 
 
 def _draw_and_run(
@@ -77,24 +42,16 @@ def _draw_and_run(
 
 
 def for_replicates(
-    function: Callable[[Data, int, Workers], Any],
+    function: Callable[[Data, int, Workers], Outcome],
     replicator: Replicator,
-    refitter: Refitter,
+    problem: Problem,
+    options: Options,
     seed: Entropy,
     workers: Workers,
-) -> list:
+) -> list[Outcome]:
     """function(data, part, workers) for each part of the replicates, which is drawn where it is fitted."""
-    sizes = [
-        sets.stop - sets.start for sets in refitter.plan.parts(refitter.design.space.size, replicator.values_per_set)
-    ]
-    results: list = [None] * len(sizes)
-
-    def finish(part: int, result: Any) -> None:
-        results[part] = result
-        workers.count("fits", sizes[part])
-
-    run_tasks(_draw_and_run, lambda part: (function, replicator, sizes[part], seed, part), len(sizes), finish, workers)
-    return results
+    sizes = [sets.stop - sets.start for sets in options.parts(problem.space.size, replicator.values_per_set)]
+    return run_tasks(_draw_and_run, lambda part: (function, replicator, sizes[part], seed, part), sizes, workers)
 
 
 def bootstrap_pvalue(observed: float, replicated: np.ndarray, rounding: float) -> float:
@@ -102,7 +59,7 @@ def bootstrap_pvalue(observed: float, replicated: np.ndarray, rounding: float) -
     return float(1 + (replicated >= observed - rounding).sum()) / (len(replicated) + 1)
 
 
-def rounding_of(estimate: Estimate) -> float:
+def rounding_of(solution: Solution) -> float:
     """Differences of log-likelihood below this say nothing."""
-    n_obs, tol = estimate.solution.data.n_obs[0], estimate.plan.settings.tol
-    return float(1e-9 + 2e-13 * abs(estimate.solution.best.loglik[0]) + 8 * n_obs * tol**2)
+    n_obs, tol = solution.data.n_obs[0], solution.options.tol
+    return float(1e-9 + 2e-13 * abs(solution.best.loglik[0]) + 8 * n_obs * tol**2)

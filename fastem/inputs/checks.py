@@ -1,17 +1,20 @@
 """Checks of arguments and arrays that know no model."""
 
+import contextlib
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from fastem.engine.sampling import Entropy
+from fastem.parallel.streams import Entropy
 
 LARGEST_COUNT = 2**53  # float64 holds every whole number up to here
 LARGEST_RESULT = 2**37  # bytes
 
-Seed = int | np.random.SeedSequence | np.random.Generator | None
+
+_first_row = ContextVar("first_row", default=0)
 
 
 class NothingToFitError(ValueError):
@@ -121,7 +124,7 @@ def numeric(value: Any, name: str) -> np.ndarray:
         ):
             flat[i] = float(entry) if abs(entry) < 1e308 else np.inf
         else:
-            where = f" in row {np.unravel_index(i, array.shape)[0]}" if array.ndim else ""
+            where = f" in {row_name(int(np.unravel_index(i, array.shape)[0]))}" if array.ndim else ""
             raise TypeError(f"{name} must hold numbers, but has {brief(entry)}{where}")
     return flat.reshape(array.shape)
 
@@ -133,8 +136,18 @@ def is_missing(entry: Any) -> bool:
     return entry is None or entry is np.ma.masked or type(entry).__name__ in ("NAType", "NaTType")
 
 
+@contextlib.contextmanager
+def rows_counted_from(first: int) -> Iterator[None]:
+    """Within, on this thread, the data are a chunk that starts at this row of the user's."""
+    token = _first_row.set(first)
+    try:
+        yield
+    finally:
+        _first_row.reset(token)
+
+
 def row_name(row: int) -> str:
-    return f"row {row}"
+    return f"row {_first_row.get() + row}"
 
 
 def refuse(bad: np.ndarray, values: np.ndarray, rule: str, locate: Callable[[int], str] = row_name) -> None:

@@ -1,14 +1,14 @@
 """Arrays too large to hold, a chunk of rows at a time: memory maps and Dask arrays."""
 
 import functools
-import re
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem.engine.workers import Workers, default_threads, spans
-from fastem.inputs.checks import numeric
+from fastem.inputs.checks import numeric, rows_counted_from
+from fastem.parallel.workers import Workers, default_threads, spans
 
 LARGEST_MAPPED = 1 << 24  # bytes of a memory map that are read like any array
 _CHUNK_VALUES = 1 << 20
@@ -21,11 +21,8 @@ class Chunk(NamedTuple):
     arguments: dict[str, Any]
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        try:
+        with rows_counted_from(self.first_row):
             return function(self.arguments, *arguments)
-        except (TypeError, ValueError) as error:
-            error.args = (re.sub(r"\brow (\d+)", lambda row: f"row {int(row[1]) + self.first_row}", str(error)),)
-            raise
 
 
 def _call(part: Any, function: Callable[..., Any], arguments: tuple) -> Any:
@@ -35,6 +32,8 @@ def _call(part: Any, function: Callable[..., Any], arguments: tuple) -> Any:
 
 class MappedChunks:
     """Made anew from the file for each use, so that memory holds one chunk a thread."""
+
+    are_reachable = True
 
     def __init__(self, makers: list[Callable[[], Any]], n_threads: int | None) -> None:
         self._makers, self._n_threads = makers, n_threads
@@ -60,6 +59,15 @@ class DaskChunks:
 
     def __init__(self, parts: list) -> None:
         self._parts = parts
+
+    @property
+    def are_reachable(self) -> bool:
+        """False once the cluster that holds them has closed."""
+        try:
+            self.gather(lambda part: None)
+        except (ValueError, RuntimeError, OSError, CancelledError):
+            return False
+        return True
 
     def _lazy(self, function: Callable[..., Any], arguments: tuple) -> list:
         import dask

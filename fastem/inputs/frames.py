@@ -27,9 +27,9 @@ def matching(columns: list, items: Sequence | None, name: str) -> list:
     """The columns that stand for a fit's `items`: by name, or by position where either side has no names."""
     if items is None:
         return columns
-    present = set(columns)
+    present = {**{str(column): column for column in columns}, **{column: column for column in columns}}
     if not (absent := [item for item in items if item not in present]):
-        return list(items) if has_names(items) or len(items) == len(columns) else columns
+        return [present[item] for item in items] if has_names(items) or len(items) == len(columns) else columns
     if has_names(items) and has_names(columns):
         raise ValueError(f"{name} lacks column {brief(absent[0])}")
     return columns

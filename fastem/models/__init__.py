@@ -1,1 +1,1 @@
-"""The public models. Each brings its input checks, its E pass and its sampler."""
+"""The families of model. Each has a folder with its input, its E pass, its starts and its sampler."""

@@ -5,40 +5,43 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
-from fastem.engine.batches import solve_parts
-from fastem.engine.data import Data
-from fastem.engine.workers import Workers
-from fastem.inference.design import Design
+from fastem.hints import Floats, ParamsLike
 from fastem.inputs.checks import brief, real_number
-from fastem.inputs.options import Options
-from fastem.results.base import Params, Result
+from fastem.parallel.tasks import run_tasks
+from fastem.parallel.workers import Workers
+from fastem.results.base import Result
+from fastem.results.params import Params
+from fastem.solver.data import Data
+from fastem.solver.options import Options, new_workers
+from fastem.solver.problem import Problem
+from fastem.solver.solution import Solution
+from fastem.solver.solve import solve
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 
 
 class Expectation(NamedTuple):
-    """What an E step gives. `counts` goes to `m_step`."""
+    """What a mixture's E step gives.
+
+    Attributes
+    ----------
+    loglik : float
+    responsibilities : ndarray of shape (N, K)
+        Each row's probability of each component.
+    counts : dict
+        The expected counts, which go to `m_step`.
+    """
 
     loglik: float
-    responsibilities: np.ndarray
-    counts: dict[str, np.ndarray]
-
-
-class Source(NamedTuple):
-    """Data sets that are checked and compressed a part at a time."""
-
-    n_sets: int
-    n_values: int
-    prepare: Callable[[slice, Workers], Data]
+    responsibilities: Floats
+    counts: dict[str, Floats]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Model:
     """An immutable description. It holds no data and no estimates."""
 
-    fixed: Mapping[str, Any] | None = field(default=None, kw_only=True)
+    fixed: ParamsLike | None = field(default=None, kw_only=True)
     pseudocount: float = field(default=0.0, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -65,6 +68,10 @@ class Model:
         """The fields of a study's `Condition`, but for the seed."""
         raise NotImplementedError
 
+    def _problem_of(self, shape: Mapping[str, Any]) -> Problem:
+        """From what its `shape` gave."""
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         arguments = [f"{name}={brief(value)}" for name, value in self._settings().items()]
         if len(fields(self)) > len(fields(Model)):  # a model's own first argument needs no name
@@ -86,12 +93,31 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def fit_source(result: type[AnyResult], design: Design, source: Source, options: Options) -> AnyResult:
-    plan = options.plan(design.layout, source.n_sets)
-    parts = plan.parts(design.space.size, source.n_values / source.n_sets)
-    with options.workers(source.n_sets if result._many else None) as workers:
-        leads = None if options.related is None else design.lead_from(*options.related)
-        solutions = solve_parts(design, lambda sets: source.prepare(sets, workers), parts, plan, leads, workers)
-    fitted = result(design, solutions, plan, options.n_threads)
+def fit_parts(
+    result: type[AnyResult],
+    problem: Problem,
+    prepare: Callable[[slice, Workers], Data],
+    size: tuple[int, int],
+    options: Options,
+    keywords: Mapping[str, Any],
+) -> AnyResult:
+    """Fit data sets that are checked and compressed a part at a time, by prepare(sets, workers).
+
+    `size` is their number, and that of all their values. `options` were made from the call's `keywords`.
+    """
+    n_sets, n_values = size
+    init, leads = keywords.get("init"), None
+    if isinstance(init, Solution):  # from `select`: another model's fit, for the default search to build on
+        leads = problem.lead_from(init.problem, init.best.theta)
+        init = None
+    options = options.for_data(problem.layout, init, n_sets)
+    parts = options.parts(problem.space.size, n_values / n_sets)
+    with new_workers(keywords, n_sets if result._many else None) as workers:
+
+        def task(part: int) -> tuple:
+            return problem, prepare(parts[part], workers), options, part, leads
+
+        solved = run_tasks(solve, task, [sets.stop - sets.start for sets in parts], workers)
+    fitted = result([solution for solutions in solved for solution in solutions])
     fitted._warn()
     return fitted

@@ -1,101 +1,227 @@
 """The result of one fit, and of many."""
 
+import functools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from fastem.engine.multistart import LARGEST_INFORMATION
-from fastem.engine.workers import Workers
-from fastem.inference.goodness import goodness
-from fastem.inference.refits import Estimate, for_replicates
-from fastem.inputs.checks import Seed, check_seed, flag, whole_number
-from fastem.inputs.options import new_workers
+from fastem.hints import Booleans, Floats, Integers, NamedData, RunningOptions, Seed, TableLike, Texts
+from fastem.inference.goodness import GoodnessOfFit, goodness
+from fastem.inference.refits import for_replicates, refit_and_match, refit_options
+from fastem.inputs.checks import check_seed, flag, whole_number
+from fastem.inputs.keywords import spelled_out
+from fastem.parallel.workers import Workers
 from fastem.plots import plot_path
-from fastem.results.base import Params, Result
-from fastem.results.imputation import Imputation
-from fastem.results.report import Report, show
-from fastem.results.significance import GoodnessOfFit
+from fastem.report import Report, show
+from fastem.results.base import Result
+from fastem.results.params import Params
 from fastem.results.status import STATUS_NAMES, longer_search
+from fastem.solver.options import new_workers
+from fastem.solver.protocol import LARGEST_INFORMATION
+from fastem.solver.solution import Solution
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from fastem.models.items.imputation import Imputation
 
 
-class Fit(Result):
-    """One fitted model. It is immutable and picklable, and prints as its summary."""
+class Fit(Result[float, int, bool, str]):
+    """One fitted model. It is immutable, can be saved or pickled, and prints as its summary."""
 
     _many = False
 
     @property
-    def _estimate(self) -> Estimate:
-        return Estimate(self._design, self._solutions[0], self._plan)
+    def _solution(self) -> Solution:
+        return self._solutions[0]
 
-    def _each(self) -> Iterable[Estimate]:
-        return [self._estimate]
+    def _each(self) -> Iterable[Solution]:
+        return self._solutions
 
     @cached_property
-    def trace(self) -> Params | None:
+    def trace(self) -> Params[Floats] | None:
         """With `trace=True`, the winning start's path: "loglik" and each key of `params`. Row 0 is the start."""
         solution = self._solutions[0]
         if solution.best.paths is None:
             return None
         path = solution.best.paths[0]
-        columns = {"loglik": path[:, 0] + solution.data.constants, **self._design.layout.to_params(path[:, 1:])}
+        columns = {"loglik": path[:, 0] + solution.data.constants, **self._problem.layout.to_params(path[:, 1:])}
         return Params({key: self._public(values[None]) for key, values in columns.items()})
 
-    def predict_proba(self, data: Any, *arguments: Any, **keywords: Any) -> np.ndarray:
-        """Each row's probability of each component: (rows, components). Data are given as to `fit`."""
-        return self._design.row_scores(self._theta[0], lambda scores: scores[:, :-1], data, *arguments, **keywords)
+    @spelled_out
+    def predict_proba(
+        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NamedData]
+    ) -> Floats:
+        """Each row's probability of each component.
 
-    def predict(self, data: Any, *arguments: Any, **keywords: Any) -> np.ndarray:
-        """Each row's likeliest component, the lowest of any that tie, or -1 if none can produce the row."""
+        Parameters
+        ----------
+        data : array_like or data frame
+            Rows as `fit` takes them. A frame's columns are matched by name.
+        tosses : int or array_like, optional
+            For coins: the tosses of each trial.
+        **named
 
-        def likeliest(scores: np.ndarray) -> np.ndarray:
-            return np.where(np.isfinite(scores[:, -1]), scores[:, :-1].argmax(axis=1), -1)
+        Returns
+        -------
+        ndarray of shape (N, K)
+            NaN for a row that no component can produce.
+        """
+        return self._score(lambda scores: scores[:, :-1], data, tosses, named)
 
-        return self._design.row_scores(self._theta[0], likeliest, data, *arguments, **keywords)
+    @spelled_out
+    def predict(
+        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NamedData]
+    ) -> Integers:
+        """Each row's likeliest component.
 
-    def score_samples(self, data: Any, *arguments: Any, **keywords: Any) -> np.ndarray:
-        """Each row's log-likelihood."""
-        return self._design.row_scores(self._theta[0], lambda scores: scores[:, -1], data, *arguments, **keywords)
+        Parameters
+        ----------
+        data : array_like or data frame
+            Rows as `fit` takes them. A frame's columns are matched by name.
+        tosses : int or array_like, optional
+            For coins: the tosses of each trial.
+        **named
 
-    def impute(self, responses: Any) -> Imputation:
-        """For each gap in a `LatentClass`'s `responses`, the posterior probability of each category."""
-        return self._design.impute(self._theta[0], responses)
+        Returns
+        -------
+        ndarray of shape (N,)
+            The lowest of any that tie, or -1 if none can produce the row.
+        """
+        return self._score(_likeliest, data, tosses, named)
 
-    def goodness_of_fit(self, n_replicates: int | None = None, *, seed: Seed = 0, **running: Any) -> GoodnessOfFit:
-        """G² and Pearson's X², within each pattern of gaps or number of tosses. `n_replicates` bootstraps the p-value.
+    @spelled_out
+    def score_samples(
+        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NamedData]
+    ) -> Floats:
+        """Each row's log-likelihood.
 
-        `running` may have `executor`, `n_threads` and `progress`.
+        Parameters
+        ----------
+        data : array_like or data frame
+            Rows as `fit` takes them. A frame's columns are matched by name.
+        tosses : int or array_like, optional
+            For coins: the tosses of each trial.
+        **named
+
+        Returns
+        -------
+        ndarray of shape (N,)
+        """
+        return self._score(lambda scores: scores[:, -1], data, tosses, named)
+
+    def _score(self, pick: Callable, data: object, tosses: object, named: Mapping[str, object]) -> np.ndarray:
+        given = {"data": data, **named, "tosses": tosses}
+        return self._problem.row_scores(
+            self._theta[0], pick, {key: each for key, each in given.items() if each is not None}
+        )
+
+    def impute(self, responses: TableLike) -> "Imputation":
+        """What is likely in each gap of a `LatentClass`'s data, given the rest of its row.
+
+        Parameters
+        ----------
+        responses : array_like or data frame
+            Rows as `fit` takes them.
+
+        Returns
+        -------
+        Imputation
+            Maps each gap, (row, item), to the probability of each category.
+        """
+        return self._problem.impute(self._theta[0], responses)
+
+    @spelled_out
+    def goodness_of_fit(
+        self, n_replicates: int | None = None, *, seed: Seed = 0, **running: Unpack[RunningOptions]
+    ) -> GoodnessOfFit:
+        """Test the model against the saturated one.
+
+        Parameters
+        ----------
+        n_replicates : int, optional
+            If given, the p-value is from this many parametric bootstrap replicates, and not from χ².
+        seed : int, SeedSequence, Generator or None, default 0
+            For the replicates.
+        **running
+
+        Returns
+        -------
+        GoodnessOfFit
         """
         n = None if n_replicates is None else whole_number(n_replicates, "n_replicates")
-        with self._workers(n or 1, **running) as workers:
-            return GoodnessOfFit(*goodness(self._estimate, self.identified, n, check_seed(seed), workers))
+        with self._workers(running, n or 1) as workers:
+            return goodness(self._solution, self.identified, n, check_seed(seed), workers)
 
-    def bootstrap(self, n_replicates: int, *, parametric: bool = False, seed: Seed = None, **running: Any) -> "Fits":
-        """Refit resampled rows, or with `parametric` rows drawn from this fit. Components are matched to ours.
+    @spelled_out
+    def bootstrap(
+        self, n_replicates: int, *, parametric: bool = False, seed: Seed = None, **running: Unpack[RunningOptions]
+    ) -> "Fits":
+        """Refit replicates of the data.
 
-        `running` may have `executor`, `n_threads` and `progress`.
+        Parameters
+        ----------
+        n_replicates : int
+            How many.
+        parametric : bool, default False
+            Whether to draw them from this fit. Otherwise the rows are resampled.
+        seed : int, SeedSequence, Generator or None
+            For the replicates.
+        **running
+
+        Returns
+        -------
+        Fits
+            With their components matched to this fit's.
         """
-        n, entropy, estimate = whole_number(n_replicates, "n_replicates"), check_seed(seed), self._estimate
-        sample, refitter = estimate.sample, estimate.refitter(n, entropy)
-        replicator = sample.simulator(estimate.theta) if flag(parametric, "parametric") else sample.resampler()
-        with self._workers(n, **running) as workers:
-            parts = for_replicates(refitter.fit_and_match, replicator, refitter, entropy, workers)
-        fits = Fits(self._design, [each for solutions in parts for each in solutions], refitter.plan, self._n_threads)
+        n, entropy = whole_number(n_replicates, "n_replicates"), check_seed(seed)
+        problem, data, options = self._problem, self._solution.data, refit_options(self._solution, n, entropy)
+        is_parametric = flag(parametric, "parametric")
+        replicator = problem.simulator(data, self._theta[0]) if is_parametric else problem.resampler(data)
+        refit = functools.partial(refit_and_match, problem, options)
+        with self._workers(running, n) as workers:
+            parts = for_replicates(refit, replicator, problem, options, entropy, workers)
+        fits = Fits([solution for solutions in parts for solution in solutions])
         fits._warn()
         return fits
 
-    def _workers(self, n_fits: int, executor: Any = None, n_threads: Any = None, progress: Any = None) -> Workers:
-        return new_workers(self._n_threads if n_threads is None else n_threads, progress, executor, n_fits)
+    def _workers(self, running: RunningOptions, n_fits: int) -> Workers:
+        """On the fit's own number of threads, unless the call says otherwise."""
+        n_threads = running.get("n_threads")
+        return new_workers(
+            {**running, "n_threads": self._options.n_threads if n_threads is None else n_threads}, n_fits
+        )
 
-    def plot(self, ax: Any = None) -> Any:
-        """Observed against fitted counts, or the components' profiles. Returns the Matplotlib axes."""
-        return self._design.plot(self._theta[0], self._solutions[0].data, ax)
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Observed against fitted counts, or the components' profiles.
 
-    def plot_trace(self, ax: Any = None) -> Any:
-        """The path of the free parameters and the log-likelihood, if fitted with `trace=True`."""
-        paths, layout = self._solutions[0].best.paths, self._design.layout
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        return self._problem.plot(self._theta[0], self._solutions[0].data, ax)
+
+    def plot_trace(self, ax: "Axes | None" = None) -> "Axes":
+        """The path of the free parameters and the log-likelihood, if fitted with `trace=True`.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        paths, layout = self._solutions[0].best.paths, self._problem.layout
         if paths is None or self.trace is None:
             raise ValueError("there is no path to plot: fit with trace=True")
         free = layout.space.free[layout.shown]
@@ -105,7 +231,7 @@ class Fit(Result):
 
     def summary(self) -> Report:
         """The estimates, their standard errors and how the fit ended."""
-        theta, space = self._theta[0], self._design.space
+        theta, space = self._theta[0], self._problem.space
         columns = {"estimate": theta}
         if self.n_params <= LARGEST_INFORMATION:
             columns["stderr"] = np.sqrt(self._uncertainty.variances[0])
@@ -122,10 +248,14 @@ class Fit(Result):
         notes = [] if self.identified else ["Not identified: other parameters fit equally well."]
         if self._unsure[0]:
             notes.append(f"A higher maximum may exist. {longer_search(self._most_starts)}")
-        return Report.of(heading, self._design.table(columns), notes)
+        return Report.of(heading, self._problem.parameter_columns(columns), notes)
 
 
-class Fits(Result):
+def _likeliest(scores: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(scores[:, -1]), scores[:, :-1].argmax(axis=1), -1)
+
+
+class Fits(Result[Floats, Integers, Booleans, Texts]):
     """Fits of one model to many data sets: `Fit`'s figures with a leading axis of replicates. `fits[i]` is a `Fit`."""
 
     _many = True
@@ -143,10 +273,10 @@ class Fits(Result):
         index %= len(self)
         part = int(np.searchsorted(self._bounds, index, side="right")) - 1
         solution = self._solutions[part].only(index - self._bounds[part])
-        return Fit(self._design, [solution], self._plan, self._n_threads)
+        return Fit([solution])
 
-    def _each(self) -> Iterable[Estimate]:
-        return (fit._estimate for fit in self)
+    def _each(self) -> Iterable[Solution]:
+        return (fit._solution for fit in self)
 
     def __iter__(self) -> Iterator[Fit]:
         return map(self.__getitem__, range(len(self)))
@@ -166,4 +296,4 @@ class Fits(Result):
         heading = [f"{self.model!r}: {len(self):,} fits", f"status: {endings}"]
         if n_unsure := np.count_nonzero(self._unsure):
             heading.append(f"search: in {n_unsure:,}, too few independent runs reached the best maximum")
-        return Report.of(heading, self._design.table(columns))
+        return Report.of(heading, self._problem.parameter_columns(columns))

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fastem.engine.multistart import Agreement
-from fastem.kernels.protocol import MAX_ITER, SADDLE
+from fastem.solver.protocol import MAX_ITER, SADDLE
+from fastem.solver.solution import Agreement
 
 STATUS_NAMES = np.array(["converged", "precision_limit", "ridge", "saddle", "max_iter"])
 

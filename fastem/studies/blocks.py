@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem.engine.batches import solve
-from fastem.engine.sampling import Entropy, stream, substream
-from fastem.engine.search import Plan
-from fastem.engine.workers import Workers
-from fastem.inference.design import Design
-from fastem.inference.sample import Replicator
 from fastem.inputs.checks import brief, numeric
+from fastem.parallel.streams import Entropy, stream, substream
+from fastem.parallel.workers import Workers
 from fastem.results.fit import Fits
 from fastem.results.status import quiet
+from fastem.solver.data import Replicator
+from fastem.solver.options import Options
+from fastem.solver.problem import Problem
+from fastem.solver.solve import solve
 
 _BLOCK_PARAMETERS, _BLOCK_VALUES = 1 << 15, 1 << 20
 
@@ -42,7 +42,7 @@ class Record(NamedTuple):
 class Condition(NamedTuple):
     """One sample size. Its data depend on nothing but the seed, `key` and the replicate's index."""
 
-    design: Design
+    problem: Problem
     truth: np.ndarray
     key: tuple[int, ...]  # n
     replicator: Replicator
@@ -68,11 +68,13 @@ class MethodError(RuntimeError):
     partial: Any = None
 
 
-def fit_block(condition: Condition, block: int, n: int, plan: Plan, name: str, workers: Workers) -> dict[str, Record]:
+def fit_block(
+    condition: Condition, block: int, n: int, options: Options, name: str, workers: Workers
+) -> dict[str, Record]:
     data = condition.replicator.draw(condition.block_size, condition.rng(block))
     data = data if n == data.n_sets else data.take(np.arange(n))
-    plan = plan._replace(seed=substream(condition.seed, 1, *condition.key))
-    fits = Fits(condition.design, solve(condition.design, data, plan, block, None, workers), plan, workers.n_threads)
+    options = options._replace(seed=substream(condition.seed, 1, *condition.key), n_threads=workers.n_threads)
+    fits = Fits(solve(condition.problem, data, options, block, None, workers))
     with quiet():
         return {name: _from_fits(condition, fits)}
 
@@ -124,17 +126,17 @@ def _record(condition: Condition, result: Any, n: int) -> Record:
 
 def _from_fits(condition: Condition, fits: Fits) -> Record:
     """Estimates under the truth's names, with components matched to it, if the fitted model has such parameters."""
-    design, theta, stderr = fits._design, fits._theta, fits._stderr_or_nan
-    layout, places = condition.design.layout, condition.design.places_of_other(design)
+    problem, theta, stderr = fits._problem, fits._theta, fits._stderr_or_nan
+    layout, places = condition.problem.layout, condition.problem.places_of_other(problem)
     if places is None:
-        own = design.layout
+        own = problem.layout
         true = (
-            dict(zip(layout.names, condition.truth[layout.shown], strict=True)) if design.has_named_parameters else {}
+            dict(zip(layout.names, condition.truth[layout.shown], strict=True)) if problem.has_named_parameters else {}
         )
         truth = np.array([true.get(name, np.nan) for name in own.names])
         return Record(np.array(own.names), truth, theta.T[own.shown], stderr.T[own.shown], fits.converged)
 
-    orders = [design.arrangement(each.best.theta, each.data, condition.truth[places]) for each in fits._solutions]
+    orders = [problem.arrangement(each.best.theta, each.data, condition.truth[places]) for each in fits._solutions]
     order = np.concatenate(orders) + theta.shape[1] * np.arange(len(theta))[:, None]  # type: ignore[arg-type]
     # A category that a batch never met has the estimate 0, on the boundary.
     source = np.full(len(condition.truth), -1)

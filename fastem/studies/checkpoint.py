@@ -3,17 +3,28 @@
 import io
 import json
 import os
-import uuid
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fastem.files import DRAFT, write_whole
 from fastem.studies.blocks import Record
 
 FORMAT_VERSION = 1
-_SETTINGS, _DRAFT = "study.json", ".draft"
+_SETTINGS = "study.json"
+
+
+def _stored_settings(folder: Path) -> dict[str, Any]:
+    try:
+        stored = json.loads((folder / _SETTINGS).read_bytes())
+        version, settings = stored["format_version"], dict(stored["settings"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise ValueError(f"checkpoint {folder} has no {_SETTINGS} that is a study's") from None
+    if version != FORMAT_VERSION:
+        raise ValueError(f"checkpoint {folder} has format version {version}, which needs a newer fastem")
+    return settings
 
 
 class Checkpoint:
@@ -24,36 +35,29 @@ class Checkpoint:
         settings = json.loads(json.dumps(settings))
         if (self._folder / _SETTINGS).is_file():
             self._check(settings)
-        elif self._folder.is_file() or any(file.suffix != _DRAFT for file in self._folder.glob("*")):
+        elif self._folder.is_file() or any(file.suffix != DRAFT for file in self._folder.glob("*")):
             raise ValueError(f"checkpoint {path} exists, and is not the store of a study")
         else:
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._write(
-                _SETTINGS, json.dumps({"format_version": FORMAT_VERSION, "settings": settings}, indent=1).encode()
+            write_whole(
+                self._folder / _SETTINGS,
+                json.dumps({"format_version": FORMAT_VERSION, "settings": settings}, indent=1).encode(),
             )
 
+    @classmethod
+    def existing(cls, folder: Path) -> tuple["Checkpoint", dict[str, Any]]:
+        """A store as it is, and its settings."""
+        settings = _stored_settings(folder)
+        return cls(folder, settings), settings
+
     def _check(self, settings: dict[str, Any]) -> None:
-        try:
-            stored = json.loads((self._folder / _SETTINGS).read_bytes())
-            version, theirs = stored["format_version"], dict(stored["settings"])
-        except (ValueError, KeyError, TypeError):
-            raise ValueError(f"checkpoint {self._folder} has a {_SETTINGS} that is not a study's") from None
-        if version != FORMAT_VERSION:
-            raise ValueError(f"checkpoint {self._folder} has format version {version}, which needs a newer fastem")
+        theirs = _stored_settings(self._folder)
         if changed := [
             key for key in {**settings, **theirs} if json.dumps(settings.get(key)) != json.dumps(theirs.get(key))
         ]:
             raise ValueError(
                 f"checkpoint {self._folder} belongs to another study, which differs in {', '.join(changed)}"
             )
-
-    def _write(self, name: str, content: bytes) -> None:
-        draft = self._folder / f"{uuid.uuid4().hex}{_DRAFT}"
-        with open(draft, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, self._folder / name)
 
     @staticmethod
     def _name(key: tuple[int, ...], block: int) -> str:
@@ -66,7 +70,7 @@ class Checkpoint:
             for field, value in record._asdict().items()
         }
         np.savez(buffer := io.BytesIO(), **arrays)
-        self._write(self._name(key, block), buffer.getvalue())
+        write_whole(self._folder / self._name(key, block), buffer.getvalue())
 
     def load(self, key: tuple[int, ...], block: int, methods: list[str]) -> dict[str, Record] | None:
         """None if the block is not there, or is damaged: it is then simply made again."""

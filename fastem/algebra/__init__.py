@@ -1,1 +1,0 @@
-"""From the text of cell probabilities to sums of positive terms."""

@@ -1,1 +1,0 @@
-"""Fitting, for any model: the parameter space, the solver's driver, the choice of starts, and threads."""

@@ -1,0 +1,68 @@
+"""The keywords that many calls share: each one's default and meaning, stated once."""
+
+import difflib
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+Call = TypeVar("Call", bound=Callable[..., Any])
+
+_KEYWORDS: dict[str, tuple[object, str, str]] = {
+    "sample_weight": (None, "array_like", "Each row's frequency: the same as repeating it."),
+    "labels": (None, "array_like", "Each row's known component, or -1."),
+    "method": ("auto", '{"auto", "em", "hard"}', "EM with safeguarded jumps, textbook EM, or hard assignment."),
+    "init": (None, "dict", "One start, keyed like `params`."),
+    "n_starts": (None, "int", "How many starts to spend. By default one with `init`, or else as many as it takes."),
+    "seed": (0, "int, SeedSequence, Generator or None", "For the starts. None draws fresh entropy."),
+    "tol": (1e-8, "float", "A bound on the distance from the maximum, in any parameter. 0 runs `max_iter` steps."),
+    "max_iter": (10_000, "int", "The most iterations of one start."),
+    "trace": (False, "bool", "Whether to keep the winning start's path in `fit.trace`."),
+    "n_threads": (None, "int", "By default, the cores that the process may use. Threads never change a result."),
+    "progress": (None, "bool", "Whether to show a bar. By default, after two seconds in a terminal or a notebook."),
+    "executor": (None, "concurrent.futures.Executor", "Where to run the parts of a job of many fits."),
+    "heads": (None, "array_like", "The data of coins, by name."),
+    "counts": (None, "array_like", "The data of dice, by name."),
+    "responses": (None, "array_like or data frame", "The data of latent classes, by name."),
+    "tosses": (None, "int or array_like", "For coins: the tosses of each trial."),
+    "fixed": (None, "dict", "Values to hold constant, keyed like `params`. NaN stays free."),
+    "pseudocount": (0.0, "float", "Added to every expected count."),
+    "categories": (None, "list of lists", "For latent classes: each item's categories."),
+    "missing": (None, "value or list", "For latent classes: what marks a gap."),
+}
+DEFAULTS = {name: default for name, (default, _, _) in _KEYWORDS.items()}
+
+
+def spelled_out(call: Call) -> Call:
+    """For a call that ends in `**name: Unpack[SomeOptions]`: show those keywords in `help()`, and refuse others.
+
+    Their descriptions replace the line `**name` of its docstring.
+    """
+    signature = inspect.signature(call)
+    *parameters, rest = signature.parameters.values()
+    types = typing.get_args(rest.annotation)[0].__annotations__
+    shared = [name for name in _KEYWORDS if name in types]
+    parameters += [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=DEFAULTS[name], annotation=types[name])
+        for name in shared
+    ]
+    known = {parameter.name for parameter in parameters}
+
+    @functools.wraps(call)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        if not known.issuperset(keywords):
+            name = min(keywords.keys() - known)
+            hint = "".join(f". Did you mean {close!r}?" for close in difflib.get_close_matches(name, known, 1))
+            raise TypeError(f"{call.__qualname__}() got an unexpected keyword argument {name!r}{hint}")
+        return call(*arguments, **keywords)
+
+    described = "\n".join(_described(name) for name in shared)
+    checked.__doc__ = inspect.cleandoc(call.__doc__ or "").replace(f"**{rest.name}", described)
+    vars(checked)["__signature__"] = signature.replace(parameters=parameters)
+    return cast(Call, checked)
+
+
+def _described(name: str) -> str:
+    default, kind, meaning = _KEYWORDS[name]
+    return f"{name} : {kind}, {'optional' if default is None else f'default {default!r}'}\n    {meaning}"

@@ -1,1 +1,0 @@
-"""Compiled code. Kernels are serial, release the GIL, and see only arrays and numbers."""

@@ -1,0 +1,1 @@
+"""Multinomials whose cells hide a split."""

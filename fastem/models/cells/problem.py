@@ -1,0 +1,132 @@
+"""A split multinomial as the solver and the results see it. Each tree is a stratum."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastem.inputs.checks import check_counts, numeric, whole_number
+from fastem.models.cells.data import CellCounts
+from fastem.models.cells.equations import Equations
+from fastem.models.cells.replicates import Trees
+from fastem.plots import plot_cells
+from fastem.solver.data import plogp
+from fastem.solver.layout import Layout
+from fastem.solver.problem import Contingency, Problem
+
+
+class Cells(Problem):
+    has_named_parameters = True
+
+    def __init__(self, model: Any, equations: Equations) -> None:
+        index = {name: np.array(entry) for name, entry in equations.entries.items()}
+        super().__init__(model, Layout(index, equations.simplex, model.fixed, model.pseudocount))
+        self.equations, self.terms, self.tree_bounds = equations, equations.terms, equations.tree_bounds
+        self._tree = np.arange(len(self.tree_bounds) - 1).repeat(np.diff(self.tree_bounds))  # of each cell
+        self.few_starts = min(4 + 2 * self.space.n_params, 16)
+        grouped = {name for group in equations.simplexes for name in group}
+        self.count_places = {name: p if name in grouped else p + np.arange(2) for name, p in index.items()}
+        self.is_possible = self.terms.probabilities(np.where(self.space.fixed == 0, 0.0, 1.0)) > 0
+
+    def _totals(self, counts: np.ndarray) -> np.ndarray:
+        """Of each tree, along the last axis."""
+        return np.add.reduceat(counts, self.tree_bounds[:-1], axis=-1, dtype=float)
+
+    def resampler(self, data: CellCounts) -> Trees:
+        return Trees(self.terms, self.tree_bounds, data.counts[0].astype(float), self._totals(data.counts[0]))
+
+    def simulator(self, data: CellCounts, theta: np.ndarray) -> Trees:
+        return self.replicator(theta, self._totals(data.counts[0]))
+
+    def contingency(self, data: CellCounts, theta: np.ndarray) -> Contingency:
+        counts, totals = data.counts[0].astype(float), self._totals(data.counts[0])
+        cells = self.is_possible & (totals[self._tree] > 0)
+        expected = totals[self._tree] * self.terms.probabilities(theta)
+        return Contingency(counts[cells], expected[cells], int(cells.sum()), int((totals > 0).sum()))
+
+    def saturated(self, data: CellCounts) -> np.ndarray:
+        return plogp(data.counts).sum(axis=1) - plogp(self._totals(data.counts)).sum(axis=1)
+
+    def scores(self, data: CellCounts, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        terms, counts = self.terms, data.counts[0].astype(float)
+        term = np.arange(len(terms.coefficients)).repeat(np.diff(terms.first_factor))
+        slopes = np.zeros((len(counts), len(theta)))
+        np.add.at(slopes, (terms.cell_of_term[term], terms.factors), terms.values(theta)[term])
+        scale = np.outer(terms.probabilities(theta), theta)
+        scores = slopes / np.where(scale > 0, scale, 1)
+        # The totals are fixed, so only the scatter within each tree counts.
+        sums = np.add.reduceat(counts[:, None] * scores, self.tree_bounds[:-1])
+        yield counts, scores - (sums / np.maximum(self._totals(counts), 1)[:, None])[self._tree]
+
+    def fingerprint(self, data: CellCounts) -> list[np.ndarray]:
+        return [self.tree_bounds, data.counts[0]]
+
+    def shape(self) -> dict[str, Any]:
+        return {"needs_names": self.model._needs_names}
+
+    def to_arrays(self, data: CellCounts) -> dict[str, np.ndarray]:
+        return {"counts": data.counts}
+
+    def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> CellCounts:
+        return self.check(arrays["counts"], 0)
+
+    def adopt(self, data: CellCounts) -> CellCounts:
+        return CellCounts(data.counts, self.terms)
+
+    def plot(self, theta: np.ndarray, data: CellCounts, ax: Any) -> Any:
+        totals = self._totals(data.counts[0])[self._tree]
+        names = self.equations.cell_names if self.equations.is_named else self.equations.texts
+        return plot_cells(ax, names, data.counts[0], totals * self.terms.probabilities(theta))
+
+    def covariance_places(self, entries: np.ndarray) -> np.ndarray:
+        high = np.maximum.outer(entries, entries)
+        return high * (high + 1) // 2 + np.minimum.outer(entries, entries)
+
+    def is_concave(self, data: CellCounts) -> bool:
+        return super().is_concave(data) or np.diff(self.terms.first_term).max() <= 1
+
+    def random_starts(self, data: CellCounts, sets: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self.space.normalise(rng.standard_exponential((len(sets), n, self.space.size)))
+
+    def lead_from(self, other: Problem, theta: np.ndarray) -> np.ndarray | None:
+        """Names that both models have keep their values, and the others start in the middle."""
+        if not isinstance(other, Cells):
+            return None
+        lead = self.space.normalise(np.ones((len(theta), self.space.size)))
+        for name, places in self.count_places.items():
+            if name in other.count_places and places.shape == other.count_places[name].shape:
+                lead[:, places] = theta[:, other.count_places[name]]
+        return self.space.normalise(lead)
+
+    def overparameterised(self, data: CellCounts) -> np.ndarray:
+        freedom = self.is_possible.sum() - (len(self.tree_bounds) - 1)
+        return np.full(data.n_sets, self.space.n_params > freedom and not self.space.pseudocount)
+
+    def check(self, counts: np.ndarray, first: int | None) -> CellCounts:
+        """These rows of counts, which begin at replicate `first` if there are many."""
+
+        def locate(row: int, cell: int | None = None) -> str:
+            replicate = [] if first is None else [f"replicate {first + row}"]
+            return " of ".join([*([] if cell is None else [self.equations.describe(cell)]), *replicate])
+
+        largest = check_counts(counts.reshape(-1), "counts", lambda i: locate(*divmod(i, counts.shape[1])))
+        data = CellCounts.of(counts, largest, self.terms)
+        if not data.counts.all() and not data.n_obs.all():
+            raise ValueError(" in ".join(filter(None, ["counts are all zero", locate(int(data.n_obs.argmin()))])))
+        if not self.is_possible.all() and (impossible := (counts > 0) & ~self.is_possible).any():
+            row, cell = np.argwhere(impossible)[0]
+            raise ValueError(f"{locate(row, cell)} has probability zero, but a count of {counts[row, cell]}")
+        return data
+
+    def replicator(self, theta: np.ndarray, totals: np.ndarray) -> Trees:
+        return Trees(self.terms, self.tree_bounds, self.terms.probabilities(theta), totals)
+
+    def tree_totals(self, n: Any) -> np.ndarray:
+        n_trees = len(self.tree_bounds) - 1
+        if not np.iterable(n):
+            return np.full(n_trees, whole_number(n, "n"))
+        if (totals := numeric(n, "n")).shape != (n_trees,):
+            raise ValueError(f"n must be one total, or one for each of the {n_trees} trees, not shape {totals.shape}")
+        if not check_counts(totals, "n", "tree {}".format):
+            raise ValueError("n is 0 for every tree")
+        return totals.astype(np.int64)

@@ -1,0 +1,1 @@
+"""Mixtures of coins and dice."""

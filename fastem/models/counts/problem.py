@@ -1,0 +1,86 @@
+"""What coins and dice have in common."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from fastem.inputs.checks import check_counts, numeric, whole_number
+from fastem.inputs.stack import Stack
+from fastem.models.counts.reader import DiceReader
+from fastem.models.mixture.problem import Draw, MixtureProblem
+from fastem.models.mixture.reader import RowReader
+from fastem.models.mixture.rows import Rows
+
+
+class CountProblem(MixtureProblem):
+    """One item, with a category for each face. A row's pattern is its number of tosses."""
+
+    def __init__(self, model: Any, n_faces: int, places: np.ndarray) -> None:
+        super().__init__(model, np.array([n_faces]), places)
+        self.n_faces = n_faces
+
+    def values(self, rows: Rows) -> np.ndarray:
+        return rows.values
+
+    def patterns(self, values: np.ndarray) -> np.ndarray:
+        return values.sum(axis=1, dtype=np.int64, keepdims=True)
+
+    def count(self, patterns: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return functools.reduce(
+                lambda ways, d: ways * (patterns[:, 0] + d) / d, range(1, is_possible.sum()), np.ones(len(patterns))
+            )
+
+    def listing(self, pattern: np.ndarray) -> np.ndarray:
+        rows = pattern[None]  # the last column holds the tosses that are left
+        for _ in range(self.n_faces - 1):
+            choices = rows[:, -1] + 1
+            rows = rows.repeat(choices, axis=0)
+            taken = np.arange(len(rows)) - (np.cumsum(choices) - choices).repeat(choices)
+            rows = np.column_stack([rows[:, :-1], taken, rows[:, -1] - taken])
+        return rows
+
+    def drawer(self, probs: np.ndarray) -> Draw:
+        def draw(labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            if self.n_faces > 2:
+                return rng.multinomial(patterns[:, 0], probs.T[labels])
+            heads = rng.binomial(patterns[:, 0], probs[0][labels])
+            return np.array([heads, patterns[:, 0] - heads][: self.n_faces]).T
+
+        return draw
+
+    def too_few_for(self, n_params: int, data: Any) -> np.ndarray:
+        """Trials of n tosses reveal only the first n moments of the dice."""
+        totals = (total for total in range(n_params + 1) if math.comb(total + self.n_faces - 1, total) > n_params)
+        return ~data.reaches(next(totals, n_params))
+
+    def reader_of_values(self, stack: Stack, values: np.ndarray) -> RowReader:
+        return DiceReader(stack, values)
+
+    def example_rows(self, n: int, tosses: Any) -> np.ndarray:
+        totals = Totals(tosses, (n,))
+        if not totals.most:
+            raise ValueError("tosses is 0 in every row")
+        return np.pad(totals.patterns(slice(0, n)), ((0, 0), (0, self.n_faces - 1)))
+
+
+class Totals:
+    """The number of tosses of each simulated row: one number, or one for each row, which replicates may share."""
+
+    def __init__(self, tosses: Any, shape: tuple[int, ...]) -> None:
+        self.each = None
+        if not np.iterable(tosses):
+            self.most = whole_number(tosses, "tosses")
+            return
+        each = numeric(tosses, "tosses")
+        if each.shape not in (shape, shape[-1:]):
+            raise ValueError(f"tosses must be one number or have shape {shape[-1:]}, not {each.shape}")
+        self.most = check_counts(each.ravel(), "tosses")
+        self.each = each.ravel().astype(np.int64)
+
+    def patterns(self, rows: slice) -> np.ndarray:
+        if self.each is None:
+            return np.array([[self.most]])
+        return self.each.take(np.arange(rows.start, rows.stop) % len(self.each))[:, None]

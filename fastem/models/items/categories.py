@@ -1,0 +1,157 @@
+"""Deciding what is a category and what is a gap."""
+
+import numbers
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastem.inputs.checks import brief, is_missing
+from fastem.inputs.stack import BLOCK, length_of
+from fastem.models.items.responses import MOST_CATEGORIES, Responses, column_name
+from fastem.parallel.workers import Workers, spans
+from fastem.simd.compiler import kernel, read_only
+
+Categories = tuple[tuple, ...]
+
+
+@kernel
+def mark_seen(raw: np.ndarray, seen: np.ndarray) -> None:
+    """Set seen[j, b] for each byte b in column j."""
+    for i in range(len(raw)):
+        for j in range(raw.shape[1]):
+            seen[j, raw[i, j]] = True
+
+
+class ItemValues:
+    """The values that each item takes, in the rows that have any weight."""
+
+    def __init__(self, responses: Responses, missing: tuple, weights: np.ndarray | None, workers: Workers) -> None:
+        self.responses, self._missing, self._weights = responses, missing, weights
+        # Wide tables have few kinds of column, so each kind is looked at once, in its first column.
+        first_of: dict[tuple, int] = {}
+        seen, values = self._seen(workers), responses.values
+        self._first = [first_of.setdefault((id(values[j]), own.tobytes()), j) for j, own in enumerate(seen)]
+        self._present: dict[int, dict[int, Any]] = {}  # for each first column, its values by byte
+        for j in first_of.values():
+            used = {byte: _plain(values[j][byte]) for byte in seen[j].nonzero()[0].tolist()}
+            self._present[j] = {byte: value for byte, value in used.items() if not _is_gap(value, missing)}
+        self.has_gaps = seen.sum(axis=1) > [len(self._present[j]) for j in self._first]
+
+    def _seen(self, workers: Workers) -> np.ndarray:
+        raw, weights = self.responses.raw, self._weights
+        blocks = spans(len(raw), 4 * BLOCK // raw.shape[1])
+
+        def look(part: slice) -> np.ndarray:
+            seen = np.zeros((raw.shape[1], 256), bool)
+            for rows in blocks[part]:
+                workers.check()
+                block = raw[rows] if weights is None else raw[rows][weights[rows] > 0]
+                mark_seen(read_only(np.ascontiguousarray(block)), seen)
+            return seen
+
+        return np.any(workers.map(look, spans(len(blocks), len(blocks) // 8 + 1)), axis=0)
+
+    def _refuse(self, j: int, byte: int, cause: str) -> NoReturn:
+        stack, raw, _, names, _ = self.responses
+        matches = raw[:, j] == byte
+        row = stack.locator()(int((matches if self._weights is None else matches & (self._weights > 0)).argmax()))
+        raise ValueError(f"{column_name(names, j)} has {brief(self._present[self._first[j]][byte])} in {row}, {cause}")
+
+    def categories(self) -> Categories:
+        """Each item's distinct values, in order. An item may have none."""
+        found = {j: self._categories_of(j) for j in self._present}
+        return tuple(found[j] for j in self._first)
+
+    def _categories_of(self, j: int) -> tuple:
+        spellings: dict[str, Any] = {}
+        for byte, value in self._present[j].items():
+            if not isinstance(value, str | numbers.Real):
+                name = column_name(self.responses.names, j)
+                raise TypeError(f"{name} must hold numbers, strings or booleans, not {brief(value)}")
+            if not isinstance(value, str | int):
+                self._refuse(j, byte, "but a fractional value is not a category")
+            if isinstance(value, int) and value < 0:
+                self._refuse(
+                    j, byte, f"which may be a category or a gap. Say which, with categories= or missing={value}"
+                )
+            if (twin := spellings.setdefault(str(value).strip().casefold(), value)) != value:
+                self._refuse(j, byte, f"and also {brief(twin)}. Spell them alike, or list both in categories=")
+        values = tuple(spellings.values())
+        return values if j in self.responses.ordered else in_order(values)
+
+    def digits(self, categories: Categories) -> np.ndarray:
+        """For each item and byte, the number of its category. A gap comes after the last."""
+        if len(categories) != len(self._first):
+            raise ValueError(
+                f"responses has {len(self._first)} columns, but there are categories for {len(categories)} items"
+            )
+        first_of: dict[tuple, int] = {}
+        first = [first_of.setdefault(kind, j) for j, kind in enumerate(zip(self._first, categories, strict=True))]
+        digits = np.zeros((len(categories), 256), np.uint8)
+        for (column, own), j in first_of.items():
+            digits[j] = len(own) * self.has_gaps[j]
+            for byte, value in self._present[column].items():
+                if value not in own:
+                    self._refuse(j, byte, f"which is not among its categories {brief(list(own))}")
+                digits[j, byte] = own.index(value)
+        return digits[first]
+
+
+def in_order(values: Any) -> tuple:
+    return tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
+
+
+def check_found(categories: Categories, names: list | None) -> Categories:
+    for j, own in enumerate(categories):
+        if not own:
+            raise ValueError(f"{column_name(names, j)} has nothing in it")
+        if len(own) > MOST_CATEGORIES:
+            raise ValueError(
+                f"{column_name(names, j)} has more than the limit of {MOST_CATEGORIES} categories. Is it an ID column?"
+            )
+    return categories
+
+
+def _plain(value: Any) -> Any:
+    """A Python value, so that 2, 2.0 and np.int8(2) print alike."""
+    value = value.item() if isinstance(value, np.generic) else float(value) if isinstance(value, Decimal) else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _is_gap(value: Any, missing: tuple) -> bool:
+    """A marker counts whether it was read as a number or as text."""
+    if is_missing(value) or (isinstance(value, str) and not value.strip()) or value in missing:
+        return True
+    return any(isinstance(value, str) != isinstance(each, str) and str(value).strip() == str(each) for each in missing)
+
+
+def _is_list(value: Any) -> bool:
+    return length_of(value) >= 0 and not isinstance(value, str | bytes | Mapping)
+
+
+def check_missing(missing: Any) -> tuple:
+    markers = tuple(_plain(each) for each in (missing if _is_list(missing) else [missing]) if not is_missing(each))
+    if not all(isinstance(marker, str | numbers.Real) for marker in markers):
+        raise TypeError(f"missing must be a number, a string or a list of them, not {brief(missing)}")
+    return markers
+
+
+def check_categories(categories: Any, missing: tuple) -> Categories:
+    def is_list(value: Any) -> bool:
+        return _is_list(value) and not isinstance(value, set | frozenset)  # which has no order
+
+    if not is_list(categories) or not len(categories) or not all(map(is_list, categories)):
+        raise TypeError(f"categories must be a list with a list for each item, not {brief(categories)}")
+    for j, own in enumerate(categories):
+        if not 0 < len(own) <= MOST_CATEGORIES:
+            raise ValueError(f"categories[{j}] must have from 1 to {MOST_CATEGORIES} values, not {len(own):,}")
+        for value in map(_plain, own):
+            if not isinstance(value, str | numbers.Real) or _is_gap(value, missing):
+                raise ValueError(
+                    f"categories[{j}] must hold numbers, strings or booleans that are not gaps, but has {brief(value)}"
+                )
+        if len(set(own)) < len(own):
+            raise ValueError(f"categories[{j}] repeats a value: {brief(list(own))}")
+    return tuple(tuple(map(_plain, own)) for own in categories)

@@ -1,0 +1,78 @@
+"""Packing several items into a byte."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fastem.simd.compiler import kernel, read_only
+
+
+class Packing:
+    """Groups neighbouring items into mixed-radix codes. An item's digit is its category, or sizes[j] for a gap."""
+
+    def __init__(self, sizes: np.ndarray, has_gaps: np.ndarray, n_rows: float) -> None:
+        self.sizes, self.has_gaps, self.capacity = sizes, has_gaps, table_capacity(n_rows)
+        self._radices = sizes + has_gaps
+        self.radices: list[int] = []
+        first_item: list[int] = []
+        units = []
+        for j, radix in enumerate(self._radices.tolist()):
+            if not j or self.radices[-1] * radix > self.capacity or j - first_item[-1] == 8:
+                first_item.append(j)
+                self.radices.append(1)
+            units.append(self.radices[-1])
+            self.radices[-1] *= radix
+        self._first_item, self._units = np.array([*first_item, len(sizes)]), np.array(units)
+        self._group = np.arange(len(first_item)).repeat(np.diff(self._first_item))
+        self.first_feature = 1 + np.cumsum(sizes) - sizes
+        self.offsets = np.cumsum([0, *self.radices])
+
+    @cached_property
+    def features_of(self) -> np.ndarray:
+        """See `kernels.items`. The first group also carries the constant feature."""
+        group = np.arange(len(self.radices)).repeat(self.radices)
+        items = self._first_item[group, None] + np.arange(np.diff(self._first_item).max())
+        inside = items < self._first_item[group + 1, None]
+        items = np.where(inside, items, 0)
+        digits = (np.arange(len(group)) - self.offsets[group])[:, None] // self._units[items] % self._radices[items]
+        features = np.where(inside & (digits < self.sizes[items]), self.first_feature[items] + digits, -1)
+        return np.column_stack([np.where(group == 0, 0, -1), features]).astype(np.int32)
+
+    @cached_property
+    def first_sum(self) -> np.ndarray:
+        """Sums for the information matrix are kept for each code, then for each feature with each earlier group's
+        code. Those of feature a are first_sum[a]..first_sum[a + 1]."""
+        return np.cumsum([self.offsets[-1], 0, *self.offsets[self._group].repeat(self.sizes).tolist()])
+
+    def worth(self, digit_of: np.ndarray) -> np.ndarray:
+        """What each byte of each item adds to its group's code, if it stands for digit_of[j, byte]."""
+        return (digit_of * self._units[:, None]).astype(np.uint8)
+
+    def pack(self, raw: np.ndarray, worth: np.ndarray | None = None) -> np.ndarray:
+        """Codes (groups, rows) from bytes (rows, items), which without `worth` are digits."""
+        worth = self.worth(np.arange(256)) if worth is None else worth
+        codes = np.empty((len(self.radices), len(raw)), np.uint8)
+        pack(read_only(np.ascontiguousarray(raw, np.uint8)), worth, self._first_item, codes)
+        return codes
+
+    def digits(self, codes: np.ndarray) -> np.ndarray:
+        """From codes (..., groups) to digits (..., items)."""
+        return (codes[..., self._group] // self._units.astype(np.uint16) % self._radices.astype(np.uint16)).astype(
+            np.uint8
+        )
+
+
+def table_capacity(n_rows: float) -> int:
+    """A larger table saves look-ups, but every pass must fill it."""
+    return 27 if n_rows < 10_000 else 81 if n_rows < 40_000 else 256
+
+
+@kernel
+def pack(raw: np.ndarray, worth: np.ndarray, first_item: np.ndarray, codes: np.ndarray) -> None:
+    """codes[g, i] is the sum of worth[j, raw[i, j]] over group g's items."""
+    for g in range(len(codes)):
+        for i in range(len(raw)):
+            code = 0
+            for j in range(np.uint64(first_item[g]), np.uint64(first_item[g + 1])):
+                code += worth[j, raw[i, j]]
+            codes[g, i] = code

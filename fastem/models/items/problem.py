@@ -1,0 +1,126 @@
+"""Latent classes once their items' categories are known."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastem.inputs.stack import Stack
+from fastem.models.items.categories import Categories, ItemValues
+from fastem.models.items.draws import draw_items
+from fastem.models.items.imputation import Imputation
+from fastem.models.items.reader import ItemReader
+from fastem.models.mixture.problem import Draw, MixtureProblem
+from fastem.models.mixture.reader import RowReader
+from fastem.models.mixture.scoring import score_rows, warn_impossible
+from fastem.solver.layout import PADDING
+from fastem.solver.problem import Problem
+
+
+class Classes(MixtureProblem):
+    """A row's values are digits: each item's category, or its number of categories for a gap."""
+
+    data_names = ("responses",)
+
+    def __init__(self, model: Any, categories: Categories, names: list | None = None) -> None:
+        sizes = np.array([len(each) for each in categories])
+        digits, first = np.arange(sizes.max()), np.cumsum(sizes) - sizes
+        super().__init__(model, sizes, np.where(digits < sizes[:, None], first[:, None] + digits, PADDING))
+        self._sizes, self._first = sizes.astype(np.uint8), first
+        self.categories: Categories = categories
+        self.items: tuple = tuple(range(len(sizes)) if names is None else names)
+
+    def reader_of(self, values: ItemValues) -> ItemReader:
+        responses = values.responses
+        return ItemReader(responses.stack, responses.raw, self.sizes, values.has_gaps, values.digits(self.categories))
+
+    def new_reader(self, data: dict[str, Any]) -> ItemReader:
+        return self.reader_of(self.model._item_values(data["responses"], wanted=self.items))
+
+    def chunk_reader(self, data: dict[str, Any]) -> RowReader:
+        values = self.model._item_values(data["responses"], data.get("sample_weight"))
+        return self.reader_of(values).annotated(data, self.n_components)
+
+    def places_of_other(self, other: Problem) -> np.ndarray | None:
+        if not isinstance(other, Classes) or (other.n_components, len(other.sizes)) != (
+            self.n_components,
+            len(self.sizes),
+        ):
+            return None
+        number = {
+            pair: i for i, pair in enumerate((j, value) for j, own in enumerate(self.categories) for value in own)
+        }
+        theirs = [number.get((j, value), PADDING) for j, own in enumerate(other.categories) for value in own]
+        return (
+            None if PADDING in theirs else np.append(np.arange(self.n_components), self.places_of(np.array(theirs)).T)
+        )
+
+    def labeller(self, dtype: Any) -> tuple[Callable[[np.ndarray], np.ndarray], Any]:
+        """From digits to categories, and the type of those: `dtype` if it holds them all."""
+        if all(own == tuple(range(len(own))) for own in self.categories):
+            return np.asarray, dtype
+        values = np.array([own + own[:1] * (self.sizes.max() - len(own)) for own in self.categories], object)
+        if all(isinstance(value, int) and abs(value) < 2**53 for value in values.flat):
+            narrow = values.astype(np.int64).astype(dtype)
+            values = narrow if (narrow == values).all() else values
+        return lambda digits: values[np.arange(len(values)), digits], values.dtype
+
+    def as_data(self, values: np.ndarray) -> np.ndarray:
+        label, dtype = self.labeller(np.int32)
+        return label(values).astype(dtype)
+
+    def feature_names(self) -> dict[str, list]:
+        items = [item for item, own in zip(self.items, self.categories, strict=True) for _ in own]
+        return {"item": items, "category": [category for own in self.categories for category in own]}
+
+    def impute(self, theta: np.ndarray, responses: Any) -> Imputation:
+        reader = self.new_reader({"responses": responses})
+        classes, n_impossible = score_rows(reader, theta, self.n_components, lambda scores: scores[:, :-1])
+        warn_impossible(n_impossible)
+        rows, items = reader.gaps()
+        probs = self.layout.to_params(theta)["probs"]
+        posterior = sum(classes[rows, k, None] * probs[k, items] for k in range(self.n_components))
+        return Imputation(rows, items, np.asarray(posterior), self.items, self.categories)
+
+    def values(self, rows: Any) -> np.ndarray:
+        return rows.digits()
+
+    def patterns(self, values: np.ndarray) -> np.ndarray:
+        return values == self._sizes
+
+    def count(self, patterns: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.where(patterns, 1, np.add.reduceat(is_possible * 1.0, self._first)).prod(axis=1)
+
+    def listing(self, pattern: np.ndarray) -> np.ndarray:
+        sizes = np.where(pattern, 1, self._sizes).astype(np.int64)
+        digits = np.arange(sizes.prod())[:, None] // (sizes.prod() // sizes.cumprod()) % sizes
+        return np.where(pattern, self._sizes, digits).astype(np.uint8)
+
+    def drawer(self, probs: np.ndarray) -> Draw:
+        sizes = self._sizes.astype(np.int64)
+        digit = np.arange(sizes.max())[:, None]
+        cumulative = (probs.T[:, np.minimum(digit, sizes - 1) + self._first] * (digit < sizes)).cumsum(axis=1)
+        limits = (cumulative[:, :-1] / cumulative[:, -1:] * 2.0**63).astype(np.uint64, order="C")
+
+        def draw(labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            digits = np.empty((len(labels), len(sizes)), np.uint8)
+            draw_items(rng.bit_generator.random_raw(digits.shape), labels, limits, digits)
+            return np.where(patterns, self._sizes, digits) if patterns.any() else digits
+
+        return draw
+
+    def too_few_for(self, n_params: int, data: Any) -> np.ndarray:
+        return np.full(data.n_sets, math.prod(np.sort(self._sizes)[-64:].tolist()) <= n_params)
+
+    def reader_of_values(self, stack: Stack, values: np.ndarray) -> RowReader:
+        return ItemReader(stack, values, self._sizes.astype(np.int64), values.max(axis=0) == self._sizes)
+
+    def example_rows(self, n: int, tosses: Any) -> np.ndarray:
+        if tosses is not None:
+            raise TypeError("a LatentClass has no tosses")
+        return np.zeros((1, len(self.sizes)), np.uint8)
+
+    def shape(self) -> dict[str, Any]:
+        return {"items": self.items, "categories": self.categories}

@@ -1,0 +1,151 @@
+"""One mixture data set whose rows stay where they are: on disk, or on a cluster's workers."""
+
+import functools
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fastem.inputs.chunks import Chunks
+from fastem.models.mixture.compress import as_they_are
+from fastem.models.mixture.rows import Rows, sample_size
+from fastem.parallel.streams import stream
+from fastem.parallel.workers import Workers
+from fastem.simd.blocks import into_lanes
+from fastem.simd.lanes import LANES
+from fastem.solver.data import Data, Pass
+from fastem.solver.protocol import COVARIANCES, FLOOR
+
+if TYPE_CHECKING:
+    from fastem.models.mixture.problem import MixtureProblem
+
+_MOST_GATHERED = 1 << 28  # values that a stored fit may hold
+
+
+def _ask(rows: Rows | None, question: Callable[[Any], Any]) -> Any:
+    return 0 if rows is None else question(rows)
+
+
+def _part_pass(rows: Rows, thetas: np.ndarray, n_fits: int, task: int) -> np.ndarray:
+    statistics = rows.new_statistics(thetas, task)
+    rows.passes(thetas, statistics, np.zeros(thetas[:, 0].size, np.int64), task, Workers(1))(n_fits)
+    statistics[n_fits // LANES :, :, n_fits % LANES :] = 0
+    return statistics[: -(-n_fits // LANES), :, :n_fits]  # a lone fit sends one lane
+
+
+def _thin(rows: Rows | None, unit: float, seed: int) -> Rows | None:
+    if rows is None:
+        return None
+    return rows.thinned(unit, stream(seed, rows.n_rows, *rows.columns[0, :8].astype(int).tolist()))
+
+
+class PartedRows(Data):
+    """Each of `parts` is `Rows`, or None if it is empty. `facts` keeps what they have told, from "n_rows" on.
+
+    That is all there is of a fit that was stored without its parts.
+    """
+
+    n_sets, is_at_hand = 1, False
+
+    def __init__(self, parts: Chunks | None, facts: dict[str, np.ndarray], problem: "MixtureProblem") -> None:
+        self._parts, self.facts, self._problem, self.n_rows = parts, facts, problem, int(facts["n_rows"])
+
+    @cached_property
+    def _example(self) -> Rows:
+        """Rows of the same kind, to tell costs and sizes."""
+        reader = self._problem.reader(self.facts["example"])
+        return as_they_are(reader, reader.stack.bounds, Workers(1))
+
+    @property
+    def parts(self) -> Chunks:
+        if self._parts is None:
+            raise ValueError("this needs the rows, which were too many, or out of reach, when the fit was stored")
+        return self._parts
+
+    def _sum(self, name: str, question: Callable[[Any], Any]) -> np.ndarray:
+        if name not in self.facts:
+            self.facts[name] = np.asarray(sum(self.parts.gather(_ask, question)))
+        return self.facts[name]
+
+    @property
+    def n_obs(self) -> np.ndarray:
+        return self._sum("n_obs", lambda rows: rows.n_obs)
+
+    @property
+    def constants(self) -> np.ndarray:
+        return self._sum("constants", lambda rows: rows.constants)
+
+    def label_counts(self, n_components: int) -> np.ndarray:
+        return self._sum(f"label_counts_{n_components}", lambda rows: rows.label_counts(n_components))
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self._sum("has_labels", lambda rows: rows.has_labels))
+
+    def reaches(self, total: int) -> np.ndarray:
+        return self._sum(f"reaches_{total}", lambda rows: rows.reaches(total)) > 0
+
+    @property
+    def unit(self) -> np.ndarray:
+        return np.minimum(self.n_obs / self.n_rows, 1)
+
+    def entropy(self, theta: np.ndarray) -> float:
+        return sum(self.parts.gather(_ask, lambda rows: rows.entropy(theta)))
+
+    def misfit(self, theta: np.ndarray, workers: Workers) -> float:
+        return sum(self.parts.gather(_ask, lambda rows: rows.misfit(theta, Workers(1))))
+
+    def candidate_rows(
+        self, sets: np.ndarray, theta: np.ndarray, n: int, rng: np.random.Generator, workers: Workers
+    ) -> np.ndarray:
+        """The worst-fitted rows. The runs' samples have had their say about the others."""
+
+        def worst_fitted(own: np.ndarray) -> np.ndarray:
+            answers = filter(None, self.parts.gather(_ask, lambda rows: rows.worst_fitted(0, own, n, Workers(1))))
+            features, logliks = map(np.concatenate, zip(*answers, strict=True))
+            return features[np.argsort(logliks, kind="stable")[:n]]
+
+        return np.array([worst_fitted(own) for own in np.maximum(theta, FLOOR)])
+
+    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
+        def run(n_fits: int) -> None:
+            if n_fits == 1 and task == COVARIANCES and np.array_equal(thetas[0, :, 0], self.facts.get("theta", ())):
+                statistics[0, :, 0] = self.facts["statistics"]
+                return
+            question = functools.partial(_part_pass, thetas=thetas.copy(), n_fits=n_fits, task=task)
+            totals = self.parts.combine(_ask, sum, question)
+            statistics[: len(totals), :, :n_fits] = totals
+
+        return run
+
+    def remember(self, theta: np.ndarray, with_covariances: bool) -> None:
+        _ = self.n_obs, self.constants, self._problem.overparameterised(self)
+        if with_covariances:
+            floored = self._problem.space.floored(into_lanes(theta[None]))[0, :, 0]
+            statistics = self.expect(floored[None], np.zeros(1, np.int64), Workers(1), COVARIANCES)
+            self.facts |= {"theta": floored.copy(), "statistics": statistics[0].copy()}
+
+    def gathered(self) -> Rows | None:
+        """All the rows, unless they are too many or can no longer be reached."""
+        if self._parts is None or not self._parts.are_reachable:
+            return None
+        if self.n_rows * self.facts["example"].size <= _MOST_GATHERED:
+            return self._problem.join(self._parts.gather(lambda rows: rows))
+        return None
+
+    def n_covariances(self, size: int) -> int:
+        return self._example.n_covariances(size)
+
+    def cost(self, size: int, task: int) -> float:
+        return self.n_rows * self._example.row_cost(self._problem.n_components, task)
+
+    def take(self, sets: np.ndarray) -> Self:
+        return self
+
+    def is_large(self, size: int) -> bool:
+        return True
+
+    def on_sample(self, function: Callable[[Any], Any], size: int, rng: np.random.Generator) -> Any:
+        join, unit = self._problem.join, self.n_obs[0] / sample_size(self.n_rows, size)
+        return self.parts.combine(_thin, lambda samples: function(join(samples)), unit, int(rng.integers(2**62)))

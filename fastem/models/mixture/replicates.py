@@ -1,0 +1,110 @@
+"""Drawing replicates of a mixture's data set, from its rows or from a fit."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastem.inputs.checks import fits_in_memory
+from fastem.models.mixture.compress import as_they_are, compress
+from fastem.models.mixture.rows import Rows
+from fastem.models.mixture.strata import Strata, at_hand, row_logliks
+from fastem.parallel.streams import multinomial
+from fastem.parallel.workers import Workers, spans
+from fastem.solver.data import Replicator
+
+if TYPE_CHECKING:
+    from fastem.models.mixture.problem import MixtureProblem
+
+_MOST_LISTED = 1 << 22  # values in a listing of all possible rows
+_RAW_BATCH = 1 << 23
+
+
+def resampler(problem: "MixtureProblem", data: Rows) -> Replicator:
+    weights = at_hand(data).weights
+    return _Listed(problem, data, weights, [data.n_rows], _whole(weights.sum(keepdims=True)))
+
+
+def simulator(problem: "MixtureProblem", data: Rows, theta: np.ndarray) -> Replicator:
+    strata = Strata.of(problem, data)
+    totals = _whole(np.bincount(strata.of_row, data.weights))
+    n_cells = strata.n_cells(problem, np.ones(problem.sizes.sum(), bool)).sum()
+    if n_cells > min(1.5 * totals.sum() + 64, _MOST_LISTED / data.n_features):
+        return _RowByRow(problem, strata, theta, totals, problem.values(data).shape[1])
+    # Each replicate is then a histogram, whose cost does not grow with the number of rows.
+    values, labels = [], []
+    for pattern, is_labelled in zip(strata.patterns, strata.is_labelled, strict=True):
+        listing = problem.listing(pattern)
+        own = np.arange(problem.n_components) if is_labelled else np.array([-1])
+        values.append(listing.repeat(len(own), axis=0))
+        labels.append(np.tile(own, len(listing)))
+    reader = problem.reader(np.concatenate(values), labels=np.concatenate(labels) if strata.is_labelled.any() else None)
+    possible = as_they_are(reader, reader.stack.bounds, Workers(1))
+    return _Listed(problem, possible, np.exp(row_logliks(possible, theta)), list(map(len, values)), totals)
+
+
+def _whole(totals: np.ndarray) -> np.ndarray:
+    """Weights are frequencies here. Rounding the running sum keeps the total."""
+    rounded = np.diff(np.round(np.cumsum(totals)), prepend=0)
+    if not 1 <= rounded.sum() < 2**62:
+        raise ValueError(
+            f"replicates have sum(sample_weight) rows, so that must be from 1 to 2**62, not {totals.sum():g}"
+        )
+    return rounded.astype(np.int64)
+
+
+class _Listed(Replicator):
+    """Multinomial frequencies of listed rows: stratum s has the next lengths[s] of them, and totals[s] draws."""
+
+    def __init__(
+        self, problem: "MixtureProblem", rows: Rows, chances: np.ndarray, lengths: list[int], totals: np.ndarray
+    ) -> None:
+        self._problem, self._rows, self._totals = problem, rows, totals
+        self._chances = [own / own.sum() for own in np.split(chances, np.cumsum(lengths)[:-1])]
+        self.values_per_set = rows.n_rows
+
+    def _frequencies(self, n_sets: int, rng: np.random.Generator) -> np.ndarray:
+        strata = zip(self._totals, self._chances, strict=True)
+        return np.hstack([multinomial(total, chances, n_sets, rng) for total, chances in strata])
+
+    def draw(self, n_sets: int, rng: np.random.Generator) -> Rows:
+        frequencies = self._frequencies(n_sets, rng)
+        seen = frequencies.any(axis=0)
+        if seen.all():
+            return replace(self._rows, frequencies=frequencies.astype(float))
+        return self._rows.select(seen, frequencies[:, seen])
+
+    def raw(self, n_sets: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        values, frequencies = self._problem.values(self._rows), self._frequencies(n_sets, rng)
+        size = int(self._totals.sum()) * values.shape[1]
+        fits_in_memory(8 * size, "one replicate's rows")
+        for sets in spans(n_sets, _RAW_BATCH // size):
+            own = frequencies[sets]
+            rows = np.tile(np.arange(len(values), dtype=np.int32), len(own)).repeat(own.ravel()).reshape(len(own), -1)
+            for stratum in np.split(rows, np.cumsum(self._totals)[:-1], axis=1):
+                rng.permuted(stratum, axis=1, out=stratum)
+            yield values.take(rows, axis=0)
+
+
+class _RowByRow(Replicator):
+    def __init__(
+        self, problem: "MixtureProblem", strata: Strata, theta: np.ndarray, totals: np.ndarray, width: int
+    ) -> None:
+        self._problem, self._theta, self._totals = problem, theta, totals
+        self._patterns, self._labelled = strata.patterns, strata.is_labelled
+        self.values_per_set = int(totals.sum()) * width
+        fits_in_memory(64 * self.values_per_set, "drawing one replicate")
+
+    def _rows(self, n_sets: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None]:
+        strata = np.tile(np.arange(len(self._totals)).repeat(self._totals), n_sets)
+        patterns = self._patterns[strata if len(self._totals) > 1 else [0]]
+        values, labels = self._problem.sampler(self._theta)(len(strata), patterns, rng)
+        return values, np.where(self._labelled[strata], labels, -1) if self._labelled.any() else None
+
+    def draw(self, n_sets: int, rng: np.random.Generator) -> Rows:
+        values, labels = self._rows(n_sets, rng)
+        return compress(self._problem.reader(values, n_sets, labels=labels), slice(0, n_sets), Workers(1))
+
+    def raw(self, n_sets: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        yield self._rows(n_sets, rng)[0].reshape(n_sets, self._totals.sum(), -1)

@@ -1,0 +1,1 @@
+"""Threads, executors and random streams. Pieces of work never depend on who runs them, so neither do results."""

@@ -1,0 +1,113 @@
+"""The loop that alternates passes and solver steps, for one fit or a batch of thousands."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem.parallel.workers import Workers
+from fastem.simd.blocks import into_lanes, out_of_lanes, padded
+from fastem.simd.compiler import aligned_empty
+from fastem.simd.lanes import LANES
+from fastem.solver.batch import NO_RACE, Batch, Race, Rules
+from fastem.solver.data import Data
+from fastem.solver.memory import ITERATIONS, N_NUMBERS
+from fastem.solver.options import Options
+from fastem.solver.problem import Problem
+from fastem.solver.protocol import ASSIGNED, COVARIANCES, EXPECTED, HARD, LOGLIK, VANISHED
+from fastem.solver.secant import history_size
+from fastem.solver.solution import Ascents
+from fastem.solver.space import Space
+from fastem.solver.step import advance
+
+# A batch is large enough to hide Python's share of each pass, and small enough to stay in cache.
+_BATCH_COST, _BATCH_DOUBLES = 1e7, 1 << 18
+_REMOTE_BATCH_DOUBLES, _LEAST_RACE = 1 << 22, 3 * LANES
+
+
+def information_cost(data: Data, space: Space, n_fits: int = LANES) -> float:
+    """One fit's pass and step with the information matrix, in the units of `Data.cost`. Idle lanes cost too."""
+    step = 4 * len(space.members) ** 2 + space.n_params**3 / 3
+    return data.cost(space.size, COVARIANCES) + step * LANES / min(n_fits, LANES)
+
+
+def _batch_size(data: Data, space: Space, task: int, n_starts: int, is_race: bool) -> int:
+    if n_starts <= LANES:
+        return LANES
+    n_memory = memory_size(space, task)
+    n_doubles = n_memory + 2 * space.size + (data.n_covariances(space.size) if task == COVARIANCES else 0)
+    cost = information_cost(data, space) if task == COVARIANCES else data.cost(space.size, task) + n_memory
+    if data.is_at_hand:
+        size = LANES * max(1, int(min(_BATCH_COST / cost, _BATCH_DOUBLES / n_doubles)) // LANES)
+    else:  # each pass is a round trip, however few fits it serves
+        size = LANES * max(1, _REMOTE_BATCH_DOUBLES // n_doubles // LANES)
+    if is_race:  # lanes empty at different times, so several blocks waste fewer than one
+        n_batches = -(-n_starts // max(size, _LEAST_RACE))
+        size = LANES * -(-n_starts // (n_batches * LANES))
+    return size
+
+
+def memory_size(space: Space, task: int) -> int:
+    n_free = len(space.members)
+    return N_NUMBERS + n_free + (0 if task == COVARIANCES else history_size(n_free))
+
+
+class Driver(NamedTuple):
+    """Takes starts up the likelihood of `data`, by the `options`."""
+
+    problem: Problem
+    data: Data
+    options: Options
+    workers: Workers
+
+    def climb(
+        self, starts: np.ndarray, sets: np.ndarray, newton: bool, race: Race = NO_RACE, earlier: Ascents | None = None
+    ) -> Ascents:
+        """Run starts[i] on data set sets[i] until it stops. With `earlier`, these continue those ascents."""
+        problem, data, options, workers = self
+        space, rules = problem.space, Rules(options.method, options.tol, options.max_iter)
+        task = ASSIGNED if options.method == HARD else COVARIANCES if newton else EXPECTED
+        places = problem.places if task == COVARIANCES else None
+        size = _batch_size(data, space, task, len(starts), race is not NO_RACE)
+        ended = Ascents.empty(len(starts), space, options.trace)
+
+        def run_batch(first: int) -> None:
+            own = slice(first, first + size)
+            thetas, n_fits = space.floored(into_lanes(starts[own])), len(sets[own])
+            memories = aligned_empty(len(thetas), memory_size(space, task), LANES)
+            memories[:, ITERATIONS] = -1 if earlier is None else padded(earlier.n_iter[own] - 1).reshape(-1, LANES)
+            batch = Batch(
+                thetas, data.new_statistics(thetas, task), memories, padded(sets[own]), np.arange(first, first + n_fits)
+            )
+            run_pass = data.passes(thetas, batch.statistics, batch.sets, task, workers)
+            own_race = race if race is NO_RACE else race._replace(bars=race.bars.copy())  # or threads would sway it
+            records = ended if ended.paths is None else ended._replace(paths=None)
+            visits, n_pass = [], 0
+            while n_fits:
+                workers.check()
+                run_pass(n_fits)
+                if options.trace:
+                    visits.append(_visit(batch, n_fits))
+                n_fits = advance(n_fits, n_pass, batch, space.simplexes, places, rules, own_race, records)
+                n_pass += 1
+                workers.count("passes", 1)
+            if ended.paths is not None:
+                _store_paths(ended.paths, np.concatenate(visits))
+
+        workers.map(run_batch, range(0, len(starts), size))
+        if earlier is not None:
+            ended.continue_from(earlier)
+        return ended
+
+
+def _visit(batch: Batch, n_fits: int) -> np.ndarray:
+    """For each running fit, a row of its job, iterations so far, log-likelihood and theta."""
+    columns = [batch.memories[:, [ITERATIONS]], batch.statistics[:, [LOGLIK]], batch.thetas]
+    return np.column_stack([batch.jobs[:n_fits], out_of_lanes(np.hstack(columns), n_fits)])
+
+
+def _store_paths(paths: np.ndarray, visits: np.ndarray) -> None:
+    """Keep the visits that were accepted."""
+    visits = visits[np.argsort(visits[:, 0], kind="stable")]
+    visits[:, 3:] *= visits[:, 3:] > VANISHED
+    for own in np.split(visits, np.flatnonzero(np.diff(visits[:, 0])) + 1):
+        paths[int(own[0, 0])] = own[np.append(np.diff(own[:, 1]) > 0, True), 2:]

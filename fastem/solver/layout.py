@@ -1,0 +1,122 @@
+"""Between users' dictionaries of parameters and the solver's flat vector."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastem.inputs.checks import brief, numeric
+from fastem.solver.space import Space
+
+PADDING = -1
+_SUM_TOLERANCE = 1e-6  # how far typed probabilities may be from summing to one
+
+
+class ShapeError(ValueError):
+    """Parameters do not have the shape that the data imply."""
+
+
+class Layout:
+    """index[key] has the shape of params[key], and holds each entry's place in the vector, or PADDING.
+
+    An entry that no key shows is what its simplex leaves. The `optional` keys default to equal probabilities.
+    """
+
+    def __init__(
+        self,
+        index: dict[str, np.ndarray],
+        simplex: np.ndarray,
+        fixed: Any,
+        pseudocount: float,
+        optional: tuple[str, ...] = (),
+    ) -> None:
+        self.index, self.simplex, self._optional = index, simplex, optional
+        self.shown = np.concatenate([places[places != PADDING] for places in index.values()])
+        self._last_start: tuple[list | None, Any] = None, None
+        self._hidden = np.ones(len(simplex), bool)
+        self._hidden[self.shown] = False
+        values = self._read({} if fixed is None else fixed, "fixed", gaps=True)
+        self.space = Space(simplex, values, pseudocount)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """A name for each entry of `shown`, such as "probs[0]"."""
+        return tuple(
+            f"{key}{list(position) or ''}"
+            for key, places in self.index.items()
+            for position, place in np.ndenumerate(places)
+            if place != PADDING
+        )
+
+    def to_params(self, theta: np.ndarray) -> dict[str, np.ndarray]:
+        """Any array with the vector on its last axis, keyed and shaped like the parameters."""
+        params = {key: theta.take(places, axis=-1) for key, places in self.index.items()}
+        if len(self.shown) < sum(places.size for places in self.index.values()):
+            for key, places in self.index.items():
+                params[key][..., places == PADDING] = 0
+        return params
+
+    def to_theta(self, params: Any, name: str) -> np.ndarray:
+        """Checked parameters. What is fixed may be left out, and so may what is optional."""
+        theta = self._read(params, name, gaps=False)
+        if (absent := np.isnan(theta)).any():
+            for key, places in self.index.items():
+                if key not in self._optional and (absent & self.space.free)[places[places != PADDING]].any():
+                    raise ValueError(f"{name} lacks {key!r}")
+            theta[absent] = self.space.normalise(np.ones(len(theta)))[absent]
+        return theta / np.bincount(self.simplex, theta)[self.simplex]
+
+    def to_start(self, init: Any) -> np.ndarray:
+        """`init` with the fixed values in force. The last one is remembered, as loops of small fits repeat it."""
+        arrays = self._arrays(init, "init")
+        fingerprint = [(key, values.shape, values.tobytes()) for key, values in arrays.items()]
+        last, start = self._last_start
+        if fingerprint != last:
+            start = self.space.normalise(self.to_theta(arrays, "init"))
+            self._last_start = fingerprint, start
+        return start
+
+    def _arrays(self, params: Any, name: str) -> dict[str, np.ndarray]:
+        if not isinstance(params, Mapping):
+            raise TypeError(f"{name} must be a dict with the keys {brief(list(self.index))}, not {brief(params)}")
+        params = {str(key): values for key, values in params.items()}  # a SymPy symbol is its name
+        for key in params:
+            if key not in self.index:
+                raise ValueError(f"{name} has {brief(key)}, but the parameters are {', '.join(self.index)}")
+        return {key: numeric(values, f"{name}[{key!r}]").astype(float) for key, values in params.items()}
+
+    def _read(self, params: Any, name: str, gaps: bool) -> np.ndarray:
+        """The vector, with NaN for whatever `params` leaves open."""
+        theta = np.full(len(self.simplex) + 1, np.nan)  # the last entry takes the padding
+        for key, values in self._arrays(params, name).items():
+            label, places = f"{name}[{key!r}]", self.index[key]
+            if values.shape != places.shape:
+                raise ShapeError(f"{label} must have shape {places.shape}, not {values.shape}")
+            _check_entries(label, values, places, theta[places], gaps)
+            theta[places] = np.fmax(values, theta[places])
+        theta = theta[:-1]
+
+        unknown = np.isnan(theta)
+        totals = np.bincount(self.simplex, np.where(unknown, 0, theta))
+        is_open = np.bincount(self.simplex, unknown) > 0
+        if (wrong := (totals > 1 + _SUM_TOLERANCE) | (~is_open & (totals < 1 - _SUM_TOLERANCE))).any():
+            names = [each for each, p in zip(self.names, self.shown, strict=True) if self.simplex[p] == wrong.argmax()]
+            listed = " + ".join(names if len(names) < 6 else [names[0], "...", names[-1]])
+            raise ValueError(f"in {name}, {listed} must sum to 1, not {totals[wrong.argmax()]:.9g}")
+        left = self._hidden & (np.bincount(self.simplex, unknown) == 1)[self.simplex]
+        theta[left] = 1 - totals[self.simplex[left]]
+        return theta
+
+
+def _check_entries(label: str, values: np.ndarray, places: np.ndarray, earlier: np.ndarray, gaps: bool) -> None:
+    outside = ~((values >= 0) & (values <= 1))
+    rules = {
+        "must be from 0 to 1": outside & ~np.isnan(values) if gaps else outside,
+        "must be 0, as there is no such category": (places == PADDING) & (values > 0),
+        "must match the parameter that it is tied to": (places != PADDING) & (abs(values - earlier) > 0),
+    }
+    for rule, broken in rules.items():
+        if broken.any():
+            position = tuple(int(i) for i in np.argwhere(broken)[0])
+            raise ValueError(f"{label}{list(position) or ''} {rule}, not {brief(values[position])}")

@@ -1,0 +1,225 @@
+"""Damped Newton steps on a product of simplexes, for a block of fits at once.
+
+In u = sqrt(theta) each simplex is a sphere, and a maximum on its boundary is an ordinary one. With expected
+counts c, their simplex totals n, r = c/(n theta) and q = sqrt(n theta), the observed information relative
+to the complete-data information is
+
+    A = diag((1 + r)/2) − Cov(c)/(q qᵀ)        (Louis 1982, rescaled)
+
+on the spheres' tangent space. At a maximum its eigenvalues lie in [0, 1], and the least is 1 − EM's rate.
+Where r > 1 the diagonal is r instead, which is the curvature in theta itself: a parameter that wants to
+grow from near zero then takes one step to do so, where in u it would sit on a saddle.
+
+Free parameters are numbered simplex by simplex; simplex s is bounds[s]..bounds[s + 1].
+"""
+
+import numpy as np
+
+from fastem.simd.buffers import Buffer, view, wide, width_of
+from fastem.simd.compiler import helper, inline
+from fastem.simd.lanes import LANES, Mask, Vector, any_lane, lane_sum, maximum, sqrt, where
+from fastem.solver.protocol import COUNTS, FLOOR, SIZE, VANISHED
+from fastem.solver.space import Simplexes
+
+# Columns of `point`, which has a row for each free parameter.
+THETA, EM_IMAGE, ROOT, RATIO, TOTAL, SCALE, MIRROR, N_COLUMNS = range(8)
+
+FLAT = 1e-10  # an eigenvalue of A below this is a direction along which the data say nothing
+_FEW_COUNTS = 4.0  # a row
+_QUICK_ROUNDS, _THOROUGH_ROUNDS = 2, 50  # of inverse iteration
+
+
+@inline
+def m_step(point: Buffer, theta: Buffer, statistics: Buffer, space: Simplexes) -> None:
+    """Divide each expected count by its simplex's total. An empty simplex stays put, with TOTAL 0."""
+    members, bounds, masses, pseudocount = space
+    for s in range(len(masses)):
+        total = 0.0
+        for i in range(bounds[s], bounds[s + 1]):
+            total += statistics[COUNTS + members[i]] + pseudocount
+        for i in range(bounds[s], bounds[s + 1]):
+            point[i, THETA] = theta[members[i]]
+            share = (statistics[COUNTS + members[i]] + pseudocount) / total
+            point[i, EM_IMAGE] = where(total > 0.0, share * masses[s], point[i, THETA])
+            point[i, TOTAL] = where(total > VANISHED * statistics[SIZE], total, 0.0)
+
+
+@inline
+def whiten(point: Buffer, size: Vector, space: Simplexes) -> Vector:
+    """Fill in u, r and SCALE = 1/q, which is 0 for what has vanished. Returns the gradient's largest entry."""
+    slope, bounds, masses = 0.0, space.bounds, space.masses
+    for s in range(len(masses)):
+        root_total = sqrt(point[bounds[s], TOTAL])
+        steepness = where(root_total > 0.0, 1.0, 0.0)
+        if any_lane(
+            point[bounds[s], TOTAL] > _FEW_COUNTS * size
+        ):  # many counts a row make the same ratio a steeper slope
+            steepness *= sqrt(maximum(point[bounds[s], TOTAL] / (_FEW_COUNTS * size), 1.0))
+        for i in range(bounds[s], bounds[s + 1]):
+            theta = maximum(point[i, THETA], FLOOR)
+            point[i, ROOT] = root = sqrt(theta * (1.0 / masses[s]))
+            point[i, RATIO] = ratio = point[i, EM_IMAGE] / theta
+            point[i, SCALE] = where((theta > VANISHED) & (root_total > 0.0), 1.0 / (root_total * root), 0.0)
+            slope = maximum(steepness * root * abs(ratio - 1.0), slope)
+    return slope
+
+
+@inline
+def to_tangent(out: Buffer, x: Buffer, point: Buffer, bounds: np.ndarray) -> None:
+    """out[:, 0] = x in an orthonormal basis of the tangent space.
+
+    The basis is the Householder reflection that takes each simplex's u to its last axis, less that axis.
+    """
+    for s in range(len(bounds) - 1):
+        last = bounds[s + 1] - 1
+        overlap = x[last]
+        for i in range(bounds[s], last + 1):
+            overlap += point[i, ROOT] * x[i]
+        for i in range(bounds[s], last):
+            out[i - s, 0] = x[i] - point[i, MIRROR] * overlap
+
+
+@inline
+def from_tangent(out: Buffer, y: Buffer, point: Buffer, bounds: np.ndarray) -> None:
+    """The relative change of each theta that the tangent step y stands for."""
+    for s in range(len(bounds) - 1):
+        last = bounds[s + 1] - 1
+        overlap = 0.0
+        for i in range(bounds[s], last):
+            overlap += point[i, MIRROR] * y[i - s]
+        for i in range(bounds[s], last):
+            out[i] = (y[i - s] - point[i, ROOT] * overlap) * point[i, SCALE]
+        out[last] = -(1.0 + point[last, ROOT]) * overlap * point[last, SCALE]
+
+
+@inline
+def build_information(
+    information: Buffer,
+    gradient: Buffer,
+    point: Buffer,
+    covariances: Buffer,
+    places: np.ndarray,
+    bounds: np.ndarray,
+    row: Buffer,
+    overlaps: Buffer,
+) -> None:
+    """A and the gradient q (r − 1), in the tangent basis. Cov(c_i, c_j) is covariances[places[i, j]].
+
+    What has vanished gets a row of the identity, so that it neither moves nor looks flat.
+    `row` (free) and `overlaps` (twice tangent) are scratch. Only the lower triangle of A is filled.
+    """
+    for s in range(len(bounds) - 1):
+        last = bounds[s + 1] - 1
+        shrink = 1.0 / (1.0 + point[last, ROOT])
+        for i in range(bounds[s], last + 1):
+            point[i, MIRROR] = point[i, ROOT] * shrink
+            row[i] = (point[i, RATIO] - 1.0) * point[i, TOTAL] * point[i, ROOT] * point[i, ROOT] * point[i, SCALE]
+    to_tangent(gradient, row, point, bounds)
+    for s in range(len(bounds) - 1):
+        first, last = bounds[s], bounds[s + 1] - 1
+        n = last - s  # the columns of the lower triangle, up to this simplex's own
+        for j in range(n):
+            overlaps[j] = 0.0
+        # The reflection is applied to each row, then down the columns. The last row has no place of its own.
+        for i in range(first, last + 1):
+            scale, ratio = -point[i, SCALE], point[i, RATIO]
+            for j in range(last + 1):
+                row[j] = covariances[places[i, j]] * scale * point[j, SCALE]
+            row[i] += where(scale < 0.0, maximum(ratio, 0.5 + 0.5 * ratio), 1.0)
+            reflected = view(information, (i - s) * len(gradient)) if i < last else view(overlaps, len(gradient))
+            to_tangent(reflected, row, point, bounds[: s + 2])
+            share = point[i, ROOT] + (1.0 if i == last else 0.0)
+            for j in range(n):
+                overlaps[j] += share * reflected[j]
+        for i in range(first, last):
+            for j in range(n):
+                information[i - s, j] -= point[i, MIRROR] * overlaps[j]
+
+
+@inline
+def _dot(left: Buffer, right: Buffer, n: int) -> Vector:
+    """Where the buffers hold one fit's floats, the lanes run along the sum."""
+    total, done = 0.0, 0
+    if width_of(left) == 1 and n >= LANES:
+        partial, done = 0.0, n - n % LANES
+        for j in range(n // LANES):
+            partial += wide(left)[j] * wide(right)[j]
+        total += lane_sum(partial)
+    other = 0.0  # two sums, so that neither waits for the other
+    for j in range(done, n - 1, 2):
+        total += left[j] * right[j]
+        other += left[j + 1] * right[j + 1]
+    if (n - done) & 1:
+        total += left[n - 1] * right[n - 1]
+    return total + other
+
+
+@inline
+def factorise(factor: Buffer, information: Buffer, damping: Vector, n: int, row: Buffer) -> Mask:
+    """L D Lᵀ of A + damping I, with 1/D on the diagonal and rows n apart. Returns where it is not positive."""
+    failed = False
+    for i in range(n):
+        pivot = information[i, i] + damping
+        for j in range(i):
+            row[j] = entry = information[i, j] - _dot(row, view(factor, j * n), j)
+            factor[i * n + j] = share = entry * factor[j * n + j]
+            pivot -= entry * share
+        failed |= ~(pivot > 0.0)
+        factor[i * n + i] = where(failed, 0.0, 1.0 / pivot)
+    return failed
+
+
+@inline
+def solve_forward(factor: Buffer, x: Buffer, first: int) -> Vector:
+    """Replace x, which is zero before `first`, by L⁻¹ x. Returns xᵀ M⁻¹ x, where M was factorised."""
+    form, n = 0.0, len(x)
+    for i in range(first, n):
+        x[i] = entry = x[i] - _dot(view(factor, i * n + first), view(x, first), i - first)
+        form += entry * entry * factor[i * n + i]
+    return form
+
+
+@inline
+def solve_backward(factor: Buffer, x: Buffer) -> None:
+    """Finish M⁻¹ x."""
+    n = len(x)
+    for i in range(n):
+        x[i] *= factor[i * n + i]
+    for i in range(n - 1, 0, -1):
+        entry = x[i]
+        for j in range(i):
+            x[j] -= factor[i * n + j] * entry
+
+
+@inline
+def solve_factored(factor: Buffer, x: Buffer) -> Vector:
+    """Replace x by M⁻¹ x. Returns xᵀ M⁻¹ x."""
+    form = solve_forward(factor, x, 0)
+    solve_backward(factor, x)
+    return form
+
+
+@inline
+def _arbitrary(i: int) -> float:
+    """A fixed number in (−1, 1) for each i, with no pattern that a symmetry of the model could share."""
+    return ((i + 7) * (i + 3) * 40503 % 65521) / 32760.5 - 1.0
+
+
+@helper
+def least_eigenvalue(factor: Buffer, direction: Buffer, thorough: Mask) -> Vector:
+    """The least eigenvalue of a factorised matrix, and its unit `direction`, by inverse iteration.
+
+    Two rounds tell a tiny eigenvalue from the rest. Where `thorough`, more tell it from near neighbours.
+    """
+    n = len(direction)
+    for i in range(n):
+        direction[i] = _arbitrary(i)
+    least = 1.0
+    for iteration in range(min(_THOROUGH_ROUNDS if any_lane(thorough) else _QUICK_ROUNDS, n * n)):
+        form, norm = solve_factored(factor, direction), 0.0
+        for i in range(n):
+            norm += direction[i] * direction[i]
+        least, shrink = where(thorough | (iteration < _QUICK_ROUNDS), form / norm, least), 1.0 / sqrt(norm)
+        for i in range(n):
+            direction[i] *= shrink
+    return least

@@ -1,0 +1,184 @@
+"""What the solver and inference need from a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem.inputs.checks import brief, numeric
+from fastem.parallel.workers import Workers
+from fastem.solver.data import Replicator
+from fastem.solver.layout import Layout
+from fastem.solver.search.breeding import Kind, Probes, redrawn
+
+
+class Contingency(NamedTuple):
+    """A sample as a table of counts. Outcomes that are not listed were not observed."""
+
+    observed: np.ndarray
+    expected: np.ndarray
+    n_cells: float
+    n_strata: int  # multinomials, each with a total that the design sets
+
+
+class Problem(ABC):
+    """A model once the shape of its data is known. Parameters are rows of flat vectors."""
+
+    items: tuple | None = None  # the names of the data's columns
+    categories: tuple | None = None
+    has_named_parameters = False  # whether a name means the same in another model
+
+    few_starts = 8  # random starts for each of very many data sets
+
+    def __init__(self, model: Any, layout: Layout) -> None:
+        self.model, self.layout, self.space = model, layout, layout.space
+        self.count_places = layout.index  # where the entries of `e_step`'s counts are in the vector
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Where among a pass's covariances that of each pair of free parameters is."""
+        return self.covariance_places(self.space.members.astype(np.int32))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies leave out `places`, which is large and depends on `space`."""
+        return {name: value for name, value in vars(self).items() if name != "places"}
+
+    @abstractmethod
+    def covariance_places(self, entries: np.ndarray) -> np.ndarray:
+        """The same for these entries of the vector."""
+
+    # The search.
+
+    @abstractmethod
+    def random_starts(self, data: Any, sets: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        """n starts for each of these data sets: (sets, n, size)."""
+
+    def is_concave(self, data: Any) -> bool:
+        """Whether there can be only one maximum, so that one start is enough."""
+        return self.space.n_params == 0
+
+    def probes(
+        self, data: Any, sets: np.ndarray, theta: np.ndarray, rng: np.random.Generator, workers: Workers
+    ) -> Probes | None:
+        """A few starts, made from each data set's best fit, for the maxima that random starts all tend to miss."""
+        return None
+
+    def may_lack_rare(self, data: Any, theta: np.ndarray, workers: Workers) -> bool:
+        """Whether rows too few to show in a sample could make a large data set's maximum differ from `theta`."""
+        return False
+
+    def lead_from(self, other: "Problem", theta: np.ndarray) -> np.ndarray | None:
+        """Fits (sets, size) of a related model as points of this one, if they can be."""
+        return None
+
+    def kinds_of_child(self, data: Any) -> list[Kind]:
+        """The ways to make starts from the best fits so far."""
+        return [Kind(redrawn, 1)]
+
+    def least_power(self, data: Any, sets: np.ndarray, theta: np.ndarray, workers: Workers) -> np.ndarray:
+        """How far annealing may temper each data set's likelihood, judging by its fit `theta`."""
+        return np.ones(len(sets))
+
+    def untied(self, theta: np.ndarray) -> np.ndarray:
+        """One start, nudged if it has a symmetry that only the information matrix would break."""
+        return theta
+
+    def arrangement(self, theta: np.ndarray, data: Any, guide: np.ndarray | None) -> np.ndarray | None:
+        """For each fit, an order of its entries that is the same model: canonical, or the nearest to `guide`."""
+        return None
+
+    # Identification.
+
+    def overparameterised(self, data: Any) -> np.ndarray:
+        """The data sets whose design has fewer degrees of freedom than the model has parameters."""
+        return np.zeros(data.n_sets, bool)
+
+    def degenerate(self, theta: np.ndarray) -> np.ndarray:
+        """The fits that are plainly on a ridge, judged without the information matrix."""
+        return np.zeros(len(theta), bool)
+
+    def spread_unknown(self, unknown: np.ndarray, data: Any) -> np.ndarray:
+        """Given the entries that change along a ridge at a fit, those that change anywhere along it."""
+        return unknown
+
+    # Resampling and tests, of one data set. A model without these still has errors and intervals.
+
+    def resampler(self, data: Any) -> Replicator:
+        """Draws from the data themselves."""
+        raise self._lacks("way to draw replicates")
+
+    def simulator(self, data: Any, theta: np.ndarray) -> Replicator:
+        """Draws from the model, keeping whatever the design of the study fixed."""
+        raise self._lacks("way to draw replicates")
+
+    def contingency(self, data: Any, theta: np.ndarray) -> Contingency:
+        raise self._lacks("test of fit")
+
+    def saturated(self, data: Any) -> np.ndarray:
+        """For each of any number of data sets, the log-likelihood with every outcome's probability free."""
+        raise self._lacks("test of fit")
+
+    def scores(self, data: Any, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Blocks of rows: their weights, and the gradient of each one's log-likelihood (0 for a zero of theta)."""
+        raise self._lacks("sandwich errors")
+
+    def fingerprint(self, data: Any) -> list[np.ndarray]:
+        """Equal for two data sets exactly if they hold the same observations."""
+        raise self._lacks("likelihood-ratio test")
+
+    def adopt(self, data: Any) -> Any:
+        """Data that were prepared for another model of the same kind."""
+        return data
+
+    def places_of_other(self, other: "Problem") -> np.ndarray | None:
+        """Where each entry of another problem's vector is in ours, if it has the same parameters."""
+        return None
+
+    # Results.
+
+    def plot(self, theta: np.ndarray, data: Any, ax: Any) -> Any:
+        raise self._lacks("plot")
+
+    def row_scores(self, theta: np.ndarray, pick: Callable, data: dict[str, Any]) -> np.ndarray:
+        """What `pick` makes of new rows' scores: their responsibilities, and last their log-likelihood."""
+        raise self._lacks("components to predict; e_step shows what is hidden")
+
+    def impute(self, theta: np.ndarray, responses: Any) -> Any:
+        raise self._lacks("gaps to impute")
+
+    def maximise(self, counts: Any) -> dict[str, Any]:
+        """The M step on a user's expected counts."""
+        if not isinstance(counts, Mapping) or set(counts) != set(self.count_places):
+            raise ValueError(
+                f"counts must be a dict with the keys {brief(list(self.count_places))}, as e_step gives it"
+            )
+        expected = np.zeros(self.space.size + 1)  # the last entry takes any padding
+        for key, places in self.count_places.items():
+            values = numeric(counts[key], f"counts[{key!r}]").astype(float)
+            if values.shape != places.shape:
+                raise ValueError(f"counts[{key!r}] must have shape {places.shape}, not {values.shape}")
+            if (bad := ~((values >= 0) & (values < 1e300))).any():
+                raise ValueError(f"counts[{key!r}] must be finite and not negative, but has {brief(values[bad][0])}")
+            expected[places] = values
+        return self.layout.to_params(self.space.normalise(expected[:-1] + self.space.pseudocount))
+
+    def parameter_columns(self, estimates: dict[str, np.ndarray]) -> dict[str, Any]:
+        """Columns that name each parameter, then a column for each vector in `estimates`."""
+        return {"parameter": self.layout.names, **{key: vector[self.layout.shown] for key, vector in estimates.items()}}
+
+    # Storage. See docs/storage.md.
+
+    def shape(self) -> dict[str, Any]:
+        """What the data told of the parameters, from which the model's `_problem_of` makes this problem again."""
+        return {}
+
+    def to_arrays(self, data: Any) -> dict[str, np.ndarray]:
+        raise self._lacks("stored form")
+
+    def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> Any:
+        raise self._lacks("stored form")
+
+    def _lacks(self, what: str) -> TypeError:
+        return TypeError(f"a {type(self.model).__name__} has no {what}")

@@ -1,0 +1,26 @@
+"""What E passes, the solver and their Python callers agree on.
+
+Parameters and statistics travel as (blocks, n, LANES) arrays: one fit a lane. A pass writes these
+statistics, all of which add up over parts of the data:
+
+    LOGLIK, SIZE (the summed weight), then from COUNTS the expected count of each parameter, and after
+    those, if asked, the counts' covariances given the data, in an order of the model's own.
+"""
+
+LOGLIK, SIZE, COUNTS = range(3)
+
+# What a pass computes: expected counts, their covariances too, or the counts of a hard assignment.
+EXPECTED, COVARIANCES, ASSIGNED = range(3)
+
+# How the solver moves.
+AUTO, EM, HARD = range(3)
+
+# Why a fit stopped. The first three are convergence. A race leaves a fit PAUSED.
+TOLERANCE, PRECISION, RIDGE, SADDLE, MAX_ITER, IMPOSSIBLE, PAUSED, RUNNING = range(8)
+
+# Free parameters never fall below FLOOR, so that a pass still tells whether a zero should be one.
+# Anything below VANISHED counts as zero.
+FLOOR, VANISHED = 1e-100, 1e-30
+
+
+LARGEST_INFORMATION = 2000  # free parameters, past which their information matrix is never formed

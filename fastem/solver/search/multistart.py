@@ -1,0 +1,166 @@
+"""Climbing from many starts, keeping each data set's best, and confirming it."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fastem.solver.batch import NO_RACE, Race
+from fastem.solver.driver import Driver, information_cost
+from fastem.solver.protocol import AUTO, EXPECTED, HARD, LARGEST_INFORMATION, PAUSED, RIDGE
+from fastem.solver.solution import Agreement, Ascents, Solution, ranks_within
+
+AGREEING = 3  # independent runs that must reach the best
+
+# Newton steps are taken if each costs at most this many plain passes: to find a maximum, and to converge on it.
+_NEWTON_TO_FIND, _NEWTON_TO_CONVERGE = 3.5, 6
+_NEGLIGIBLE_COST, _CHEAP_CHECK = 3e4, 3e7  # in the units of `Data.cost`
+# Gains in log-likelihood too small to wait for. The coarser the steps, the dearer the last digits.
+_FINE_MARGIN, _NEWTON_MARGIN, _SECANT_MARGIN = 1e-7, 1e-5, 1e-3
+
+
+class MultiStart:
+    """Ascents from rounds of starts, and keeps each data set's best.
+
+    With `racing`, a start is paused once its pace shows that it will not overtake the best of its run, or not by
+    much. Only each data set's winner then goes on to `tol`, in `finish`. A data set gets at most `limit` starts.
+    """
+
+    best: Ascents
+
+    def __init__(self, driver: Driver, racing: bool = False, limit: int | None = None) -> None:
+        problem, data, options, workers = self._driver = driver
+        self.problem, self.data, self.options, self.workers, self.limit = problem, data, options, workers, limit
+        self.everyone = np.arange(data.n_sets)
+        self.winning_start = np.zeros(data.n_sets, np.int64)  # counted over all data sets
+        self._start_sets: list[np.ndarray] = []
+        self._start_logliks: list[np.ndarray] = []
+        self._n_passes = 0
+        self.pass_cost = data.cost(problem.space.size, EXPECTED)
+        self._has_information = problem.space.n_params <= LARGEST_INFORMATION
+        newton_cost = (information_cost(data, problem.space) - _NEGLIGIBLE_COST) / self.pass_cost
+        may_jump = options.method == AUTO and self._has_information
+        self._newton = may_jump and newton_cost < _NEWTON_TO_CONVERGE
+        self._finds_by_newton = self._newton and (newton_cost < _NEWTON_TO_FIND or not racing)
+        # Where Newton steps cost next to nothing, so does converging.
+        self.racing = racing and options.method != HARD and options.tol > 0 and not (may_jump and newton_cost < 0)
+        self._margin = _FINE_MARGIN if not self.racing else _NEWTON_MARGIN if self._finds_by_newton else _SECANT_MARGIN
+
+    @property
+    def objective(self) -> np.ndarray:
+        return self.best.objective if self._start_sets else np.full(self.data.n_sets, -np.inf)
+
+    @property
+    def n_started(self) -> np.ndarray:
+        return sum((np.bincount(sets, minlength=self.data.n_sets) for sets in self._start_sets), 0 * self.everyone)
+
+    @property
+    def is_at_maximum(self) -> np.ndarray:
+        """False where the best start ran out of iterations or ended on a saddle, as others then will."""
+        return (self.best.status <= RIDGE) | (self.best.status == PAUSED)
+
+    def _rounding(self, objective: np.ndarray) -> np.ndarray:
+        return 1e-13 * abs(objective) + (1e-12 + 4 * self.options.tol**2) * self.data.n_obs
+
+    @property
+    def resolution(self) -> np.ndarray:
+        """For each data set, the difference in objective below which two maxima count as one."""
+        return 10 * self._margin * self.unit + 10 * self._rounding(self.objective)
+
+    def agreement(self, heights: np.ndarray, sets: np.ndarray | slice = slice(None), slack: float = 0) -> Agreement:
+        """From the objective at which each run ended, (sets, runs), with -inf for a run that was not made."""
+        least = self.objective - np.maximum(self.resolution, slack * self.unit)
+        n_runs, n_agreeing = np.isfinite(heights).sum(axis=1), (heights >= least[sets, None]).sum(axis=1)
+        return Agreement(n_runs, n_agreeing, (n_agreeing < AGREEING) & (2 * n_agreeing <= n_runs))
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """The weight that each data set's log-likelihood is judged in."""
+        return self.data.unit
+
+    def within_limit(self, sets: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """Those of the `wanted` starts (runs, n) that the limit leaves room for. `sets` is sorted."""
+        if self.limit is None:
+            return wanted
+        owners, allowed = sets.repeat(wanted.sum(axis=1)), wanted.copy()
+        allowed[wanted] = self.n_started[owners] + ranks_within(owners) < self.limit
+        return allowed
+
+    def climb_given(self, start: np.ndarray) -> None:
+        """Climb from one start on every data set, all the way."""
+        if self.options.method == AUTO and not self._newton:
+            start = self.problem.untied(start)
+        starts = start[None].repeat(self.data.n_sets, axis=0)
+        self._keep(self.everyone, self._driver.climb(starts, self.everyone, self._newton))
+
+    def climb(
+        self, sets: np.ndarray, starts: np.ndarray, wanted: np.ndarray | None = None, bars: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Move starts[i, j], where `wanted`, up the likelihood of data set sets[i], and return their objectives.
+
+        Row i is one run, whose best so far is bars[i]. Without `bars`, the starts do not race each other.
+        The first round must cover every data set.
+        """
+        runs, places = np.nonzero(np.ones(starts.shape[:2], bool) if wanted is None else wanted)
+        objectives = np.full(starts.shape[:2], -np.inf)
+        if not len(runs):
+            return objectives
+        owners, race = sets[runs], NO_RACE
+        if self.racing and bars is not None:
+            race = Race(np.ascontiguousarray(runs), bars, self._margin * self.unit[owners])
+        ended = self._driver.climb(starts[runs, places], owners, self._finds_by_newton, race=race)
+        starts[runs, places], objectives[runs, places] = ended.theta, ended.objective
+        self._keep(owners, ended)
+        return objectives
+
+    def _keep(self, sets: np.ndarray, ended: Ascents) -> None:
+        n_earlier = sum(map(len, self._start_sets))
+        if not n_earlier and len(sets) == self.data.n_sets:
+            self.best, self.winning_start = ended, self.everyone.copy()
+        else:
+            winners = self._winners(sets, ended)
+            won = np.flatnonzero(winners >= 0)
+            if n_earlier:
+                self.best.put(won, ended.take(winners[won]))
+            else:
+                self.best = ended.take(winners)
+            self.winning_start[won] = n_earlier + winners[won]
+        self._start_sets.append(sets)
+        self._start_logliks.append(ended.loglik.copy())
+        self._n_passes += int(ended.n_passes.sum())
+
+    def _winners(self, sets: np.ndarray, ended: Ascents) -> np.ndarray:
+        """For each data set, the ascent that displaces its best, or -1.
+
+        The first of those that tie wins, so that rounding does not choose, but a converged one before others.
+        """
+        top = self.objective.copy()
+        np.maximum.at(top, sets, ended.objective)
+        threshold = top - self._rounding(top)
+        merit = (ended.objective >= threshold[sets]) * (1 + (ended.status <= RIDGE))
+        to_beat = (self.objective >= threshold) * (1 + (self.best.status <= RIDGE)) if self._start_sets else 0 * top
+        n = len(sets)
+        priority = np.full(self.data.n_sets, 3 * n)
+        np.minimum.at(priority, sets, (2 - merit) * n + np.arange(n))
+        return np.where(2 - priority // n > to_beat, priority % n, -1)
+
+    def _resume(self, sets: np.ndarray, newton: bool) -> None:
+        if len(sets):
+            earlier = self.best.take(sets)
+            self.best.put(sets, self._driver.climb(earlier.theta, sets, newton, earlier=earlier))
+
+    def finish(self, agreement: Agreement) -> Solution:
+        """Take the winners to `tol`, and confirm them with the information matrix if it costs less than they did."""
+        data, best, options = self.data, self.best, self.options
+        checked = self._newton
+        if self.racing:
+            pending = self.is_at_maximum if checked and not self._finds_by_newton else best.status == PAUSED
+            self._resume(np.flatnonzero(pending), checked)
+        if not checked and options.method != HARD and options.tol > 0 and self._has_information:
+            spent = self.pass_cost * self._n_passes
+            cost = data.n_sets * information_cost(data, self.problem.space, data.n_sets)
+            if checked := cost < max(spent / 8, _CHEAP_CHECK):
+                self._resume(np.flatnonzero(best.status <= RIDGE), True)
+        start_logliks = np.concatenate(self._start_logliks)
+        start_logliks[self.winning_start] = best.loglik
+        start_sets = np.concatenate(self._start_sets)
+        return Solution(self.problem, options, data, best, start_sets, start_logliks, agreement, checked)

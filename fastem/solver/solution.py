@@ -1,0 +1,97 @@
+"""What the solver returns."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem.solver.data import Data
+from fastem.solver.options import Options
+from fastem.solver.problem import Problem
+from fastem.solver.space import Space
+
+
+class Ascents(NamedTuple):
+    """Where each of several starts ended."""
+
+    theta: np.ndarray  # (fits, size)
+    loglik: np.ndarray
+    objective: np.ndarray  # with the prior; the very same array if there is none
+    status: np.ndarray
+    n_iter: np.ndarray
+    n_passes: np.ndarray
+    paths: np.ndarray | None  # if traced, an object for each fit: rows of log-likelihood, then theta
+
+    @classmethod
+    def empty(cls, n: int, space: Space, trace: bool) -> "Ascents":
+        loglik = np.empty(n)
+        counters = np.empty(n, np.int8), np.empty(n, np.int32), np.empty(n, np.int32)
+        objective, paths = (np.empty(n) if space.pseudocount else loglik, np.empty(n, object) if trace else None)
+        return cls(np.empty((n, space.size)), loglik, objective, *counters, paths)
+
+    def take(self, fits: np.ndarray) -> "Ascents":
+        return Ascents(*(None if field is None else field[fits] for field in self))  # type: ignore[arg-type]
+
+    def put(self, fits: np.ndarray, other: "Ascents") -> None:
+        for own, new in zip(self, other, strict=True):
+            if own is not None:
+                own[fits] = new
+
+    def continue_from(self, earlier: "Ascents") -> None:
+        """Count the passes and the paths that led to these starts."""
+        self.n_passes[:] += earlier.n_passes
+        if self.paths is not None and earlier.paths is not None:
+            for fit, path in enumerate(earlier.paths):
+                self.paths[fit] = np.concatenate([path[:-1], self.paths[fit]])
+
+
+class Agreement(NamedTuple):
+    """For each data set, its independent runs, and how many of them reached its best maximum."""
+
+    n_runs: np.ndarray
+    n_agreeing: np.ndarray
+    unsure: np.ndarray  # whether those are too few to trust it
+
+
+@dataclass
+class Solution:
+    """The winning ascent of each data set."""
+
+    problem: Problem
+    options: Options
+    data: Data
+    best: Ascents
+    start_sets: np.ndarray  # the data set of each start, in the order that they ran
+    start_logliks: np.ndarray
+    agreement: Agreement
+    checked: bool  # whether the information matrix confirmed the statuses
+
+    @property
+    def theta(self) -> np.ndarray:
+        """The first data set's estimate."""
+        return self.best.theta[0]
+
+    @property
+    def logliks(self) -> np.ndarray:
+        return self.best.loglik + self.data.constants
+
+    def only(self, index: int) -> "Solution":
+        """That of one data set."""
+        sets, own = np.array([index]), self.start_sets == index
+        agreement = Agreement(*(counts[sets] for counts in self.agreement))
+        starts = 0 * self.start_sets[own], self.start_logliks[own]
+        data, best = self.data.take(sets), self.best.take(sets)
+        return Solution(self.problem, self.options, data, best, *starts, agreement, self.checked)
+
+    def start_table(self, width: int) -> np.ndarray:
+        """`start_logliks` as (sets, width), with NaN after a data set's last start."""
+        order = np.argsort(self.start_sets, kind="stable")
+        sets = self.start_sets[order]
+        table = np.full((self.data.n_sets, width), np.nan)
+        table[sets, ranks_within(sets)] = self.start_logliks[order]
+        return table
+
+
+def ranks_within(groups: np.ndarray) -> np.ndarray:
+    """Each entry's place among its equals in a sorted array."""
+    return np.arange(len(groups)) - np.searchsorted(groups, groups)

@@ -1,0 +1,276 @@
+"""The solver's step: given a pass's statistics, judge each fit and name its next parameters.
+
+A fit moves by EM steps, which always ascend, and by jumps, which are kept only if the objective did not fall. It
+has converged when its estimated distance from the maximum is within `tol`. A fit that stops improving before that
+has stalled, and its curvature tells whether on a ridge, on a saddle or at the limit of precision.
+"""
+
+import numpy as np
+
+from fastem.simd.buffers import Buffer, arena, block, scalars, view
+from fastem.simd.compiler import inline, kernel_with_scratch
+from fastem.simd.elementary import LEAST_POSSIBLE, log
+from fastem.simd.lanes import LANES, Mask, Vector, any_lane, lane_numbers, maximum, minimum, where
+from fastem.solver.batch import Batch, Race, Rules, Standing, Workspace, new_workspace
+from fastem.solver.jumps import RISING, ROUNDING, land, newton_jump, rounding_noise, secant_jump
+from fastem.solver.memory import (
+    BEST,
+    CAUTION,
+    ESCAPES,
+    FRESH_MEMORY,
+    IDLE,
+    ITERATIONS,
+    JUMPED,
+    LAST_MOVE,
+    LEAST_SLOPE,
+    MILESTONE,
+    MISSES,
+    N_NUMBERS,
+    SNAP_BELOW,
+    SNAPPED,
+    STEPPED,
+)
+from fastem.solver.newton import EM_IMAGE, RATIO, THETA, TOTAL, build_information, m_step, whiten
+from fastem.solver.protocol import (
+    AUTO,
+    COUNTS,
+    EM,
+    FLOOR,
+    HARD,
+    IMPOSSIBLE,
+    LOGLIK,
+    MAX_ITER,
+    PAUSED,
+    RIDGE,
+    RUNNING,
+    SIZE,
+    TOLERANCE,
+    VANISHED,
+)
+from fastem.solver.solution import Ascents
+from fastem.solver.space import Simplexes
+
+_SLACK = 4e-15  # a smaller relative change of the objective is rounding
+_ESCAPED = 1e3  # a gain of this many slacks means that a saddle has been left
+_LIFT = 1e-12  # where an EM step restarts a false zero
+_NEWTON_PATIENCE, _SECANT_PATIENCE = 8, 40  # passes without progress that make a stall
+_STILL_SLOPING = 50  # times the rounding noise: plain steps can be this slow, and still be getting there
+_MOST_RETRIES, _RETRY_SLOPE = 3, 1.0  # from a steeper place, another jump would not make up for a loss
+# Caution shortens jumps. It grows quickly when one fails, and falls slowly when one succeeds at once.
+_AFTER_FAILURE, _AFTER_SUCCESS, _LEAST_CAUTION, _MOST_CAUTION = 8.0, 0.7, 0.05, 1e12
+_AFTER_FALSE_SNAP = 0.03  # the snapping point falls by this when snapping to zero loses
+# A race looks at its fits every lap of so many passes, and expects so many more laps of each.
+_NEWTON_LAP, _NEWTON_HORIZON, _SECANT_LAP, _SECANT_HORIZON = 2, 20.0, 3, 8.0
+
+
+@kernel_with_scratch
+def advance(
+    scratch: np.ndarray,
+    n_fits: int,
+    n_pass: int,
+    batch: Batch,
+    space: Simplexes,
+    places: np.ndarray | None,
+    rules: Rules,
+    race: Race,
+    ended: Ascents,
+) -> int:
+    """Step the first `n_fits` lanes, and return how many still run.
+
+    With `places` (see `build_information`) jumps are Newton's, and without them secant steps.
+    """
+    n_free = len(space.members)
+    n_tangent = 0 if places is None else n_free - len(space.masses)
+    work, free = new_workspace(arena(scratch, block(batch.thetas, 0)), n_free, n_tangent)
+    if len(free) < 0:
+        return len(free) * LANES
+    patience = _SECANT_PATIENCE if places is None else _NEWTON_PATIENCE
+    lap, horizon = (_SECANT_LAP, _SECANT_HORIZON) if places is None else (_NEWTON_LAP, _NEWTON_HORIZON)
+
+    for b in range((n_fits - 1) // LANES, -1, -1):
+        theta, statistics, memory = block(batch.thetas, b), block(batch.statistics, b), block(batch.memories, b)
+        jobs = batch.jobs[b * LANES : min((b + 1) * LANES, n_fits)]
+        if n_pass == 0:
+            for i in range(BEST, N_NUMBERS):
+                memory[i] = FRESH_MEMORY[i - BEST]
+
+        standing = _review(work, memory, theta, statistics, space, rules, patience, len(jobs))
+        jumps, snapped, verdict = _propose(
+            work, memory, standing, view(statistics, COUNTS + len(theta)), space, places, rules, n_pass
+        )
+        status = _judge(work, memory, standing, verdict, space, rules)
+        if len(race.runs) and n_pass % lap == 0:
+            status = where(
+                (status == RUNNING) & _is_outrun(work, memory, standing, jobs, race, horizon), PAUSED, status
+            )
+        _move(work, memory, theta, standing, status, jumps, space, rules)
+        memory[LAST_MOVE] = where(jumps, where(snapped, SNAPPED, JUMPED), STEPPED)
+        if any_lane(status < RUNNING):
+            work.spare[0], work.spare[1] = status, standing.objective
+            n_fits = _retire(scalars(work.spare), batch, b, n_fits, n_pass, ended)
+    return n_fits
+
+
+@inline
+def _review(
+    work: Workspace,
+    memory: Buffer,
+    theta: Buffer,
+    statistics: Buffer,
+    space: Simplexes,
+    rules: Rules,
+    patience: int,
+    n_lanes: int,
+) -> Standing:
+    """Take the M step, and book the move that led here.
+
+    In a curved valley a long jump lands on the slope, a little too low. The next one usually makes up for that.
+    """
+    objective, size = statistics[LOGLIK], statistics[SIZE]
+    if space.pseudocount:
+        memory[SNAP_BELOW] = 0.0  # a prior rules zeros out
+        for p in range(len(space.members)):
+            objective += space.pseudocount * log(theta[space.members[p]])
+    m_step(work.point, theta, statistics, space)
+    slope = whiten(work.point, size, space)
+
+    alive, slack = lane_numbers(size) < n_lanes, _SLACK * (abs(objective) + size)
+    gain, jumped = objective - memory[BEST], memory[LAST_MOVE] > STEPPED
+    accepted = alive & (~jumped | (gain >= -slack))
+    most_retries = _MOST_RETRIES if _jumps_by_newton(work, rules) else 0
+    retries = alive & ~accepted & (memory[MISSES] < most_retries) & (slope < _RETRY_SLOPE)
+    at_once = jumped & accepted & (memory[MISSES] == 0.0)
+    caution = memory[CAUTION] * where(~(accepted | retries), _AFTER_FAILURE, where(at_once, _AFTER_SUCCESS, 1.0))
+    memory[CAUTION] = minimum(maximum(caution, _LEAST_CAUTION), _MOST_CAUTION)
+    memory[MISSES] = where(retries, memory[MISSES] + 1.0, 0.0)
+    memory[SNAP_BELOW] *= where(~accepted & (memory[LAST_MOVE] == SNAPPED), _AFTER_FALSE_SNAP, 1.0)
+    memory[ESCAPES] = where(gain > _ESCAPED * slack, 0.0, memory[ESCAPES])
+    memory[BEST] = where(accepted & (gain > 0.0), objective, memory[BEST])
+    memory[ITERATIONS] += where(accepted, 1.0, 0.0)
+
+    # The objective stops changing long before the parameters do, so a halved slope is progress too.
+    progress = accepted & ((gain > slack) | (slope < 0.5 * memory[LEAST_SLOPE]))
+    memory[LEAST_SLOPE] = where(progress, slope, memory[LEAST_SLOPE])
+    memory[IDLE] = where(progress, 0.0, memory[IDLE] + 1.0)
+    if rules.method != AUTO:
+        memory[IDLE] = where(slope > _STILL_SLOPING * rounding_noise(objective, size), 0.0, memory[IDLE])
+    stalled = accepted & (rules.tol > 0) & ((slope < 10 * ROUNDING) | (memory[IDLE] >= patience))
+    return Standing(objective, size, slope, alive, accepted, retries, stalled)
+
+
+@inline
+def _jumps_by_newton(work: Workspace, rules: Rules) -> bool:
+    return len(work.step) > 0 and rules.method == AUTO
+
+
+@inline
+def _propose(
+    work: Workspace,
+    memory: Buffer,
+    standing: Standing,
+    covariances: Buffer,
+    space: Simplexes,
+    places: np.ndarray | None,
+    rules: Rules,
+    n_pass: int,
+) -> tuple[Mask, Mask, Vector]:
+    """Put a jump's target in `work.move`. Returns where to take it, where it snaps to zero, and the verdict.
+
+    Plain EM works a jump out only to learn how far the maximum is, and takes it only to end on a zero.
+    """
+    nowhere = standing.accepted & False
+    if not len(space.members) or rules.method == HARD or (rules.method == EM and rules.tol == 0):
+        return nowhere, nowhere, where(standing.stalled, TOLERANCE, RUNNING)
+    if places is None:
+        length, jumps, verdict = secant_jump(work, memory, standing, rules.tol, n_pass)
+    else:
+        build_information(
+            work.information, work.step, work.point, covariances, places, space.bounds, work.row, work.factor
+        )
+        length, jumps, verdict = newton_jump(work, memory, standing, space.bounds, rules, n_pass)
+    ends = standing.accepted & (verdict < RUNNING)
+    probe = ends & (verdict < RIDGE) & (memory[ESCAPES] == 0.0) & _jumps_by_newton(work, rules)
+    snapped, unsettled = land(work, memory, length, probe, space)
+    jumps = ((jumps | ends) & (rules.method == AUTO)) | (ends & snapped)
+    return jumps, snapped, where(ends & (~unsettled | (memory[IDLE] > _SECANT_PATIENCE)), verdict, RUNNING)
+
+
+@inline
+def _judge(
+    work: Workspace, memory: Buffer, standing: Standing, verdict: Vector, space: Simplexes, rules: Rules
+) -> Vector:
+    """Each fit's status: the verdict, unless a simplex has no data, the budget is spent or the data are impossible."""
+    status = verdict
+    for s in range(len(space.masses)):
+        status = where((status < RIDGE) & (work.point[space.bounds[s], TOTAL] == 0.0), RIDGE, status)
+    is_spent = standing.accepted & (status == RUNNING) & (memory[ITERATIONS] >= rules.max_iter)
+    status = where(is_spent, MAX_ITER, status)
+    return where(standing.accepted & ~(standing.objective > LEAST_POSSIBLE), IMPOSSIBLE, status)
+
+
+@inline
+def _is_outrun(
+    work: Workspace, memory: Buffer, standing: Standing, jobs: np.ndarray, race: Race, horizon: float
+) -> Mask:
+    """Where some more laps like the last would not take a fit clearly past the best of its run."""
+    for lane in range(len(jobs)):
+        run = race.runs[jobs[lane]]
+        race.bars[run] = max(race.bars[run], scalars(memory)[BEST, lane])
+    for lane in range(len(jobs)):
+        scalars(work.spare)[lane] = race.bars[race.runs[jobs[lane]]] + race.margins[jobs[lane]]
+    gain = memory[BEST] - memory[MILESTONE]
+    memory[MILESTONE] = where(standing.accepted, memory[BEST], memory[MILESTONE])
+    return standing.accepted & (memory[BEST] + horizon * gain < work.spare[0])
+
+
+@inline
+def _move(
+    work: Workspace,
+    memory: Buffer,
+    theta: Buffer,
+    standing: Standing,
+    status: Vector,
+    jumps: Mask,
+    space: Simplexes,
+    rules: Rules,
+) -> None:
+    """Send the running fits to their jump's target, or else to the EM step from their last accepted point."""
+    point, fallback = work.point, view(memory, N_NUMBERS)
+    for i in range(len(space.members)):
+        false_zero = (point[i, THETA] <= VANISHED) & (point[i, RATIO] > RISING) & (rules.method != HARD)
+        em_image = maximum(point[i, EM_IMAGE], where(false_zero, _LIFT, FLOOR))
+        fallback[i] = where(standing.accepted, em_image, fallback[i])
+        following = where(jumps, maximum(work.move[i], FLOOR), fallback[i])
+        theta[space.members[i]] = where(standing.alive & (status == RUNNING), following, point[i, THETA])
+
+
+@inline
+def _retire(outcomes: Buffer, batch: Batch, b: int, n_fits: int, n_pass: int, ended: Ascents) -> int:
+    """Record the finished fits of block b, and give each one's lane to the last running fit. Returns how many run.
+
+    `outcomes` has each lane's status, then its objective.
+    """
+    theta, memory = block(batch.thetas, b), block(batch.memories, b)
+    for lane in range(min(LANES, n_fits - b * LANES) - 1, -1, -1):
+        if outcomes[0, lane] == RUNNING:
+            continue
+        slot = b * LANES + lane
+        job = np.uint64(batch.jobs[slot])
+        for p in range(len(theta)):
+            value = scalars(theta)[p, lane]
+            ended.theta[job, p] = value if value > VANISHED else 0.0
+        ended.status[job], ended.objective[job] = outcomes[0, lane], outcomes[1, lane]
+        ended.loglik[job] = scalars(block(batch.statistics, b))[LOGLIK, lane]
+        ended.n_iter[job], ended.n_passes[job] = scalars(memory)[ITERATIONS, lane], n_pass + 1
+        n_fits -= 1
+        if slot < n_fits:
+            batch.jobs[slot], batch.sets[slot] = batch.jobs[n_fits], batch.sets[n_fits]
+            _copy_lane(theta, lane, block(batch.thetas, n_fits // LANES), n_fits % LANES)
+            _copy_lane(memory, lane, block(batch.memories, n_fits // LANES), n_fits % LANES)
+    return n_fits
+
+
+@inline
+def _copy_lane(target: Buffer, target_lane: int, source: Buffer, source_lane: int) -> None:
+    for i in range(len(source)):
+        scalars(target)[i, target_lane] = scalars(source)[i, source_lane]

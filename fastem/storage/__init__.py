@@ -1,0 +1,1 @@
+"""Keeping results in files. See docs/storage.md for the formats."""
