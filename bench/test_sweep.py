@@ -1,6 +1,5 @@
 """Each public call on shapes that nothing was tuned to, against plain NumPy; and growth at ten times the size."""
 
-import copy
 import functools
 
 import baselines
@@ -117,8 +116,8 @@ def test_stderr(race, case):
     case = shape(*case)
     fit = case.fit(init=case.truth)
     point = fit.params["weights"], case.flat(fit.params["probs"])
-    errors, _ = race(lambda: copy.copy(fit).stderr, lambda: case.numpy().stderr(*point))
-    assert np.nanmax(errors["probs"]) < 0.5
+    errors, _ = race(lambda: fastem.Fit(fit._solutions).stderr, lambda: case.numpy().stderr(*point))
+    assert 0 < np.nanmax(errors["probs"]) < 0.5
 
 
 @every_shape
@@ -207,4 +206,6 @@ def test_ten_times_the(race, small, large):
         lambda: [small.fit(init=small.truth, **TEN_STEPS) for _ in range(10)],
         against="linear_growth",
     )
+    assert fit.n_iter == 10
+    assert fit.loglik > large.model.e_step(large.truth, large.data, **large.keywords).loglik
     np.testing.assert_allclose(fit.params["probs"], large.truth["probs"], atol=0.15)

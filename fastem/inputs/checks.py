@@ -34,7 +34,7 @@ def whole_number(value: Any, name: str, least: int = 1, most: int = LARGEST_COUN
 
 
 def real_number(value: Any, name: str, most: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, numbers.Real)):
         raise TypeError(f"{name} must be a number, not {brief(value)}")
     if not 0 <= value <= most:  # type: ignore[operator]
         raise ValueError(f"{name} must be from 0 to {most:g}, not {brief(value)}")

@@ -18,7 +18,7 @@ from fastem.results.stored import Stored
 from fastem.solver.options import Options
 from fastem.solver.problem import Problem
 from fastem.solver.protocol import HARD, LARGEST_INFORMATION, RIDGE
-from fastem.solver.solution import Solution
+from fastem.solver.solution import Solution, joined
 
 if TYPE_CHECKING:
     from fastem.models.base import Model
@@ -48,7 +48,7 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         self.__setattr__(name, None)
 
     def _gather(self, figure: Callable[[Solution], np.ndarray]) -> np.ndarray:
-        return _joined([figure(solution) for solution in self._solutions])
+        return joined([figure(solution) for solution in self._solutions])
 
     def _public(self, values: np.ndarray) -> Any:
         if not self._many and values.ndim == 1:
@@ -127,7 +127,7 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     def params(self) -> Params[Any]:
         """The estimates."""
         parts = [self._problem.layout.to_params(solution.best.theta) for solution in self._solutions]
-        return Params({key: self._public(_joined([part[key] for part in parts])) for key in parts[0]})
+        return Params({key: self._public(joined([part[key] for part in parts])) for key in parts[0]})
 
     @cached_property
     def loglik(self) -> Real:
@@ -281,10 +281,6 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         names += ["stderr"] if self.n_params <= LARGEST_INFORMATION else []
         names += [name for name in ("items", "categories") if getattr(self, name) is not None]
         return {"model": type(self.model).__name__, **{name: _plain(getattr(self, name)) for name in names}}
-
-
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _plain(value: Any) -> Any:

@@ -60,6 +60,8 @@ def _subject(flags: np.ndarray, many: bool) -> str:
 
 
 def warn_unconverged(status: np.ndarray, many: bool) -> None:
+    if not np.count_nonzero(status >= SADDLE):
+        return
     for code, remedy in _REMEDIES.items():
         if np.count_nonzero(flags := status == code):
             warn(f"{_subject(flags, many)} {remedy}.", ConvergenceWarning)

@@ -9,6 +9,8 @@ from fastem.simd.compiler import inline
 from fastem.simd.lanes import Mask, Vector
 from fastem.solver.newton import N_COLUMNS
 from fastem.solver.secant import DEPTH
+from fastem.solver.solution import Ascents
+from fastem.solver.space import Simplexes
 
 
 class Batch(NamedTuple):
@@ -73,3 +75,9 @@ def new_workspace(free: Buffer, n_free: int, n_tangent: int) -> tuple[Workspace,
     factor, free = carve(free, n_tangent, n_tangent + 1)
     spare, free = carve(free, 2)
     return Workspace(point, move, row, step, information, factor, spare), free
+
+
+def step_state(batch: Batch, space: Simplexes, rules: Rules, race: Race, ended: Ascents) -> tuple:
+    """As plain tuples, whose types Numba tells three times as fast on every call."""
+    bars = race.bars.copy()  # batches on other threads must not sway this one
+    return tuple(batch), tuple(space), tuple(rules), (race.runs, bars, race.margins), (*ended[:-1], None)

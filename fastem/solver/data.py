@@ -63,7 +63,7 @@ class Data(ABC):
 
     def remember(self, theta: np.ndarray, with_covariances: bool) -> None:
         """Data that are not at hand may be gone by the time that their fit `theta` is read."""
-        return
+        raise NotImplementedError
 
     def new_statistics(self, thetas: np.ndarray, task: int) -> np.ndarray:
         n_blocks, size, _ = thetas.shape

@@ -8,7 +8,7 @@ from fastem.parallel.workers import Workers
 from fastem.simd.blocks import into_lanes, out_of_lanes, padded
 from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
-from fastem.solver.batch import NO_RACE, Batch, Race, Rules
+from fastem.solver.batch import NO_RACE, Batch, Race, Rules, step_state
 from fastem.solver.data import Data
 from fastem.solver.memory import ITERATIONS, N_NUMBERS
 from fastem.solver.options import Options
@@ -79,15 +79,14 @@ class Driver(NamedTuple):
                 thetas, data.new_statistics(thetas, task), memories, padded(sets[own]), np.arange(first, first + n_fits)
             )
             run_pass = data.passes(thetas, batch.statistics, batch.sets, task, workers)
-            own_race = race if race is NO_RACE else race._replace(bars=race.bars.copy())  # or threads would sway it
-            records = ended if ended.paths is None else ended._replace(paths=None)
+            state = step_state(batch, space.simplexes, rules, race, ended)
             visits, n_pass = [], 0
             while n_fits:
                 workers.check()
                 run_pass(n_fits)
                 if options.trace:
                     visits.append(_visit(batch, n_fits))
-                n_fits = advance(n_fits, n_pass, batch, space.simplexes, places, rules, own_race, records)
+                n_fits = advance(n_fits, n_pass, places, state)
                 n_pass += 1
                 workers.count("passes", 1)
             if ended.paths is not None:

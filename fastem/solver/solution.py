@@ -95,3 +95,7 @@ class Solution:
 def ranks_within(groups: np.ndarray) -> np.ndarray:
     """Each entry's place among its equals in a sorted array."""
     return np.arange(len(groups)) - np.searchsorted(groups, groups)
+
+
+def joined(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -26,8 +26,10 @@ def solve(
     else:
         pieces = [(data, leads)]
     solutions = [search(Driver(problem, piece, options, workers), part, own) for piece, own in pieces]
-    if any(np.count_nonzero(solution.best.status == IMPOSSIBLE) for solution in solutions):
-        raise ImpossibleDataError("the fixed values give the data probability zero")
     for solution in solutions:
-        solution.data.remember(solution.theta, options.method != HARD and problem.space.n_params <= LARGEST_INFORMATION)
+        if np.count_nonzero(solution.best.status == IMPOSSIBLE):
+            raise ImpossibleDataError("the fixed values give the data probability zero")
+        if not solution.data.is_at_hand:
+            has_errors = options.method != HARD and problem.space.n_params <= LARGEST_INFORMATION
+            solution.data.remember(solution.theta, has_errors)
     return solutions

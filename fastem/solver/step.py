@@ -64,21 +64,13 @@ _NEWTON_LAP, _NEWTON_HORIZON, _SECANT_LAP, _SECANT_HORIZON = 2, 20.0, 3, 8.0
 
 
 @kernel_with_scratch
-def advance(
-    scratch: np.ndarray,
-    n_fits: int,
-    n_pass: int,
-    batch: Batch,
-    space: Simplexes,
-    places: np.ndarray | None,
-    rules: Rules,
-    race: Race,
-    ended: Ascents,
-) -> int:
+def advance(scratch: np.ndarray, n_fits: int, n_pass: int, places: np.ndarray | None, state: tuple) -> int:
     """Step the first `n_fits` lanes, and return how many still run.
 
     With `places` (see `build_information`) jumps are Newton's, and without them secant steps.
     """
+    batch, space, rules = Batch(*state[0]), Simplexes(*state[1]), Rules(*state[2])
+    race, ended = Race(*state[3]), Ascents(*state[4])
     n_free = len(space.members)
     n_tangent = 0 if places is None else n_free - len(space.masses)
     work, free = new_workspace(arena(scratch, block(batch.thetas, 0)), n_free, n_tangent)

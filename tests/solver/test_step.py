@@ -11,7 +11,7 @@ from scipy import optimize
 
 from fastem.simd.blocks import into_lanes, padded
 from fastem.simd.lanes import LANES
-from fastem.solver.batch import NO_RACE, Batch, Race, Rules
+from fastem.solver.batch import NO_RACE, Batch, Race, Rules, step_state
 from fastem.solver.driver import memory_size
 from fastem.solver.protocol import AUTO, COUNTS, COVARIANCES, EM, LOGLIK, MAX_ITER, PAUSED, SIZE, TOLERANCE
 from fastem.solver.solution import Ascents
@@ -56,8 +56,8 @@ class Stepper:
         expected, variance = (np.tensordot([YES, NO], each, 1) for each in (shares, shares * (1 - shares)))
         statistics[:, LOGLIK], statistics[:, SIZE] = loglik(p) + error, YES + NO
         statistics[:, COUNTS:] = np.stack([expected, YES + NO - expected, variance, -variance], axis=1)
-        arguments = self.batch, SPACE.simplexes, PLACES, self.rules, self.race, self.ended
-        self.n_fits = advance(self.n_fits, self.n_pass, *arguments)
+        state = step_state(self.batch, SPACE.simplexes, self.rules, self.race, self.ended)
+        self.n_fits = advance(self.n_fits, self.n_pass, PLACES, state)
         self.n_pass += 1
 
     def finish(self):

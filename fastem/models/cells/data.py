@@ -26,7 +26,8 @@ class CellCounts(Data):
         return len(self.counts)
 
     def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
-        return lambda n_fits: cell_pass(thetas, statistics, sets, n_fits, task, self.counts, self.terms)
+        terms = tuple(self.terms)
+        return lambda n_fits: cell_pass(thetas, statistics, sets, n_fits, task, self.counts, terms)
 
     def n_covariances(self, size: int) -> int:
         return size * (size + 1) // 2

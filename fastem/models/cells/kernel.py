@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fastem.models.cells.terms import Terms
 from fastem.simd.buffers import arena, block, carve, gather, triangle, view
 from fastem.simd.compiler import kernel_with_scratch
 from fastem.simd.elementary import log
@@ -21,9 +20,12 @@ def cell_pass(
     n_fits: int,
     task: int,
     observed: np.ndarray,
-    model: Terms,
+    model: tuple,
 ) -> int:
-    """One pass, in which fit i has the counts observed[sets[i]]. Cov(c_p, c_q), q <= p, goes to triangle(p + 1) + q."""
+    """One pass, in which fit i has the counts observed[sets[i]]. Cov(c_p, c_q), q <= p, goes to triangle(p + 1) + q.
+
+    `model` is `Terms` as a plain tuple.
+    """
     first_term, coefficients, first_factor, factors, first_entry, entries = model
     n_cells = observed.shape[1]
     terms, free = carve(arena(scratch, block(thetas, 0)), len(coefficients))

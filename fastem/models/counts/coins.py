@@ -67,7 +67,7 @@ class Coins(CountProblem):
             chosen = _spread_over(
                 np.sort(_rates(data.features(slice(None)))), _CANDIDATES * (1 if data.n_sets > 1 else 2)
             )
-            chosen = np.broadcast_to(chosen, (len(sets), len(chosen)))
+            chosen = chosen[None].repeat(len(sets), axis=0)
         return np.stack([chosen, 1 - chosen], axis=-1)
 
     def as_data(self, values: np.ndarray) -> np.ndarray:

@@ -138,5 +138,11 @@ def _add_products(sums: Buffer, left: Buffer, right: Buffer, n: int, columns: tu
 
 
 dice_pass = mixture_pass(
-    reserve=_reserve, take_logs=_take_logs, begin=_begin, log_joint=_log_joint, accumulate=_accumulate, collect=_collect
+    Faces,
+    reserve=_reserve,
+    take_logs=_take_logs,
+    begin=_begin,
+    log_joint=_log_joint,
+    accumulate=_accumulate,
+    collect=_collect,
 )

@@ -265,5 +265,11 @@ def _transpose(by_row: Buffer, tile: Buffer, n: int, n_columns: int, width: int,
 
 
 item_pass = mixture_pass(
-    reserve=_reserve, take_logs=_take_logs, begin=_begin, log_joint=_log_joint, accumulate=_accumulate, collect=_collect
+    Codes,
+    reserve=_reserve,
+    take_logs=_take_logs,
+    begin=_begin,
+    log_joint=_log_joint,
+    accumulate=_accumulate,
+    collect=_collect,
 )

@@ -171,7 +171,7 @@ class MixtureProblem(Problem):
 
     def arrangement(self, theta: np.ndarray, data: Rows, guide: np.ndarray | None) -> np.ndarray:
         fitted, n = self.matrices(theta), self.n_components
-        kinds = np.broadcast_to(self._kinds, (len(theta), n))
+        kinds = self._kinds[None].repeat(len(theta), axis=0)
         if data.has_labels:  # a component that a label names is of a kind of its own
             kinds = np.where(data.label_counts(n)[:, 1:] > 0, n + np.arange(n), kinds)
         if guide is None:

@@ -146,7 +146,7 @@ class Rows(Data):
 
     def _arguments(self, report: np.ndarray = _NO_REPORT) -> tuple:
         labels = _NO_LABELS if self.label_column is None else self.label_column.view(np.uint8)
-        return Annotations(self.frequencies, self.bounds, labels, report), self.kernel_values
+        return tuple(Annotations(self.frequencies, self.bounds, labels, report)), tuple(self.kernel_values)
 
     def _parts(self, cost: float) -> list[slice]:
         n_parts = max(min(cost // _PART_COST, _MOST_PARTS), cost // _LONGEST_PART, 1)

@@ -66,8 +66,9 @@ def _gradient(
     trial[..., :n], trial[:, 1:, n:] = np.maximum(fitted, FLOOR), candidates.swapaxes(1, 2)
     gradient = data.expect(trial.reshape(len(sets), -1), sets, workers)[:, COUNTS + n : COUNTS + trial.shape[2]]
     if problem.candidates_are_ordered:  # neighbours lead to the same place, so only peaks count
-        edged = np.pad(gradient, ((0, 0), (1, 1)))
-        gradient *= (gradient > edged[:, :-2]) & (gradient >= edged[:, 2:])
+        rises = gradient[:, 1:] > gradient[:, :-1]
+        gradient[:, 1:] *= rises
+        gradient[:, :-1] *= ~rises
     return gradient
 
 

@@ -44,7 +44,7 @@ def cheapest_matching(cost: np.ndarray) -> np.ndarray:
 def pairs_by_cost(fitted: np.ndarray) -> np.ndarray:
     """Each fit's pairs of components, from the cheapest to merge by Ward's criterion: (fits, pairs, 2)."""
     if fitted.shape[2] == 2:
-        return np.tile([1, 0], (len(fitted), 1, 1))
+        return np.array([[[1, 0]]]).repeat(len(fitted), axis=0)
     pairs = np.argwhere(np.tri(fitted.shape[2], k=-1, dtype=bool))
     one, other = pairs.T
     weights = fitted[:, 0] + FLOOR

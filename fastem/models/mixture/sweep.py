@@ -34,6 +34,7 @@ class Annotations(NamedTuple):
 
 
 def mixture_pass(
+    values_type: Any,
     *,
     reserve: Callable[..., Any],
     take_logs: Callable[..., None],
@@ -42,7 +43,7 @@ def mixture_pass(
     accumulate: Callable[..., None],
     collect: Callable[..., None],
 ) -> Callable[..., int]:
-    """A family's E pass, from its compiled helpers. `values` is its named tuple of arrays, which has `n_features`.
+    """A family's E pass, from its compiled helpers. `values` is its named tuple of arrays, with `n_features`.
 
     reserve(values, tile, free, may_go_across) carves its scratch, `work`. It returns that, what is left of `free`,
         and whether it can go across.
@@ -61,10 +62,14 @@ def mixture_pass(
         n_fits: int,
         task: int,
         rows: tuple[int, int],
-        annotations: Annotations,
-        values: Any,
+        annotations: tuple,
+        fields: tuple,
     ) -> int:
-        """One pass over a range of `rows`, or over each fit's own. Fit i has data set sets[i]."""
+        """One pass over a range of `rows`, or over each fit's own. Fit i has data set sets[i].
+
+        The last two are `Annotations` and `values_type` as plain tuples, whose types Numba tells faster.
+        """
+        values = values_type(*fields)
         (first, stop), (frequencies, bounds, labels, report) = rows, annotations
         tile, free = _new_tile(arena(scratch, block(thetas, 0)), thetas.shape[1] // values.n_features, task)
         may_go_across = bounds.size == 0 and report.size == 0 and _is_cheaper_across(n_fits, stop - first)

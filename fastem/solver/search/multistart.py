@@ -7,7 +7,7 @@ import numpy as np
 from fastem.solver.batch import NO_RACE, Race
 from fastem.solver.driver import Driver, information_cost
 from fastem.solver.protocol import AUTO, EXPECTED, HARD, LARGEST_INFORMATION, PAUSED, RIDGE
-from fastem.solver.solution import Agreement, Ascents, Solution, ranks_within
+from fastem.solver.solution import Agreement, Ascents, Solution, joined, ranks_within
 
 AGREEING = 3  # independent runs that must reach the best
 
@@ -31,10 +31,10 @@ class MultiStart:
         problem, data, options, workers = self._driver = driver
         self.problem, self.data, self.options, self.workers, self.limit = problem, data, options, workers, limit
         self.everyone = np.arange(data.n_sets)
-        self.winning_start = np.zeros(data.n_sets, np.int64)  # counted over all data sets
+        self.winning_start = self.everyone.copy()  # counted over all data sets
         self._start_sets: list[np.ndarray] = []
         self._start_logliks: list[np.ndarray] = []
-        self._n_passes = 0
+        self._n_passes: list[np.ndarray] = []
         self.pass_cost = data.cost(problem.space.size, EXPECTED)
         self._has_information = problem.space.n_params <= LARGEST_INFORMATION
         newton_cost = (information_cost(data, problem.space) - _NEGLIGIBLE_COST) / self.pass_cost
@@ -115,7 +115,7 @@ class MultiStart:
     def _keep(self, sets: np.ndarray, ended: Ascents) -> None:
         n_earlier = sum(map(len, self._start_sets))
         if not n_earlier and len(sets) == self.data.n_sets:
-            self.best, self.winning_start = ended, self.everyone.copy()
+            self.best = ended
         else:
             winners = self._winners(sets, ended)
             won = np.flatnonzero(winners >= 0)
@@ -126,7 +126,7 @@ class MultiStart:
             self.winning_start[won] = n_earlier + winners[won]
         self._start_sets.append(sets)
         self._start_logliks.append(ended.loglik.copy())
-        self._n_passes += int(ended.n_passes.sum())
+        self._n_passes.append(ended.n_passes.copy())
 
     def _winners(self, sets: np.ndarray, ended: Ascents) -> np.ndarray:
         """For each data set, the ascent that displaces its best, or -1.
@@ -156,11 +156,10 @@ class MultiStart:
             pending = self.is_at_maximum if checked and not self._finds_by_newton else best.status == PAUSED
             self._resume(np.flatnonzero(pending), checked)
         if not checked and options.method != HARD and options.tol > 0 and self._has_information:
-            spent = self.pass_cost * self._n_passes
+            spent = self.pass_cost * int(joined(self._n_passes).sum())
             cost = data.n_sets * information_cost(data, self.problem.space, data.n_sets)
             if checked := cost < max(spent / 8, _CHEAP_CHECK):
                 self._resume(np.flatnonzero(best.status <= RIDGE), True)
-        start_logliks = np.concatenate(self._start_logliks)
+        start_sets, start_logliks = joined(self._start_sets), joined(self._start_logliks)
         start_logliks[self.winning_start] = best.loglik
-        start_sets = np.concatenate(self._start_sets)
         return Solution(self.problem, options, data, best, start_sets, start_logliks, agreement, checked)
