@@ -35,16 +35,28 @@ def record(request, benchmark):
 
 
 @pytest.fixture
-def race(benchmark, record):
+def timed(benchmark):
+    """timed(function) gives its shortest time and its result, also under --benchmark-disable."""
+
+    def run(function, rounds=1):
+        began = time.perf_counter()
+        result = benchmark.pedantic(function, rounds=rounds)
+        return benchmark.stats["min"] if benchmark.stats else time.perf_counter() - began, result
+
+    return run
+
+
+@pytest.fixture
+def race(timed, record):
     """race(ours, theirs) returns both results. Both get one core, unless `threads` says otherwise."""
 
     def run(ours, theirs, against="numpy", threads=1):
         with threadpool_limits(1), default_threads(threads):
             first, _ = best_time(ours, 0)  # compiles
             once = min(first, best_time(ours, 0)[0]) if first < 10 else first
-            result = benchmark.pedantic(ours, rounds=int(np.clip(0.5 / once, 1, 200)))
+            own, result = timed(ours, rounds=int(np.clip(0.5 / once, 1, 200)))
             seconds, reference = best_time(theirs)
-        figures = {"ms": 1e3 * benchmark.stats["min"], f"speed_against_{against}": seconds / benchmark.stats["min"]}
+        figures = {"ms": 1e3 * own, f"speed_against_{against}": seconds / own}
         record(**figures, **({"passes": float(np.mean(result.n_passes))} if hasattr(result, "n_passes") else {}))
         return result, reference
 

@@ -17,11 +17,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning")
 
 
 @pytest.fixture
-def once(benchmark, record):
+def once(timed, record):
     def run(function, warm_up):
         warm_up()
-        result = benchmark.pedantic(function)
-        record(seconds=benchmark.stats["min"])
+        seconds, result = timed(function)
+        record(seconds=seconds)
         return result
 
     return run
@@ -76,17 +76,17 @@ def test_a_study_with_one_start(race):
     assert study.table["emp_se"][2:] == pytest.approx(fits.params["probs"].std(axis=0), rel=0.02)
 
 
-def test_two_workers_beside_two_threads(benchmark, record, client):
+def test_two_workers_beside_two_threads(timed, record, client):
     _study(1000, 50_000, executor=client.get_executor())
     began = time.perf_counter()
     threaded = _study(1000, 3_500_000, n_threads=2)
     seconds = time.perf_counter() - began
-    spread = benchmark.pedantic(lambda: _study(1000, 3_500_000, executor=client.get_executor()))
+    own, spread = timed(lambda: _study(1000, 3_500_000, executor=client.get_executor()))
     np.testing.assert_array_equal(spread.table["rmse"], threaded.table["rmse"])
-    record(seconds=benchmark.stats["min"], speed_against_threads=seconds / benchmark.stats["min"])
+    record(seconds=own, speed_against_threads=seconds / own)
 
 
-def test_the_cost_of_a_task(benchmark, record, client):
+def test_the_cost_of_a_task(timed, record, client):
     """Blocks of full size, whose method does nothing: what is left is drawing them, and the executor."""
 
     def run(executor):
@@ -96,9 +96,9 @@ def test_the_cost_of_a_task(benchmark, record, client):
         )
 
     run(client.get_executor())
-    study = benchmark.pedantic(lambda: run(client.get_executor()))
+    own, study = timed(lambda: run(client.get_executor()))
     assert study.table["mean"][0] == pytest.approx(0.66, abs=0.002)
-    record(ms_per_task=1e3 * benchmark.stats["min"] / 300)
+    record(ms_per_task=1e3 * own / 300)
 
 
 def test_the_cost_of_a_pass_over_dask_chunks(benchmark, record, client):

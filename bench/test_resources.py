@@ -84,12 +84,13 @@ def test_default_starts_on_a_million_rows(race, n_items, n_components):
     assert searched.loglik >= single.loglik - 1e-5
 
 
-def test_building_a_tree_of_31_parameters(benchmark, record):
+def test_building_a_tree_of_31_parameters(timed, record):
     leaves, names = [[]], iter(range(31))
     for _ in range(5):
         leaves = [
             [*leaf, branch] for leaf, i in zip(leaves, names, strict=False) for branch in (f"x{i}", f"(1 - x{i})")
         ]
     cells = [" + ".join(map("*".join, leaves[i::4])) for i in range(4)]
-    assert len(benchmark(fastem.SplitMultinomial, cells).split["0"]) == 8
-    record(ms=1e3 * benchmark.stats["min"])
+    seconds, model = timed(lambda: fastem.SplitMultinomial(cells), rounds=20)
+    assert len(model.split["0"]) == 8
+    record(ms=1e3 * seconds)

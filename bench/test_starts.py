@@ -45,9 +45,9 @@ def test_misses_in_500_fitted_with_a_component_too_many(benchmark, record, job):
 
 
 @pytest.mark.parametrize("shape", hard_shapes.ALL)
-def test_misses_in_20_of_a_hard_shape(benchmark, record, shape):
+def test_misses_in_20_of_a_hard_shape(timed, record, shape):
     cases = [shape(np.random.default_rng(100 + seed)) for seed in range(20)]
-    fits = benchmark.pedantic(lambda: [model.fit(data) for model, data, _ in cases])
+    seconds, fits = timed(lambda: [model.fit(data) for model, data, _ in cases])
     misses = _misses(
         {
             "fit": [fit.loglik for fit in fits],
@@ -56,5 +56,5 @@ def test_misses_in_20_of_a_hard_shape(benchmark, record, shape):
             "1000_starts": [model.fit(data, n_starts=1000, seed=1).loglik for model, data, _ in cases],
         }
     )
-    record(**misses, unsure=sum(fit.n_agreeing < 3 for fit in fits), seconds=benchmark.stats["min"] / 20)
+    record(**misses, unsure=sum(fit.n_agreeing < 3 for fit in fits), seconds=seconds / 20)
     assert misses["fit"] <= 2

@@ -19,7 +19,7 @@ class _CompileNotice(event.Listener):
     said = False
 
     def on_start(self, compilation: Any) -> None:
-        if not self.said:
+        if not self.said and sys.stderr is not None:
             print("Compiling the kernels. This takes about ten seconds, once.", file=sys.stderr, flush=True)
             self.said = True
 

@@ -58,6 +58,7 @@ class RowOptions(TypedDict, total=False):
     """What a mixture's rows can have beside their values."""
 
     sample_weight: TableLike | None
+    weight_type: Literal["frequency", "sampling"] | None
     labels: TableLike | None
 
 

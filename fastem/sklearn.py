@@ -8,7 +8,7 @@ import numpy as np
 import fastem
 from fastem.extras import require
 from fastem.inputs.checks import check_counts, refuse, whole_number
-from fastem.inputs.frames import as_frame
+from fastem.inputs.frames import as_frame, check_alignment
 
 if TYPE_CHECKING:
     from sklearn import base
@@ -27,6 +27,7 @@ class _Estimator(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, ba
     _: KW_ONLY
     fixed: Any = None
     pseudocount: float = 0.0
+    weight_type: str | None = None
     method: str = "auto"
     init: Any = None
     n_starts: int | None = None
@@ -51,8 +52,12 @@ class _Estimator(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, ba
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None) -> Self:
         """`y` is ignored, as in any density estimator. Known components go in `labels`."""
+        check_alignment({"X": X, "sample_weight": sample_weight, "labels": labels})
         seed = self.random_state
-        options = {name: getattr(self, name) for name in ("method", "init", "n_starts", "tol", "max_iter", "n_threads")}
+        options = {
+            name: getattr(self, name)
+            for name in ("weight_type", "method", "init", "n_starts", "tol", "max_iter", "n_threads")
+        }
         options["seed"] = seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed
         model = self._model(fixed=self.fixed, pseudocount=self.pseudocount)
         self.fit_ = model.fit(*self._data(X, reset=True), sample_weight=sample_weight, labels=labels, **options)
@@ -82,7 +87,11 @@ class _Estimator(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, ba
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
-        return float(np.average(self.score_samples(X), weights=sample_weight))
+        check_alignment({"X": X, "sample_weight": sample_weight})
+        logliks = self.score_samples(X)
+        if sample_weight is not None:  # an impossible row without weight does not count
+            logliks = np.where(np.asarray(sample_weight) == 0, 0, logliks)
+        return float(np.average(logliks, weights=sample_weight))
 
 
 class MultinomialMixture(_Estimator):

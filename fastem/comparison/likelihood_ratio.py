@@ -1,12 +1,13 @@
 """The bootstrap likelihood-ratio test (McLachlan 1987)."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
 
-from fastem.hints import RunningOptions, Seed
+from fastem.hints import Floats, RunningOptions, Seed
 from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of
 from fastem.inputs.checks import brief, check_seed, whole_number
 from fastem.inputs.keywords import spelled_out
@@ -15,11 +16,13 @@ from fastem.parallel.workers import Workers
 from fastem.report import Report, Summarised, show
 from fastem.results.fit import Fit, Fits
 from fastem.solver.data import Data
-from fastem.solver.options import Options, new_workers
+from fastem.solver.options import SAMPLING, Options, new_workers
 from fastem.solver.problem import Problem
 from fastem.solver.protocol import RIDGE
 from fastem.solver.solution import Solution
 from fastem.solver.solve import solve
+
+_CLEARLY_WORSE, _SEARCH_MISSES = 0.1, 0.02  # a statistic, and the share of replicates that may be so by bad luck
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,13 +31,16 @@ class LikelihoodRatioTest(Summarised):
 
     statistic: float
     pvalue: float
-    null_statistics: np.ndarray
+    null_statistics: Floats
     n_unconverged: int
     heading: str
     each: tuple["LikelihoodRatioTest", ...] = ()
+    note: str = ""  # why there is no p-value
 
     def summary(self) -> Report:
         """The statistic, its cut-off and the p-value, as a table."""
+        if self.note:
+            return Report.of([self.heading], {"statistic": [self.statistic]}, [self.note])
         tests = [*self.each, self]
         columns: dict[str, list] = {"data set": [*map(str, range(len(self.each))), "sum"]} if self.each else {}
         columns["statistic"] = [test.statistic for test in tests]
@@ -84,9 +90,16 @@ def lr_test(
     if len(nulls) != len(alternatives):
         raise ValueError(f"null has {len(nulls)} fits, but alternative has {len(alternatives)}")
     pairs = [(small._solution, large._solution) for small, large in zip(nulls, alternatives, strict=True)]
+    for fits in (null, alternative):
+        fits._check_weights("a test")
     statistics = [_statistic(*pair, f" in data set {i}" * isinstance(null, Fits)) for i, pair in enumerate(pairs)]
+    _check_nested(*pairs[0])
     n_replicates, entropy = whole_number(n_replicates, "n_replicates"), check_seed(seed)
     heading = f"Likelihood-ratio test of {null.model!r} against {alternative.model!r}"
+
+    if null._options.weight_type == SAMPLING:
+        note = "No p-value: replicates drawn from the model would not have the survey's weights. Compare BIC instead."
+        return LikelihoodRatioTest(sum(statistics), math.nan, np.empty(0), 0, heading, note=note)
 
     def test(
         statistic: float, replicated: np.ndarray, n_unconverged: int, rounding: float, *each: Any
@@ -115,10 +128,13 @@ def lr_test(
 
 
 def _statistic(null: Solution, alternative: Solution, where: str) -> float:
-    prints = null.problem.fingerprint(null.data), alternative.problem.fingerprint(alternative.data)
-    same_kind = type(null.data) is type(alternative.data) and null.problem.categories == alternative.problem.categories
-    if not same_kind or not all(
-        a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0) for a, b in zip(*prints, strict=True)
+    large = alternative.problem
+    data = large.adopt(null.data, null.problem)
+    prints = ([], []) if data is None else (large.fingerprint(data), large.fingerprint(alternative.data))
+    if (
+        data is None
+        or null.options.weight_type != alternative.options.weight_type
+        or not all(a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0) for a, b in zip(*prints, strict=True))
     ):
         raise ValueError(f"null and alternative were fitted to different data{where}")
     statistic = float(2 * (alternative.logliks - null.logliks)[0])
@@ -131,6 +147,15 @@ def _statistic(null: Solution, alternative: Solution, where: str) -> float:
     return statistic if statistic > rounding else 0.0
 
 
+def _check_nested(null: Solution, alternative: Solution) -> None:
+    small, large = null.problem, alternative.problem
+    if small.space.n_params > large.space.n_params or not large.contains(small, null.theta):
+        raise ValueError(
+            f"null, {small.model!r}, is not a special case of alternative, {large.model!r}. Are they swapped? "
+            "Compare models that are not nested by their aic or bic"
+        )
+
+
 def _compare(
     null: tuple[Problem, Options], alternative: tuple[Problem, Options], data: Data, part: int, workers: Workers
 ) -> np.ndarray:
@@ -138,7 +163,7 @@ def _compare(
     (small, small_options), (large, large_options) = null, alternative
     nulls = solve(small, data, small_options, part, None, workers)
     leads = large.lead_from(small, np.concatenate([each.best.theta for each in nulls]))
-    fits = [nulls, solve(large, large.adopt(data), large_options, part, leads, workers)]
+    fits = [nulls, solve(large, large.adopt(data, small), large_options, part, leads, workers)]
     converged = np.all([np.concatenate([solution.best.status <= RIDGE for solution in each]) for each in fits], axis=0)
     return np.array([2 * (logliks(fits[1]) - logliks(fits[0])), converged])
 
@@ -153,4 +178,8 @@ def _replicate(
     statistics, converged = np.hstack(parts)
     rounding = 2 * rounding_of(alternative)
     fell_short = (statistics < -rounding) & (alternative.problem.space.pseudocount == 0)
+    if (fell_short & (statistics < -_CLEARLY_WORSE) & (converged > 0)).sum() > 1 + _SEARCH_MISSES * n:
+        raise ValueError(
+            "null is not a special case of alternative, which fits many replicates worse. Compare aic or bic"
+        )
     return np.where(statistics > rounding, statistics, 0.0), int(((converged == 0) | fell_short).sum())

@@ -14,7 +14,7 @@ from fastem.inputs.checks import brief, one_of, whole_number
 from fastem.inputs.keywords import spelled_out
 from fastem.models.mixture.model import MOST_COMPONENTS, Mixture
 from fastem.models.mixture.rows import Rows
-from fastem.parallel.workers import Workers
+from fastem.parallel.workers import Workers, default_threads
 from fastem.plots import plot_criteria
 from fastem.report import Report, Summarised
 from fastem.results.fit import Fit
@@ -105,7 +105,8 @@ def select(
     models = {k: model(k, **own) for k in sizes}
     with quiet():  # too many components are expected to be unidentified; the table says which
         fits = _fit_in_turn(models, data, keywords)
-    rows = [_figures(k, fit) for k, fit in fits.items()]
+    with default_threads(fits[sizes[0]]._options.n_threads):
+        rows = [_figures(k, fit) for k, fit in fits.items()]
     table = Params({name: np.array([row[name] for row in rows]) for name in rows[0]})
     chosen = sizes[table[name].argmin()]
     fits[chosen]._warn()
@@ -135,6 +136,7 @@ def _fit_in_turn(models: dict[int, Any], data: tuple, keywords: dict[str, Any]) 
     sizes = list(models)
     for k, smaller in zip(sizes, [None, *sizes], strict=False):
         fits[k] = fit(k, smaller)
+        fits[k]._check_weights("the choice")
     steps = list(itertools.pairwise(sizes))
     pending = [] if fits[sizes[0]]._options.is_plain else steps.copy()
     while pending:
@@ -149,7 +151,7 @@ def _fit_in_turn(models: dict[int, Any], data: tuple, keywords: dict[str, Any]) 
 
 def _figures(k: int, fit: Fit) -> dict[str, Any]:
     """Adjusted BIC is Sclove's (1987), CAIC Bozdogan's (1987), and ICL that of Biernacki et al. (2000)."""
-    rows, deviance = cast(Rows, fit._solution.data), -2 * fit.loglik
+    rows, deviance = cast(Rows, fit._solution.data), fit.aic - 2 * fit.n_params
     entropy = rows.entropy(fit._solution.theta)
     return {
         "n_components": k,

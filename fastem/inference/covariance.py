@@ -9,6 +9,7 @@ from fastem.parallel.workers import Workers, spans
 from fastem.simd.blocks import into_lanes, out_of_lanes, padded
 from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
+from fastem.solver.options import SAMPLING
 from fastem.solver.protocol import COVARIANCES, HARD, LARGEST_INFORMATION, MAX_ITER, PRECISION, RIDGE, SADDLE, TOLERANCE
 from fastem.solver.solution import Solution
 
@@ -38,8 +39,26 @@ def known_ridges(solution: Solution) -> np.ndarray:
     return ridges
 
 
-def uncertainty(solution: Solution, workers: Workers, covariances: bool) -> Uncertainty:
+def uncertainty(solution: Solution, workers: Workers, covariances: bool, sandwich: bool) -> Uncertainty:
     """Fixed entries get 0. Those on the boundary or along a ridge get NaN, and the rest are conditional on them."""
+    if not sandwich:
+        return _inverse_information(solution, workers, covariances)
+    on_ridge, _, breads = _inverse_information(solution, workers, True)
+    matrices = np.array([_sandwich(solution.only(fit), bread) for fit, bread in enumerate(breads)])
+    return Uncertainty(on_ridge, matrices.diagonal(axis1=1, axis2=2), matrices if covariances else matrices[:, :0, :0])
+
+
+def _sandwich(solution: Solution, covariance: np.ndarray) -> np.ndarray:
+    """White's (1982) covariance, which holds even if the model is wrong. Sampling weights enter it squared."""
+    bread, power = np.nan_to_num(covariance), 2 if solution.options.weight_type == SAMPLING else 1
+    robust = np.zeros(covariance.shape)
+    for weights, scores in solution.problem.scores(solution.data, solution.theta):
+        influences = scores @ bread
+        robust += influences.T @ (weights[:, None] ** power * influences)
+    return np.where(np.isnan(covariance), np.nan, robust)
+
+
+def _inverse_information(solution: Solution, workers: Workers, covariances: bool) -> Uncertainty:
     problem, data, theta = solution.problem, solution.data, solution.best.theta
     space = problem.space
     if space.n_params > LARGEST_INFORMATION:

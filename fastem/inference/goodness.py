@@ -1,4 +1,4 @@
-"""Goodness of fit, within each stratum of the design."""
+"""Goodness of fit: the model against the saturated one."""
 
 import functools
 import math
@@ -11,16 +11,34 @@ from fastem.parallel.streams import Entropy
 from fastem.parallel.workers import Workers
 from fastem.report import Report, Summarised
 from fastem.solver.data import Data
-from fastem.solver.options import Options
-from fastem.solver.problem import Problem
-from fastem.solver.protocol import COUNTS
+from fastem.solver.options import SAMPLING, Options
+from fastem.solver.problem import Contingency, Problem, TooLargeError
+from fastem.solver.protocol import COUNTS, HARD, RIDGE
 from fastem.solver.solution import Solution
 from fastem.solver.solve import solve
+
+_REMEDY = "Pass n_replicates= for a bootstrap p-value."
+_SMALL, _POOL = 2, 4  # expected counts: of a cell that is pooled, and of a pool
+_MOST_POOLED, _MOST_SMALL_WITH_GAPS = 0.05, 0.1  # shares of the observations, and of the cells, that may be small
+_MOST_BIAS = 0.05  # of G², in its standard deviations
+_MOST_PRIOR = 1.0  # a larger pseudocount pulls the estimate too far from the maximum
 
 
 @dataclass(frozen=True, repr=False)
 class GoodnessOfFit(Summarised):
-    """G² and Pearson's X² against the saturated model. `note` says where `pvalue` is from, or why it is NaN."""
+    """The model against the saturated one.
+
+    Attributes
+    ----------
+    g2, pearson : float
+        The likelihood-ratio statistic G², and Pearson's X².
+    df : int
+        The saturated model's free parameters, less this model's.
+    pvalue : float
+        NaN where no valid one can be given.
+    note : str
+        Where `pvalue` is from, or why there is none.
+    """
 
     g2: float
     pearson: float
@@ -30,55 +48,103 @@ class GoodnessOfFit(Summarised):
 
     def summary(self) -> Report:
         """The statistics and the p-value, as a table."""
-        columns = {"G²": [self.g2], "Pearson X²": [self.pearson], "df": [self.df], "p-value": [self.pvalue]}
+        columns = {"G2": [self.g2], "Pearson X2": [self.pearson], "df": [self.df], "p-value": [self.pvalue]}
         return Report.of(["Goodness of fit"], columns, [self.note])
 
 
 def _replicated_g2(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> np.ndarray:
-    return 2 * (problem.saturated(data) - logliks(solve(problem, data, options, part, None, workers)))
+    return 2 * (problem.saturated(data, workers) - logliks(solve(problem, data, options, part, None, workers)))
 
 
-def _n_used(solution: Solution, workers: Workers) -> int:
-    """The free parameters, less those of a simplex that no observation touches."""
+def _n_estimated(solution: Solution, workers: Workers) -> tuple[int, int]:
+    """The free parameters, less those of a simplex that no observation touches; and how many are at zero."""
     space = solution.problem.space
     counts = solution.data.expect(solution.theta[None], np.zeros(1, np.int64), workers)[0, COUNTS:]
     is_used = space.totals(counts[space.members]) > 0
-    return int(is_used.sum() - is_used[space.bounds[:-1]].sum())
+    return int(is_used.sum() - is_used[space.bounds[:-1]].sum()), int(
+        (is_used & (solution.theta[space.members] == 0)).sum()
+    )
 
 
 def goodness(
     solution: Solution, identified: bool, n_replicates: int | None, seed: Entropy, workers: Workers
 ) -> GoodnessOfFit:
     problem, data, rounding = solution.problem, solution.data, 2 * rounding_of(solution)
-    observed, expected, n_cells, n_strata = problem.contingency(data, solution.theta)
-    g2 = float(2 * (problem.saturated(data) - solution.logliks)[0])
-    g2 = g2 if g2 > rounding else 0.0
-    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        listed = np.where(observed == expected, 0, (observed - expected) ** 2 / expected).sum()
-    pearson = float(listed + max(observed.sum() - expected.sum(), 0))  # an unlisted cell adds its expectation
-    df = n_cells - n_strata - _n_used(solution, workers)
-    df = round(df) if df < 2**53 else df
+    try:
+        table = problem.contingency(data, solution.theta, workers)
+    except TooLargeError:
+        note = "No p-value: gaps need a fit of the table of all complete rows, and that table is too large."
+        return GoodnessOfFit(math.nan, math.nan, math.nan, math.nan, note)
+    g2 = float(2 * table.weights @ table.log_ratios)
+    with np.errstate(over="ignore"):  # for a complete table, this is the sum of (observed - expected)² / expected
+        pearson = float(table.weights @ np.expm1(table.log_ratios))
+    g2, pearson = (g2, pearson) if g2 > rounding else (0.0, 0.0)
+    n_estimated, n_zeros = _n_estimated(solution, workers)
+    df = round(table.df - n_estimated) if table.df < 2**53 else table.df - n_estimated
 
+    def result(pvalue: float, note: str) -> GoodnessOfFit:
+        return GoodnessOfFit(g2, pearson, df, pvalue, note)
+
+    if solution.options.weight_type == SAMPLING:
+        return result(math.nan, "No p-value: under sampling weights, neither statistic has its usual distribution.")
     if n_replicates is not None:
         options, simulator = refit_options(solution, n_replicates, seed), problem.simulator(data, solution.theta)
         function = functools.partial(_replicated_g2, problem, options)
         replicated = np.concatenate(for_replicates(function, simulator, problem, options, seed, workers))
-        note = f"The p-value is from {n_replicates:,} parametric bootstrap replicates of G²."
-        return GoodnessOfFit(g2, pearson, df, bootstrap_pvalue(g2, replicated, rounding), note)
-
-    remedy = "Pass n_replicates= for a bootstrap p-value."
+        note = f"The p-value is from {n_replicates:,} parametric bootstrap replicates of G2."
+        return result(bootstrap_pvalue(g2, replicated, rounding), note)
     if df <= 0:
-        return GoodnessOfFit(g2, pearson, df, math.nan, "No p-value: the model leaves no degrees of freedom.")
-    # After Cochran (1954). A cell that was not observed counts as a small one.
-    if (expected >= 1).sum() < 0.8 * n_cells or (expected >= 5).sum() < 0.5 * n_cells:
-        return GoodnessOfFit(g2, pearson, df, math.nan, f"No p-value: the cells are too sparse for χ². {remedy}")
+        return result(math.nan, "No p-value: the model leaves no degrees of freedom.")
     if not identified:
-        return GoodnessOfFit(
-            g2, pearson, df, math.nan, f"No p-value: the model is not identified, so df is wrong. {remedy}"
-        )
+        return result(math.nan, f"No p-value: the model is not identified, so df is wrong. {_REMEDY}")
+    if solution.options.method == HARD or solution.best.status[0] > RIDGE or problem.space.pseudocount > _MOST_PRIOR:
+        return result(math.nan, f"No p-value: the estimate is not the maximum of the likelihood. {_REMEDY}")
+    return result(*_chi_squared_pvalue(table, g2, pearson, df, n_zeros))
+
+
+def _chi_squared_pvalue(table: Contingency, g2: float, pearson: float, df: float, n_zeros: int) -> tuple[float, str]:
+    """From G² where the table is full enough, and else from Pearson's X², which bears smaller cells."""
     from scipy.special import chdtrc
 
-    note = "The p-value is G²'s, from the χ² distribution."
-    if solution.problem.space.on_boundary(solution.theta).any():
-        note += f" It is too small, as estimates lie on the boundary. {remedy}"
-    return GoodnessOfFit(g2, pearson, df, float(chdtrc(df, g2)), note)
+    too_sparse = math.nan, f"No p-value: the cells are too sparse for chi-squared. {_REMEDY}"
+    expected, observed, strata = table.expected, table.observed, table.strata
+    if expected is None or strata is None:
+        return too_sparse
+    # Given which estimates are zero, the test is that of the model with those fixed (Wollan & Dykstra 1986).
+    used_df, remarks = (
+        df + n_zeros - (expected == 0).sum(),
+        f", with {n_zeros} estimates on the boundary held" * (n_zeros > 0),
+    )
+    is_small = (expected > 0) & (expected < _SMALL)
+    if is_small.any() and observed is not None:
+        if expected[is_small].sum() > _MOST_POOLED * expected.sum():
+            return too_sparse
+        cells = _pooled_cells(expected, strata)
+        used_df -= (expected > 0).sum() - (cells.max() + 1)
+        expected, observed = (np.bincount(cells, counts[expected > 0]) for counts in (expected, observed))
+        pearson = float(((observed - expected) ** 2 / expected).sum())
+        remarks += f", after pooling the cells that expect under {_SMALL}"
+    expected = expected[expected > 0]
+    if used_df < 1 or (observed is None and (expected < _SMALL).mean() > _MOST_SMALL_WITH_GAPS):
+        return too_sparse
+    inverses = float((1 / np.maximum(expected, _SMALL)).sum())
+    # G² is too large by about 1/6 of the inverse of each expected count (Williams 1976).
+    if not is_small.any() and inverses / 6 < _MOST_BIAS * math.sqrt(2 * used_df):
+        return float(chdtrc(used_df, g2)), f"The p-value is G2's, from chi-squared on {used_df:,.0f} df{remarks}."
+    return float(chdtrc(used_df, pearson)), f"The p-value is Pearson's, from chi-squared on {used_df:,.0f} df{remarks}."
+
+
+def _pooled_cells(expected: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """A number for each possible outcome. Within a stratum, small ones share theirs until together they are not."""
+    expected, strata = expected[expected > 0], strata[expected > 0]
+    order = np.lexsort([expected, strata])
+    expected, strata = expected[order], strata[order]
+    first = np.searchsorted(strata, strata)
+    below = np.cumsum(expected) - expected
+    below -= below[first]
+    joins = (expected < _SMALL) | (below < _SMALL)
+    n_pools = np.maximum(np.bincount(strata, joins * expected) // _POOL, 1)
+    pools = first + np.minimum(below // _POOL, n_pools[strata] - 1)
+    cells = np.empty(len(order), np.int64)
+    cells[order] = np.unique(np.where(joins, pools, np.arange(len(order))), return_inverse=True)[1]
+    return cells

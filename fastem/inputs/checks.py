@@ -14,6 +14,7 @@ LARGEST_COUNT = 2**53  # float64 holds every whole number up to here
 LARGEST_RESULT = 2**37  # bytes
 
 
+_FEWEST_TOTALLED, _GLANCE = 5, 16  # rows
 _first_row = ContextVar("first_row", default=0)
 
 
@@ -87,9 +88,11 @@ def check_seed(seed: Any) -> Entropy:
 
 
 def unwrapped(value: Any) -> Any:
-    """A Dask array computed, and a Series of lists as a list."""
+    """A Dask array or a lazy frame computed, and a Series of lists as a list."""
     if hasattr(value, "to_delayed"):
         return value.compute()
+    if hasattr(value, "collect_schema") and hasattr(value, "collect"):
+        return value.collect()
     is_series = hasattr(value, "to_list") and len(value)
     return value.to_list() if is_series and np.ndim(next(iter(value))) else value
 
@@ -130,10 +133,10 @@ def numeric(value: Any, name: str) -> np.ndarray:
 
 
 def is_missing(entry: Any) -> bool:
-    """None, NaN, a masked entry, or pandas' NA and NaT."""
+    """None, NaN, a masked entry, or pandas' NA, NaT and missing values of Stata."""
     if isinstance(entry, float | np.floating):
         return bool(np.isnan(entry))
-    return entry is None or entry is np.ma.masked or type(entry).__name__ in ("NAType", "NaTType")
+    return entry is None or entry is np.ma.masked or type(entry).__name__ in ("NAType", "NaTType", "StataMissingValue")
 
 
 @contextlib.contextmanager
@@ -150,20 +153,44 @@ def row_name(row: int) -> str:
     return f"row {_first_row.get() + row}"
 
 
-def refuse(bad: np.ndarray, values: np.ndarray, rule: str, locate: Callable[[int], str] = row_name) -> None:
+def refuse(
+    bad: np.ndarray, values: np.ndarray, rule: str, locate: Callable[[int], str] = row_name, advice: str = ""
+) -> None:
     """Raise for the first value that breaks a rule, if any does."""
     if bad.any():
         place = np.unravel_index(bad.argmax(), bad.shape)
         column = f", column {place[1]}" if len(place) > 1 else ""
-        raise ValueError(f"{rule}, but {locate(int(place[0]))}{column} has {brief(values[place])}")
+        raise ValueError(f"{rule}, but {locate(int(place[0]))}{column} has {brief(values[place])}{advice}")
 
 
 def check_counts(counts: np.ndarray, name: str, locate: Callable[[int], str] = row_name, least: int = 0) -> int:
     """Raise unless all are whole numbers from `least` to LARGEST_COUNT. Returns the largest."""
     smallest, largest = counts.min().item(), counts.max().item()
-    fractional = counts.dtype.kind == "f" and (np.floor(counts) != counts).any()
-    if fractional or smallest < least or largest > LARGEST_COUNT:
+    if has_fractions(counts) or smallest < least or largest > LARGEST_COUNT:
         wide = counts.astype(np.longdouble)
         bad = (np.floor(wide) != wide) | (wide < least) | (wide > LARGEST_COUNT)
-        refuse(bad, counts, f"{name} must be whole numbers from {least} to 2**53", locate)
+        is_smoothed = name in ("heads", "counts") and 0 < wide[bad][0] < LARGEST_COUNT
+        advice = ". To keep estimates off zero, add nothing to them and give the model a pseudocount" * bool(
+            is_smoothed
+        )
+        refuse(bad, counts, f"{name} must be whole numbers from {least} to 2**53", locate, advice)
     return int(largest)
+
+
+def has_fractions(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f" and bool((np.floor(values) != values).any())
+
+
+def check_totals(counts: np.ndarray, name: str) -> None:
+    """Refuse a table of counts (rows, columns) whose first or last row is the sum of the others."""
+    if len(counts) < _FEWEST_TOTALLED:
+        return
+    for row, others in ((len(counts) - 1, counts[:-1]), (0, counts[1:])):
+        glance = others[:_GLANCE]  # nearly always, these tell
+        could_be = (counts[row] >= glance.sum(axis=0, dtype=float)).all() and np.count_nonzero(
+            glance
+        ) > 2 * counts.shape[1]
+        if could_be and (counts[row] == others.sum(axis=0, dtype=float)).all():
+            raise ValueError(
+                f"{row_name(row)} of {name} is the sum of all the others. If it holds totals, leave it out"
+            )

@@ -10,10 +10,11 @@ from typing import Any, TypeVar, cast
 Call = TypeVar("Call", bound=Callable[..., Any])
 
 _KEYWORDS: dict[str, tuple[object, str, str]] = {
-    "sample_weight": (None, "array_like", "Each row's frequency: the same as repeating it."),
+    "sample_weight": (None, "array_like", "Each row's weight."),
+    "weight_type": (None, '{"frequency", "sampling"}', "Repeats of the row, or survey weights. Needed for fractions."),
     "labels": (None, "array_like", "Each row's known component, or -1."),
     "method": ("auto", '{"auto", "em", "hard"}', "EM with safeguarded jumps, textbook EM, or hard assignment."),
-    "init": (None, "dict", "One start, keyed like `params`."),
+    "init": (None, "dict", "One start, keyed like `params`. What it leaves out starts in the middle."),
     "n_starts": (None, "int", "How many starts to spend. By default one with `init`, or else as many as it takes."),
     "seed": (0, "int, SeedSequence, Generator or None", "For the starts. None draws fresh entropy."),
     "tol": (1e-8, "float", "A bound on the distance from the maximum, in any parameter. 0 runs `max_iter` steps."),
@@ -21,7 +22,7 @@ _KEYWORDS: dict[str, tuple[object, str, str]] = {
     "trace": (False, "bool", "Whether to keep the winning start's path in `fit.trace`."),
     "n_threads": (None, "int", "By default, the cores that the process may use. Threads never change a result."),
     "progress": (None, "bool", "Whether to show a bar. By default, after two seconds in a terminal or a notebook."),
-    "executor": (None, "concurrent.futures.Executor", "Where to run the parts of a job of many fits."),
+    "executor": (None, "concurrent.futures.Executor or Dask client", "Where to run the parts of a job of many fits."),
     "heads": (None, "array_like", "The data of coins, by name."),
     "counts": (None, "array_like", "The data of dice, by name."),
     "responses": (None, "array_like or data frame", "The data of latent classes, by name."),

@@ -110,7 +110,7 @@ def fit_parts(
     if isinstance(init, Solution):  # from `select`: another model's fit, for the default search to build on
         leads = problem.lead_from(init.problem, init.best.theta)
         init = None
-    options = options.for_data(problem.layout, init, n_sets)
+    options = options.for_data(problem, init, n_sets)
     parts = options.parts(problem.space.size, n_values / n_sets)
     with new_workers(keywords, n_sets if result._many else None) as workers:
 

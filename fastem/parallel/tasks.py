@@ -1,6 +1,7 @@
 """Running tasks on threads or on a user's executor, and collecting their results."""
 
 import itertools
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from typing import Any
@@ -10,8 +11,8 @@ from fastem.parallel.workers import Outcome, Workers, default_threads
 MOST_IN_FLIGHT = 256
 
 
-def _run_alone(function: Callable[..., Any], arguments: tuple) -> Any:
-    """The executor already has a worker for each core."""
+def _run_alone(function: Callable[..., Any], arguments: tuple, ticket: str) -> Any:
+    """The executor already has a worker for each core. `ticket` keeps Dask from answering with an earlier result."""
     with default_threads(1):
         return function(*arguments, Workers())
 
@@ -28,7 +29,7 @@ def distribute(executor: Executor, function: Callable[..., Any], tasks: Iterable
     try:
         while True:
             for index, arguments in itertools.islice(waiting, 0 if failures else room - len(running)):
-                running[executor.submit(_run_alone, function, arguments)] = index
+                running[executor.submit(_run_alone, function, arguments, uuid.uuid4().hex)] = index
             if not running:
                 break
             for future in wait(running, return_when=FIRST_COMPLETED).done:

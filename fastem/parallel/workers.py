@@ -1,6 +1,7 @@
 """Threads, interruption and the progress bar of one public call."""
 
 import contextlib
+import contextvars
 import functools
 import itertools
 import os
@@ -10,23 +11,38 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, wait
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 _PATIENCE = 2.0  # seconds before an unrequested bar appears
+_CGROUPS = "/sys/fs/cgroup"
 _default_threads: ContextVar[int | None] = ContextVar("default_threads", default=None)
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that the process may run on, within a container's quota and any limit that the environment sets."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = (os.environ.get(name, "").partition(",")[0].strip() for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
+    return min(cores, cpu_quota(_CGROUPS) or cores, *(int(limit) or cores for limit in limits if limit.isdecimal()))
+
+
+@functools.cache
+def cpu_quota(root: str) -> int | None:
+    """The cores' worth of time that a Linux control group allows, rounded up."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # versions 2 and 1
+        with contextlib.suppress(OSError, ValueError):  # no limit is "max", or -1
+            quota, period = map(int, " ".join(Path(root, name).read_text() for name in names).split())
+            return -(-quota // period) if quota > 0 else None
+    return None
 
 
 @contextlib.contextmanager
-def default_threads(n: int) -> Iterator[None]:
-    """Calls made within, on this thread, use n threads unless they say otherwise."""
-    token = _default_threads.set(n)
+def default_threads(n: int | None) -> Iterator[None]:
+    """Calls made within, on this thread, use n threads unless they say otherwise. None changes nothing."""
+    token = _default_threads.set(n or _default_threads.get())
     try:
         yield
     finally:
@@ -52,7 +68,7 @@ class Workers:
         total: int | None = None,
         executor: Executor | None = None,
     ) -> None:
-        self.n_threads = n_threads or _default_threads.get() or usable_cores()
+        self._n_threads = n_threads or _default_threads.get()
         self.executor = executor  # where whole tasks go instead, if anywhere
         self._cancelled = False
         self._lock = threading.Lock()
@@ -60,6 +76,11 @@ class Workers:
         self._show_at = time.monotonic() + {True: 0.0, None: _PATIENCE, False: float("inf")}[progress]
         self._done = 0
         self._bar: Any = None
+
+    @property
+    def n_threads(self) -> int:
+        self._n_threads = self._n_threads or usable_cores()
+        return self._n_threads
 
     def __enter__(self) -> Self:
         return self
@@ -87,7 +108,10 @@ class Workers:
                 failures[index] = error
                 self._cancelled |= not isinstance(error, Exception)
 
-        helpers = [_pool(self.n_threads - 1).submit(work) for _ in range(min(self.n_threads, len(items)) - 1)]
+        helpers = []
+        with contextlib.suppress(RuntimeError):  # no threads start once the main one has ended
+            for _ in range(min(self.n_threads, len(items)) - 1):
+                helpers.append(_pool(self.n_threads - 1).submit(contextvars.copy_context().run, work))
         try:
             work()
             wait([helper for helper in helpers if not helper.cancel()])
@@ -111,7 +135,7 @@ class Workers:
             self._done += amount
             if self._bar is not None:
                 self._bar.update(amount)
-            elif time.monotonic() >= self._show_at:
+            elif time.monotonic() >= self._show_at and sys.stderr is not None:
                 from tqdm.auto import tqdm
 
                 hidden = False if self._forced or "ipykernel" in sys.modules else None  # None: unless a terminal

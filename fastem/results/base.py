@@ -1,23 +1,24 @@
 """The figures that one fit and many have in common."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from fastem.hints import Category, Floats
+from fastem.hints import Category, Floats, ParamsLike
 from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, uncertainty
-from fastem.inference.intervals import logit_interval, profile_intervals, sandwich_errors
+from fastem.inference.intervals import INTERVAL_METHODS, confidence_intervals
 from fastem.inputs.checks import one_of, real_number
-from fastem.parallel.workers import Workers
+from fastem.parallel.workers import Workers, default_threads
 from fastem.report import Summarised
 from fastem.results.params import Params
-from fastem.results.status import STATUS_NAMES, warn_unconverged, warn_unidentified, warn_unsure
+from fastem.results.status import STATUS_NAMES, warn_mirrored, warn_unconverged, warn_unidentified, warn_unsure
 from fastem.results.stored import Stored
-from fastem.solver.options import Options
+from fastem.solver.options import AMBIGUOUS, SAMPLING, Options
 from fastem.solver.problem import Problem
-from fastem.solver.protocol import HARD, LARGEST_INFORMATION, RIDGE
+from fastem.solver.protocol import LARGEST_INFORMATION, RIDGE
+from fastem.solver.search.strategy import aligned
 from fastem.solver.solution import Solution, joined
 
 if TYPE_CHECKING:
@@ -66,6 +67,19 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
             if np.count_nonzero(self._unsure):
                 warn_unsure(self._solutions[0].agreement, self._unsure, self._most_starts, self._many)
             warn_unidentified(self._known_ridges > 0, self._many)
+            if self._options.start is None and any(len(solution.mirrors.sets) for solution in self._solutions):
+                warn_mirrored(self._has_mirrors, self._many)
+
+    def _check_weights(self, what: str) -> None:
+        if self._options.weight_type == AMBIGUOUS:
+            raise ValueError(
+                f"sample_weight has fractions, and {what} depends on what they mean. Fit with "
+                "weight_type='sampling' for survey weights, or weight_type='frequency' for repeats of a row"
+            )
+
+    @cached_property
+    def _has_mirrors(self) -> np.ndarray:
+        return self._gather(lambda solution: solution.has_mirrors)
 
     @cached_property
     def _theta(self) -> np.ndarray:
@@ -96,17 +110,28 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     def _known_ridges(self) -> np.ndarray:
         return self._gather(known_ridges)
 
-    def _invert(self, covariances: bool) -> Uncertainty:
-        workers = Workers(self._options.n_threads)
-        parts = workers.map(lambda part: uncertainty(part, workers, covariances), self._solutions)
-        return Uncertainty(*map(np.concatenate, zip(*parts, strict=True)))
+    def _invert(self, covariances: bool) -> list[Uncertainty]:
+        workers, sandwich = Workers(self._options.n_threads), self._options.weight_type == SAMPLING
+        with default_threads(workers.n_threads):
+            return workers.map(lambda part: uncertainty(part, workers, covariances, sandwich), self._solutions)
 
     @cached_property
-    def _uncertainty(self) -> Uncertainty:
-        found = self._invert(covariances=False)
+    def _uncertainties(self) -> list[Uncertainty]:
+        """Of each solution."""
+        parts = self._invert(covariances=False)
         if self._options.tol > 0:
-            warn_unidentified(found.on_ridge & (self._known_ridges == UNDECIDED), self._many)
-        return found
+            on_ridge = joined([part.on_ridge for part in parts])
+            warn_unidentified(on_ridge & (self._known_ridges == UNDECIDED), self._many)
+        return parts
+
+    @cached_property
+    def _errors(self) -> np.ndarray:
+        self._check_weights("a standard error")
+        return np.sqrt(joined([part.variances for part in self._uncertainties]))
+
+    @property
+    def _has_errors(self) -> bool:
+        return self.n_params <= LARGEST_INFORMATION and self._options.weight_type != AMBIGUOUS
 
     @property
     def model(self) -> "Model":
@@ -127,12 +152,13 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     def params(self) -> Params[Any]:
         """The estimates."""
         parts = [self._problem.layout.to_params(solution.best.theta) for solution in self._solutions]
-        return Params({key: self._public(joined([part[key] for part in parts])) for key in parts[0]})
+        params: Params[Any] = Params({key: self._public(joined([part[key] for part in parts])) for key in parts[0]})
+        return self._problem.with_names(params)
 
     @cached_property
     def loglik(self) -> Real:
         """The log-likelihood at `params`, without any prior."""
-        return self._public(self._loglik)
+        return self._public(self._gather(lambda each: each.reported(each.best.loglik)))
 
     @cached_property
     def converged(self) -> Flag:
@@ -158,7 +184,7 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     def start_logliks(self) -> Floats:
         """The log-likelihood at which each start ended. In `Fits`, NaN where a replicate did not run that start."""
         most = self._most_starts
-        return self._public(self._gather(lambda each: each.start_table(most) + each.data.constants[:, None]))
+        return self._public(self._gather(lambda each: each.reported(each.start_table(most))))
 
     @cached_property
     def n_runs(self) -> Whole:
@@ -172,10 +198,14 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 
     @cached_property
     def identified(self) -> Flag:
-        """False where the maximum is not one point."""
+        """False where the maximum is not one point: it is a ridge, or has mirror images."""
+        return self._public(~self._on_ridge & ~self._has_mirrors)
+
+    @cached_property
+    def _on_ridge(self) -> np.ndarray:
         if self._known_ridges.min() > UNDECIDED or self.n_params > LARGEST_INFORMATION:
-            return self._public(self._known_ridges <= 0)
-        return self._public(~self._uncertainty.on_ridge)
+            return self._known_ridges > 0
+        return joined([part.on_ridge for part in self._uncertainties])
 
     @cached_property
     def at_boundary(self) -> Params[Any]:
@@ -189,63 +219,88 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 
     @cached_property
     def n_obs(self) -> Real:
-        """The summed weight of the non-empty rows, or a multinomial's total count."""
+        """The summed weight of the non-empty rows, or a multinomial's total count. With sampling weights, rows."""
+        self._check_weights("n_obs")
         n = self._n_obs
         return self._public(n.astype(np.int64) if (n % 1 == 0).all() and n.max() < 2**62 else n)
 
     @property
     def aic(self) -> Real:
         """Akaike's information criterion."""
+        self._check_weights("aic")
         return self._public(2 * self.n_params - 2 * self._loglik)
 
     @cached_property
     def bic(self) -> Real:
         """The Bayesian information criterion."""
+        self._check_weights("bic")
         return self._public(np.log(self._n_obs) * self.n_params - 2 * self._loglik)
 
     @cached_property
     def stderr(self) -> Params[Any]:
-        """Standard errors from the observed information: 0 if fixed, NaN on the boundary or along a ridge."""
-        return self._keyed(np.sqrt(self._uncertainty.variances))
+        """Standard errors (sandwich ones under sampling weights): 0 if fixed, NaN on the boundary or along a ridge."""
+        return self._keyed(self._errors)
 
     @property
     def _stderr_or_nan(self) -> np.ndarray:
-        if self.n_params > LARGEST_INFORMATION:
-            return np.full(self._theta.shape, np.nan)
-        return np.sqrt(self._uncertainty.variances)
+        return self._errors if self._has_errors else np.full(self._theta.shape, np.nan)
 
-    def _each(self) -> Iterable[Solution]:
-        raise NotImplementedError
-
-    def confint(self, level: float = 0.95, method: Literal["wald", "sandwich", "profile"] = "wald") -> Params[Floats]:
+    def confint(
+        self, level: float = 0.95, method: Literal["auto", "wald", "sandwich", "profile"] = "auto"
+    ) -> Params[Floats]:
         """Confidence intervals.
 
         Parameters
         ----------
         level : float, default 0.95
             Their coverage.
-        method : {"wald", "sandwich", "profile"}, default "wald"
-            See docs/inference.md.
+        method : {"auto", "wald", "sandwich", "profile"}, default "auto"
+            "wald" is on the logit scale, and "sandwich" likewise with errors that hold if the model is wrong.
+            "profile" inverts the likelihood-ratio test. "auto" is Wald's where the likelihood is close to
+            quadratic, and the profile interval elsewhere, as on or near the boundary.
 
         Returns
         -------
         dict
+            Keyed like `params`, with a last axis of low and high.
+
+        Examples
+        --------
+        >>> fastem.BinomialMixture(1).fit([0, 0], tosses=10).confint()["probs"].round(3)
+        array([[0.   , 0.092]])
         """
         if not 0 < real_number(level, "level", 1) < 1:
             raise ValueError(f"level must be between 0 and 1, not {level}")
-        one_of(method, "method", ("wald", "sandwich", "profile"))
-        stderr, workers = np.sqrt(self._uncertainty.variances), Workers(self._options.n_threads)
-        if method == "wald" or self._options.method == HARD:
-            intervals = logit_interval(self._theta, stderr, level)
-        elif method == "sandwich":
-            covariances = zip(self._each(), self._invert(covariances=True).covariances, strict=True)
-            robust = [sandwich_errors(each, covariance) for each, covariance in covariances]
-            intervals = logit_interval(self._theta, np.array(robust), level)
-        else:
-            errors = zip(self._each(), stderr, strict=True)
-            intervals = np.array([profile_intervals(each, own, level, workers) for each, own in errors])
+        intervals = self._intervals(level, one_of(method, "method", INTERVAL_METHODS))
         ends = self._problem.layout.to_params(np.moveaxis(intervals, -1, 0))
         return Params({key: self._public(np.moveaxis(values, 0, -1)) for key, values in ends.items()})
+
+    def _intervals(self, level: float, method: str) -> np.ndarray:
+        self._check_weights("an interval")
+        workers = Workers(self._options.n_threads)
+        parts = [
+            (solution, np.sqrt(own.variances))
+            for solution, own in zip(self._solutions, self._uncertainties, strict=True)
+        ]
+        with default_threads(workers.n_threads):
+            return joined(workers.map(lambda part: confidence_intervals(*part, level, method, workers), parts))
+
+    def aligned_to(self, params: ParamsLike) -> Self:
+        """The same fit, or fits, with the components or mirror image nearest to some parameters.
+
+        Parameters
+        ----------
+        params : dict
+            Keyed like `params`. What it leaves out is taken to be in the middle.
+
+        Returns
+        -------
+        Fit or Fits
+        """
+        return self._aligned(self._problem.layout.to_theta(self._problem.in_own_order(params), "params", partial=True))
+
+    def _aligned(self, guide: np.ndarray) -> Self:
+        return type(self)([aligned(solution, guide) for solution in self._solutions])
 
     @property
     def param_names(self) -> tuple[str, ...]:
@@ -256,7 +311,10 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     def cov(self) -> Floats:
         """The covariance matrix of the estimates, in the order of `param_names`."""
         shown = self._problem.layout.shown
-        return self._public(self._invert(covariances=True).covariances[:, shown[:, None], shown])
+        self._check_weights("a covariance")
+        return self._public(
+            joined([part.covariances[:, shown[:, None], shown] for part in self._invert(covariances=True)])
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The figures in plain JSON types.
@@ -277,8 +335,9 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
             "n_runs",
             "n_agreeing",
         ]
-        names += ["identified", "at_boundary", "n_params", "n_obs", "aic", "bic"]
-        names += ["stderr"] if self.n_params <= LARGEST_INFORMATION else []
+        names += ["identified", "at_boundary", "n_params"]
+        names += ["n_obs", "aic", "bic"] if self._options.weight_type != AMBIGUOUS else []
+        names += ["stderr"] if self._has_errors else []
         names += [name for name in ("items", "categories") if getattr(self, name) is not None]
         return {"model": type(self.model).__name__, **{name: _plain(getattr(self, name)) for name in names}}
 

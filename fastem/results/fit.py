@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Unpack
 
@@ -13,14 +13,13 @@ from fastem.inference.goodness import GoodnessOfFit, goodness
 from fastem.inference.refits import for_replicates, refit_and_match, refit_options
 from fastem.inputs.checks import check_seed, flag, whole_number
 from fastem.inputs.keywords import spelled_out
-from fastem.parallel.workers import Workers
+from fastem.parallel.workers import Workers, default_threads
 from fastem.plots import plot_path
 from fastem.report import Report, show
 from fastem.results.base import Result
 from fastem.results.params import Params
-from fastem.results.status import STATUS_NAMES, longer_search
-from fastem.solver.options import new_workers
-from fastem.solver.protocol import LARGEST_INFORMATION
+from fastem.results.status import MIRRORS, STATUS_NAMES, longer_search
+from fastem.solver.options import AMBIGUOUS, SAMPLING, new_workers
 from fastem.solver.solution import Solution
 
 if TYPE_CHECKING:
@@ -38,9 +37,6 @@ class Fit(Result[float, int, bool, str]):
     def _solution(self) -> Solution:
         return self._solutions[0]
 
-    def _each(self) -> Iterable[Solution]:
-        return self._solutions
-
     @cached_property
     def trace(self) -> Params[Floats] | None:
         """With `trace=True`, the winning start's path: "loglik" and each key of `params`. Row 0 is the start."""
@@ -48,7 +44,7 @@ class Fit(Result[float, int, bool, str]):
         if solution.best.paths is None:
             return None
         path = solution.best.paths[0]
-        columns = {"loglik": path[:, 0] + solution.data.constants, **self._problem.layout.to_params(path[:, 1:])}
+        columns = {"loglik": solution.reported(path[None, :, 0])[0], **self._problem.layout.to_params(path[:, 1:])}
         return Params({key: self._public(values[None]) for key, values in columns.items()})
 
     @spelled_out
@@ -114,10 +110,9 @@ class Fit(Result[float, int, bool, str]):
         return self._score(lambda scores: scores[:, -1], data, tosses, named)
 
     def _score(self, pick: Callable, data: object, tosses: object, named: Mapping[str, object]) -> np.ndarray:
-        given = {"data": data, **named, "tosses": tosses}
-        return self._problem.row_scores(
-            self._theta[0], pick, {key: each for key, each in given.items() if each is not None}
-        )
+        given = {key: each for key, each in {"data": data, **named, "tosses": tosses}.items() if each is not None}
+        with default_threads(self._options.n_threads):
+            return self._problem.row_scores(self._theta[0], pick, given)
 
     def impute(self, responses: TableLike) -> "Imputation":
         """What is likely in each gap of a `LatentClass`'s data, given the rest of its row.
@@ -132,7 +127,8 @@ class Fit(Result[float, int, bool, str]):
         Imputation
             Maps each gap, (row, item), to the probability of each category.
         """
-        return self._problem.impute(self._theta[0], responses)
+        with default_threads(self._options.n_threads):
+            return self._problem.impute(self._theta[0], responses)
 
     @spelled_out
     def goodness_of_fit(
@@ -153,8 +149,9 @@ class Fit(Result[float, int, bool, str]):
         GoodnessOfFit
         """
         n = None if n_replicates is None else whole_number(n_replicates, "n_replicates")
-        with self._workers(running, n or 1) as workers:
-            return goodness(self._solution, self.identified, n, check_seed(seed), workers)
+        self._check_weights("a test")
+        with self._workers(running, n or 1) as workers, default_threads(workers.n_threads):
+            return goodness(self._solution, not self._on_ridge[0], n, check_seed(seed), workers)
 
     @spelled_out
     def bootstrap(
@@ -180,6 +177,9 @@ class Fit(Result[float, int, bool, str]):
         n, entropy = whole_number(n_replicates, "n_replicates"), check_seed(seed)
         problem, data, options = self._problem, self._solution.data, refit_options(self._solution, n, entropy)
         is_parametric = flag(parametric, "parametric")
+        self._check_weights("resampling")
+        if is_parametric and options.weight_type == SAMPLING:
+            raise ValueError("with weight_type='sampling' the model cannot draw the weights. Use parametric=False")
         replicator = problem.simulator(data, self._theta[0]) if is_parametric else problem.resampler(data)
         refit = functools.partial(refit_and_match, problem, options)
         with self._workers(running, n) as workers:
@@ -233,19 +233,26 @@ class Fit(Result[float, int, bool, str]):
         """The estimates, their standard errors and how the fit ended."""
         theta, space = self._theta[0], self._problem.space
         columns = {"estimate": theta}
-        if self.n_params <= LARGEST_INFORMATION:
-            columns["stderr"] = np.sqrt(self._uncertainty.variances[0])
+        if self._has_errors:
+            columns["stderr"] = self._errors[0]
         remarks = np.where(space.free, np.where(space.on_boundary(theta), "on the boundary", ""), "fixed")
         if remarks.any():
             columns["note"] = remarks
-        heading = [
-            f"{self.model!r}: {self.n_obs:,} observations, {self.n_params:,} free parameters",
-            f"log-likelihood {self.loglik:,.4f}, AIC {self.aic:,.2f}, BIC {self.bic:,.2f}",
-            f"status: {self.status} after {self.n_iter:,} iterations",
-        ]
+        size, figures, notes = f"{self.n_params:,} free parameters", f"log-likelihood {self.loglik:,.4f}", []
+        if self._options.weight_type == AMBIGUOUS:
+            notes.append("The weights have fractions. For errors and criteria, say what they mean with weight_type=.")
+        else:
+            size = f"{self.n_obs:,} observations, {size}"
+            figures += f", AIC {self.aic:,.2f}, BIC {self.bic:,.2f}"
+        heading = [f"{self.model!r}: {size}", figures, f"status: {self.status} after {self.n_iter:,} iterations"]
         if self.n_runs > 1:
             heading.append(f"search: {self.n_agreeing} of {self.n_runs} independent runs reached this maximum")
-        notes = [] if self.identified else ["Not identified: other parameters fit equally well."]
+        if self._options.weight_type == SAMPLING:
+            notes.append("The errors are sandwich ones, for sampling weights.")
+        if self._on_ridge[0]:
+            notes.append("Not identified: other parameters fit equally well.")
+        if self._has_mirrors[0]:
+            notes.append(f"Not identified: the fit has mirror images. {MIRRORS}")
         if self._unsure[0]:
             notes.append(f"A higher maximum may exist. {longer_search(self._most_starts)}")
         return Report.of(heading, self._problem.parameter_columns(columns), notes)
@@ -274,9 +281,6 @@ class Fits(Result[Floats, Integers, Booleans, Texts]):
         part = int(np.searchsorted(self._bounds, index, side="right")) - 1
         solution = self._solutions[part].only(index - self._bounds[part])
         return Fit([solution])
-
-    def _each(self) -> Iterable[Solution]:
-        return (fit._solution for fit in self)
 
     def __iter__(self) -> Iterator[Fit]:
         return map(self.__getitem__, range(len(self)))

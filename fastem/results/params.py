@@ -1,11 +1,11 @@
 """The read-only dict that results are keyed in."""
 
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
-Value = TypeVar("Value")
+from fastem.solver.layout import Named, Value
 
 
-class Params(dict[Any, Value]):
+class Params(Named[Value]):
     """A dict that cannot be changed."""
 
     def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
@@ -14,4 +14,4 @@ class Params(dict[Any, Value]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple:
-        return type(self), (dict(self),)
+        return type(self), (dict(self),), vars(self)

@@ -15,6 +15,8 @@ from fastem.solver.solution import Agreement
 
 STATUS_NAMES = np.array(["converged", "precision_limit", "ridge", "saddle", "max_iter"])
 
+MIRRORS = "Separate maxima fit equally well. To choose one, give init= for a parameter that tells them apart."
+
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 _is_quiet = ContextVar("is_quiet", default=False)
@@ -87,3 +89,7 @@ def warn_unidentified(on_ridge: np.ndarray, many: bool) -> None:
             "empty, or the data cannot tell the parameters apart. Use fewer components or fix some values.",
             IdentifiabilityWarning,
         )
+
+
+def warn_mirrored(has_mirrors: np.ndarray, many: bool) -> None:
+    warn(f"{_subject(has_mirrors, many)} found mirror images. {MIRRORS}", IdentifiabilityWarning)

@@ -4,19 +4,19 @@ import contextlib
 import functools
 import hashlib
 import math
-import os
 import pickle
 import re
 import sys
 import threading
-import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numba
 import numpy as np
-from numba.core import caching, compiler, config
+from numba import config
+
+from fastem.files import drafted
 
 _CACHE_LINE = 64
 _LARGEST_KEPT_SCRATCH = 1 << 23  # doubles
@@ -44,9 +44,15 @@ def inline(function: Callable[..., Any]) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, and keep the machine code on disk."""
+    if config.DISABLE_JIT:
+        return _refuse_to_interpret
     dispatcher = _compiled(function)
     dispatcher._cache = _KernelCache(function)
     return dispatcher
+
+
+def _refuse_to_interpret(*arguments: Any) -> NoReturn:
+    raise RuntimeError("fastem's kernels only run compiled. Unset NUMBA_DISABLE_JIT, or set it to 0")
 
 
 def kernel_with_scratch(function: Callable[..., Any]) -> Any:
@@ -119,39 +125,41 @@ def _source_digest(function: Callable[..., Any]) -> str:
     return _digest("".join(_sources[module][0] for module in sorted(modules)).encode())
 
 
-class _KernelCache(caching.NullCache):
+class _KernelCache:
     """One checksummed file per compilation, named by everything that shaped it.
 
-    Numba's own cache misses edits to callees, shares an index that concurrent processes can corrupt,
-    and raises when a file is truncated or no folder is writable. Here each of those is a plain miss.
+    Numba's own cache misses edits to callees, shares an index that concurrent processes can corrupt, and raises
+    when a file is truncated or no folder is writable. Here each of those is a plain miss, and so is any change in
+    the private parts of Numba that this relies on.
     """
+
+    cache_path = None
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 
     def _path(self, signature: Any, codegen: Any) -> Path:
+        from numba.core import caching
+
         folder = caching.CompileResultCacheImpl(self._function).locator.get_cache_path()
         build = (signature, codegen.magic_tuple(), numba.__version__, sys.version, config.BOUNDSCHECK)
         name = f"{self._function.__name__}.{_digest(repr(build).encode())}.{_source_digest(self._function)}.kernel"
         return Path(folder, name)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
-        try:
-            stored = self._path(sig, target_context.codegen()).read_bytes()
-        except (OSError, RuntimeError):  # RuntimeError: Numba found no writable folder
-            return None
-        checksum, _, payload = stored.partition(b"\n")
-        if checksum != _digest(payload).encode():
-            return None
-        return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
+        with contextlib.suppress(Exception):
+            from numba.core.compiler import CompileResult
+
+            target_context.refresh()
+            checksum, _, payload = self._path(sig, target_context.codegen()).read_bytes().partition(b"\n")
+            if checksum == _digest(payload).encode():
+                return CompileResult._rebuild(target_context, *pickle.loads(payload))
+        return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        payload = pickle.dumps(cres._reduce())
-        with contextlib.suppress(OSError, RuntimeError):
-            path = self._path(sig, cres.codegen)
-            draft = path.with_suffix(f".{uuid.uuid4().hex}")
-            draft.write_bytes(_digest(payload).encode() + b"\n" + payload)
-            os.replace(draft, path)
+        with contextlib.suppress(Exception):
+            path, payload = self._path(sig, cres.codegen), pickle.dumps(cres._reduce())
+            with drafted(path) as file:
+                file.write(_digest(payload).encode() + b"\n" + payload)
             for outdated in set(path.parent.glob(f"{path.name.rsplit('.', 2)[0]}.*.kernel")) - {path}:
                 outdated.unlink()

@@ -53,6 +53,16 @@ class Data(ABC):
         """The weight that each data set's log-likelihood is judged in: 1, unless its rows weigh less."""
         return np.ones(self.n_sets)
 
+    @property
+    def weight_scales(self) -> np.ndarray | float:
+        """What each data set's weights were divided by. Log-likelihoods are reported without that."""
+        return 1.0
+
+    @property
+    def weighting_effects(self) -> np.ndarray:
+        """Kish's design effect of each data set's sampling weights."""
+        return np.ones(self.n_sets)
+
     def is_large(self, size: int) -> bool:
         """Whether starts of `size` parameters had better race on a sample."""
         return False

@@ -13,7 +13,7 @@ from fastem.solver.data import Data
 from fastem.solver.memory import ITERATIONS, N_NUMBERS
 from fastem.solver.options import Options
 from fastem.solver.problem import Problem
-from fastem.solver.protocol import ASSIGNED, COVARIANCES, EXPECTED, HARD, LOGLIK, VANISHED
+from fastem.solver.protocol import ASSIGNED, COVARIANCES, EXPECTED, HARD, LARGEST_INFORMATION, LOGLIK, VANISHED
 from fastem.solver.secant import history_size
 from fastem.solver.solution import Ascents
 from fastem.solver.space import Space
@@ -23,11 +23,22 @@ from fastem.solver.step import advance
 _BATCH_COST, _BATCH_DOUBLES = 1e7, 1 << 18
 _REMOTE_BATCH_DOUBLES, _LEAST_RACE = 1 << 22, 3 * LANES
 
+# Newton steps are taken if each costs at most this many plain passes: to find a maximum, and to converge on it.
+NEWTON_TO_FIND, NEWTON_TO_CONVERGE = 3.5, 6
+_NEGLIGIBLE_COST = 3e4  # in the units of `Data.cost`
+
 
 def information_cost(data: Data, space: Space, n_fits: int = LANES) -> float:
     """One fit's pass and step with the information matrix, in the units of `Data.cost`. Idle lanes cost too."""
     step = 4 * len(space.members) ** 2 + space.n_params**3 / 3
     return data.cost(space.size, COVARIANCES) + step * LANES / min(n_fits, LANES)
+
+
+def relative_newton_cost(data: Data, space: Space) -> float:
+    """What a Newton step costs beyond the negligible, in plain passes. It is negative if that is all it costs."""
+    if space.n_params > LARGEST_INFORMATION:
+        return np.inf
+    return (information_cost(data, space) - _NEGLIGIBLE_COST) / data.cost(space.size, EXPECTED)
 
 
 def _batch_size(data: Data, space: Space, task: int, n_starts: int, is_race: bool) -> int:

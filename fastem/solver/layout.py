@@ -2,15 +2,23 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fastem.inputs.checks import brief, numeric
 from fastem.solver.space import Space
 
+Value = TypeVar("Value")
+
 PADDING = -1
 _SUM_TOLERANCE = 1e-6  # how far typed probabilities may be from summing to one
+
+
+class Named(dict[Any, Value]):
+    """Parameters or counts that know the kind of problem, and its columns and categories, that they are for."""
+
+    source: tuple[str, dict[str, Any]] | None = None
 
 
 class ShapeError(ValueError):
@@ -57,14 +65,22 @@ class Layout:
                 params[key][..., places == PADDING] = 0
         return params
 
-    def to_theta(self, params: Any, name: str) -> np.ndarray:
-        """Checked parameters. What is fixed may be left out, and so may what is optional."""
+    def to_theta(self, params: Any, name: str, partial: bool = False) -> np.ndarray:
+        """Checked parameters. What is fixed or optional may be left out, and with `partial` anything."""
         theta = self._read(params, name, gaps=False)
-        if (absent := np.isnan(theta)).any():
+        absent = np.isnan(theta)
+        if absent.any():
             for key, places in self.index.items():
-                if key not in self._optional and (absent & self.space.free)[places[places != PADDING]].any():
+                if (
+                    not partial
+                    and key not in self._optional
+                    and (absent & self.space.free)[places[places != PADDING]].any()
+                ):
                     raise ValueError(f"{name} lacks {key!r}")
-            theta[absent] = self.space.normalise(np.ones(len(theta)))[absent]
+            theta[absent] = self.space.fixed[absent]
+            absent = np.isnan(theta)
+            left = np.maximum(1 - np.bincount(self.simplex, np.where(absent, 0, theta)), 0)
+            theta[absent] = (left / np.maximum(np.bincount(self.simplex, absent), 1))[self.simplex[absent]]
         return theta / np.bincount(self.simplex, theta)[self.simplex]
 
     def to_start(self, init: Any) -> np.ndarray:
@@ -73,7 +89,7 @@ class Layout:
         fingerprint = [(key, values.shape, values.tobytes()) for key, values in arrays.items()]
         last, start = self._last_start
         if fingerprint != last:
-            start = self.space.normalise(self.to_theta(arrays, "init"))
+            start = self.space.normalise(self.to_theta(arrays, "init", partial=True))
             self._last_start = fingerprint, start
         return start
 
@@ -120,3 +136,9 @@ def _check_entries(label: str, values: np.ndarray, places: np.ndarray, earlier: 
         if broken.any():
             position = tuple(int(i) for i in np.argwhere(broken)[0])
             raise ValueError(f"{label}{list(position) or ''} {rule}, not {brief(values[position])}")
+
+
+def shape_behind(values: object, kind: type) -> dict[str, Any] | None:
+    """The `shape` of the problem that these values are from, if they know it and it is of this kind."""
+    source = values.source if isinstance(values, Named) else None
+    return source[1] if source is not None and source[0] == kind.__name__ else None

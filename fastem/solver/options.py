@@ -9,10 +9,12 @@ from fastem.inputs.checks import brief, check_seed, flag, one_of, real_number, w
 from fastem.inputs.keywords import DEFAULTS
 from fastem.parallel.streams import Entropy
 from fastem.parallel.workers import Workers, spans
-from fastem.solver.layout import Layout
+from fastem.solver.problem import Problem
 from fastem.solver.protocol import AUTO, EM, HARD
 
 METHODS = {"auto": AUTO, "em": EM, "hard": HARD}
+# What weights mean. Fractions are AMBIGUOUS until the user says.
+FREQUENCY, SAMPLING, AMBIGUOUS = "frequency", "sampling", "ambiguous"
 MOST_STARTS, MOST_THREADS = 1_000_000, 1024
 MOST_PLAIN_STARTS = 100  # an `n_starts` up to this means random starts, each run to the end
 
@@ -30,6 +32,7 @@ class Options(NamedTuple):
     n_starts: int | None = None  # None: as many as it takes
     seed: Entropy = 0
     n_threads: int | None = None
+    weight_type: str = FREQUENCY
     n_sets: int = 1  # in the whole call
 
     @classmethod
@@ -44,13 +47,15 @@ class Options(NamedTuple):
             n_starts=_optional(given["n_starts"], "n_starts", MOST_STARTS),
             seed=check_seed(given["seed"]),
             n_threads=_optional(given["n_threads"], "n_threads", MOST_THREADS),
+            weight_type=weight_type_of(keywords),
         )
 
-    def for_data(self, layout: Layout, init: object, n_sets: int) -> "Options":
+    def for_data(self, problem: Problem, init: object, n_sets: int) -> "Options":
         """Completed, once the data have told the parameters' shapes."""
         if init is None:
             return self._replace(n_sets=n_sets)
-        return self._replace(start=layout.to_start(init), n_starts=self.n_starts or 1, n_sets=n_sets)
+        start = problem.layout.to_start(problem.in_own_order(init))
+        return self._replace(start=start, n_starts=self.n_starts or 1, n_sets=n_sets)
 
     @property
     def is_plain(self) -> bool:
@@ -62,6 +67,12 @@ class Options(NamedTuple):
         return spans(self.n_sets, int(min(most, _PART_VALUES / values_per_set)))
 
 
+def weight_type_of(keywords: Mapping[str, Any]) -> str:
+    given = keywords.get("weight_type")
+    weight_type = FREQUENCY if given is None else one_of(given, "weight_type", (FREQUENCY, SAMPLING))
+    return FREQUENCY if keywords.get("sample_weight") is None else weight_type
+
+
 def _optional(value: object, name: str, most: int) -> int | None:
     return None if value is None else whole_number(value, name, 1, most)
 
@@ -69,6 +80,8 @@ def _optional(value: object, name: str, most: int) -> int | None:
 def new_workers(keywords: Mapping[str, Any], n_fits: int | None) -> Workers:
     """From a call's keywords. Progress counts `n_fits`, or else the passes of one fit."""
     executor, progress = keywords.get("executor"), keywords.get("progress")
+    if executor is not None and hasattr(executor, "get_executor"):  # a Dask client
+        executor = executor.get_executor()
     if executor is not None and not hasattr(executor, "shutdown"):
         raise TypeError(
             f"executor must be a concurrent.futures.Executor, such as client.get_executor(), not {brief(executor)}"

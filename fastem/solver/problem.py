@@ -3,24 +3,34 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastem.inputs.checks import brief, numeric
 from fastem.parallel.workers import Workers
 from fastem.solver.data import Replicator
-from fastem.solver.layout import Layout
+from fastem.solver.layout import Layout, Named
 from fastem.solver.search.breeding import Kind, Probes, redrawn
+
+AnyNamed = TypeVar("AnyNamed", bound=Named)
 
 
 class Contingency(NamedTuple):
-    """A sample as a table of counts. Outcomes that are not listed were not observed."""
+    """One data set beside its saturated model."""
 
-    observed: np.ndarray
-    expected: np.ndarray
-    n_cells: float
-    n_strata: int  # multinomials, each with a total that the design sets
+    weights: np.ndarray  # of each distinct observation
+    log_ratios: np.ndarray  # its log-probability under the saturated model, less that under the fit
+    df: float  # of the saturated model
+    # The table, unless it is far too large for the data: each outcome's counts, and the multinomial it belongs to.
+    # With gaps, the outcomes are those of the rows with fewest, and nothing is said of what was observed.
+    expected: np.ndarray | None
+    observed: np.ndarray | None
+    strata: np.ndarray | None
+
+
+class TooLargeError(ValueError):
+    """The saturated model of data with gaps has too many outcomes to fit."""
 
 
 class Problem(ABC):
@@ -28,6 +38,7 @@ class Problem(ABC):
 
     items: tuple | None = None  # the names of the data's columns
     categories: tuple | None = None
+    may_have_mirrors = False  # whether separate maxima can tie in ways that `arrangement` does not know
     has_named_parameters = False  # whether a name means the same in another model
 
     few_starts = 8  # random starts for each of very many data sets
@@ -86,7 +97,10 @@ class Problem(ABC):
         return theta
 
     def arrangement(self, theta: np.ndarray, data: Any, guide: np.ndarray | None) -> np.ndarray | None:
-        """For each fit, an order of its entries that is the same model: canonical, or the nearest to `guide`."""
+        """For each fit, an order of its entries that is the same model: canonical, or the nearest to `guide`.
+
+        There is one guide, or one for each fit. `data` may be None, if they tell no entries apart.
+        """
         return None
 
     # Identification.
@@ -113,10 +127,10 @@ class Problem(ABC):
         """Draws from the model, keeping whatever the design of the study fixed."""
         raise self._lacks("way to draw replicates")
 
-    def contingency(self, data: Any, theta: np.ndarray) -> Contingency:
+    def contingency(self, data: Any, theta: np.ndarray, workers: Workers) -> Contingency:
         raise self._lacks("test of fit")
 
-    def saturated(self, data: Any) -> np.ndarray:
+    def saturated(self, data: Any, workers: Workers) -> np.ndarray:
         """For each of any number of data sets, the log-likelihood with every outcome's probability free."""
         raise self._lacks("test of fit")
 
@@ -128,9 +142,13 @@ class Problem(ABC):
         """Equal for two data sets exactly if they hold the same observations."""
         raise self._lacks("likelihood-ratio test")
 
-    def adopt(self, data: Any) -> Any:
-        """Data that were prepared for another model of the same kind."""
-        return data
+    def adopt(self, data: Any, other: "Problem") -> Any:
+        """Data that were prepared for another problem, or None if they are not of the same variables."""
+        return data if type(other) is type(self) else None
+
+    def contains(self, other: "Problem", theta: np.ndarray) -> bool:
+        """False if this model can be seen not to include the other's distributions near its fit `theta`."""
+        return True
 
     def places_of_other(self, other: "Problem") -> np.ndarray | None:
         """Where each entry of another problem's vector is in ours, if it has the same parameters."""
@@ -148,6 +166,14 @@ class Problem(ABC):
     def impute(self, theta: np.ndarray, responses: Any) -> Any:
         raise self._lacks("gaps to impute")
 
+    def with_names(self, values: AnyNamed) -> AnyNamed:
+        values.source = type(self).__name__, self.shape()
+        return values
+
+    def in_own_order(self, params: Any) -> Any:
+        """Parameters, rearranged if they know that they are for the same columns in another order."""
+        return params
+
     def maximise(self, counts: Any) -> dict[str, Any]:
         """The M step on a user's expected counts."""
         if not isinstance(counts, Mapping) or set(counts) != set(self.count_places):
@@ -162,7 +188,8 @@ class Problem(ABC):
             if (bad := ~((values >= 0) & (values < 1e300))).any():
                 raise ValueError(f"counts[{key!r}] must be finite and not negative, but has {brief(values[bad][0])}")
             expected[places] = values
-        return self.layout.to_params(self.space.normalise(expected[:-1] + self.space.pseudocount))
+        theta = self.space.normalise(expected[:-1] + self.space.pseudocount)
+        return self.with_names(Named(self.layout.to_params(theta)))
 
     def parameter_columns(self, estimates: dict[str, np.ndarray]) -> dict[str, Any]:
         """Columns that name each parameter, then a column for each vector in `estimates`."""

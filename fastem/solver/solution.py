@@ -53,6 +53,17 @@ class Agreement(NamedTuple):
     unsure: np.ndarray  # whether those are too few to trust it
 
 
+class Mirrors(NamedTuple):
+    """All the tied maxima of the data sets that have several."""
+
+    sets: np.ndarray  # sorted
+    theta: np.ndarray
+    paths: np.ndarray | None = None
+
+
+NO_MIRRORS = Mirrors(np.empty(0, np.int64), np.empty((0, 0)))
+
+
 @dataclass
 class Solution:
     """The winning ascent of each data set."""
@@ -65,6 +76,7 @@ class Solution:
     start_logliks: np.ndarray
     agreement: Agreement
     checked: bool  # whether the information matrix confirmed the statuses
+    mirrors: Mirrors = NO_MIRRORS
 
     @property
     def theta(self) -> np.ndarray:
@@ -73,7 +85,16 @@ class Solution:
 
     @property
     def logliks(self) -> np.ndarray:
+        """With sampling weights scaled to mean 1."""
         return self.best.loglik + self.data.constants
+
+    @property
+    def has_mirrors(self) -> np.ndarray:
+        return np.bincount(self.mirrors.sets, minlength=self.data.n_sets) > 0
+
+    def reported(self, logliks: np.ndarray) -> np.ndarray:
+        """From log-likelihoods as passes give them, (sets, n), to those of the data as the user gave them."""
+        return ((logliks.T + self.data.constants) * self.data.weight_scales).T
 
     def only(self, index: int) -> "Solution":
         """That of one data set."""
@@ -81,7 +102,9 @@ class Solution:
         agreement = Agreement(*(counts[sets] for counts in self.agreement))
         starts = 0 * self.start_sets[own], self.start_logliks[own]
         data, best = self.data.take(sets), self.best.take(sets)
-        return Solution(self.problem, self.options, data, best, *starts, agreement, self.checked)
+        tied = self.mirrors.theta[self.mirrors.sets == index]
+        mirrors = Mirrors(np.zeros(len(tied), np.int64), tied)
+        return Solution(self.problem, self.options, data, best, *starts, agreement, self.checked, mirrors)
 
     def start_table(self, width: int) -> np.ndarray:
         """`start_logliks` as (sets, width), with NaN after a data set's last start."""

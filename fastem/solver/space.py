@@ -55,6 +55,13 @@ class Space:
     def _owners(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.masses)), np.diff(self.bounds))
 
+    @cached_property
+    def mass_of(self) -> np.ndarray:
+        """For each free entry, what it shares with the rest of its simplex."""
+        masses = np.zeros(self.size)
+        masses[self.members] = self.masses[self._owners]
+        return masses
+
     def totals(self, values: np.ndarray) -> np.ndarray:
         """For each member, the sum of its simplex. `values` has the members on its last axis."""
         if not len(self.members):

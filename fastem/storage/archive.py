@@ -21,7 +21,7 @@ from fastem.results.params import Params
 from fastem.results.stored import Stored
 from fastem.solver.options import METHODS, Options
 from fastem.solver.problem import Problem
-from fastem.solver.solution import Agreement, Ascents, Solution
+from fastem.solver.solution import Agreement, Ascents, Mirrors, Solution
 from fastem.studies.table import Study
 
 FORMAT_VERSION = 1
@@ -32,7 +32,7 @@ MODELS: dict[str, Any] = {
 Arrays = dict[str, np.ndarray]
 
 _ASCENT_FIELDS = ("theta", "loglik", "objective", "status", "n_iter", "n_passes")
-_OPTIONS = ("tol", "max_iter", "trace", "n_starts", "n_threads")
+_OPTIONS = ("tol", "max_iter", "trace", "n_starts", "n_threads", "weight_type")
 
 
 def can_store(result: Stored) -> bool:
@@ -134,6 +134,7 @@ def _fit_parts(result: Result) -> tuple[dict[str, Any], Arrays]:
 def _solution_arrays(solution: Solution) -> Arrays:
     arrays = {name: getattr(solution.best, name) for name in _ASCENT_FIELDS} | solution.agreement._asdict()
     arrays |= {"start_sets": solution.start_sets, "start_logliks": solution.start_logliks}
+    arrays |= {"mirror_sets": solution.mirrors.sets, "mirrors": solution.mirrors.theta}
     if (paths := solution.best.paths) is not None:
         arrays |= {"paths": np.concatenate(list(paths)), "path_lengths": np.array([len(path) for path in paths])}
     return arrays | {f"data.{name}": array for name, array in solution.problem.to_arrays(solution.data).items()}
@@ -152,7 +153,8 @@ def _solution_of(problem: Problem, options: Options, arrays: Arrays, checked: bo
         for fit, path in enumerate(np.split(arrays["paths"], np.cumsum(arrays["path_lengths"])[:-1])):
             best.paths[fit] = path
     agreement = Agreement(*(arrays[name] for name in Agreement._fields))
-    return Solution(problem, options, data, best, arrays["start_sets"], arrays["start_logliks"], agreement, checked)
+    starts, mirrors = (arrays["start_sets"], arrays["start_logliks"]), Mirrors(arrays["mirror_sets"], arrays["mirrors"])
+    return Solution(problem, options, data, best, *starts, agreement, checked, mirrors)
 
 
 def _study_parts(study: Study) -> tuple[dict[str, Any], Arrays]:

@@ -7,7 +7,7 @@ from typing import Any
 from fastem.storage import archive
 from fastem.storage.pickles import read_pickle
 from fastem.studies.checkpoint import Checkpoint
-from fastem.studies.table import UNFINISHED, Study, heading_of, tabulate
+from fastem.studies.table import Study, heading_of, tabulate
 
 _ZIP_MAGIC = b"PK"
 
@@ -50,6 +50,10 @@ def _from_checkpoint(folder: Path) -> Study:
     finished = {place: records for place, records in blocks.items() if records is not None}
     if not finished:
         raise ValueError(f"checkpoint {folder} has no finished blocks")
-    if len(finished) < len(blocks):
-        return tabulate(keys, finished, methods, UNFINISHED)
-    return tabulate(keys, finished, methods, heading_of(archive.model_of(settings["model"]), settings["n_replicates"]))
+    model, n_replicates = (
+        archive.model_of(settings["model"]),
+        settings["n_replicates"] if len(finished) == len(blocks) else None,
+    )
+    return tabulate(
+        keys, finished, methods, heading_of(model, n_replicates, settings.get("interval", "wald"), store.versions)
+    )

@@ -12,7 +12,8 @@ import numpy as np
 from fastem.models.mixture.chunked import prepare_chunk
 from fastem.results.params import Params
 from fastem.results.stored import Stored
-from fastem.solver.options import METHODS
+from fastem.solver.options import FREQUENCY, METHODS
+from fastem.solver.solution import NO_MIRRORS
 from fastem.storage import archive
 from fastem.studies.table import Study
 
@@ -94,6 +95,7 @@ def _plain(value: Any) -> Any:
         return _fit(value.name, *value.arguments)
     if value.name == "Study":
         table, estimates = _plain(value.state["table"]), _plain(value.state["estimates"])
+        table["failed"] = np.array([np.isnan(values).mean() for own in estimates.values() for values in own.values()])
         return Study(table, Params({key: Params(own) for key, own in estimates.items()}), value.state["heading"])
     raise TypeError(f"it holds a {value.name}")
 
@@ -128,7 +130,7 @@ def _fit(kind: str, design: _Record, solutions: list[_Record], plan: _Record, n_
 
     method, tol, max_iter, trace = plan.arguments[0].arguments
     options = {"method": list(METHODS)[method], "tol": tol, "max_iter": max_iter, "trace": trace}
-    options |= {"n_starts": plan.arguments[2], "n_threads": n_threads}
+    options |= {"n_starts": plan.arguments[2], "n_threads": n_threads, "weight_type": FREQUENCY}
     checked = [bool(_plain(solution.state["checked"])) for solution in solutions]
     manifest = {
         "kind": kind,
@@ -149,6 +151,7 @@ def _solution_arrays(solution: dict[str, Any], problem: Any) -> dict[str, np.nda
     starts = _plain(solution["start_logliks"])
     ran = ~np.isnan(starts)
     arrays |= {"start_sets": np.nonzero(ran)[0], "start_logliks": starts[ran], "unsure": _plain(solution["lonely"])}
+    arrays |= {"mirror_sets": NO_MIRRORS.sets, "mirrors": NO_MIRRORS.theta}
     agrees = abs(starts - arrays["loglik"][:, None]) <= _SAME_HEIGHT  # each start counts as a run
     arrays |= {"n_runs": ran.sum(axis=1), "n_agreeing": agrees.sum(axis=1)}
     return arrays | {f"data.{name}": array for name, array in _data_arrays(solution["data"], problem).items()}

@@ -15,6 +15,7 @@ from fastem.solver.options import Options
 from fastem.solver.problem import Problem
 from fastem.solver.solve import solve
 
+LEVEL = 0.95
 _BLOCK_PARAMETERS, _BLOCK_VALUES = 1 << 15, 1 << 20
 
 
@@ -26,6 +27,8 @@ class Record(NamedTuple):
     estimates: np.ndarray  # (parameters, replicates)
     stderr: np.ndarray  # (parameters, replicates), or (0, replicates) for plain numbers
     converged: np.ndarray  # (replicates,), or empty for plain numbers
+    low: np.ndarray  # the ends of the intervals like `estimates`, or (0, replicates) if they follow from `stderr`
+    high: np.ndarray
 
     @classmethod
     def join(cls, records: list["Record"]) -> "Record":
@@ -48,6 +51,7 @@ class Condition(NamedTuple):
     replicator: Replicator
     as_data: Callable[[np.ndarray], np.ndarray]  # from raw replicates to what `simulate` returns
     seed: Entropy
+    interval: str  # the method of `confint` that coverage is about
 
     @property
     def n(self) -> int | tuple[int, ...]:
@@ -121,27 +125,34 @@ def _record(condition: Condition, result: Any, n: int) -> Record:
         np.array(list(columns.values())),
         np.empty((0, n)),
         np.empty(0, bool),
+        *np.empty((2, 0, n)),
     )
 
 
 def _from_fits(condition: Condition, fits: Fits) -> Record:
     """Estimates under the truth's names, with components matched to it, if the fitted model has such parameters."""
-    problem, theta, stderr = fits._problem, fits._theta, fits._stderr_or_nan
-    layout, places = condition.problem.layout, condition.problem.places_of_other(problem)
-    if places is None:
-        own = problem.layout
-        true = (
+    problem, layout = fits._problem, condition.problem.layout
+    places = condition.problem.places_of_other(problem)
+    if places is not None:
+        fits, names, truth = fits._aligned(condition.truth[places]), layout.names, condition.truth[layout.shown]
+        source = np.full(len(condition.truth), -1)  # a category that a batch never met has the estimate 0
+        source[places] = np.arange(len(places))
+        source = source[layout.shown]
+    else:
+        known = (
             dict(zip(layout.names, condition.truth[layout.shown], strict=True)) if problem.has_named_parameters else {}
         )
-        truth = np.array([true.get(name, np.nan) for name in own.names])
-        return Record(np.array(own.names), truth, theta.T[own.shown], stderr.T[own.shown], fits.converged)
+        names, source = problem.layout.names, problem.layout.shown
+        truth = np.array([known.get(name, np.nan) for name in names])
+        if known and (lead := problem.lead_from(condition.problem, condition.truth[None])) is not None:
+            fits = fits._aligned(lead[0])
 
-    orders = [problem.arrangement(each.best.theta, each.data, condition.truth[places]) for each in fits._solutions]
-    order = np.concatenate(orders) + theta.shape[1] * np.arange(len(theta))[:, None]  # type: ignore[arg-type]
-    # A category that a batch never met has the estimate 0, on the boundary.
-    source = np.full(len(condition.truth), -1)
-    source[places] = np.arange(len(places))
-    source = source[layout.shown]
-    taken, met = order.T[source], (source >= 0)[:, None]
-    estimates, errors = np.where(met, theta.take(taken), 0), np.where(met, stderr.take(taken), np.nan)
-    return Record(np.array(layout.names), condition.truth[layout.shown], estimates, errors, fits.converged)
+    def shown(values: np.ndarray, unmet: float) -> np.ndarray:
+        return np.where(source[:, None] >= 0, values.T[source], unmet)
+
+    ends = np.empty((2, 0, len(fits)))
+    if condition.interval != "wald" and fits._has_errors:
+        ends = np.array([shown(end, np.nan) for end in np.moveaxis(fits._intervals(LEVEL, condition.interval), -1, 0)])
+    return Record(
+        np.array(names), truth, shown(fits._theta, 0), shown(fits._stderr_or_nan, np.nan), fits.converged, *ends
+    )

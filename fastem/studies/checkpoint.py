@@ -1,15 +1,17 @@
 """A study's store: a folder with its settings and a file for each finished block. See docs/studies.md."""
 
-import io
+import hashlib
 import json
 import os
+import sys
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from fastem.files import DRAFT, write_whole
+from fastem.files import DRAFT, drafted, write_if_new
 from fastem.studies.blocks import Record
 
 FORMAT_VERSION = 1
@@ -33,16 +35,16 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike, settings: dict[str, Any]) -> None:
         self._folder = Path(path)
         settings = json.loads(json.dumps(settings))
-        if (self._folder / _SETTINGS).is_file():
-            self._check(settings)
-        elif self._folder.is_file() or any(file.suffix != DRAFT for file in self._folder.glob("*")):
+        self._digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+        self.versions: set[str] = set()  # that made the blocks which have been loaded or saved
+        names = {file.name for file in self._folder.glob("*") if file.suffix != DRAFT}
+        if self._folder.is_file() or (names and _SETTINGS not in names):
             raise ValueError(f"checkpoint {path} exists, and is not the store of a study")
-        else:
+        if not names:
             self._folder.mkdir(parents=True, exist_ok=True)
-            write_whole(
-                self._folder / _SETTINGS,
-                json.dumps({"format_version": FORMAT_VERSION, "settings": settings}, indent=1).encode(),
-            )
+            text = json.dumps({"format_version": FORMAT_VERSION, "settings": settings}, indent=1)
+            write_if_new(self._folder / _SETTINGS, text.encode())
+        self._check(settings)  # another study may have got there first
 
     @classmethod
     def existing(cls, folder: Path) -> tuple["Checkpoint", dict[str, Any]]:
@@ -69,16 +71,37 @@ class Checkpoint:
             for i, record in enumerate(records.values())
             for field, value in record._asdict().items()
         }
-        np.savez(buffer := io.BytesIO(), **arrays)
-        write_whole(self._folder / self._name(key, block), buffer.getvalue())
+        with drafted(self._folder / self._name(key, block)) as file:
+            np.savez(file, **arrays, settings=self._digest, versions=current_versions())
+        self.versions.add(current_versions())
 
     def load(self, key: tuple[int, ...], block: int, methods: list[str]) -> dict[str, Record] | None:
-        """None if the block is not there, or is damaged: it is then simply made again."""
+        """None if the block is not there, is damaged or is another study's: it is then simply made again."""
         try:
-            with open(self._folder / self._name(key, block), "rb") as file, np.load(file, allow_pickle=False) as arrays:
-                return {
-                    name: Record(*(arrays[f"{i}.{field}"] for field in Record._fields))
-                    for i, name in enumerate(methods)
-                }
+            with open(self._folder / self._name(key, block), "rb") as file, np.load(file, allow_pickle=False) as stored:
+                arrays = dict(stored)
+            records = {name: _record(arrays, i) for i, name in enumerate(methods)}
         except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
             return None
+        if arrays.get("settings", self._digest) != self._digest:
+            return None
+        self.versions.add(str(arrays.get("versions", "fastem 0.1.0")))
+        return records
+
+    def refuse_changed(self, method: str, parameter: str, difference: str) -> NoReturn:
+        raise ValueError(
+            f"checkpoint {self._folder} was written by another version of method {method!r}: {parameter} {difference}. "
+            "Start a new checkpoint; fastem.load still opens this one"
+        )
+
+
+def _record(arrays: Mapping[str, np.ndarray], i: int) -> Record:
+    no_ends = np.empty((0, arrays[f"{i}.estimates"].shape[1]))  # blocks with Wald intervals need not have them
+    return Record(
+        *(arrays[f"{i}.{field}"] for field in Record._fields[:-2]),
+        *(arrays.get(f"{i}.{end}", no_ends) for end in ("low", "high")),
+    )
+
+
+def current_versions() -> str:
+    return f"fastem {sys.modules['fastem'].__version__} with NumPy {np.__version__}"

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from fastem.inference.intervals import logit_interval
+from fastem.studies.blocks import LEVEL, Record
 
-LEVEL = 0.95
 MEASURES = ("mean", "bias", "emp_se", "model_se", "rmse", "coverage")
 
 
@@ -22,13 +22,13 @@ def _root_mean(squares: np.ndarray) -> tuple[float, float]:
     return math.sqrt(mean), error / (2 * math.sqrt(mean)) if mean else error
 
 
-def performance(
-    estimates: np.ndarray, stderr: np.ndarray | None, converged: np.ndarray, truth: float
-) -> dict[str, float]:
-    """One parameter's row of the table. Plain numbers have no `stderr`."""
+def performance(record: Record, p: int) -> dict[str, float]:
+    """The row of the table for a record's parameter p. A NaN estimate has failed, and the measures leave it out."""
+    truth, succeeded = float(record.truth[p]), ~np.isnan(record.estimates[p])
+    estimates = record.estimates[p] if succeeded.all() else record.estimates[p, succeeded]
     n = len(estimates)
     # Centring on one estimate keeps a fixed parameter's spread at exactly zero.
-    origin = estimates[0] if np.isfinite(estimates[0]) else 0.0
+    origin = estimates[0] if n and np.isfinite(estimates[0]) else 0.0
     with np.errstate(invalid="ignore", over="ignore"):
         shift, error = _mean(estimates - origin)
         squares = (estimates - truth) ** 2
@@ -39,21 +39,19 @@ def performance(
         "emp_se": (spread, spread / math.sqrt(2 * max(n - 1, 1))),
         "rmse": _root_mean(squares),
     }
-    shares = {"converged": math.nan, "has_interval": math.nan}
-    if stderr is not None:
-        has_interval = ~np.isnan(stderr)
-        estimates, stderr = estimates[has_interval], stderr[has_interval]
-        measures["model_se"] = _root_mean(stderr**2)
-        if has_truth and len(stderr):
-            share = float(_covers(estimates, stderr, truth).mean())
-            measures["coverage"] = share, math.sqrt(share * (1 - share) / len(stderr))
-        shares = {"converged": float(converged.mean()), "has_interval": float(has_interval.mean())}
+    shares = {"converged": math.nan, "has_interval": math.nan, "failed": float((~succeeded).mean())}
+    if len(record.stderr):
+        stderr = record.stderr[p]
+        measures["model_se"] = _root_mean(stderr[~np.isnan(stderr)] ** 2)
+        low, high = (
+            (record.low[p], record.high[p]) if len(record.low) else logit_interval(record.estimates[p], stderr, LEVEL).T
+        )
+        has_interval = ~np.isnan(low)
+        if has_truth and has_interval.any():
+            share = float(((low <= truth * (1 + 1e-15)) & (truth * (1 - 1e-15) <= high))[has_interval].mean())
+            measures["coverage"] = share, math.sqrt(share * (1 - share) / has_interval.sum())
+        shares |= {"converged": float(record.converged.mean()), "has_interval": float(has_interval.mean())}
     row = {"truth": truth}
     for name in MEASURES:
         row[name], row[f"{name}_mcse"] = measures.get(name, (math.nan, math.nan))
     return row | shares
-
-
-def _covers(estimates: np.ndarray, stderr: np.ndarray, truth: float) -> np.ndarray:
-    low, high = logit_interval(estimates, stderr, LEVEL).T
-    return (low <= truth * (1 + 1e-15)) & (truth * (1 - 1e-15) <= high)

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastem.hints import ParamsLike, Seed, Simulated, SolverOptions, TableLike
-from fastem.inputs.checks import brief, fits_in_memory, whole_number
+from fastem.inference.intervals import INTERVAL_METHODS
+from fastem.inputs.checks import brief, fits_in_memory, one_of, whole_number
 from fastem.inputs.keywords import spelled_out
 from fastem.models.base import Model
 from fastem.parallel.tasks import run_tasks
@@ -18,7 +19,8 @@ from fastem.results.status import ConvergenceWarning, warn
 from fastem.solver.options import METHODS, Options, new_workers
 from fastem.studies.blocks import Condition, MethodError, Record, apply_methods, fit_block
 from fastem.studies.checkpoint import Checkpoint
-from fastem.studies.table import UNFINISHED, Finished, Study, heading_of, tabulate
+from fastem.studies.recheck import check_methods
+from fastem.studies.table import Finished, Study, heading_of, tabulate
 
 
 @spelled_out
@@ -31,6 +33,7 @@ def study(
     n_replicates: int,
     seed: Seed,
     methods: Mapping[str, Callable[[Simulated], Fits | Mapping[str, ArrayLike]]] | None = None,
+    interval: Literal["auto", "wald", "sandwich", "profile"] = "wald",
     checkpoint: str | os.PathLike[str] | None = None,
     **keywords: Unpack[SolverOptions],
 ) -> Study:
@@ -53,6 +56,8 @@ def study(
     methods : dict of functions, optional
         Each replaces the fit. It gets a batch of replicates as `simulate` returns it, and returns `Fits` or a dict
         with a number for each replicate.
+    interval : {"auto", "wald", "sandwich", "profile"}, default "wald"
+        The method of `confint` whose coverage is measured.
     checkpoint : str or path, optional
         A folder, from which the same call resumes where an earlier one stopped.
     **keywords
@@ -72,13 +77,14 @@ def study(
         raise TypeError(f"model must be a model, such as fastem.BinomialMixture(2), not {brief(model)}")
     options, n_replicates = Options.of({**keywords, "seed": seed}), whole_number(n_replicates, "n_replicates")
     _check_methods(methods, keywords)
+    one_of(interval, "interval", INTERVAL_METHODS)
     sizes = list(n) if np.iterable(n) and not isinstance(n, str) else [n]
-    conditions = [Condition._make([*model._condition(truth, each, tosses), options.seed]) for each in sizes]
+    conditions = [Condition._make([*model._condition(truth, each, tosses), options.seed, interval]) for each in sizes]
     if not 0 < len(conditions) == len({sum(condition.key) for condition in conditions}):
         raise ValueError(f"n must have one or more values, each with a different total, not {brief(n)}")
     problem = conditions[0].problem
     fits_in_memory(32 * n_replicates * len(conditions) * problem.space.size, "the study's estimates")
-    options = options.for_data(problem.layout, keywords.get("init"), n_replicates)._replace(trace=False)
+    options = options.for_data(problem, keywords.get("init"), n_replicates)._replace(trace=False)
     names = list(methods or [list(METHODS)[options.method]])
 
     store = None
@@ -86,9 +92,15 @@ def study(
         if seed is None:
             raise ValueError("a study with a checkpoint needs a seed, or it could not resume")
         store = Checkpoint(checkpoint, _settings(model, conditions, tosses, options, names if methods else None))
-    with new_workers(keywords, n_replicates * len(conditions)) as workers:
-        finished = _run(conditions, options, methods, names, store, workers)
-    result = tabulate([condition.key for condition in conditions], finished, names, heading_of(model, n_replicates))
+    keys = [condition.key for condition in conditions]
+    finished: Finished = {}
+    try:
+        with new_workers(keywords, n_replicates * len(conditions)) as workers:
+            _run(conditions, options, methods, store, workers, finished)
+    except MethodError as error:
+        error.partial = tabulate(keys, finished, names, heading_of(model, None, interval)) if finished else None
+        raise
+    result = tabulate(keys, finished, names, heading_of(model, n_replicates, interval, store.versions if store else ()))
     if options.tol > 0 and (result.table["converged"] < 1).any():
         warn(
             "Some replicates did not converge. They are kept, and the column 'converged' has their share.",
@@ -129,6 +141,7 @@ def _settings(
         "max_iter": options.max_iter,
         "init": None if options.start is None else options.start.tolist(),
         "n_starts": options.n_starts,
+        **({} if conditions[0].interval == "wald" else {"interval": conditions[0].interval}),
     }
 
 
@@ -136,36 +149,43 @@ def _run(
     conditions: list[Condition],
     options: Options,
     methods: Mapping | None,
-    names: list[str],
     store: Checkpoint | None,
     workers: Workers,
-) -> Finished:
-    finished: Finished = {}
-    pending = []
-    for c, condition in enumerate(conditions):
-        for block, first in enumerate(range(0, options.n_sets, condition.block_size)):
-            size = min(condition.block_size, options.n_sets - first)
-            if store is not None and (records := store.load(condition.key, block, names)):
-                finished[c, block] = records
-                workers.count("fits", size)
-            else:
-                pending.append((c, block, size))
+    finished: Finished,
+) -> None:
+    """Fill `finished` with every block: from the store, or computed and then stored."""
+    names = list(methods or [list(METHODS)[options.method]])
+    sizes = {
+        (c, block): min(condition.block_size, options.n_sets - first)
+        for c, condition in enumerate(conditions)
+        for block, first in enumerate(range(0, options.n_sets, condition.block_size))
+    }
 
-    def task(i: int) -> tuple:
-        c, block, size = pending[i]
-        return conditions[c], block, size, *([methods] if methods else [options, names[0]])
+    def compute(blocks: list[tuple[int, int]], on_finish: Callable | None = None) -> list[dict[str, Record]]:
+        def task(i: int) -> tuple:
+            c, block = blocks[i]
+            return conditions[c], block, sizes[c, block], *([methods] if methods else [options, names[0]])
+
+        # Users' functions need not be safe in threads. The fits within them use those.
+        counted = [sizes[each] if on_finish else 0 for each in blocks]
+        return run_tasks(
+            apply_methods if methods else fit_block, task, counted, workers, on_finish, serially=bool(methods)
+        )
+
+    if store is not None:
+        loaded = {(c, block): store.load(conditions[c].key, block, names) for c, block in sizes}
+        stored = {place: records for place, records in loaded.items() if records is not None}
+        if methods and stored:
+            first = next(iter(stored))
+            check_methods(store, stored[first], lambda: compute([first])[0])
+        finished |= stored
+        workers.count("fits", sum(sizes[place] for place in stored))
+    pending = [place for place in sizes if place not in finished]
 
     def finish(i: int, records: dict[str, Record]) -> None:
-        c, block, _ = pending[i]
+        c, block = pending[i]
         if store is not None:
             store.save(conditions[c].key, block, records)
         finished[c, block] = records
 
-    try:
-        # Users' functions need not be safe in threads. The fits within them use those.
-        function = apply_methods if methods else fit_block
-        run_tasks(function, task, [size for *_, size in pending], workers, finish, serially=bool(methods))
-    except MethodError as error:
-        error.partial = tabulate([each.key for each in conditions], finished, names, UNFINISHED) if finished else None
-        raise
-    return finished
+    compute(pending, finish)

@@ -1,6 +1,6 @@
 """The result of a study."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +13,18 @@ from fastem.plots import plot_study
 from fastem.report import Report, Summarised
 from fastem.results.params import Params
 from fastem.results.stored import Stored
-from fastem.studies.blocks import Record
-from fastem.studies.performance import LEVEL, MEASURES, performance
+from fastem.studies.blocks import LEVEL, Record
+from fastem.studies.performance import MEASURES, performance
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_INTERVALS = {
+    "auto": "default intervals (Wald's or profile)",
+    "wald": "Wald intervals",
+    "sandwich": "sandwich intervals",
+    "profile": "profile intervals",
+}
 
 Finished = dict[tuple[int, int], dict[str, Record]]  # by condition and block
 
@@ -40,10 +47,12 @@ class Study(Stored, Summarised):
             name: [f"{share:.4f}".replace("nan", "-") for share in self.table[name]]
             for name in ("converged", "has_interval")
         }
+        if self.table["failed"].any():
+            columns["failed"] = [f"{share:.4f}" for share in self.table["failed"]]
         shown = {
             name: column for name, column in columns.items() if any(cell == cell and cell != "-" for cell in column)
         }
-        return Report.of([self.heading], shown, ["Monte Carlo standard errors are in brackets."])
+        return Report.of(self.heading.splitlines(), shown, ["Monte Carlo standard errors are in brackets."])
 
     def plot(self, ax: "Axes | Sequence[Axes] | None" = None) -> "Axes | NDArray[np.object_]":
         """Bias and coverage against n.
@@ -79,15 +88,16 @@ def tabulate(keys: Sequence[tuple[int, ...]], finished: Finished, methods: list[
                 zip(record.names.tolist(), record.estimates, strict=True)
             )
             for p, parameter in enumerate(record.names.tolist()):
-                stderr = record.stderr[p] if len(record.stderr) else None
-                figures = performance(record.estimates[p], stderr, record.converged, float(record.truth[p]))
+                figures = performance(record, p)
                 rows.append({"method": method, "n": sum(sizes), "parameter": parameter, **figures})
     table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     return Study(table, Params(estimates), heading)
 
 
-def heading_of(model: Model, n_replicates: int) -> str:
-    return f"{model!r}: {n_replicates:,} replicates for each n"
-
-
-UNFINISHED = "The finished blocks of a study"
+def heading_of(model: Model, n_replicates: int | None, interval: str, versions: Iterable[str] = ()) -> str:
+    """`n_replicates` is None for the finished blocks of a study that is not. `versions` are those that made them."""
+    size = "the finished blocks" if n_replicates is None else f"{n_replicates:,} replicates for each n"
+    lines = [f"{model!r}: {size}", f"coverage is of {LEVEL:.0%} {_INTERVALS[interval]}"]
+    if len(distinct := sorted(set(versions))) > 1:
+        lines.append(f"The blocks are from mixed versions: {'; '.join(distinct)}")
+    return "\n".join(lines)

@@ -61,3 +61,11 @@ def test_select():
     assert_close(row, {"icl": best.bic + 2 * entropy, "entropy": 1 - entropy / (1000 * np.log(2))})
     with pytest.warns(UserWarning, match="largest tried"):
         fastem.select(LatentClass, case.data, missing=-1, n_components=[1, 2])
+
+
+def test_fits_that_are_not_nested_are_refused():
+    heads = fastem.BinomialMixture(2).simulate({"probs": [0.3, 0.7]}, 200, tosses=10, seed=1)
+    null = fastem.BinomialMixture(1, fixed={"probs": [0.5]}).fit(heads, 10)
+    other = fastem.BinomialMixture(2, fixed={"probs": [0.3, 0.7]}).fit(heads, 10)
+    with pytest.raises(ValueError, match="not a special case"):
+        fastem.lr_test(null, other, n_replicates=19)

@@ -97,8 +97,8 @@ def test_profile_ends_are_where_the_deviance_meets_the_cutoff(scenario):
 
 def test_profile_works_on_the_boundary():
     fit = BinomialMixture(1).fit([0, 0], tosses=10)
-    assert np.isnan(fit.confint()["probs"]).all()
-    np.testing.assert_allclose(fit.confint(method="profile")["probs"], [[0, 1 - np.exp(-3.841459 / 40)]], atol=1e-7)
+    assert np.isnan(fit.confint(method="wald")["probs"]).all()
+    np.testing.assert_allclose(fit.confint()["probs"], [[0, 1 - np.exp(-3.841459 / 40)]], atol=1e-7)
 
 
 @pytest.mark.parametrize("method", ["wald", "sandwich", "profile"])

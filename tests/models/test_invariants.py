@@ -108,7 +108,7 @@ def test_hard_assignment_ends_where_no_row_moves(scenario):
 def test_threads_change_no_bit(scenario, n):
     rng = np.random.default_rng(3)
     case, weights = scenario(rng, n), rng.random(n)
-    one, three = (case.fit(sample_weight=weights, n_threads=threads) for threads in (1, 3))
+    one, three = (case.fit(sample_weight=weights, weight_type="frequency", n_threads=threads) for threads in (1, 3))
     assert_same(one.params, three.params)
     assert_same(one.stderr, three.stderr)
     assert one.loglik == three.loglik == pytest.approx(case.oracle(sample_weight=weights).loglik(one.params), rel=1e-12)

@@ -105,16 +105,20 @@ def _figures(result):
     return {**result.to_dict(), "repr": repr(result.model), "g2": one.goodness_of_fit().g2}
 
 
+def _expected(name):
+    """What version 0.1.0 gave, but for its G2 with gaps or labels, which was another statistic."""
+    skipped = {"predict_proba", "g2"} if name in ("fixed_coins", "classes", "bootstrap") else {"predict_proba"}
+    return {key: value for key, value in EXPECTED[name].items() if key not in skipped}
+
+
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_pickle_of_version_0_1_0_opens_whole(name):
-    expected = {key: value for key, value in EXPECTED[name].items() if key != "predict_proba"}
-    assert_like(_figures(fastem.load(OLD_PICKLES / f"{name}.pickle")), expected)
+    assert_like(_figures(fastem.load(OLD_PICKLES / f"{name}.pickle")), _expected(name))
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("format_1/*")), ids=lambda path: path.stem)
 def test_a_file_of_format_version_1_opens_whole(path):
-    expected = {key: value for key, value in EXPECTED[path.stem].items() if key != "predict_proba"}
-    assert_like(_figures(fastem.load(path)), expected)
+    assert_like(_figures(fastem.load(path)), _expected(path.stem))
 
 
 def test_old_fits_still_predict_and_test():

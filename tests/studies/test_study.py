@@ -4,7 +4,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +62,7 @@ def test_the_table_follows_its_definitions():
     }
     assert len(se) < 500
     assert {name: study.table[name][1] for name in expected} == pytest.approx(expected)
-    assert pd.DataFrame(study.table).shape == pl.DataFrame(study.table).shape == (2, 18)
+    assert pd.DataFrame(study.table).shape == pl.DataFrame(study.table).shape == (2, 19)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +136,7 @@ def test_a_failing_method_is_named_and_finished_blocks_are_kept(tmp_path):
     assert isinstance(caught.value.__cause__, KeyError)
     assert len(caught.value.partial.estimates["mean", 400]["mean"]) == 5461
     resumed = fastem.study(COINS, TWO_COINS, **arguments, checkpoint=tmp_path)
-    assert calls[4:] == [(539, 400)]
+    assert calls[4:] == [calls[0], (539, 400)]  # a stored block as a check, and the missing one
     assert_same_table(resumed, fastem.study(COINS, TWO_COINS, **arguments))
 
 
@@ -172,12 +174,54 @@ def test_other_files_are_not_taken_for_a_store(tmp_path):
             fastem.study(COINS, TWO_COINS, **SETTINGS, checkpoint=path)
 
 
-def test_a_version_1_store_opens_whole(tmp_path):
-    def never(counts):
-        raise AssertionError("every block is in the store")
+def test_a_version_1_store_opens_whole_and_resumes(tmp_path):
+    store, model = shutil.copytree(VERSION_1, tmp_path / "store"), fastem.SplitMultinomial(LINKAGE)
+    methods = {"fit": model.fit_many, "share": lambda counts: {"last": counts[:, 3] / counts.sum(axis=1)}}
+    settings = {"n": [50, 200], "n_replicates": 5, "seed": 1, "methods": methods, "checkpoint": store}
+    whole = fastem.study(model, {"t": 0.6}, **settings)
+    assert whole.table["parameter"].tolist() == ["t", "t", "last", "last"]
+    assert "0.1.0" not in whole.heading
+    (store / "n200-block0.npz").unlink()
+    resumed = fastem.study(model, {"t": 0.6}, **settings)
+    assert "fastem 0.1.0" in resumed.summary()
+    for study in (whole, resumed):
+        assert study.table["mean"] == pytest.approx([0.6165135521, 0.5979257923, 0.156, 0.153], abs=1e-9)
 
-    store = shutil.copytree(VERSION_1, tmp_path / "store")
-    model, methods = fastem.SplitMultinomial(LINKAGE), {"fit": never, "share": never}
-    study = fastem.study(model, {"t": 0.6}, n=[50, 200], n_replicates=5, seed=1, methods=methods, checkpoint=store)
-    assert study.table["parameter"].tolist() == ["t", "t", "last", "last"]
-    assert study.table["mean"] == pytest.approx([0.6165135521, 0.5979257923, 0.156, 0.153], abs=1e-9)
+
+def test_a_corrected_method_is_refused_untouched(tmp_path):
+    settings = {**SETTINGS, "checkpoint": tmp_path}
+    fastem.study(COINS, TWO_COINS, **settings, methods={"rate": lambda heads: {"p": heads.mean(axis=1)}})
+    min(tmp_path.glob("*.npz")).unlink()
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(ValueError, match="another version of method 'rate'"):
+        fastem.study(COINS, TWO_COINS, **settings, methods={"rate": lambda heads: {"p": heads.mean(axis=1) / 10}})
+    assert before == {file: file.read_bytes() for file in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize("attempt", range(10))
+def test_of_two_studies_that_start_on_one_store_one_is_refused(tmp_path, attempt):
+    together = threading.Barrier(2)
+
+    def run(seed):
+        together.wait()
+        return fastem.study(COINS, TWO_COINS, n=50, tosses=10, n_replicates=10, seed=seed, checkpoint=tmp_path / "s")
+
+    with ThreadPoolExecutor(2) as pool:
+        errors = [future.exception() for future in [pool.submit(run, seed) for seed in (1, 2)]]
+    assert errors.count(None) == 1
+    assert "belongs to another study" in str(errors[0] or errors[1])
+
+
+def test_a_nan_is_counted_and_the_rest_are_used():
+    methods = {"count": lambda heads: {"i": np.append(np.nan, np.arange(1, 100))}}
+    table = fastem.study(COINS, TWO_COINS, n=20, tosses=10, n_replicates=100, seed=1, methods=methods).table
+    assert (table["mean"][0], table["failed"][0]) == (50, 0.01)
+
+
+def test_coverage_is_that_of_the_chosen_interval():
+    coin, settings = BinomialMixture(1), {"n": 10, "tosses": 5, "n_replicates": 2000, "seed": 1}
+    wald, auto = (fastem.study(coin, {"probs": [0.01]}, **settings, interval=kind) for kind in ("wald", "auto"))
+    assert wald.table["has_interval"][-1] == pytest.approx(1 - 0.99**50, abs=0.03)
+    assert auto.table["has_interval"][-1] == 1
+    assert "profile" not in wald.heading
+    assert "profile" in auto.heading

@@ -15,7 +15,7 @@ from fastem.inputs.keywords import spelled_out
 from fastem.inputs.stack import BLOCK
 from fastem.models.base import AnyResult, Model, fit_parts
 from fastem.models.cells.data import CellCounts
-from fastem.models.cells.eqn import as_trees, first_line_readings, read_lines
+from fastem.models.cells.eqn import as_formulas, as_trees, first_line_readings, read_lines
 from fastem.models.cells.equations import Equations
 from fastem.models.cells.problem import Cells
 from fastem.models.cells.reader import CellReader, InCellOrder
@@ -94,7 +94,8 @@ class SplitMultinomial(Model):
         Parameters
         ----------
         path : str or path
-            The file. Each line has a tree, a cell and one branch.
+            The file. Each line has a tree, a cell and one branch; or, in MPTinR's other format, each has one
+            cell's formula, and a blank line starts the next tree.
         simplexes, equal, fixed, pseudocount
             As for `SplitMultinomial`.
 
@@ -103,8 +104,11 @@ class SplitMultinomial(Model):
         SplitMultinomial
             Its counts may be a mapping or a data frame keyed by cell name.
         """
-        failures = []
-        for first_line_is_title in first_line_readings(lines := read_lines(path)):
+        lines, failures = read_lines(path), []
+        if (formulas := as_formulas(lines)) is not None:
+            return cls(formulas, simplexes, equal, fixed=fixed, pseudocount=pseudocount)
+        lines = [line for line in lines if line[1]]
+        for first_line_is_title in first_line_readings(lines):
             try:
                 trees, is_sorted = as_trees(lines[first_line_is_title:], path)
                 model = cls(trees, simplexes, equal, fixed=fixed, pseudocount=pseudocount)

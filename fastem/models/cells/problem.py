@@ -1,22 +1,31 @@
 """A split multinomial as the solver and the results see it. Each tree is a stratum."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from fastem.inputs.checks import check_counts, numeric, whole_number
+from fastem.inputs.frames import positions
 from fastem.models.cells.data import CellCounts
 from fastem.models.cells.equations import Equations
 from fastem.models.cells.replicates import Trees
+from fastem.parallel.workers import Workers
 from fastem.plots import plot_cells
 from fastem.solver.data import plogp
 from fastem.solver.layout import Layout
+from fastem.solver.options import Options
 from fastem.solver.problem import Contingency, Problem
+from fastem.solver.protocol import AUTO
+from fastem.solver.solve import ImpossibleDataError, solve
+from fastem.solver.space import Space
+
+_MANY = 1e6  # observations, among which a model that lacks another shows it
 
 
 class Cells(Problem):
-    has_named_parameters = True
+    has_named_parameters = may_have_mirrors = True
 
     def __init__(self, model: Any, equations: Equations) -> None:
         index = {name: np.array(entry) for name, entry in equations.entries.items()}
@@ -38,13 +47,16 @@ class Cells(Problem):
     def simulator(self, data: CellCounts, theta: np.ndarray) -> Trees:
         return self.replicator(theta, self._totals(data.counts[0]))
 
-    def contingency(self, data: CellCounts, theta: np.ndarray) -> Contingency:
-        counts, totals = data.counts[0].astype(float), self._totals(data.counts[0])
-        cells = self.is_possible & (totals[self._tree] > 0)
-        expected = totals[self._tree] * self.terms.probabilities(theta)
-        return Contingency(counts[cells], expected[cells], int(cells.sum()), int((totals > 0).sum()))
+    def contingency(self, data: CellCounts, theta: np.ndarray, workers: Workers) -> Contingency:
+        totals = self._totals(data.counts[0])[self._tree]
+        cells = self.is_possible & (totals > 0)
+        observed, expected = data.counts[0, cells].astype(float), (totals * self.terms.probabilities(theta))[cells]
+        trees, strata = np.unique(self._tree[cells], return_inverse=True)
+        seen = observed > 0
+        log_ratios = np.log(observed[seen] / np.maximum(expected[seen], 1e-300))
+        return Contingency(observed[seen], log_ratios, cells.sum() - len(trees), expected, observed, strata)
 
-    def saturated(self, data: CellCounts) -> np.ndarray:
+    def saturated(self, data: CellCounts, workers: Workers) -> np.ndarray:
         return plogp(data.counts).sum(axis=1) - plogp(self._totals(data.counts)).sum(axis=1)
 
     def scores(self, data: CellCounts, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -70,8 +82,25 @@ class Cells(Problem):
     def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> CellCounts:
         return self.check(arrays["counts"], 0)
 
-    def adopt(self, data: CellCounts) -> CellCounts:
-        return CellCounts(data.counts, self.terms)
+    def adopt(self, data: CellCounts, other: Problem) -> CellCounts | None:
+        if not isinstance(other, Cells) or not np.array_equal(other.tree_bounds, self.tree_bounds):
+            return None
+        order = positions(self.equations.cell_names, other.equations.cell_names)
+        return CellCounts(np.ascontiguousarray(data.counts[:, order]), self.terms)
+
+    def contains(self, other: Problem, theta: np.ndarray) -> bool:
+        """Whether this model reproduces the other's cell probabilities, at a point off any boundary near its fit."""
+        assert isinstance(other, Cells)
+        inside = other.space.normalise(theta + np.random.default_rng(0).uniform(0.05, 0.2, len(theta)))
+        data = self.adopt(CellCounts(_MANY * other.terms.probabilities(inside)[None], other.terms), other)
+        assert data is not None
+        unsmoothed = copy.copy(self)
+        unsmoothed.space = Space(self.space.simplex, self.space.fixed, 0.0)
+        try:
+            (best,) = solve(unsmoothed, data, Options(AUTO, 1e-8, 10_000), 0, None, Workers(1))
+        except ImpossibleDataError:
+            return False
+        return bool(self.saturated(data, Workers(1))[0] - best.logliks[0] < 0.1)
 
     def plot(self, theta: np.ndarray, data: CellCounts, ax: Any) -> Any:
         totals = self._totals(data.counts[0])[self._tree]

@@ -1,11 +1,12 @@
 """The counts of a split multinomial, however they are given."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastem.inputs.checks import brief, numeric
+from fastem.inputs.checks import brief, check_totals, numeric
 from fastem.inputs.frames import as_frame, has_names
 from fastem.inputs.stack import length_of
 
@@ -28,6 +29,7 @@ class CellReader:
         """(data sets, cells), not yet checked to be whole numbers."""
         if (keyed := self._keyed(counts, by_tree=not many)) is not None:
             table = self._by_name(keyed)
+            check_totals(table, "counts")
             if len(table) != 1 and not many:
                 raise ValueError(f"counts has {len(table)} rows; fit takes one, and fit_many several")
             return table
@@ -67,6 +69,8 @@ class CellReader:
         """Pairs of a name and its counts, if `counts` has names: in one piece, or one for each tree."""
         if isinstance(counts, Mapping):
             return list(counts.items())
+        if hasattr(counts, "_asdict") and not np.ndim(counts[0]):
+            return list(counts._asdict().items())
         if isinstance(counts, list | tuple):
             if not by_tree or len(counts) != len(self._tree_sizes):
                 return None
@@ -76,6 +80,11 @@ class CellReader:
         labels = list(frame.columns if frame is not None else counts.index if hasattr(counts, "iloc") else [])
         are_cells = has_names(labels) and set(map(_key, labels)) <= names
         if not (are_cells or set(map(_key, labels)) == names or (self._is_named and has_names(labels))):
+            if labels and not _only_number(labels):
+                raise ValueError(
+                    f"counts is labelled {brief(labels)}, but the cells are {brief(list(self._names))}. Name the cells "
+                    "by giving them as a dict, or pass counts.to_numpy() if it is in their order"
+                )
             return None
         if frame is None:
             return list(counts.items())
@@ -87,7 +96,8 @@ class CellReader:
         if len(keyed) < len(pairs):
             raise ValueError(f"counts names a cell twice among {brief([name for name, _ in pairs])}")
         if unknown := keyed.keys() - set(self._names):
-            raise ValueError(f"counts has {brief(min(unknown))}, but the cells are {brief(list(self._names))}")
+            cells = brief(list(self._names))
+            raise ValueError(f"counts has {brief(min(unknown))}, but the cells are {cells}. A dict of cells names them")
         if absent := [name for name in self._names if name not in keyed]:
             raise ValueError(f"counts lacks cell {brief(absent[0])}")
         columns = [np.atleast_1d(numeric(keyed[name], f"counts[{name!r}]")) for name in self._names]
@@ -97,4 +107,10 @@ class CellReader:
 
 
 def _key(name: Any) -> str:
-    return str(name).strip()
+    return str(int(name) if isinstance(name, float) and name.is_integer() else name).strip()
+
+
+def _only_number(labels: list) -> bool:
+    """Whether labels rise, as whole numbers or as Polars' default names, so that they say no more than position."""
+    numbers = [_key(label).removeprefix("column_") for label in labels]
+    return all(map(str.isdecimal, numbers)) and all(int(a) < int(b) for a, b in itertools.pairwise(numbers))

@@ -190,4 +190,6 @@ class BinomialMixture(Mixture):
         return self._problem
 
     def _read(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[Coins, RowReader]:
-        return self._problem, CoinReader(data["heads"], data["tosses"], many).annotated(data, self.n_components)
+        reader = CoinReader(data["heads"], data["tosses"], many)
+        reader.check_totals()
+        return self._problem, reader.annotated(data, self.n_components)

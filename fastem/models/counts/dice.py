@@ -1,10 +1,11 @@
 """Dice with named faces."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from fastem.inputs.frames import as_frame, matching
+from fastem.inputs.frames import as_frame, matching, positions
 from fastem.inputs.stack import Stack
 from fastem.models.counts.problem import CountProblem
 from fastem.models.counts.reader import DiceReader
@@ -26,6 +27,9 @@ class Dice(CountProblem):
 
     def shape(self) -> dict[str, Any]:
         return {"items": self.items}
+
+    def order_in(self, shape: Mapping[str, Any]) -> np.ndarray | None:
+        return positions(self.items, shape["items"])
 
     def feature_names(self) -> dict[str, list]:
         return {"face": list(self.items)}

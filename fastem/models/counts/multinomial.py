@@ -16,11 +16,12 @@ from fastem.inputs.stack import Stack
 from fastem.models.base import Expectation
 from fastem.models.counts.dice import Dice, faces_in_order
 from fastem.models.counts.problem import Totals
-from fastem.models.counts.reader import DiceReader
+from fastem.models.counts.reader import DiceReader, check_stray_counts
 from fastem.models.mixture.model import Mixture
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.simulation import row_sampler, simulate_rows, simulation_shape
 from fastem.results.fit import Fit, Fits
+from fastem.solver.layout import shape_behind
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -163,8 +164,12 @@ class MultinomialMixture(Mixture):
         sampler = row_sampler(problem.sampler(problem.layout.to_theta(params, "params")), totals.patterns, np.asarray)
         return simulate_rows(sampler, shape, (problem.n_faces,), holds(dtype, totals.most), return_labels, seed)
 
+    def _known_problem(self, values: Any) -> Dice | None:
+        shape = shape_behind(values, Dice)
+        return None if shape is None else self._problem_of(shape)
+
     def _problem_for(self, values: Any, name: str) -> Dice:
-        return Dice(self, self._probs_of(values, name, 2).shape[1])
+        return self._known_problem(values) or Dice(self, self._probs_of(values, name, 2).shape[1])
 
     def _problem_of(self, shape: Mapping[str, Any]) -> Dice:
         return Dice(self, len(shape["items"]), shape["items"])
@@ -179,5 +184,8 @@ class MultinomialMixture(Mixture):
         names = None if frame is None else list(frame.columns)
         if names and is_list:
             counts = [faces_in_order(each, names) for each in counts]
-        reader = DiceReader(*Stack.of(counts, "counts", 1, many))
+        stack, rows = Stack.of(counts, "counts", 1, many)
+        reader = DiceReader(stack, rows)
+        if not many:
+            check_stray_counts(rows, names)
         return Dice(self, len(reader.radices), names), reader.annotated(data, self.n_components)

@@ -27,6 +27,11 @@ class CountProblem(MixtureProblem):
     def patterns(self, values: np.ndarray) -> np.ndarray:
         return values.sum(axis=1, dtype=np.int64, keepdims=True)
 
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        return np.zeros(values.shape, bool)
+
+    fixed_by_design = patterns
+
     def count(self, patterns: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return functools.reduce(

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from fastem.inputs.checks import check_counts, refuse, whole_number
+from fastem.inputs.checks import brief, check_counts, check_totals, refuse, whole_number
 from fastem.inputs.stack import Stack
 from fastem.models.counts.rows import CountRows, count_dtype
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.rows import Rows
+
+_FEWEST_NUMBERED = 20  # rows
 
 
 class DiceReader(RowReader):
@@ -40,6 +42,11 @@ class CoinReader(RowReader):
                 self._tosses = None
         self.radices, self.dtype = [self._most + 1] * 2, count_dtype(self._most)
 
+    def check_totals(self) -> None:
+        tosses = self._tosses
+        if tosses is not None and not self.stack.many and self._most in (tosses[0], tosses[-1]):
+            check_totals(np.column_stack([self._heads, tosses]), "heads and tosses")
+
     def read(self, rows: slice) -> np.ndarray:
         heads, locate = self._heads[rows], self.stack.locator(rows.start)
         columns = np.empty((2, len(heads)), self.dtype)
@@ -70,3 +77,13 @@ class CoinReader(RowReader):
         if self._tosses is not None:
             return super().decode(keys)
         return np.array([keys, self._most - keys], self.dtype)
+
+
+def check_stray_counts(counts: np.ndarray, names: list | None) -> None:
+    """Refuse one data set's row of totals, and a column that numbers its rows."""
+    check_totals(counts, "counts")
+    if len(counts) >= _FEWEST_NUMBERED:
+        for j in np.flatnonzero((np.diff(counts[:_FEWEST_NUMBERED].astype(float), axis=0) == 1).all(axis=0)):
+            if counts.shape[1] > 2 and len(np.unique(counts[:, j])) == len(counts):
+                column = j if names is None else brief(names[j])
+                raise ValueError(f"column {column} of counts numbers the rows. If it is an ID, leave it out")

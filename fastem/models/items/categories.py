@@ -1,7 +1,9 @@
 """Deciding what is a category and what is a gap."""
 
+import functools
 import numbers
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NoReturn
 
@@ -16,22 +18,28 @@ from fastem.simd.compiler import kernel, read_only
 Categories = tuple[tuple, ...]
 
 
+# How software writes a gap. Any of these may also be an answer, so the user must say which.
+_GAP_LIKE = re.compile(r"\.[a-z]?|\?|NA|N/A|n/a|<NA>|NaN|nan|NAN|NaT|NULL|null|#[A-Z/0]+[!?]|#N/A")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
+
+
 @kernel
-def mark_seen(raw: np.ndarray, seen: np.ndarray) -> None:
-    """Set seen[j, b] for each byte b in column j."""
+def count_bytes(raw: np.ndarray, counts: np.ndarray) -> None:
+    """Add to counts[j, b] how often column j has the byte b."""
     for i in range(len(raw)):
         for j in range(raw.shape[1]):
-            seen[j, raw[i, j]] = True
+            counts[j, raw[i, j]] += 1
 
 
 class ItemValues:
     """The values that each item takes, in the rows that have any weight."""
 
     def __init__(self, responses: Responses, missing: tuple, weights: np.ndarray | None, workers: Workers) -> None:
-        self.responses, self._missing, self._weights = responses, missing, weights
+        self.responses, self._missing, self.weights = responses, missing, weights
         # Wide tables have few kinds of column, so each kind is looked at once, in its first column.
         first_of: dict[tuple, int] = {}
-        seen, values = self._seen(workers), responses.values
+        self.counts = self._count(workers)
+        seen, values = self.counts > 0, responses.values
         self._first = [first_of.setdefault((id(values[j]), own.tobytes()), j) for j, own in enumerate(seen)]
         self._present: dict[int, dict[int, Any]] = {}  # for each first column, its values by byte
         for j in first_of.values():
@@ -39,24 +47,28 @@ class ItemValues:
             self._present[j] = {byte: value for byte, value in used.items() if not _is_gap(value, missing)}
         self.has_gaps = seen.sum(axis=1) > [len(self._present[j]) for j in self._first]
 
-    def _seen(self, workers: Workers) -> np.ndarray:
-        raw, weights = self.responses.raw, self._weights
+    def _count(self, workers: Workers) -> np.ndarray:
+        raw, weights = self.responses.raw, self.weights
         blocks = spans(len(raw), 4 * BLOCK // raw.shape[1])
 
         def look(part: slice) -> np.ndarray:
-            seen = np.zeros((raw.shape[1], 256), bool)
+            counts = np.zeros((raw.shape[1], 257), np.uint32)  # an odd stride spreads the columns over the cache
             for rows in blocks[part]:
                 workers.check()
                 block = raw[rows] if weights is None else raw[rows][weights[rows] > 0]
-                mark_seen(read_only(np.ascontiguousarray(block)), seen)
-            return seen
+                count_bytes(read_only(np.ascontiguousarray(block)), counts)
+            return counts[:, :256]
 
-        return np.any(workers.map(look, spans(len(blocks), len(blocks) // 8 + 1)), axis=0)
+        return functools.reduce(np.add, workers.map(look, spans(len(blocks), len(blocks) // 8 + 1)))
+
+    def answers(self, j: int) -> dict[int, Any]:
+        """Item j's values by byte, without its gaps."""
+        return self._present[self._first[j]]
 
     def _refuse(self, j: int, byte: int, cause: str) -> NoReturn:
         stack, raw, _, names, _ = self.responses
         matches = raw[:, j] == byte
-        row = stack.locator()(int((matches if self._weights is None else matches & (self._weights > 0)).argmax()))
+        row = stack.locator()(int((matches if self.weights is None else matches & (self.weights > 0)).argmax()))
         raise ValueError(f"{column_name(names, j)} has {brief(self._present[self._first[j]][byte])} in {row}, {cause}")
 
     def categories(self) -> Categories:
@@ -65,18 +77,21 @@ class ItemValues:
         return tuple(found[j] for j in self._first)
 
     def _categories_of(self, j: int) -> tuple:
-        spellings: dict[str, Any] = {}
+        spellings: dict[Any, Any] = {}
         for byte, value in self._present[j].items():
             if not isinstance(value, str | numbers.Real):
                 name = column_name(self.responses.names, j)
                 raise TypeError(f"{name} must hold numbers, strings or booleans, not {brief(value)}")
             if not isinstance(value, str | int):
                 self._refuse(j, byte, "but a fractional value is not a category")
-            if isinstance(value, int) and value < 0:
+            meaning = _by_value(value)
+            if _GAP_LIKE.fullmatch(meaning) if isinstance(meaning, str) else meaning < 0:
                 self._refuse(
-                    j, byte, f"which may be a category or a gap. Say which, with categories= or missing={value}"
+                    j, byte, f"which may be a category or a gap. Say which, with categories= or missing={value!r}"
                 )
-            if (twin := spellings.setdefault(str(value).strip().casefold(), value)) != value:
+            if (
+                twin := spellings.setdefault(meaning.casefold() if isinstance(meaning, str) else meaning, value)
+            ) != value:
                 self._refuse(j, byte, f"and also {brief(twin)}. Spell them alike, or list both in categories=")
         values = tuple(spellings.values())
         return values if j in self.responses.ordered else in_order(values)
@@ -93,9 +108,9 @@ class ItemValues:
         for (column, own), j in first_of.items():
             digits[j] = len(own) * self.has_gaps[j]
             for byte, value in self._present[column].items():
-                if value not in own:
+                if (digit := find_category(value, own)) < 0:
                     self._refuse(j, byte, f"which is not among its categories {brief(list(own))}")
-                digits[j, byte] = own.index(value)
+                digits[j, byte] = digit
         return digits[first]
 
 
@@ -120,11 +135,33 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _by_value(value: Any) -> Any:
+    """Text without surrounding spaces, or the number that it spells."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if not _NUMBER.fullmatch(text):
+        return text
+    return Decimal(text) if float(text).is_integer() else float(text)
+
+
+def find_category(value: Any, categories: Sequence) -> int:
+    """Its place among the categories, or else that of the one that is the same number, or else -1."""
+    if value in categories:
+        return categories.index(value)
+    meaning = _by_value(value)
+    same = [] if isinstance(meaning, str) else [c for c, each in enumerate(categories) if _by_value(each) == meaning]
+    return same[0] if len(same) == 1 else -1
+
+
 def _is_gap(value: Any, missing: tuple) -> bool:
-    """A marker counts whether it was read as a number or as text."""
-    if is_missing(value) or (isinstance(value, str) and not value.strip()) or value in missing:
-        return True
-    return any(isinstance(value, str) != isinstance(each, str) and str(value).strip() == str(each) for each in missing)
+    """A marker counts however it is spelt: as a number or as text."""
+    meaning = _by_value(value)
+    return (
+        is_missing(value)
+        or (isinstance(meaning, str) and not meaning)
+        or any(meaning == _by_value(marker) for marker in missing)
+    )
 
 
 def _is_list(value: Any) -> bool:

@@ -22,12 +22,13 @@ from fastem.models.items.categories import (
 )
 from fastem.models.items.problem import Classes
 from fastem.models.items.responses import MOST_CATEGORIES, read_responses
+from fastem.models.items.stray import check_stray
 from fastem.models.mixture.model import Mixture
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.simulation import row_sampler, simulate_rows, simulation_shape
 from fastem.parallel.workers import Workers
 from fastem.results.fit import Fit, Fits
-from fastem.solver.layout import ShapeError
+from fastem.solver.layout import ShapeError, shape_behind
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -178,7 +179,8 @@ class LatentClass(Mixture):
         Returns
         -------
         responses : ndarray of shape (n, J)
-            The model's `categories` (as objects, unless `dtype` holds them all), or else 0, 1, ...
+            The categories of the model, or of the fit that `params` are from (as objects, unless `dtype` holds
+            them all), or else 0, 1, ...
         labels : ndarray of shape (n,)
             Only with `return_labels`.
         """
@@ -191,6 +193,10 @@ class LatentClass(Mixture):
     @property
     def _categories(self) -> Categories | None:
         return cast(Categories | None, self.categories)
+
+    def _known_problem(self, values: Any) -> Classes | None:
+        shape = shape_behind(values, Classes)
+        return self._problem_of(shape) if shape and self.categories in (None, shape["categories"]) else None
 
     def _problem_of(self, shape: Mapping[str, Any]) -> Classes:
         return Classes(self, tuple(map(tuple, shape["categories"])), shape["items"])
@@ -210,6 +216,8 @@ class LatentClass(Mixture):
     def _read(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[Classes, RowReader]:
         values = self._item_values(data["responses"], data.get("sample_weight"), many, n_threads)
         names = values.responses.names
+        if self.categories is None:
+            check_stray(values)
         problem = Classes(self, self._categories or check_found(values.categories(), names), names)
         return problem, problem.reader_of(values).annotated(data, self.n_components)
 
@@ -232,6 +240,8 @@ class LatentClass(Mixture):
 
     def _problem_for(self, values: Any, name: str) -> Classes:
         """Without `categories`, they are 0, 1, ... up to each item's last that any class can have."""
+        if known := self._known_problem(values):
+            return known
         used = (self._probs_of(values, name, 3) != 0).any(axis=0)
         if used.shape[1] > MOST_CATEGORIES:
             raise ValueError(f"{name}['probs'] has {used.shape[1]:,} categories; the limit is {MOST_CATEGORIES}")

@@ -1,13 +1,14 @@
 """Latent classes once their items' categories are known."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from fastem.inputs.frames import positions
 from fastem.inputs.stack import Stack
-from fastem.models.items.categories import Categories, ItemValues
+from fastem.models.items.categories import Categories, ItemValues, find_category
 from fastem.models.items.draws import draw_items
 from fastem.models.items.imputation import Imputation
 from fastem.models.items.reader import ItemReader
@@ -89,6 +90,11 @@ class Classes(MixtureProblem):
     def patterns(self, values: np.ndarray) -> np.ndarray:
         return values == self._sizes
 
+    gaps = patterns
+
+    def fixed_by_design(self, values: np.ndarray) -> np.ndarray:
+        return np.zeros((len(values), 1), np.uint8)
+
     def count(self, patterns: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return np.where(patterns, 1, np.add.reduceat(is_possible * 1.0, self._first)).prod(axis=1)
@@ -124,3 +130,25 @@ class Classes(MixtureProblem):
 
     def shape(self) -> dict[str, Any]:
         return {"items": self.items, "categories": self.categories}
+
+    def order_in(self, shape: Mapping[str, Any]) -> np.ndarray | None:
+        columns, theirs = positions(self.items, shape["items"]), shape["categories"]
+        if columns is None:
+            return None
+        first, order = np.cumsum([0, *map(len, theirs)]), []
+        for own, j in zip(self.categories, columns, strict=True):
+            digits = [find_category(value, theirs[j]) for value in own]
+            if len(own) != len(theirs[j]) or set(digits) != set(range(len(own))):
+                return None
+            order += [first[j] + digit for digit in digits]
+        return np.array(order)
+
+    def in_our_columns(self, values: np.ndarray, other: "Classes", order: np.ndarray) -> np.ndarray:
+        columns = np.searchsorted(other._first, order[self._first], side="right") - 1
+        item = np.arange(len(self.sizes)).repeat(self.sizes)
+        digit_of = self._sizes[:, None].repeat(256, axis=1)  # a gap stays one
+        digit_of[item, order - other._first[columns][item]] = np.arange(len(order)) - self._first[item]
+        return digit_of[np.arange(len(columns)), values[:, columns]]
+
+    def flat_probs(self, probs: np.ndarray, shape: Mapping[str, Any]) -> np.ndarray:
+        return probs[:, np.arange(probs.shape[2]) < np.array([len(own) for own in shape["categories"]])[:, None]]

@@ -115,6 +115,8 @@ def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Column
         _limit(values := register.words.view(padded).ravel().tolist(), name)
         return raw, values
     entries = np.ma.array(column, mask=mask).tolist() if mask is not None else column.tolist()
+    if any(kind.__hash__ is None for kind in set(map(type, entries))):  # Stata's missing values cannot be hashed
+        entries = [None if is_missing(entry) else entry for entry in entries]
     try:
         byte_of = dict.fromkeys(entries, _NULL)
     except TypeError:
@@ -164,6 +166,8 @@ def _from_series(series: Any, name: str) -> tuple[Column, bool]:
             ]  # as pd.cut's
         elif native.dtype == object:
             return _factorise(native.to_numpy(), None, name), False
+        elif "string_view" in str(native.dtype):
+            return _factorise(np.array(native.tolist(), object), None, name), False
         else:
             codes, values = native.factorize()
             values = values.tolist()

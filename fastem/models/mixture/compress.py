@@ -43,6 +43,12 @@ def compress(reader: RowReader, sets: slice, workers: Workers) -> Rows:
     return _without_empty(rows, reader, sets.start)
 
 
+def survey_rows(reader: RowReader, sets: slice, workers: Workers) -> Rows:
+    """The rows of these data sets with sampling weights. Errors and resampling need each row's own."""
+    rows = as_they_are(reader, reader.stack.bounds[sets.start : sets.stop + 1], workers)
+    return _without_empty(rows, reader, sets.start).as_survey()
+
+
 def as_they_are(reader: RowReader, bounds: np.ndarray, workers: Workers) -> Rows:
     """Rows bounds[0]..bounds[-1] in their order."""
     first, stop = int(bounds[0]), int(bounds[-1])

@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from fastem.hints import Floats, ParamsLike, RowOptions
-from fastem.inputs.checks import brief, numeric, whole_number
+from fastem.hints import Floats, ParamsLike
+from fastem.inputs.checks import brief, has_fractions, numeric, whole_number
 from fastem.inputs.chunks import Chunks, as_chunks
+from fastem.inputs.frames import check_alignment
 from fastem.models.base import AnyResult, Expectation, Model, fit_parts
 from fastem.models.mixture.chunked import reduce_chunks
-from fastem.models.mixture.compress import as_they_are, compress
+from fastem.models.mixture.compress import as_they_are, compress, survey_rows
 from fastem.models.mixture.problem import MixtureProblem
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.scoring import score_rows, warn_impossible
 from fastem.models.mixture.strata import Strata
 from fastem.parallel.workers import Workers
 from fastem.simd.elementary import LEAST_POSSIBLE
-from fastem.solver.options import Options
+from fastem.solver.layout import Named
+from fastem.solver.options import AMBIGUOUS, SAMPLING, Options, weight_type_of
 from fastem.solver.protocol import COUNTS, LOGLIK
 from fastem.solver.solve import ImpossibleDataError
 
@@ -46,19 +48,32 @@ class Mixture(Model):
         """The problem that parameters or expected counts imply."""
         raise NotImplementedError
 
+    def _known_problem(self, values: Any) -> MixtureProblem | None:
+        """That of the fit, or E step, that these parameters or counts came from."""
+        return None
+
     def _fit(self, result: type[AnyResult], keywords: Mapping[str, Any], **data: Any) -> AnyResult:
         options = Options.of(keywords)
-        data |= {name: keywords.get(name) for name in RowOptions.__annotations__}
-        if not result._many and (chunked := as_chunks(data, options.n_threads)):
+        data |= {name: keywords.get(name) for name in ("sample_weight", "labels")}
+        check_alignment(data)
+        is_unsaid = data["sample_weight"] is not None and keywords.get("weight_type") is None
+        if not result._many and options.weight_type != SAMPLING and (chunked := as_chunks(data, options.n_threads)):
             problem = self._problem_of_chunks(*chunked)
             reduced = reduce_chunks(problem, chunked[0], chunked[1][0], problem.data_names[0])
+            if is_unsaid and any(
+                chunked[0].gather(lambda chunk: has_fractions(numeric(chunk["sample_weight"], "sample_weight")))
+            ):
+                options = options._replace(weight_type=AMBIGUOUS)
             return fit_parts(result, problem, lambda *part: reduced, (1, 1), options, keywords)
 
         problem, reader = self._read(result._many, options.n_threads, data)
+        if is_unsaid and reader.weights is not None and has_fractions(reader.weights):
+            options = options._replace(weight_type=AMBIGUOUS)
+        prepare = functools.partial(survey_rows if options.weight_type == SAMPLING else compress, reader)
         stack = reader.stack
         size = stack.n_sets, stack.n_rows * len(reader.radices)
         try:
-            return fit_parts(result, problem, functools.partial(compress, reader), size, options, keywords)
+            return fit_parts(result, problem, prepare, size, options, keywords)
         except ImpossibleDataError as error:
             anywhere = problem.space.normalise(np.ones(problem.space.size))
             impossible, _ = score_rows(reader, anywhere, self.n_components, lambda scores: np.isinf(scores[:, -1]))
@@ -68,8 +83,15 @@ class Mixture(Model):
             raise ValueError(f"{error}: no component can produce {row} of {stack.name}") from None
 
     def _e_step(self, params: ParamsLike, keywords: Mapping[str, Any], **data: Any) -> Expectation:
-        problem, reader = self._read(False, None, {**data, "labels": keywords.get("labels")})
+        weight_type_of(keywords)
+        check_alignment({**data, **keywords})
+        data["labels"] = keywords.get("labels")
+        if (problem := self._known_problem(params)) is None:
+            problem, reader = self._read(False, None, data)
+        else:
+            reader = problem.new_reader(data).annotated(data, self.n_components)
         reader.weights = reader.stack.weights(keywords.get("sample_weight"))  # a row without weight is scored too
+        params = problem.in_own_order(params)
         theta, workers = problem.layout.to_theta(params, "params"), Workers()
         scores, n_impossible = score_rows(reader, theta, self.n_components, lambda scores: scores[:, :-1])
         warn_impossible(n_impossible)
@@ -78,7 +100,8 @@ class Mixture(Model):
         loglik, expected = float(statistics[LOGLIK] + rows.constants[0]), np.append(statistics[COUNTS:], 0)
         if loglik < LEAST_POSSIBLE:
             loglik, expected = -np.inf, expected * np.nan
-        return Expectation(loglik, scores, {key: expected[places] for key, places in problem.count_places.items()})
+        counts: Named[Floats] = Named({key: expected[places] for key, places in problem.count_places.items()})
+        return Expectation(loglik, scores, problem.with_names(counts))
 
     def m_step(self, counts: ParamsLike) -> dict[str, Floats]:
         """One M step.

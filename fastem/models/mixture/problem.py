@@ -4,13 +4,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastem.inputs.chunks import as_chunks
+from fastem.inputs.frames import check_alignment
 from fastem.inputs.stack import BLOCK, Stack
-from fastem.models.mixture import offspring, replicates, starts, strata, surgery
+from fastem.models.mixture import offspring, replicates, saturation, starts, strata, surgery
 from fastem.models.mixture.compress import as_they_are, compress
 from fastem.models.mixture.draws import Categorical
 from fastem.models.mixture.parted import PartedRows
@@ -20,7 +21,7 @@ from fastem.models.mixture.scoring import Pick, score_rows, warn_impossible
 from fastem.models.mixture.strata import at_hand
 from fastem.parallel.workers import Workers, spans
 from fastem.plots import plot_profiles
-from fastem.solver.layout import PADDING, Layout
+from fastem.solver.layout import PADDING, Layout, shape_behind
 from fastem.solver.problem import Problem
 from fastem.solver.protocol import FLOOR
 from fastem.solver.search.breeding import Kind
@@ -71,6 +72,14 @@ class MixtureProblem(Problem):
         """Each row's pattern, as a row of numbers."""
 
     @abstractmethod
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        """Which values are missing."""
+
+    @abstractmethod
+    def fixed_by_design(self, values: np.ndarray) -> np.ndarray:
+        """The part of each row's pattern that is not its gaps."""
+
+    @abstractmethod
     def count(self, patterns: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
         """How many rows each pattern allows, as floats, with only the possible categories."""
 
@@ -101,12 +110,55 @@ class MixtureProblem(Problem):
         """Rows of values as `simulate` returns them by default."""
         return values.astype(np.int32 if values.max() < 2**31 else np.int64)
 
+    def order_in(self, shape: Mapping[str, Any]) -> np.ndarray | None:
+        """Where each of our categories is among those of another problem's `shape`, if it has just the same ones."""
+        return np.arange(self.sizes.sum())
+
+    def in_our_columns(self, values: np.ndarray, other: Any, order: np.ndarray) -> np.ndarray:
+        """Another problem's values, given what `order_in` said of it."""
+        return values[:, order]
+
+    def flat_probs(self, probs: np.ndarray, shape: Mapping[str, Any]) -> np.ndarray:
+        """The `probs` of a problem of that shape, as (components, categories)."""
+        return probs
+
     # The vector.
 
     def places_of(self, categories: np.ndarray) -> np.ndarray:
         """The places in the vector of these categories: (components, *categories.shape)."""
         places = np.add.outer(np.arange(self.n_components), self.n_components * (1 + categories))
         return np.where(categories == PADDING, PADDING, places)
+
+    def in_own_order(self, params: Any) -> Any:
+        shape = shape_behind(params, type(self))
+        if not shape or shape == self.shape() or np.ndim(params.get("probs")) != self.layout.index["probs"].ndim:
+            return params
+        order = self.order_in(shape)
+        if order is None or len(params["probs"]) != self.n_components:
+            return params
+        theta = np.append(np.zeros(self.n_components), self.flat_probs(params["probs"], shape)[:, order].T)
+        return {**params, "probs": self.layout.to_params(theta)["probs"]}
+
+    def order_of(self, other: Problem) -> np.ndarray | None:
+        return self.order_in(other.shape()) if type(other) is type(self) else None
+
+    def adopt(self, data: Rows, other: Problem) -> Rows | PartedRows | None:
+        if (order := self.order_of(other)) is None:
+            return None
+        if np.array_equal(order, np.arange(len(order))):
+            return data
+        arrays = other.to_arrays(at_hand(data))
+        return self.from_arrays({**arrays, "values": self.in_our_columns(arrays["values"], other, order)})
+
+    def contains(self, other: Problem, theta: np.ndarray) -> bool:
+        """With as many components, each value that is fixed here must be so there."""
+        assert isinstance(other, MixtureProblem)
+        if other.n_components != self.n_components:
+            return other.n_components < self.n_components
+        order = np.append(0, 1 + cast(np.ndarray, self.order_of(other)))
+        ours, theirs = self.matrices(self.space.fixed)[:, :, None], other.matrices(other.space.fixed)[order, None]
+        clashes = (~np.isnan(ours) & ~(abs(ours - theirs) < 1e-9)).any(axis=0)
+        return not clashes[np.arange(self.n_components), surgery.cheapest_matching(clashes[None] * 1.0)[0]].any()
 
     def places_of_other(self, other: Problem) -> np.ndarray | None:
         same = (
@@ -169,17 +221,17 @@ class MixtureProblem(Problem):
         """Components of one kind have the same fixed values."""
         return np.unique(np.nan_to_num(self.matrices(self.space.fixed), nan=-1), axis=1, return_inverse=True)[1].ravel()
 
-    def arrangement(self, theta: np.ndarray, data: Rows, guide: np.ndarray | None) -> np.ndarray:
+    def arrangement(self, theta: np.ndarray, data: Rows | None, guide: np.ndarray | None) -> np.ndarray:
         fitted, n = self.matrices(theta), self.n_components
         kinds = self._kinds[None].repeat(len(theta), axis=0)
-        if data.has_labels:  # a component that a label names is of a kind of its own
+        if data is not None and data.has_labels:  # a component that a label names is of a kind of its own
             kinds = np.where(data.label_counts(n)[:, 1:] > 0, n + np.arange(n), kinds)
         if guide is None:
             order = np.empty((len(theta), n), np.int64)
             slots = np.argsort(kinds, axis=1, kind="stable")
             np.put_along_axis(order, slots, np.lexsort([self.rank(fitted), kinds]), axis=1)
         else:
-            cost = surgery.squared_distances(self.matrices(guide)[None], fitted)
+            cost = surgery.squared_distances(self.matrices(np.atleast_2d(guide)), fitted)
             order = surgery.cheapest_matching(np.where(kinds[:, :, None] == kinds[:, None], cost, 1e9))
         return (n * np.arange(fitted.shape[1])[:, None] + order[:, None]).reshape(len(theta), -1)
 
@@ -235,6 +287,7 @@ class MixtureProblem(Problem):
         if names != list(self.data_names):
             raise TypeError(f"a {type(self.model).__name__} predicts from {' and '.join(self.data_names)}, not {names}")
         data = dict(zip(names, data.values(), strict=True))
+        check_alignment(data)
         chunked = as_chunks(data, None)
         parts = [self._score(data, theta, pick)] if chunked is None else chunked[0].gather(self._score, theta, pick)
         warn_impossible(sum(n_impossible for _, n_impossible in parts))
@@ -258,8 +311,8 @@ class MixtureProblem(Problem):
 
     resampler = replicates.resampler
     simulator = replicates.simulator
-    contingency = strata.contingency
-    saturated = strata.saturated
+    contingency = saturation.contingency
+    saturated = saturation.saturated
     fingerprint = strata.fingerprint
 
     def scores(self, data: Rows, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -288,7 +341,8 @@ class MixtureProblem(Problem):
             rows = data.gathered()
             return data.facts if rows is None else self.to_arrays(rows)
         arrays = {"values": self.values(data), "frequencies": data.frequencies, "bounds": data.bounds}
-        return arrays if data.labels is None else {**arrays, "labels": data.labels.astype(np.int16)}
+        optional = {"labels": None if data.labels is None else data.labels.astype(np.int16), "scales": data.scales}
+        return arrays | {name: array for name, array in optional.items() if array is not None}
 
     def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> Rows | PartedRows:
         if "values" not in arrays:
@@ -299,4 +353,6 @@ class MixtureProblem(Problem):
         )
         reader.labels = arrays.get("labels")
         rows = as_they_are(reader, np.array([0, n_rows]), Workers(1))
-        return replace(rows, frequencies=np.ascontiguousarray(arrays["frequencies"]), bounds=bounds)
+        return replace(
+            rows, frequencies=np.ascontiguousarray(arrays["frequencies"]), bounds=bounds, scales=arrays.get("scales")
+        )

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastem.inputs.checks import fits_in_memory
-from fastem.models.mixture.compress import as_they_are, compress
-from fastem.models.mixture.rows import Rows
+from fastem.models.mixture.compress import compress
+from fastem.models.mixture.rows import NO_BOUNDS, Rows
 from fastem.models.mixture.strata import Strata, at_hand, row_logliks
 from fastem.parallel.streams import multinomial
 from fastem.parallel.workers import Workers, spans
@@ -23,6 +23,8 @@ _RAW_BATCH = 1 << 23
 
 def resampler(problem: "MixtureProblem", data: Rows) -> Replicator:
     weights = at_hand(data).weights
+    if data.scales is not None:
+        return _Respondents(data)
     return _Listed(problem, data, weights, [data.n_rows], _whole(weights.sum(keepdims=True)))
 
 
@@ -33,15 +35,8 @@ def simulator(problem: "MixtureProblem", data: Rows, theta: np.ndarray) -> Repli
     if n_cells > min(1.5 * totals.sum() + 64, _MOST_LISTED / data.n_features):
         return _RowByRow(problem, strata, theta, totals, problem.values(data).shape[1])
     # Each replicate is then a histogram, whose cost does not grow with the number of rows.
-    values, labels = [], []
-    for pattern, is_labelled in zip(strata.patterns, strata.is_labelled, strict=True):
-        listing = problem.listing(pattern)
-        own = np.arange(problem.n_components) if is_labelled else np.array([-1])
-        values.append(listing.repeat(len(own), axis=0))
-        labels.append(np.tile(own, len(listing)))
-    reader = problem.reader(np.concatenate(values), labels=np.concatenate(labels) if strata.is_labelled.any() else None)
-    possible = as_they_are(reader, reader.stack.bounds, Workers(1))
-    return _Listed(problem, possible, np.exp(row_logliks(possible, theta)), list(map(len, values)), totals)
+    possible, lengths = strata.listed(problem)
+    return _Listed(problem, possible, np.exp(row_logliks(possible, theta)), lengths, totals)
 
 
 def _whole(totals: np.ndarray) -> np.ndarray:
@@ -108,3 +103,16 @@ class _RowByRow(Replicator):
 
     def raw(self, n_sets: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         yield self._rows(n_sets, rng)[0].reshape(n_sets, self._totals.sum(), -1)
+
+
+class _Respondents(Replicator):
+    """Rows drawn with equal chances, each with its sampling weight."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._counted = rows, np.flatnonzero(rows.weights > 0)
+        self.values_per_set = len(self._counted) * len(rows.columns)
+
+    def draw(self, n_sets: int, rng: np.random.Generator) -> Rows:
+        drawn = rng.choice(self._counted, n_sets * len(self._counted))
+        bounds = np.arange(n_sets + 1) * len(self._counted) if n_sets > 1 else NO_BOUNDS
+        return self._rows.select(drawn, self._rows.weights[None, drawn] * self._rows.weight_scales, bounds).as_survey()

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -42,6 +42,9 @@ class Rows(Data):
     frequencies: np.ndarray
     bounds: np.ndarray
     label_column: np.ndarray | None  # each row's known component + 1, or 0
+
+    # With sampling weights no rows are merged, and each data set's weights are divided by these to have mean 1.
+    scales: np.ndarray | None = field(default=None, kw_only=True)
 
     _kernel: ClassVar[Any]  # the E pass
 
@@ -120,7 +123,8 @@ class Rows(Data):
 
     @cached_property
     def n_obs(self) -> np.ndarray:
-        return self.total(self.occupied)
+        total = self.total(self.occupied)
+        return total if self.scales is None else total.round()
 
     @cached_property
     def constants(self) -> np.ndarray:
@@ -136,6 +140,22 @@ class Rows(Data):
             np.add.reduceat(present[0], self.bounds[:-1], dtype=int) if not self.shares_rows else present.sum(axis=1)
         )
         return np.minimum(self.n_obs / n_rows, 1)
+
+    @property
+    def weight_scales(self) -> np.ndarray | float:
+        return 1.0 if self.scales is None else self.scales
+
+    @property
+    def weighting_effects(self) -> np.ndarray:
+        return self.total(self.weights) / self.n_obs
+
+    def as_survey(self) -> Self:
+        """These unmerged rows, with their weights taken as sampling weights."""
+        bounds = np.array([0, self.n_rows]) if self.shares_rows else self.bounds
+        counted = self.occupied & (self.weights > 0)
+        scales = self.n_obs / np.add.reduceat(counted, bounds[:-1], dtype=int)
+        frequencies = (self.weights / scales.repeat(np.diff(bounds)))[None]
+        return replace(self, frequencies=frequencies, scales=scales * self.weight_scales)
 
     def cost(self, size: int, task: int) -> float:
         return self.rows_per_set * self.row_cost(size // self.n_features, task)
@@ -232,6 +252,7 @@ class Rows(Data):
             columns=as_columns(self.values[rows], self.columns.dtype),
             frequencies=np.ascontiguousarray(frequencies, float),
             bounds=bounds,
+            scales=None,
             label_column=None if labels is None else as_columns(labels.T[: self.n_rows][rows], labels.dtype),
         ).repacked()
 
@@ -249,7 +270,8 @@ class Rows(Data):
         bounds = np.concatenate([[0], np.cumsum(lengths)])
         rows = np.arange(bounds[-1]) + np.repeat(self.bounds[sets] - bounds[:-1], lengths)
         frequencies = self.frequencies[:, rows] if self.is_weighted else NO_FREQUENCIES
-        return self.select(rows, frequencies, bounds if len(sets) > 1 else NO_BOUNDS)
+        taken = self.select(rows, frequencies, bounds if len(sets) > 1 else NO_BOUNDS)
+        return taken if self.scales is None else replace(taken, scales=self.scales[sets])
 
     def subsets(self, sets: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> Self:
         """Data set i has about shares[i] of the rows of sets[i], and the others with weight zero."""

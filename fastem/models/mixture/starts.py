@@ -105,9 +105,10 @@ def may_lack_rare(problem: "MixtureProblem", data: Rows, theta: np.ndarray, work
 
 def lead_from(problem: "MixtureProblem", other: Problem, theta: np.ndarray) -> np.ndarray | None:
     """With the most similar components merged, or with empty ones added."""
-    if not isinstance(other, type(problem)) or not np.array_equal(other.sizes, problem.sizes):
+    if (order := problem.order_of(other)) is None:
         return None
-    fitted, rng = other.matrices(theta).copy(), np.random.default_rng(0)
+    fitted = theta.reshape(len(theta), 1 + len(order), -1)[:, np.append(0, 1 + order)]
+    rng = np.random.default_rng(0)
     while (n := fitted.shape[2]) > problem.n_components:
         freed = surgery.merge(fitted, surgery.pairs_by_cost(fitted)[:, 0], rng)
         others = np.arange(n - 1) + (np.arange(n - 1) >= freed[:, None])

@@ -1,14 +1,13 @@
-"""A mixture's rows as contingency tables. Rows with one pattern, that are all labelled or all not, form a stratum."""
+"""The strata of a mixture's data. Rows with one pattern, that are all labelled or all not, form a stratum."""
 
-import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fastem.models.mixture.compress import as_they_are
 from fastem.models.mixture.rows import Rows
 from fastem.parallel.workers import Workers
-from fastem.solver.data import Data, plogp
-from fastem.solver.problem import Contingency
+from fastem.solver.data import Data
 
 if TYPE_CHECKING:
     from fastem.models.mixture.problem import MixtureProblem
@@ -31,6 +30,22 @@ class Strata(NamedTuple):
             n_labels = np.where(self.is_labelled, problem.n_components, 1)
             return np.minimum(problem.count(self.patterns, is_possible) * n_labels, 1e300)
 
+    def take(self, strata: np.ndarray) -> "Strata":
+        return Strata(self.patterns[strata], self.is_labelled[strata], self.of_row[:0])
+
+    def listed(self, problem: "MixtureProblem") -> tuple[Rows, list[int]]:
+        """Every row that each stratum allows, and how many those are."""
+        values, labels = [], []
+        for pattern, is_labelled in zip(self.patterns, self.is_labelled, strict=True):
+            listing = problem.listing(pattern)
+            own = np.arange(problem.n_components) if is_labelled else np.array([-1])
+            values.append(listing.repeat(len(own), axis=0))
+            labels.append(np.tile(own, len(listing)))
+        reader = problem.reader(
+            np.concatenate(values), labels=np.concatenate(labels) if self.is_labelled.any() else None
+        )
+        return as_they_are(reader, reader.stack.bounds, Workers(1)), list(map(len, values))
+
 
 def at_hand(data: Data) -> Rows:
     if not isinstance(data, Rows):
@@ -47,33 +62,6 @@ def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def row_logliks(rows: Rows, theta: np.ndarray) -> np.ndarray:
     return rows.report(theta, Workers())[:, -1] + rows.constants_of(slice(None))
-
-
-def _cells(problem: "MixtureProblem", rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    values = problem.values(rows)
-    return distinct(values if rows.labels is None else np.column_stack([values, rows.labels.astype(np.int16)]))
-
-
-def contingency(problem: "MixtureProblem", data: Rows, theta: np.ndarray) -> Contingency:
-    strata = Strata.of(problem, data)
-    first, cell = _cells(problem, data)
-    observed, totals = np.bincount(cell, data.weights), np.bincount(strata.of_row, data.weights)
-    expected = totals[strata.of_row[first]] * np.exp(row_logliks(data, theta)[first])
-    is_possible = (problem.matrices(problem.space.fixed)[1:] != 0).any(axis=1)
-    n_cells = math.fsum(strata.n_cells(problem, is_possible)[totals > 0])
-    return Contingency(observed[observed > 0], expected[observed > 0], n_cells, int((totals > 0).sum()))
-
-
-def saturated(problem: "MixtureProblem", data: Rows) -> np.ndarray:
-    def entropy(group: np.ndarray) -> np.ndarray:
-        if data.shares_rows:
-            frequencies = data.frequencies if data.is_weighted else data.weights[None]
-            return np.array([plogp(np.bincount(group, own)).sum() for own in frequencies])
-        sets = np.arange(data.n_sets).repeat(np.diff(data.bounds))
-        first, which = distinct(np.column_stack([sets, group]))
-        return np.bincount(sets[first], plogp(np.bincount(which, data.weights)))
-
-    return entropy(_cells(problem, data)[1]) - entropy(Strata.of(problem, data).of_row)
 
 
 def fingerprint(problem: "MixtureProblem", data: Rows) -> list[np.ndarray]:

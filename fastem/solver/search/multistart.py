@@ -1,19 +1,18 @@
 """Climbing from many starts, keeping each data set's best, and confirming it."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fastem.solver.batch import NO_RACE, Race
-from fastem.solver.driver import Driver, information_cost
+from fastem.solver.driver import NEWTON_TO_CONVERGE, NEWTON_TO_FIND, Driver, information_cost, relative_newton_cost
 from fastem.solver.protocol import AUTO, EXPECTED, HARD, LARGEST_INFORMATION, PAUSED, RIDGE
 from fastem.solver.solution import Agreement, Ascents, Solution, joined, ranks_within
 
 AGREEING = 3  # independent runs that must reach the best
 
-# Newton steps are taken if each costs at most this many plain passes: to find a maximum, and to converge on it.
-_NEWTON_TO_FIND, _NEWTON_TO_CONVERGE = 3.5, 6
-_NEGLIGIBLE_COST, _CHEAP_CHECK = 3e4, 3e7  # in the units of `Data.cost`
+_CHEAP_CHECK = 3e7  # in the units of `Data.cost`
 # Gains in log-likelihood too small to wait for. The coarser the steps, the dearer the last digits.
 _FINE_MARGIN, _NEWTON_MARGIN, _SECANT_MARGIN = 1e-7, 1e-5, 1e-3
 
@@ -34,15 +33,17 @@ class MultiStart:
         self.winning_start = self.everyone.copy()  # counted over all data sets
         self._start_sets: list[np.ndarray] = []
         self._start_logliks: list[np.ndarray] = []
+        self._all: list[Ascents] = []
         self._n_passes: list[np.ndarray] = []
         self.pass_cost = data.cost(problem.space.size, EXPECTED)
         self._has_information = problem.space.n_params <= LARGEST_INFORMATION
-        newton_cost = (information_cost(data, problem.space) - _NEGLIGIBLE_COST) / self.pass_cost
-        may_jump = options.method == AUTO and self._has_information
-        self._newton = may_jump and newton_cost < _NEWTON_TO_CONVERGE
-        self._finds_by_newton = self._newton and (newton_cost < _NEWTON_TO_FIND or not racing)
+        newton_cost = relative_newton_cost(data, problem.space) if options.method == AUTO else np.inf
+        self._newton = newton_cost < NEWTON_TO_CONVERGE
+        self._finds_by_newton = self._newton and (newton_cost < NEWTON_TO_FIND or not racing)
         # Where Newton steps cost next to nothing, so does converging.
-        self.racing = racing and options.method != HARD and options.tol > 0 and not (may_jump and newton_cost < 0)
+        self.racing = (
+            racing and options.method != HARD and options.tol > 0 and newton_cost >= 0 and not problem.may_have_mirrors
+        )
         self._margin = _FINE_MARGIN if not self.racing else _NEWTON_MARGIN if self._finds_by_newton else _SECANT_MARGIN
 
     @property
@@ -125,8 +126,20 @@ class MultiStart:
                 self.best = ended.take(winners)
             self.winning_start[won] = n_earlier + winners[won]
         self._start_sets.append(sets)
+        if self.problem.may_have_mirrors and self.limit != 1:
+            self._all.append(ended.take(np.arange(len(sets))))
         self._start_logliks.append(ended.loglik.copy())
         self._n_passes.append(ended.n_passes.copy())
+
+    def ties(self) -> tuple[np.ndarray, Ascents]:
+        """The isolated maxima that are as high as the best of their data set, if that is one too, and those sets."""
+        sets = joined(self._start_sets)
+        fields: list[Any] = [None if each[0] is None else joined(list(each)) for each in zip(*self._all, strict=True)]
+        ended, threshold = Ascents(*fields), self.objective - 10 * self._rounding(self.objective)
+        tied = np.flatnonzero(
+            (ended.objective >= threshold[sets]) & (ended.status < RIDGE) & (self.best.status < RIDGE)[sets]
+        )
+        return sets[tied], ended.take(tied)
 
     def _winners(self, sets: np.ndarray, ended: Ascents) -> np.ndarray:
         """For each data set, the ascent that displaces its best, or -1.

@@ -1,5 +1,7 @@
 """Which starts a call gets: a given one, a number of random ones, or the default search."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastem.parallel.streams import stream
@@ -7,12 +9,13 @@ from fastem.parallel.workers import Workers, spans
 from fastem.simd.lanes import LANES
 from fastem.solver.data import Data
 from fastem.solver.driver import Driver
-from fastem.solver.protocol import COUNTS
+from fastem.solver.protocol import COUNTS, HARD
 from fastem.solver.search.evolution import ROUND_DOUBLES
 from fastem.solver.search.exploration import SAME_HEIGHT, Exploration
 from fastem.solver.search.large import LargeExploration
+from fastem.solver.search.mirrors import choose_mirrors, find_mirrors
 from fastem.solver.search.multistart import MultiStart
-from fastem.solver.solution import Agreement, Solution
+from fastem.solver.solution import NO_MIRRORS, Agreement, Solution
 
 
 def search(driver: Driver, part: int, leads: np.ndarray | None) -> Solution:
@@ -36,7 +39,10 @@ def search(driver: Driver, part: int, leads: np.ndarray | None) -> Solution:
     else:
         exploration = LargeExploration if data.is_large(problem.space.size) else Exploration
         agreement = exploration(starts, leads, rng).search()
+    has_rivals = problem.may_have_mirrors and not is_concave and options.n_starts != 1 and options.method != HARD
+    mirrors = find_mirrors(starts, rng) if has_rivals else NO_MIRRORS
     solution = starts.finish(agreement)
+    solution.mirrors = mirrors
     moved = starts.everyone if options.start is None else np.flatnonzero(starts.winning_start >= data.n_sets)
     rearrange(solution, options.start, moved)
     return solution
@@ -44,13 +50,14 @@ def search(driver: Driver, part: int, leads: np.ndarray | None) -> Solution:
 
 def rearrange(solution: Solution, guide: np.ndarray | None, sets: np.ndarray) -> None:
     """Put what is interchangeable in these fits in its canonical order, or in the order nearest to `guide`."""
+    choose_mirrors(solution, guide)
     best = solution.best
     order = solution.problem.arrangement(best.theta, solution.data, guide)
     if order is not None:
         best.theta[sets] = np.take_along_axis(best.theta, order, axis=1)[sets]
         if best.paths is not None:
             for s in sets:
-                best.paths[s][:, 1:] = best.paths[s][:, 1 + order[s]]
+                best.paths[s] = best.paths[s][:, np.append(0, 1 + order[s])]
 
 
 def _one_run(data: Data) -> Agreement:
@@ -89,3 +96,11 @@ def is_beaten_from(solution: Solution, other: Solution, workers: Workers) -> boo
     starts = MultiStart(Driver(problem, data, solution.options, workers), racing=True)
     starts.climb(starts.everyone, lead[None], bars=reached)
     return bool(starts.objective[0] > reached[0] + starts.resolution[0])
+
+
+def aligned(solution: Solution, guide: np.ndarray) -> Solution:
+    """A copy whose fits are in the order nearest to `guide`."""
+    everyone = np.arange(solution.data.n_sets)
+    copied = replace(solution, best=solution.best.take(everyone))
+    rearrange(copied, guide, everyone)
+    return copied

@@ -178,7 +178,6 @@ def test_count_tosses_refuses(trials, message):
         ({"init": {"probs": [0.5, 1.2]}}, r"init\['probs'\]\[1\] must be from 0 to 1, not 1.2"),
         ({"init": {"probs": [0.5]}}, r"shape \(2,\)"),
         ({"init": {"probs": [0.4, 0.5], "weights": [0.5, 0.6]}}, "must sum to 1"),
-        ({"init": {"weights": [0.5, 0.5]}}, "lacks 'probs'"),
         ({"labels": [0, 2]}, "row 1 has 2"),
         ({"method": "newton"}, "method must be one of"),
     ],
