@@ -187,9 +187,8 @@ def check_totals(counts: np.ndarray, name: str) -> None:
         return
     for row, others in ((len(counts) - 1, counts[:-1]), (0, counts[1:])):
         glance = others[:_GLANCE]  # nearly always, these tell
-        could_be = (counts[row] >= glance.sum(axis=0, dtype=float)).all() and np.count_nonzero(
-            glance
-        ) > 2 * counts.shape[1]
+        is_dense = np.count_nonzero(glance) > 2 * counts.shape[1]
+        could_be = is_dense and (counts[row] >= glance.sum(axis=0, dtype=float)).all()
         if could_be and (counts[row] == others.sum(axis=0, dtype=float)).all():
             raise ValueError(
                 f"{row_name(row)} of {name} is the sum of all the others. If it holds totals, leave it out"
