@@ -13,6 +13,7 @@ from fastem.models.mixture.starts import peaks
 from fastem.solver.protocol import COUNTS, FLOOR
 from fastem.solver.search.breeding import Kind, Parents
 
+_MANY_DICE = 6
 _TRIAL_STEPS = 3
 
 
@@ -28,6 +29,9 @@ def kinds_of_child(problem: Any, rows_are_few: bool, are_interchangeable: bool) 
         weights[swapped] = 2.0, 1.0
     # The fewer the parameters, the likelier a random component is to land on something.
     weights[reborn] = min((250 / n_params) ** 2, 1000 if n_items > 1 else 3), 0.0
+    if n_items == 1 and are_interchangeable and n_components >= _MANY_DICE:
+        # Each die is a cluster of rows. Among many, a fit goes wrong by lumping two, which chance seldom mends.
+        weights |= {split: (2.5, 0.25), relocated: (4.0, 0.25), reborn: (0.5, 0.0)}
     total = np.sum(list(weights.values()))
     kinds = [Kind(make, plain / total, annealed / total) for make, (plain, annealed) in weights.items()]
     if not are_interchangeable:
