@@ -1,10 +1,9 @@
 """Choosing the number of components by an information criterion."""
 
 import itertools
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +12,7 @@ from fastem.hints import SelectOptions, TableLike
 from fastem.inputs.checks import brief, one_of, whole_number
 from fastem.inputs.keywords import spelled_out
 from fastem.models.mixture.model import MOST_COMPONENTS, Mixture
-from fastem.models.mixture.rows import Rows
-from fastem.parallel.workers import Workers, default_threads
+from fastem.parallel.workers import Workers
 from fastem.plots import plot_criteria
 from fastem.report import Report, Summarised
 from fastem.results.fit import Fit
@@ -105,8 +103,7 @@ def select(
     models = {k: model(k, **own) for k in sizes}
     with quiet():  # too many components are expected to be unidentified; the table says which
         fits = _fit_in_turn(models, data, keywords)
-    with default_threads(fits[sizes[0]]._options.n_threads):
-        rows = [_figures(k, fit) for k, fit in fits.items()]
+    rows = [_figures(k, fit) for k, fit in fits.items()]
     table = Params({name: np.array([row[name] for row in rows]) for name in rows[0]})
     chosen = sizes[table[name].argmin()]
     fits[chosen]._warn()
@@ -150,21 +147,9 @@ def _fit_in_turn(models: dict[int, Any], data: tuple, keywords: dict[str, Any]) 
 
 
 def _figures(k: int, fit: Fit) -> dict[str, Any]:
-    """Adjusted BIC is Sclove's (1987), CAIC Bozdogan's (1987), and ICL that of Biernacki et al. (2000)."""
-    rows, deviance = cast(Rows, fit._solution.data), fit.aic - 2 * fit.n_params
-    entropy = rows.entropy(fit._solution.theta)
     return {
         "n_components": k,
-        "n_params": fit.n_params,
-        "loglik": fit.loglik,
-        "aic": fit.aic,
-        "bic": fit.bic,
-        "abic": deviance + fit.n_params * math.log((fit.n_obs + 2) / 24),
-        "caic": fit.bic + fit.n_params,
-        "icl": fit.bic + 2 * entropy,
-        "entropy": 1 - entropy / (fit.n_obs * math.log(k)) if k > 1 else math.nan,
-        "n_agreeing": fit.n_agreeing,
-        "n_runs": fit.n_runs,
-        "converged": fit.converged,
-        "status": fit.status,
+        **{name: getattr(fit, name) for name in ("n_params", "loglik", *CRITERIA, "entropy")},
+        "smallest_share": fit.params["weights"].min(),
+        **{name: getattr(fit, name) for name in ("n_agreeing", "n_runs", "converged", "status")},
     }

@@ -236,6 +236,44 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         self._check_weights("bic")
         return self._public(np.log(self._n_obs) * self.n_params - 2 * self._loglik)
 
+    @property
+    def abic(self) -> Real:
+        """BIC adjusted for the sample size (Sclove 1987)."""
+        self._check_weights("abic")
+        return self._public(np.log((self._n_obs + 2) / 24) * self.n_params - 2 * self._loglik)
+
+    @property
+    def caic(self) -> Real:
+        """The consistent AIC (Bozdogan 1987)."""
+        self._check_weights("caic")
+        return self._public((np.log(self._n_obs) + 1) * self.n_params - 2 * self._loglik)
+
+    @property
+    def icl(self) -> Real:
+        """For a mixture, BIC plus twice the entropy of the responsibilities (Biernacki et al. 2000)."""
+        self._check_weights("icl")
+        return self._public(self.bic + 2 * self._entropies[:, 0])
+
+    @property
+    def entropy(self) -> Real:
+        """For a mixture, the relative entropy: 1 where every row's component is certain, and NaN for one component."""
+        actual, most = self._entropies.T
+        return self._public(1 - actual / np.where(most > 0, most, np.nan))
+
+    @cached_property
+    def classification(self) -> Floats:
+        """For a mixture, (K, K): the mean responsibilities among the rows assigned to each component; NaN if none."""
+        return self._public(self._of_each_fit(self._problem.classification))
+
+    @cached_property
+    def _entropies(self) -> np.ndarray:
+        return self._of_each_fit(self._problem.entropy)
+
+    def _of_each_fit(self, figure: Callable[[Any, np.ndarray], Any]) -> np.ndarray:
+        fits = (solution.only(s) for solution in self._solutions for s in range(solution.data.n_sets))
+        with default_threads(self._options.n_threads):
+            return np.array([figure(fit.data, fit.theta) for fit in fits])
+
     @cached_property
     def stderr(self) -> Params[Any]:
         """Standard errors (sandwich ones under sampling weights): 0 if fixed, NaN on the boundary or along a ridge."""

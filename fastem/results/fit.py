@@ -47,6 +47,16 @@ class Fit(Result[float, int, bool, str]):
         columns = {"loglik": solution.reported(path[None, :, 0])[0], **self._problem.layout.to_params(path[:, 1:])}
         return Params({key: self._public(values[None]) for key, values in columns.items()})
 
+    @cached_property
+    def table(self) -> Params[np.ndarray]:
+        """Columns for pandas or Polars: each parameter's names, `estimate`, `stderr`, and default 95% interval."""
+        layout = self._problem.layout
+        low, high = self._intervals(0.95, "auto")[0, layout.shown].T
+        columns = {"parameter": layout.names, **self._problem.naming_columns()}
+        columns |= {"estimate": self._theta[0, layout.shown], "stderr": self._errors[0, layout.shown]}
+        columns |= {"low": low, "high": high}
+        return Params({name: self._public(np.array([column])) for name, column in columns.items()})
+
     @spelled_out
     def predict_proba(
         self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NamedData]

@@ -191,6 +191,17 @@ class Problem(ABC):
         theta = self.space.normalise(expected[:-1] + self.space.pseudocount)
         return self.with_names(Named(self.layout.to_params(theta)))
 
+    def entropy(self, data: Any, theta: np.ndarray) -> tuple[float, float]:
+        """That of one data set's responsibilities, and the most that it could be."""
+        raise self._lacks("components")
+
+    def classification(self, data: Any, theta: np.ndarray) -> np.ndarray:
+        raise self._lacks("components")
+
+    def naming_columns(self) -> dict[str, Any]:
+        """What each parameter belongs to, beyond its name."""
+        return {}
+
     def parameter_columns(self, estimates: dict[str, np.ndarray]) -> dict[str, Any]:
         """Columns that name each parameter, then a column for each vector in `estimates`."""
         return {"parameter": self.layout.names, **{key: vector[self.layout.shown] for key, vector in estimates.items()}}

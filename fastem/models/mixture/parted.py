@@ -90,6 +90,9 @@ class PartedRows(Data):
     def unit(self) -> np.ndarray:
         return np.minimum(self.n_obs / self.n_rows, 1)
 
+    def assignments(self, theta: np.ndarray) -> np.ndarray:
+        return np.asarray(sum(self.parts.gather(_ask, lambda rows: rows.assignments(theta))))
+
     def entropy(self, theta: np.ndarray) -> float:
         return sum(self.parts.gather(_ask, lambda rows: rows.entropy(theta)))
 

@@ -324,10 +324,24 @@ class MixtureProblem(Problem):
 
     # Results and storage.
 
+    def entropy(self, data: Rows | PartedRows, theta: np.ndarray) -> tuple[float, float]:
+        return data.entropy(theta), data.n_obs[0] * np.log(self.n_components)
+
+    def classification(self, data: Rows | PartedRows, theta: np.ndarray) -> np.ndarray:
+        sums = data.assignments(theta)
+        with np.errstate(invalid="ignore"):
+            return sums / sums.sum(axis=1, keepdims=True)
+
+    def naming_columns(self) -> dict[str, Any]:
+        return {"component": self.layout.shown % self.n_components, **self._feature_columns()}
+
+    def _feature_columns(self) -> dict[str, list[str]]:
+        n = self.n_components
+        return {key: [""] * n + list(map(str, each)) * n for key, each in self.feature_names().items()}
+
     def parameter_columns(self, estimates: dict[str, np.ndarray]) -> dict[str, Any]:
-        columns, n = super().parameter_columns(estimates), self.n_components
-        names = {key: [""] * n + list(map(str, each)) * n for key, each in self.feature_names().items()}
-        return {"parameter": columns.pop("parameter"), **names, **columns}
+        columns = super().parameter_columns(estimates)
+        return {"parameter": columns.pop("parameter"), **self._feature_columns(), **columns}
 
     def plot(self, theta: np.ndarray, data: Any, ax: Any) -> Any:
         fitted, item = self.matrices(theta), np.arange(len(self.sizes)).repeat(self.sizes)

@@ -317,6 +317,12 @@ class Rows(Data):
         labels = np.full(self.n_rows, -1) if self.labels is None else self.labels
         return np.column_stack([self.total(labels == k) for k in range(-1, n_components)])
 
+    def assignments(self, theta: np.ndarray) -> np.ndarray:
+        """(K, K): the first data set's responsibilities, summed over the rows assigned to each component."""
+        shares = self.report(theta, Workers())[:, :-1]
+        likeliest = shares.argmax(axis=1)
+        return np.column_stack([np.bincount(likeliest, self.weights * own, shares.shape[1]) for own in shares.T])
+
     def entropy(self, theta: np.ndarray) -> float:
         """Of the responsibilities, summed over the first data set."""
         shares = self.report(theta, Workers())[:, :-1]
