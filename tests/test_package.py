@@ -25,7 +25,7 @@ def _public_calls():
         if inspect.isfunction(value):
             yield name, value
             continue
-        for member, method in inspect.getmembers(value, inspect.isroutine):
+        for member, method in inspect.getmembers(value, lambda each: inspect.isroutine(each) and callable(each)):
             if member[0] != "_" and (getattr(method, "__module__", None) or "").startswith("fastem"):
                 yield f"{name}.{member}", method
 
