@@ -61,9 +61,8 @@ def _n_estimated(solution: Solution, workers: Workers) -> tuple[int, int]:
     space = solution.problem.space
     counts = solution.data.expect(solution.theta[None], np.zeros(1, np.int64), workers)[0, COUNTS:]
     is_used = space.totals(counts[space.members]) > 0
-    return int(is_used.sum() - is_used[space.bounds[:-1]].sum()), int(
-        (is_used & (solution.theta[space.members] == 0)).sum()
-    )
+    is_zero = is_used & (solution.theta[space.members] == 0)
+    return int(is_used.sum() - is_used[space.bounds[:-1]].sum()), int(is_zero.sum())
 
 
 def goodness(

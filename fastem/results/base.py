@@ -224,29 +224,29 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         n = self._n_obs
         return self._public(n.astype(np.int64) if (n % 1 == 0).all() and n.max() < 2**62 else n)
 
+    def _criterion(self, name: str, penalty: float | np.ndarray) -> Real:
+        self._check_weights(name)
+        return self._public(penalty * self.n_params - 2 * self._loglik)
+
     @property
     def aic(self) -> Real:
         """Akaike's information criterion."""
-        self._check_weights("aic")
-        return self._public(2 * self.n_params - 2 * self._loglik)
+        return self._criterion("aic", 2)
 
     @cached_property
     def bic(self) -> Real:
         """The Bayesian information criterion."""
-        self._check_weights("bic")
-        return self._public(np.log(self._n_obs) * self.n_params - 2 * self._loglik)
+        return self._criterion("bic", np.log(self._n_obs))
 
     @property
     def abic(self) -> Real:
         """BIC adjusted for the sample size (Sclove 1987)."""
-        self._check_weights("abic")
-        return self._public(np.log((self._n_obs + 2) / 24) * self.n_params - 2 * self._loglik)
+        return self._criterion("abic", np.log((self._n_obs + 2) / 24))
 
     @property
     def caic(self) -> Real:
         """The consistent AIC (Bozdogan 1987)."""
-        self._check_weights("caic")
-        return self._public((np.log(self._n_obs) + 1) * self.n_params - 2 * self._loglik)
+        return self._criterion("caic", np.log(self._n_obs) + 1)
 
     @property
     def icl(self) -> Real:

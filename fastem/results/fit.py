@@ -40,7 +40,7 @@ class Fit(Result[float, int, bool, str]):
     @cached_property
     def trace(self) -> Params[Floats] | None:
         """With `trace=True`, the winning start's path: "loglik" and each key of `params`. Row 0 is the start."""
-        solution = self._solutions[0]
+        solution = self._solution
         if solution.best.paths is None:
             return None
         path = solution.best.paths[0]
@@ -217,7 +217,7 @@ class Fit(Result[float, int, bool, str]):
         -------
         matplotlib.axes.Axes
         """
-        return self._problem.plot(self._theta[0], self._solutions[0].data, ax)
+        return self._problem.plot(self._theta[0], self._solution.data, ax)
 
     def plot_trace(self, ax: "Axes | None" = None) -> "Axes":
         """The path of the free parameters and the log-likelihood, if fitted with `trace=True`.
@@ -231,7 +231,7 @@ class Fit(Result[float, int, bool, str]):
         -------
         matplotlib.axes.Axes
         """
-        paths, layout = self._solutions[0].best.paths, self._problem.layout
+        paths, layout = self._solution.best.paths, self._problem.layout
         if paths is None or self.trace is None:
             raise ValueError("there is no path to plot: fit with trace=True")
         free = layout.space.free[layout.shown]

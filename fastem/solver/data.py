@@ -28,7 +28,7 @@ class Data(ABC):
 
     @abstractmethod
     def n_covariances(self, size: int) -> int:
-        """How many covariances an COVARIANCES pass writes, given `size` parameters."""
+        """How many covariances a COVARIANCES pass writes, given `size` parameters."""
 
     @abstractmethod
     def cost(self, size: int, task: int) -> float:

@@ -58,6 +58,10 @@ class Options(NamedTuple):
         return self._replace(start=start, n_starts=self.n_starts or 1, n_sets=n_sets)
 
     @property
+    def method_name(self) -> str:
+        return list(METHODS)[self.method]
+
+    @property
     def is_plain(self) -> bool:
         return self.n_starts is not None and self.n_starts <= MOST_PLAIN_STARTS
 

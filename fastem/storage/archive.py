@@ -81,16 +81,7 @@ def read(file: IO[bytes], name: str) -> Fit | Fits | Study:
             manifest = json.loads(stored["manifest"].tobytes())
             if (version := manifest["format_version"]) == FORMAT_VERSION:
                 return restore(manifest, dict(stored))
-    except (
-        zipfile.BadZipFile,
-        EOFError,
-        OSError,
-        LookupError,
-        ValueError,
-        TypeError,
-        NotImplementedError,
-        RuntimeError,
-    ) as error:
+    except (zipfile.BadZipFile, EOFError, OSError, LookupError, ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} is damaged, or was not saved by fastem ({error})") from error
     raise ValueError(f"{name} has format version {version}, which needs a newer fastem")
 
@@ -124,7 +115,7 @@ def _fit_parts(result: Result) -> tuple[dict[str, Any], Arrays]:
     manifest = {
         "model": {"name": type(result.model).__name__, **result.model._settings()},
         "shape": result._problem.shape(),
-        "options": {"method": list(METHODS)[options.method], **{name: getattr(options, name) for name in _OPTIONS}},
+        "options": {"method": options.method_name, **{name: getattr(options, name) for name in _OPTIONS}},
         "checked": [bool(solution.checked) for solution in result._solutions],
     }
     parts = enumerate(map(_solution_arrays, result._solutions))

@@ -16,7 +16,7 @@ from fastem.parallel.tasks import run_tasks
 from fastem.parallel.workers import Workers
 from fastem.results.fit import Fits
 from fastem.results.status import ConvergenceWarning, warn
-from fastem.solver.options import METHODS, Options, new_workers
+from fastem.solver.options import Options, new_workers
 from fastem.studies.blocks import Condition, MethodError, Record, apply_methods, fit_block
 from fastem.studies.checkpoint import Checkpoint
 from fastem.studies.recheck import check_methods
@@ -85,7 +85,7 @@ def study(
     problem = conditions[0].problem
     fits_in_memory(32 * n_replicates * len(conditions) * problem.space.size, "the study's estimates")
     options = options.for_data(problem, keywords.get("init"), n_replicates)._replace(trace=False)
-    names = list(methods or [list(METHODS)[options.method]])
+    names = list(methods or [options.method_name])
 
     store = None
     if checkpoint is not None:
@@ -136,7 +136,7 @@ def _settings(
         "block_sizes": [condition.block_size for condition in conditions],
         "seed": [np.asarray(seed.entropy).tolist(), *seed.spawn_key],
         "methods": methods,
-        "method": list(METHODS)[options.method],
+        "method": options.method_name,
         "tol": options.tol,
         "max_iter": options.max_iter,
         "init": None if options.start is None else options.start.tolist(),
@@ -154,7 +154,7 @@ def _run(
     finished: Finished,
 ) -> None:
     """Fill `finished` with every block: from the store, or computed and then stored."""
-    names = list(methods or [list(METHODS)[options.method]])
+    names = list(methods or [options.method_name])
     sizes = {
         (c, block): min(condition.block_size, options.n_sets - first)
         for c, condition in enumerate(conditions)

@@ -12,6 +12,7 @@ from fastem.models.counts.reader import DiceReader
 from fastem.models.mixture.problem import Draw, MixtureProblem
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.rows import Rows
+from fastem.solver.solution import ranks_within
 
 
 class CountProblem(MixtureProblem):
@@ -43,7 +44,7 @@ class CountProblem(MixtureProblem):
         for _ in range(self.n_faces - 1):
             choices = rows[:, -1] + 1
             rows = rows.repeat(choices, axis=0)
-            taken = np.arange(len(rows)) - (np.cumsum(choices) - choices).repeat(choices)
+            taken = ranks_within(np.arange(len(choices)).repeat(choices))
             rows = np.column_stack([rows[:, :-1], taken, rows[:, -1] - taken])
         return rows
 

@@ -115,12 +115,14 @@ def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Column
         _limit(values := register.words.view(padded).ravel().tolist(), name)
         return raw, values
     entries = np.ma.array(column, mask=mask).tolist() if mask is not None else column.tolist()
-    if any(kind.__hash__ is None for kind in set(map(type, entries))):  # Stata's missing values cannot be hashed
-        entries = [None if is_missing(entry) else entry for entry in entries]
     try:
         byte_of = dict.fromkeys(entries, _NULL)
-    except TypeError:
-        raise TypeError(f"{name} must hold numbers, strings or booleans, one an entry") from None
+    except TypeError:  # Stata's missing values cannot be hashed
+        entries = [None if is_missing(entry) else entry for entry in entries]
+        try:
+            byte_of = dict.fromkeys(entries, _NULL)
+        except TypeError:
+            raise TypeError(f"{name} must hold numbers, strings or booleans, one an entry") from None
     values = [value for value in byte_of if not is_missing(value)]
     _limit(values, name)
     byte_of.update({value: byte for byte, value in enumerate(values)})

@@ -43,7 +43,8 @@ class Exploration:
         called_for = min(starts.problem.space.n_params // _PARAMETERS_PER_CHILD, FULL_BROOD)
         least = _LEAST_BROOD if leads is None else _LEAST_LED_BROOD
         self._brood = _DEAR_BROOD if self._is_dear else max(called_for, self._free_lanes, least)
-        self._patience = 2 if 2 * self._brood >= FULL_BROOD else 1  # once runs have disagreed
+        self._has_large_broods = 2 * self._brood >= FULL_BROOD
+        self._patience = 2 if self._has_large_broods else 1  # once runs have disagreed
 
     @cached_property
     def evolution(self) -> Evolution:
@@ -146,7 +147,7 @@ class Exploration:
 
     def _n_to_agree(self, best: Runs, chosen: np.ndarray, n_runs: int) -> np.ndarray:
         """Runs can agree on the second best, most of all where maxima crowd. If they are cheap, a few more must."""
-        asks_more = self.starts.pass_cost < _CHEAP_PASS and 2 * self._brood >= FULL_BROOD and n_runs <= 2 * AGREEING
+        asks_more = self.starts.pass_cost < _CHEAP_PASS and self._has_large_broods and n_runs <= 2 * AGREEING
         return AGREEING + asks_more * np.maximum(self.evolution.crowding(best, chosen), 1)
 
     def _most_runs(self, sets: np.ndarray, heights: np.ndarray) -> np.ndarray:
