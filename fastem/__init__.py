@@ -1,17 +1,21 @@
 """Fast EM for discrete latent-variable models."""
 
 from fastem.comparison.likelihood_ratio import LikelihoodRatioTest, lr_test
-from fastem.comparison.selection import Selection, select
+from fastem.comparison.selection import Selection, Selections, select, select_many
+from fastem.inference.dependence import LocalDependence
 from fastem.inference.goodness import GoodnessOfFit
 from fastem.models.cells.model import SplitMultinomial
 from fastem.models.counts.binomial import BinomialMixture
 from fastem.models.counts.multinomial import MultinomialMixture
+from fastem.models.counts.poisson import PoissonMixture
 from fastem.models.counts.tosses import count_tosses
 from fastem.models.items.model import LatentClass
 from fastem.results.fit import Fit, Fits
+from fastem.results.outcomes import OutcomeMeans
 from fastem.results.status import ConvergenceWarning, IdentifiabilityWarning
 from fastem.storage.archive import _from_bytes as _from_bytes  # pickles name it, so it stays here for good
 from fastem.storage.loading import load
+from fastem.studies.records import Estimates
 from fastem.studies.study import study
 from fastem.studies.table import Study
 
@@ -20,19 +24,25 @@ __version__ = "0.2.0"
 __all__ = [
     "BinomialMixture",
     "ConvergenceWarning",
+    "Estimates",
     "Fit",
     "Fits",
     "GoodnessOfFit",
     "IdentifiabilityWarning",
     "LatentClass",
     "LikelihoodRatioTest",
+    "LocalDependence",
     "MultinomialMixture",
+    "OutcomeMeans",
+    "PoissonMixture",
     "Selection",
+    "Selections",
     "SplitMultinomial",
     "Study",
     "count_tosses",
     "load",
     "lr_test",
     "select",
+    "select_many",
     "study",
 ]

@@ -15,6 +15,8 @@ Simulated: TypeAlias = NDArray[Any]  # of the `dtype` that was asked for
 
 Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
 Category: TypeAlias = str | int | float | bool
+CategoriesLike: TypeAlias = Sequence[Category] | Sequence[Sequence[Category]] | Mapping[Any, Sequence[Category]]
+MissingLike: TypeAlias = Category | Sequence[Category] | Mapping[Any, Category | Sequence[Category]]
 ParamsLike: TypeAlias = Mapping[str, object]  # keyed like `params`, with numbers or arrays of them
 
 
@@ -25,7 +27,13 @@ class Frame(Protocol):
     def columns(self) -> object: ...
 
 
-TableLike: TypeAlias = ArrayLike | Sequence[object] | Frame
+class Sparse(Protocol):
+    """A matrix or an array of `scipy.sparse`."""
+
+    def tocsr(self) -> object: ...
+
+
+TableLike: TypeAlias = ArrayLike | Sequence[object] | Frame | Sparse
 CountsLike: TypeAlias = TableLike | Mapping[str, object]
 
 
@@ -54,16 +62,35 @@ class FitOptions(SolverOptions, total=False):
     seed: Seed
 
 
-class RowOptions(TypedDict, total=False):
-    """What a mixture's rows can have beside their values."""
+class DesignOptions(TypedDict, total=False):
+    """What a row's chances of a mixture's components can depend on."""
+
+    groups: TableLike | None
+    covariates: CountsLike | None
+
+
+class WeightOptions(TypedDict, total=False):
+    """How much each row counts."""
 
     sample_weight: TableLike | None
     weight_type: Literal["frequency", "sampling"] | None
+
+
+class RowOptions(WeightOptions, DesignOptions, total=False):
+    """What a mixture's rows can have beside their values."""
+
     labels: TableLike | None
 
 
 class MixtureOptions(RowOptions, FitOptions, total=False):
     """The keywords of a mixture's `fit` and `fit_many`."""
+
+
+class StudyOptions(SolverOptions, DesignOptions, total=False):
+    """What all replicates of a study share, and how they are fitted."""
+
+    tosses: TableLike | None
+    exposure: TableLike | None
 
 
 class NamedData(TypedDict, total=False):
@@ -72,6 +99,19 @@ class NamedData(TypedDict, total=False):
     heads: TableLike
     counts: TableLike
     responses: TableLike
+    exposure: TableLike
+
+
+class NewRows(NamedData, DesignOptions, total=False):
+    """The keywords of rows to predict."""
+
+
+class RegressionRows(NamedData, WeightOptions, total=False):
+    """The keywords of rows to regress membership on."""
+
+
+class OutcomeRows(NewRows, WeightOptions, total=False):
+    """The keywords of rows that have an outcome."""
 
 
 class SelectOptions(NamedData, MixtureOptions, total=False):
@@ -79,6 +119,7 @@ class SelectOptions(NamedData, MixtureOptions, total=False):
 
     tosses: TableLike
     fixed: ParamsLike | None
+    equal: ParamsLike | None
     pseudocount: float
-    categories: Sequence[Sequence[Category]] | None
-    missing: Category | Sequence[Category] | None
+    categories: CategoriesLike | None
+    missing: MissingLike | None

@@ -8,6 +8,12 @@ from typing import Any
 
 import numpy as np
 
+Table = Sequence[tuple[str, Any]]  # each column's name and values
+
+
+class Figure(str):
+    """A number that is already written out, and is aligned as one."""
+
 
 class Report(str):
     """Text that a prompt shows unquoted, and a notebook as HTML."""
@@ -15,23 +21,38 @@ class Report(str):
     markup: str
 
     @classmethod
-    def of(cls, heading: Sequence[str], columns: Mapping[str, Any], notes: Sequence[str] = ()) -> "Report":
-        cells = [[name, *map(show, values)] for name, values in columns.items()]
-        is_text = [all(isinstance(value, str) for value in values) for values in columns.values()]
-        aligned = [_align(column, left) for column, left in zip(cells, is_text, strict=True)]
-        table = ["  ".join(row).rstrip() for row in zip(*aligned, strict=True)]
-        report = cls("\n\n".join("\n".join(lines) for lines in (heading, table, notes) if lines))
+    def of(
+        cls, heading: Sequence[str], columns: Mapping[str, Any], notes: Sequence[str] = (), most_rows: int | None = None
+    ) -> "Report":
+        """One table. Past `most_rows` it is cut, with a note."""
+        n_rows = len(next(iter(columns.values())))
+        if most_rows is not None and n_rows > most_rows:
+            columns = {name: values[:most_rows] for name, values in columns.items()}
+            notes = [f"{n_rows - most_rows:,} more rows are in `table`.", *notes]
+        return cls.of_tables(heading, [list(columns.items())], notes)
 
-        rows = (
-            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
-            for i, row in enumerate(zip(*cells, strict=True))
-            for tag in ["td" if i else "th"]
-        )
+    @classmethod
+    def of_tables(cls, heading: Sequence[str], tables: Sequence[Table], notes: Sequence[str]) -> "Report":
+        texts, markups = [], []
+        for table in tables:
+            cells = [[show(name), *map(show, values)] for name, values in table]
+            is_text = [
+                all(isinstance(value, str) and not isinstance(value, Figure) for value in values) for _, values in table
+            ]
+            aligned = [_align(column, left) for column, left in zip(cells, is_text, strict=True)]
+            texts.append(["  ".join(row).rstrip() for row in zip(*aligned, strict=True)])
+            rows = (
+                "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+                for i, row in enumerate(zip(*cells, strict=True))
+                for tag in ["td" if i else "th"]
+            )
+            markups.append("<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>")
+        heading, notes = list(map(show, heading)), list(map(show, notes))
+        report = cls("\n\n".join("\n".join(lines) for lines in (heading, *texts, notes) if lines))
         above, below = ("<br>".join(map(html.escape, lines)) for lines in (heading, notes))
-        body = "".join(f"<tr>{row}</tr>" for row in rows)
         # The classes keep MathJax from reading a user's dollar signs as formulas.
         report.markup = (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p>{above}</p><table>{body}</table><p>{below}</p></div>'
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{above}</p>{"".join(markups)}<p>{below}</p></div>'
         )
         return report
 
@@ -69,6 +90,21 @@ def show(value: Any) -> str:
     return (
         f"{value:,.2f}" if abs(value) >= 100 else f"{value:.6f}" if value == 0 or abs(value) >= 1e-4 else f"{value:.2e}"
     )
+
+
+def rounded(value: float, scale: float = 1.0) -> Figure:
+    """To three decimals, or as many as give three digits of a small `scale`."""
+    if not math.isfinite(value):
+        return Figure("-" if math.isnan(value) else value)
+    if abs(value) >= 1e7 or 0 < scale < 1e-4:
+        return Figure(f"{value:.2e}")
+    return Figure(f"{value:,.{3 if not 0 < scale < 0.1 else 2 - math.floor(math.log10(scale))}f}")
+
+
+def shortened(name: Any, most: int = 30) -> str:
+    """Long names often differ only at their ends."""
+    text = str(name)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def _width(text: str) -> int:

@@ -1,7 +1,7 @@
-"""The three mixtures as scikit-learn estimators. After `fit`, `fit_` is the native `Fit`."""
+"""The mixtures as scikit-learn estimators. After `fit`, `fit_` is the native `Fit`."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 else:
     base, validation = require("sklearn.base", "sklearn"), require("sklearn.utils.validation", "sklearn")
 
-__all__ = ["BinomialMixture", "LatentClass", "MultinomialMixture"]
+__all__ = ["BinomialMixture", "LatentClass", "MultinomialMixture", "PoissonMixture"]
 
 
 @dataclass(repr=False, eq=False)
@@ -26,6 +26,7 @@ class _Estimator(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, ba
     n_components: int = 2
     _: KW_ONLY
     fixed: Any = None
+    equal: Any = None
     pseudocount: float = 0.0
     weight_type: str | None = None
     method: str = "auto"
@@ -36,18 +37,21 @@ class _Estimator(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, ba
     n_threads: int | None = None
     random_state: Any = 0
 
+    _takes_sparse: ClassVar[bool] = False
+
     def _model(self, **constraints: Any) -> Any:
         raise NotImplementedError
 
     def _data(self, X: Any, reset: bool) -> tuple:
         """The native call's arguments."""
-        X = validation.validate_data(self, X, reset=reset, dtype="numeric")
+        X = validation.validate_data(self, X, reset=reset, dtype="numeric", accept_sparse=self._takes_sparse and "csr")
         validation.check_non_negative(X, type(self).__name__)
         return (X,)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = tags.input_tags.positive_only = True  # whole numbers from 0 up
+        tags.input_tags.sparse = self._takes_sparse
         return tags
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None) -> Self:
@@ -59,11 +63,12 @@ class _Estimator(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, ba
             for name in ("weight_type", "method", "init", "n_starts", "tol", "max_iter", "n_threads")
         }
         options["seed"] = seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed
-        model = self._model(fixed=self.fixed, pseudocount=self.pseudocount)
+        model = self._model(fixed=self.fixed, equal=self.equal, pseudocount=self.pseudocount)
         self.fit_ = model.fit(*self._data(X, reset=True), sample_weight=sample_weight, labels=labels, **options)
-        self.weights_, self.probs_ = self.fit_.params["weights"], self.fit_.params["probs"]
+        for key, values in self.fit_.params.items():
+            setattr(self, f"{key}_", values)
         self.converged_, self.n_iter_ = self.fit_.converged, self.fit_.n_iter
-        self._n_features_out = len(self.weights_)
+        self._n_features_out = self.n_components
         return self
 
     def _ask(self, question: str, X: Any) -> np.ndarray:
@@ -95,10 +100,21 @@ class _Estimator(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, ba
 
 
 class MultinomialMixture(_Estimator):
-    """`X` counts the faces of a die, a row for each trial."""
+    """`X` counts the faces of a die, a row for each trial. It may be sparse."""
+
+    _takes_sparse = True
 
     def _model(self, **constraints: Any) -> Any:
         return fastem.MultinomialMixture(self.n_components, **constraints)
+
+
+class PoissonMixture(_Estimator):
+    """`X` has a column for each kind of event, counted at equal exposures. It may be sparse."""
+
+    _takes_sparse = True
+
+    def _model(self, **constraints: Any) -> Any:
+        return fastem.PoissonMixture(self.n_components, **constraints)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

@@ -7,14 +7,23 @@ from scipy import special, stats
 class Mixture:
     """Subclasses give each row's log-density under each component, and the weighted estimate of `probs`."""
 
-    def __init__(self, data, sample_weight=None, labels=None):
-        self.data = np.asarray(data)
+    key = "probs"
+
+    def __init__(self, data, sample_weight=None, labels=None, groups=None, covariates=None):
+        self.data, self.groups, self.covariates = np.asarray(data), groups, covariates
         self.weights = np.ones(len(self.data)) if sample_weight is None else np.asarray(sample_weight, float)
         self.labels = np.full(len(self.data), -1) if labels is None else np.asarray(labels)
 
+    def priors(self, params):
+        if self.covariates is not None:
+            terms = np.column_stack([np.ones(len(self.data)), self.covariates])
+            return special.softmax(terms @ np.transpose(params["coef"]), axis=1)
+        weights = np.asarray(params["weights"])
+        return weights if self.groups is None else weights[np.unique(self.groups, return_inverse=True)[1]]
+
     def joint(self, params):
         with np.errstate(divide="ignore"):
-            joint = self.log_densities(np.asarray(params["probs"])) + np.log(params["weights"])
+            joint = self.log_densities(np.asarray(params[self.key])) + np.log(self.priors(params))
         allowed = (self.labels[:, None] < 0) | (self.labels[:, None] == np.arange(joint.shape[1]))
         return np.where(allowed, joint, -np.inf)
 
@@ -29,7 +38,7 @@ class Mixture:
 
     def step(self, params):
         shares = self.responsibilities(params) * self.weights[:, None]
-        return {"weights": shares.sum(axis=0) / shares.sum(), "probs": self.estimate(shares)}
+        return {"weights": shares.sum(axis=0) / shares.sum(), self.key: self.estimate(shares)}
 
 
 class Coins(Mixture):
@@ -67,6 +76,21 @@ class Classes(Mixture):
         return counts / counts.sum(axis=2, keepdims=True)
 
 
+class Poisson(Mixture):
+    key = "rates"
+
+    def __init__(self, counts, exposure=1, **keywords):
+        super().__init__(counts, **keywords)
+        self.exposure = np.broadcast_to(exposure, len(self.data))
+
+    def log_densities(self, rates):
+        means = self.exposure[:, None, None] * rates.reshape(len(rates), -1)
+        return stats.poisson.logpmf(self.data.reshape(len(self.data), 1, -1), means).sum(axis=2)
+
+    def estimate(self, shares):
+        return ((self.data.T @ shares) / (self.exposure @ shares)).T
+
+
 class PairClustering:
     """Batchelder and Riefer's tree, with its E and M steps derived by hand."""
 
@@ -99,3 +123,33 @@ def hessian(function, x, step=1e-4):
     return np.array([[sum(s * function(x + i * a + j * b) for i, j, s in corners) for a in moves] for b in moves]) / (
         4 * step**2
     )
+
+
+def gradient(function, x, step=1e-6):
+    """By central differences. The function may give an array, whose axes come first."""
+    return np.stack([(function(x + move) - function(x - move)) / (2 * step) for move in np.eye(len(x)) * step], axis=-1)
+
+
+class FreeParameters:
+    """A mixture's params as a vector without constraints, for differences. Nothing may be fixed, tied or zero."""
+
+    def __init__(self, params):
+        self.params = {key: np.array(values) for key, values in params.items()}
+        self.is_free = {key: values != 0 for key, values in self.params.items()}
+        self.summing = [
+            key for key, values in params.items() if key == "weights" or (key == "probs" and values.ndim > 1)
+        ]
+        for key in self.summing:
+            self.is_free[key][..., 0] = False
+        self.vector = self.flat(params)
+
+    def flat(self, values):
+        return np.concatenate([values[key][is_free] for key, is_free in self.is_free.items()])
+
+    def at(self, vector):
+        params = {key: values.copy() for key, values in self.params.items()}
+        for key, is_free in self.is_free.items():
+            params[key][is_free], vector = vector[: is_free.sum()], vector[is_free.sum() :]
+        for key in self.summing:
+            params[key][..., 0] = 1 - params[key][..., 1:].sum(axis=-1)
+        return params

@@ -1,6 +1,6 @@
 """One data set for each model, with its oracle. A model listed here joins every shared test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -37,6 +37,11 @@ class Scenario:
         return Scenario(self.make_model, self.truth, self.data[index], keywords, self.make_oracle)
 
     def random_params(self, rng):
+        if "rates" in self.truth:
+            return {
+                "weights": rng.dirichlet([5, 5]),
+                "rates": self.truth["rates"] * rng.uniform(0.5, 2, np.shape(self.truth["rates"])),
+            }
         if "probs" not in self.truth:
             return {name: rng.uniform(0.1, 0.9) for name in self.truth}
         weights, probs = (np.asarray(self.truth[key]) for key in ("weights", "probs"))
@@ -76,13 +81,31 @@ def classes(rng, n):
     return Scenario(partial(fastem.LatentClass, 2, categories, -1), truth, responses, {}, oracle.Classes)
 
 
+def events(rng, n):
+    truth, exposure = {"weights": [0.35, 0.65], "rates": [[0.2, 0.5], [1.5, 0.9]]}, rng.uniform(1, 9, n)
+    counts = rng.poisson(exposure[:, None] * np.array(truth["rates"])[rng.choice(2, n, p=truth["weights"])])
+    return Scenario(partial(fastem.PoissonMixture, 2), truth, counts, {"exposure": exposure}, oracle.Poisson)
+
+
+def with_design(scenario, keyword, rng, n):
+    """Rows that are likelier to be of the last component the higher their first covariate, or their group."""
+    case = scenario(rng, n)
+    leaning = case.oracle().responsibilities(case.truth)[:, -1] + rng.normal(0, 0.7, n)
+    design = (
+        np.column_stack([leaning, rng.normal(3, 2, n)])
+        if keyword == "covariates"
+        else np.digitize(leaning, [0, 0.8]) * 5
+    )
+    return replace(case, keywords={**case.keywords, keyword: design})
+
+
 def tree(rng, n):
     counts = np.append(rng.multinomial(n, [0.3, 0.08, 0.24, 0.38]), rng.multinomial(n, [0.4, 0.6]))
     make_model = partial(fastem.SplitMultinomial, oracle.PairClustering.CELLS)
     return Scenario(make_model, {"c": 0.5, "r": 0.6, "u": 0.4}, counts, {}, oracle.PairClustering)
 
 
-MIXTURES = [coins, ragged_coins, dice, classes]
+MIXTURES = [coins, ragged_coins, dice, classes, events]
 ALL = [*MIXTURES, tree]
 
 

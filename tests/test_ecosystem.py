@@ -20,8 +20,12 @@ import fastem.sklearn
 
 matplotlib.use("Agg")
 
-EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": "its data are fractions, which we refuse to round"
+# The data of these checks are fractions, which we refuse to round.
+ON_FRACTIONS = {"check_sample_weight_equivalence_on_dense_data"}
+ON_SPARSE_FRACTIONS = {
+    "check_sample_weight_equivalence_on_sparse_data",
+    "check_estimator_sparse_array",
+    "check_estimator_sparse_matrix",
 }
 
 
@@ -33,7 +37,7 @@ def test_estimator_checks(name):
     if failed.get("check_positive_only_tag_during_fit", "").startswith("Cannot cast ufunc 'subtract'"):
         del failed["check_positive_only_tag_during_fit"]  # older versions fail on their own integer data
     assert len(results) > 40
-    assert failed.keys() == EXPECTED_FAILURES.keys(), failed
+    assert failed.keys() == ON_FRACTIONS | (ON_SPARSE_FRACTIONS if name[0] in "MP" else set()), failed
 
 
 @pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning")
@@ -72,6 +76,8 @@ def test_fits_plot_on_the_axes_given(pyplot, scenario):
     if left.patches:  # observed and fitted counts, of which a few may be expected beyond the observed range
         assert sum(bar.get_height() for bar in left.patches) == fit.n_obs
         assert left.lines[-1].get_ydata().sum() == pytest.approx(fit.n_obs, rel=0.02)
+    elif left.images:
+        assert left.images[0].get_array()[:, 0].sum() == pytest.approx(fit.params["probs"][0].sum())
     else:
         assert np.nansum(left.lines[0].get_ydata()) == pytest.approx(fit.params["probs"][0].sum())
 
@@ -88,7 +94,7 @@ def test_selections_and_studies_plot(pyplot):
 
 def test_users_text_stays_text(pyplot):
     name, label = r"$\bad{$", "<script>x</script>"
-    frame = pd.DataFrame({name: [label, "_b", None], "n": [1, 2, 1]})
+    frame = pd.DataFrame({name: [label, "1b", None], "n": [1, 2, 1]})
     fit = fastem.LatentClass(1).fit(frame)
     cells = fastem.SplitMultinomial({name: "t", label: "1-t"}).fit([1, 2])
     study = fastem.study(
@@ -105,3 +111,51 @@ def test_a_missing_extra_names_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'):
         fastem.BinomialMixture(1).fit([3], tosses=4).plot()
+
+
+def _covers_data(ax):
+    ax.figure.canvas.draw()
+    legend = ax.get_legend()
+    return legend is not None and legend.get_window_extent().y0 < ax.get_window_extent().y1 - 1
+
+
+@pytest.mark.parametrize("n_items", [5, 50])
+def test_profiles_have_intervals_and_categories_a_heat_map(pyplot, n_items):
+    model, rng = fastem.LatentClass(2), np.random.default_rng(0)
+    fit = model.fit(model.simulate({"probs": [[0.2] * n_items, [0.7] * n_items]}, 400, seed=1))
+    ax = fit.plot()
+    np.testing.assert_allclose(
+        np.array(ax.collections[1].get_segments())[..., 1], fit.confint(method="wald")["probs"][1, :, 1]
+    )
+    assert not _covers_data(ax)
+    fit = model.fit(model.simulate({"probs": rng.dirichlet([1] * 5, (2, n_items))}, 400, seed=1))
+    assert sorted(fit.plot().images[0].get_array().ravel()) == sorted(fit.params["probs"].ravel())
+
+
+def test_shares_are_drawn_against_the_design(pyplot):
+    case = scenarios.with_design(scenarios.coins, "covariates", np.random.default_rng(0), 300)
+    z = case.keywords["covariates"]
+    fit = case.model.fit(case.data, tosses=10, covariates={"age": z[:, 0], "sex": np.where(z[:, 1] > 3, "f", "m")})
+    age, share = fit.plot_shares("age").lines[1].get_data()
+    np.testing.assert_allclose(
+        np.log(share / (1 - share)), fit.params["coef"][1] @ [age * 0 + 1, age, age * 0 + (z[:, 1] <= 3).mean()]
+    )
+    assert len(fit.plot_shares("sex").patches) == 4
+    grouped = case.model.fit(case.data, tosses=10, groups=z[:, 0] > 0)
+    assert [bar.get_height() for bar in grouped.plot_shares().patches] == pytest.approx(
+        grouped.params["weights"].T.ravel()
+    )
+
+
+def test_one_component_does_not_flatten_a_selection(pyplot):
+    heads = fastem.BinomialMixture(2).simulate({"probs": [0.1, 0.9]}, 2000, tosses=10, seed=1)
+    selection = fastem.select(fastem.BinomialMixture, heads, tosses=10, n_components=[1, 2, 3, 4])
+    assert np.ptp(selection.plot().get_ylim()) < 3 * np.ptp(selection.table["bic"][1:])
+
+
+def test_a_large_study_is_drawn_in_panels(pyplot):
+    conditions = {p: {"truth": {"probs": [[p] * 10, [1 - p] * 10]}} for p in (0.1, 0.2, 0.3)}
+    study = fastem.study(fastem.LatentClass(2), n=[200, 400], n_replicates=20, seed=1, conditions=conditions)
+    panels = [ax for ax in study.plot().flat if ax.get_visible()]
+    assert len(panels) == 6 and {len(ax.containers) for ax in panels} == {2} and len(panels[0].get_xticks()) == 42
+    assert [text.get_text() for text in panels[0].figure.legends[0].get_texts()] == ["n = 200", "n = 400"]

@@ -2,14 +2,15 @@
 
 import functools
 import math
-from dataclasses import dataclass
-from typing import Any, Unpack
+from dataclasses import dataclass, replace
+from typing import Unpack
 
 import numpy as np
 
+from fastem.comparison.sequential import Look, looks
 from fastem.hints import Floats, RunningOptions, Seed
 from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of
-from fastem.inputs.checks import brief, check_seed, whole_number
+from fastem.inputs.checks import brief, check_seed, real_number, whole_number
 from fastem.inputs.keywords import spelled_out
 from fastem.parallel.streams import Entropy, substream
 from fastem.parallel.workers import Workers
@@ -36,18 +37,29 @@ class LikelihoodRatioTest(Summarised):
     heading: str
     each: tuple["LikelihoodRatioTest", ...] = ()
     note: str = ""  # why there is no p-value
+    reject: bool | None = None  # the decision, if there was a `level`
+
+    @property
+    def table(self) -> dict[str, np.ndarray]:
+        """Columns for pandas or Polars. `cutoff` is the 95% point of the replicates. Of `Fits`, the sum is last."""
+        tests = [*self.each, self]
+        columns: dict[str, list] = {"data set": [*map(str, range(len(self.each))), "sum"]} if self.each else {}
+        columns["statistic"] = [test.statistic for test in tests]
+        columns["cutoff"] = [math.nan if test.note else np.quantile(test.null_statistics, 0.95) for test in tests]
+        columns["pvalue"] = [test.pvalue for test in tests]
+        return {name: np.array(column) for name, column in columns.items()}
 
     def summary(self) -> Report:
         """The statistic, its cut-off and the p-value, as a table."""
         if self.note:
             return Report.of([self.heading], {"statistic": [self.statistic]}, [self.note])
-        tests = [*self.each, self]
-        columns: dict[str, list] = {"data set": [*map(str, range(len(self.each))), "sum"]} if self.each else {}
-        columns["statistic"] = [test.statistic for test in tests]
-        columns["95% of null"] = [np.quantile(test.null_statistics, 0.95) for test in tests]
-        columns["p-value"] = [test.pvalue for test in tests]
-        note = f"{show(len(self.null_statistics))} bootstrap replicates; {show(self.n_unconverged)} did not converge."
-        return Report.of([self.heading], columns, [note])
+        titles = {"cutoff": "95% of null", "pvalue": "p-value"}
+        notes = [
+            f"{show(len(self.null_statistics))} bootstrap replicates; {show(self.n_unconverged)} did not converge."
+        ]
+        if self.reject is not None:
+            notes.append(f"The null is {'rejected' if self.reject else 'kept'}. Drawing stopped once that was settled.")
+        return Report.of([self.heading], {titles.get(name, name): column for name, column in self.table.items()}, notes)
 
 
 @spelled_out
@@ -56,6 +68,7 @@ def lr_test(
     alternative: Fit | Fits,
     *,
     n_replicates: int = 999,
+    level: float | None = None,
     seed: Seed = None,
     **running: Unpack[RunningOptions],
 ) -> LikelihoodRatioTest:
@@ -66,7 +79,10 @@ def lr_test(
     null, alternative : Fit or Fits
         Nested fits. Given two `Fits`, with a data set for each participant, it tests each pair and their sum.
     n_replicates : int, default 999
-        Data sets to draw from `null`.
+        Data sets to draw from `null`. With a `level`, the most.
+    level : float, optional
+        Stop drawing once the decision at this level is settled, and give it as `reject`. The chance that all the
+        replicates would decide otherwise is at most 0.01.
     seed : int, SeedSequence, Generator or None
         For the replicates.
     **running
@@ -92,51 +108,55 @@ def lr_test(
     pairs = [(small._solution, large._solution) for small, large in zip(nulls, alternatives, strict=True)]
     for fits in (null, alternative):
         fits._check_weights("a test")
+        fits._check_one_step("a likelihood-ratio test")
     statistics = [_statistic(*pair, f" in data set {i}" * isinstance(null, Fits)) for i, pair in enumerate(pairs)]
     _check_nested(*pairs[0])
     n_replicates, entropy = whole_number(n_replicates, "n_replicates"), check_seed(seed)
-    heading = f"Likelihood-ratio test of {null.model!r} against {alternative.model!r}"
+    heading = f"Likelihood-ratio test of {null._problem.title} against {alternative._problem.title}"
 
     if null._options.weight_type == SAMPLING:
         note = "No p-value: replicates drawn from the model would not have the survey's weights. Compare BIC instead."
         return LikelihoodRatioTest(sum(statistics), math.nan, np.empty(0), 0, heading, note=note)
 
-    def test(
-        statistic: float, replicated: np.ndarray, n_unconverged: int, rounding: float, *each: Any
-    ) -> LikelihoodRatioTest:
+    if level is not None and not 0 < real_number(level, "level", 1) < 1:
+        raise ValueError(f"level must be between 0 and 1, not {level}")
+    nulls_drawn = [_NullStatistics(*pair, n_replicates, substream(entropy, i)) for i, pair in enumerate(pairs)]
+    rounding, reject = rounding_of(pairs[0][1]), None
+    with new_workers(running, n_replicates * len(pairs)) as workers:
+        for look in [Look(n_replicates, -1, 0)] if level is None else looks(n_replicates, level):
+            workers.map(functools.partial(_NullStatistics.draw, n_drawn=look.n_drawn, workers=workers), nulls_drawn)
+            replicated = np.sum([each.statistics for each in nulls_drawn], axis=0)
+            n_reaching = int(np.count_nonzero(replicated >= sum(statistics) - rounding))
+            if level is not None and not look.most_to_reject < n_reaching < look.least_to_accept:
+                reject = n_reaching <= look.most_to_reject
+                break
+
+    def test(statistic: float, replicated: np.ndarray, n_unconverged: int) -> LikelihoodRatioTest:
         replicated.setflags(write=False)
         return LikelihoodRatioTest(
-            statistic, bootstrap_pvalue(statistic, replicated, rounding), replicated, n_unconverged, heading, each
+            statistic, bootstrap_pvalue(statistic, replicated, rounding), replicated, n_unconverged, heading
         )
 
-    with new_workers(running, n_replicates * len(pairs)) as workers:
-
-        def run(i: int) -> LikelihoodRatioTest:
-            return test(
-                statistics[i],
-                *_replicate(*pairs[i], n_replicates, substream(entropy, i), workers),
-                rounding_of(pairs[i][1]),
-            )
-
-        tests = workers.map(run, range(len(pairs)))
-    if isinstance(null, Fit):
-        return tests[0]
-    replicated = np.sum([each.null_statistics for each in tests], axis=0)
-    return test(
-        sum(statistics), replicated, sum(each.n_unconverged for each in tests), rounding_of(pairs[0][1]), *tests
+    each = tuple(
+        test(statistic, own.statistics, own.n_unconverged)
+        for statistic, own in zip(statistics, nulls_drawn, strict=True)
     )
+    whole = test(sum(statistics), replicated, sum(own.n_unconverged for own in each))
+    return replace(whole, each=each if isinstance(null, Fits) else (), reject=reject)
 
 
 def _statistic(null: Solution, alternative: Solution, where: str) -> float:
-    large = alternative.problem
-    data = large.adopt(null.data, null.problem)
-    prints = ([], []) if data is None else (large.fingerprint(data), large.fingerprint(alternative.data))
+    small = null.problem
+    data = small.adopt(alternative.data, alternative.problem)
+    prints = ([], []) if data is None else (small.fingerprint(data), small.fingerprint(null.data))
     if (
         data is None
         or null.options.weight_type != alternative.options.weight_type
         or not all(a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0) for a, b in zip(*prints, strict=True))
     ):
-        raise ValueError(f"null and alternative were fitted to different data{where}")
+        raise ValueError(
+            f"null and alternative were fitted to different data{where}, or null has a design that alternative lacks"
+        )
     statistic = float(2 * (alternative.logliks - null.logliks)[0])
     rounding = 2 * rounding_of(alternative)
     if statistic < -rounding and not alternative.problem.space.pseudocount:
@@ -157,29 +177,44 @@ def _check_nested(null: Solution, alternative: Solution) -> None:
 
 
 def _compare(
-    null: tuple[Problem, Options], alternative: tuple[Problem, Options], data: Data, part: int, workers: Workers
+    source: Problem,
+    null: tuple[Problem, Options],
+    alternative: tuple[Problem, Options],
+    data: Data,
+    part: int,
+    workers: Workers,
 ) -> np.ndarray:
-    """Each replicate's statistic, and whether both of its fits converged."""
+    """Each replicate's statistic, and whether both of its fits converged. The data are the `source` problem's."""
     (small, small_options), (large, large_options) = null, alternative
-    nulls = solve(small, data, small_options, part, None, workers)
+    nulls = solve(small, small.adopt(data, source), small_options, part, None, workers)
     leads = large.lead_from(small, np.concatenate([each.best.theta for each in nulls]))
-    fits = [nulls, solve(large, large.adopt(data, small), large_options, part, leads, workers)]
+    fits = [nulls, solve(large, large.adopt(data, source), large_options, part, leads, workers)]
     converged = np.all([np.concatenate([solution.best.status <= RIDGE for solution in each]) for each in fits], axis=0)
     return np.array([2 * (logliks(fits[1]) - logliks(fits[0])), converged])
 
 
-def _replicate(
-    null: Solution, alternative: Solution, n: int, seed: Entropy, workers: Workers
-) -> tuple[np.ndarray, int]:
-    # The alternative's estimate is no guide to data from the null, so it always gets the full search.
-    large = alternative.problem, refit_options(alternative, n, seed)._replace(start=None, n_starts=None)
-    compare = functools.partial(_compare, (null.problem, refit_options(null, n, seed)), large)
-    parts = for_replicates(compare, null.problem.simulator(null.data, null.theta), *large, seed, workers)
-    statistics, converged = np.hstack(parts)
-    rounding = 2 * rounding_of(alternative)
-    fell_short = (statistics < -rounding) & (alternative.problem.space.pseudocount == 0)
-    if (fell_short & (statistics < -_CLEARLY_WORSE) & (converged > 0)).sum() > 1 + _SEARCH_MISSES * n:
-        raise ValueError(
-            "null is not a special case of alternative, which fits many replicates worse. Compare aic or bic"
-        )
-    return np.where(statistics > rounding, statistics, 0.0), int(((converged == 0) | fell_short).sum())
+class _NullStatistics:
+    """Those of the first of n replicates, which are the same however many are asked for at a time."""
+
+    def __init__(self, null: Solution, alternative: Solution, n: int, seed: Entropy) -> None:
+        self.statistics, self.n_unconverged, self._n_worse, self._seed = np.empty(0), 0, 0, seed
+        # The alternative's estimate is no guide to data from the null, so it always gets the full search.
+        self._large = alternative.problem, refit_options(alternative, n, seed)._replace(start=None, n_starts=None)
+        source, theta = null.problem.in_design_of(alternative.problem, null.theta)
+        data = null.data if source is null.problem else source.adopt(alternative.data, alternative.problem)
+        self._compare = functools.partial(_compare, source, (null.problem, refit_options(null, n, seed)), self._large)
+        self._simulator, self._rounding = source.simulator(data, theta), 2 * rounding_of(alternative)
+
+    def draw(self, n_drawn: int, workers: Workers) -> None:
+        """Go on until there are this many."""
+        wanted = range(len(self.statistics), n_drawn)
+        parts = for_replicates(self._compare, self._simulator, *self._large, self._seed, workers, wanted)
+        statistics, converged = np.hstack(parts)
+        fell_short = (statistics < -self._rounding) & (self._large[0].space.pseudocount == 0)
+        self._n_worse += int((fell_short & (statistics < -_CLEARLY_WORSE) & (converged > 0)).sum())
+        if self._n_worse > 1 + _SEARCH_MISSES * n_drawn:
+            raise ValueError(
+                "null is not a special case of alternative, which fits many replicates worse. Compare aic or bic"
+            )
+        self.statistics = np.append(self.statistics, np.where(statistics > self._rounding, statistics, 0.0))
+        self.n_unconverged += int(((converged == 0) | fell_short).sum())

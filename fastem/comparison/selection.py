@@ -1,29 +1,25 @@
 """Choosing the number of components by an information criterion."""
 
-import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastem.hints import SelectOptions, TableLike
-from fastem.inputs.checks import brief, one_of, whole_number
+from fastem.comparison.candidates import CRITERIA, LEVEL_OF_TESTS, fit_and_tabulate
+from fastem.hints import Integers, SelectOptions, TableLike
+from fastem.inputs.checks import flag, one_of
 from fastem.inputs.keywords import spelled_out
-from fastem.models.mixture.model import MOST_COMPONENTS, Mixture
-from fastem.parallel.workers import Workers
-from fastem.plots import plot_criteria
-from fastem.report import Report, Summarised
-from fastem.results.fit import Fit
+from fastem.models.mixture.model import Mixture
+from fastem.plots.fits import plot_criteria
+from fastem.report import Report, Summarised, rounded
+from fastem.results.fit import Fit, Fits
 from fastem.results.params import Params
-from fastem.results.status import ConvergenceWarning, longer_search, quiet, warn
-from fastem.solver.search.strategy import is_beaten_from
+from fastem.results.status import ConvergenceWarning, longer_search, warn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-CRITERIA = ("aic", "bic", "abic", "caic", "icl")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -57,12 +53,54 @@ class Selection(Summarised):
         return plot_criteria(ax, self.table["n_components"], curves, self.criterion)
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class Selections(Summarised):
+    """`n_components` is each data set's choice, and `fits[k]` their `Fits`. `table` has a row for each set and k."""
+
+    n_components: Integers
+    fits: dict[int, Fits]
+    table: dict[str, NDArray[Any]]
+    criterion: str
+
+    def by(self, criterion: Literal["aic", "bic", "abic", "caic", "icl", "test"]) -> Integers:
+        """Each data set's choice by another criterion.
+
+        Parameters
+        ----------
+        criterion : {"aic", "bic", "abic", "caic", "icl", "test"}
+            With "test", the first number of components that is not rejected for the next at the level 0.05.
+
+        Returns
+        -------
+        ndarray of shape (replicates,)
+        """
+        sizes, name = (
+            np.array(list(self.fits)),
+            one_of(criterion, "criterion", CRITERIA + ("test",) * ("pvalue" in self.table)),
+        )
+        if name != "test":
+            return sizes[self.table[name].reshape(-1, len(sizes)).argmin(axis=1)]
+        rejects = self.table["pvalue"].reshape(-1, len(sizes))[:, 1:] <= LEVEL_OF_TESTS
+        return sizes[rejects.cumprod(axis=1).sum(axis=1)]
+
+    def summary(self) -> Report:
+        """How often each criterion chose each number of components."""
+        names: list[Any] = [*CRITERIA, *["test"] * ("pvalue" in self.table)]
+        shares = {name: [rounded((self.by(name) == k).mean()) for k in self.fits] for name in names}
+        return Report.of(
+            [f"The shares of {len(self.n_components):,} data sets that chose each number"],
+            {"n_components": list(self.fits), **shares},
+        )
+
+
 @spelled_out
 def select(
     model: type[Mixture],
     *data: TableLike,
     n_components: Iterable[int] = range(1, 7),
     criterion: Literal["aic", "bic", "abic", "caic", "icl"] = "bic",
+    test: bool = False,
+    n_replicates: int = 999,
     **options: Unpack[SelectOptions],
 ) -> Selection:
     """Fit a mixture with several numbers of components, and choose among them.
@@ -77,6 +115,10 @@ def select(
         The numbers to try.
     criterion : {"aic", "bic", "abic", "caic", "icl"}, default "bic"
         The lowest wins. "abic" is BIC adjusted for the sample size.
+    test : bool, default False
+        Whether to add the column `pvalue`: `lr_test` of each number against one fewer, stopping at the level 0.05.
+    n_replicates : int, default 999
+        The most for each test.
     **options
 
     Returns
@@ -89,22 +131,11 @@ def select(
     >>> fastem.select(fastem.BinomialMixture, heads, tosses=10, n_components=[1, 2, 3]).best.model
     BinomialMixture(2)
     """
-    keywords: dict[str, Any] = dict(options)
-    name = one_of(criterion.lower() if isinstance(criterion, str) else criterion, "criterion", CRITERIA)
-    if not (isinstance(model, type) and issubclass(model, Mixture)):
-        raise TypeError(f"model must be a mixture class such as fastem.LatentClass, not {brief(model)}")
-    if not np.iterable(n_components):
-        raise TypeError(f"n_components must list the numbers to try, such as range(1, 7), not {brief(n_components)}")
-    sizes = sorted({whole_number(k, "n_components", 1, MOST_COMPONENTS) for k in n_components})
-    if not sizes:
-        raise ValueError("n_components is empty")
-    own = {each.name: keywords.pop(each.name) for each in fields(model) if each.name in keywords}
-
-    models = {k: model(k, **own) for k in sizes}
-    with quiet():  # too many components are expected to be unidentified; the table says which
-        fits = _fit_in_turn(models, data, keywords)
-    rows = [_figures(k, fit) for k, fit in fits.items()]
-    table = Params({name: np.array([row[name] for row in rows]) for name in rows[0]})
+    name = _criterion_name(criterion)
+    fits, table = fit_and_tabulate(
+        model, data, n_components, dict(options), n_replicates if flag(test, "test") else None, many=False
+    )
+    sizes, table = list(fits), {name: column[0] for name, column in table.items()}
     chosen = sizes[table[name].argmin()]
     fits[chosen]._warn()
     if others := [k for k in sizes if k != chosen and not fits[k].converged]:
@@ -118,38 +149,65 @@ def select(
         warn(f"{doubt}, so those criteria may be too high. {remedy}", ConvergenceWarning)
     if chosen == sizes[-1] and len(sizes) > 1:
         warn(f"The best number of components, {chosen}, is the largest tried. Extend n_components.", UserWarning)
-    return Selection(fits[chosen], Params(fits), table, name)
+    return Selection(fits[chosen], Params(fits), Params(table), name)
 
 
-def _fit_in_turn(models: dict[int, Any], data: tuple, keywords: dict[str, Any]) -> dict[int, Fit]:
-    """Each search builds on the next smaller fit. It is repeated if a neighbour's fit leads somewhere higher."""
-    fits: dict[int, Fit] = {}
+@spelled_out
+def select_many(
+    model: type[Mixture],
+    *data: TableLike,
+    n_components: Iterable[int] = range(1, 7),
+    criterion: Literal["aic", "bic", "abic", "caic", "icl"] = "bic",
+    test: bool = False,
+    n_replicates: int = 999,
+    **options: Unpack[SelectOptions],
+) -> Selections:
+    """`select` for each of many data sets.
 
-    def fit(k: int, neighbour: int | None) -> Fit:
-        if neighbour is None or keywords.get("init") is not None:
-            return models[k].fit(*data, **keywords)
-        return models[k].fit(*data, **keywords | {"init": fits[neighbour]._solution})
+    Parameters
+    ----------
+    model : class
+        A mixture, such as `fastem.LatentClass`.
+    *data : array_like or data frame
+        As for its `fit_many`.
+    n_components : iterable of int, default range(1, 7)
+        The numbers to try.
+    criterion : {"aic", "bic", "abic", "caic", "icl"}, default "bic"
+        The lowest wins. "abic" is BIC adjusted for the sample size.
+    test : bool, default False
+        Whether to add the column `pvalue`: `lr_test` of each number against one fewer, stopping at the level 0.05.
+    n_replicates : int, default 999
+        The most for each test.
+    **options
 
-    sizes = list(models)
-    for k, smaller in zip(sizes, [None, *sizes], strict=False):
-        fits[k] = fit(k, smaller)
-        fits[k]._check_weights("the choice")
-    steps = list(itertools.pairwise(sizes))
-    pending = [] if fits[sizes[0]]._options.is_plain else steps.copy()
-    while pending:
-        k, neighbour = pending.pop()
-        if is_beaten_from(fits[k]._solution, fits[neighbour]._solution, Workers(fits[k]._options.n_threads)):
-            again = fit(k, neighbour)
-            if again._solution.best.objective[0] > fits[k]._solution.best.objective[0]:
-                fits[k] = again
-                pending += [(larger, k) for smaller, larger in steps if smaller == k]
-    return fits
+    Returns
+    -------
+    Selections
+
+    Examples
+    --------
+    >>> heads = fastem.BinomialMixture(2).simulate({"probs": [0.3, 0.7]}, 500, tosses=10, n_replicates=3, seed=1)
+    >>> fastem.select_many(fastem.BinomialMixture, heads, tosses=10, n_components=[1, 2, 3]).n_components
+    array([2, 2, 2])
+    """
+    name = _criterion_name(criterion)
+    fits, table = fit_and_tabulate(
+        model, data, n_components, dict(options), n_replicates if flag(test, "test") else None, many=True
+    )
+    choices = table["n_components"][0, table[name].argmin(axis=1)]
+    if n_unconverged := np.count_nonzero(~table["converged"].all(axis=1)):
+        warn(
+            f"In {n_unconverged:,} data sets some fit did not converge, so its criteria may be too high.",
+            ConvergenceWarning,
+        )
+    replicates = np.arange(len(choices)).repeat(len(fits))
+    return Selections(
+        choices,
+        Params(fits),
+        Params({"replicate": replicates, **{key: own.ravel() for key, own in table.items()}}),
+        name,
+    )
 
 
-def _figures(k: int, fit: Fit) -> dict[str, Any]:
-    return {
-        "n_components": k,
-        **{name: getattr(fit, name) for name in ("n_params", "loglik", *CRITERIA, "entropy")},
-        "smallest_share": fit.params["weights"].min(),
-        **{name: getattr(fit, name) for name in ("n_agreeing", "n_runs", "converged", "status")},
-    }
+def _criterion_name(criterion: object) -> str:
+    return one_of(criterion.lower() if isinstance(criterion, str) else criterion, "criterion", CRITERIA)

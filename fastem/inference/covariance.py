@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.inference.inversion import invert_information
+from fastem.inference.inversion import INFLATED, invert_information
 from fastem.parallel.workers import Workers, spans
 from fastem.simd.blocks import into_lanes, out_of_lanes, padded
 from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
+from fastem.solver.chart import Chart, chart_of
 from fastem.solver.options import SAMPLING
 from fastem.solver.protocol import COVARIANCES, HARD, LARGEST_INFORMATION, MAX_ITER, PRECISION, RIDGE, SADDLE, TOLERANCE
 from fastem.solver.solution import Solution
@@ -36,11 +37,16 @@ def known_ridges(solution: Solution) -> np.ndarray:
     ridges[problem.overparameterised(solution.data)] = 1
     if np.count_nonzero(undecided := ridges == UNDECIDED):
         ridges[undecided & problem.degenerate(solution.best.theta)] = 1
+    if len(problem.space.reals):
+        ridges[solution.diverging.any(axis=1)] = 1
     return ridges
 
 
 def uncertainty(solution: Solution, workers: Workers, covariances: bool, sandwich: bool) -> Uncertainty:
     """Fixed entries get 0. Those on the boundary or along a ridge get NaN, and the rest are conditional on them."""
+    if (given := solution.covariances) is not None:
+        on_ridge = known_ridges(solution) > 0
+        return Uncertainty(on_ridge, given.diagonal(axis1=1, axis2=2), given if covariances else given[:, :0, :0])
     if not sandwich:
         return _inverse_information(solution, workers, covariances)
     on_ridge, _, breads = _inverse_information(solution, workers, True)
@@ -49,45 +55,52 @@ def uncertainty(solution: Solution, workers: Workers, covariances: bool, sandwic
 
 
 def _sandwich(solution: Solution, covariance: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(covariance), np.nan, sandwich_of(solution, np.nan_to_num(covariance)))
+
+
+def sandwich_of(solution: Solution, bread: np.ndarray) -> np.ndarray:
     """White's (1982) covariance, which holds even if the model is wrong. Sampling weights enter it squared."""
-    bread, power = np.nan_to_num(covariance), 2 if solution.options.weight_type == SAMPLING else 1
-    robust = np.zeros(covariance.shape)
+    robust, power = np.zeros(bread.shape), 2 if solution.options.weight_type == SAMPLING else 1
     for weights, scores in solution.problem.scores(solution.data, solution.theta):
         influences = scores @ bread
         robust += influences.T @ (weights[:, None] ** power * influences)
-    return np.where(np.isnan(covariance), np.nan, robust)
+    return robust
 
 
 def _inverse_information(solution: Solution, workers: Workers, covariances: bool) -> Uncertainty:
     problem, data, theta = solution.problem, solution.data, solution.best.theta
-    space = problem.space
-    if space.n_params > LARGEST_INFORMATION:
-        raise ValueError(
-            f"standard errors are limited to {LARGEST_INFORMATION:,} free parameters, not {space.n_params:,}"
+    space, chart = problem.space, chart_of(problem, data)
+    if not space.has_information:
+        sizes = f"{space.n_params:,}" + f" with {np.count_nonzero(space.free):,} copies" * (
+            space.structure.ties is not None
         )
-    members, places = space.members, problem.places
+        raise ValueError(f"standard errors are limited to {LARGEST_INFORMATION:,} free parameters, not {sizes}")
+    members, places, needs_all = space.members, chart.places, covariances or len(space.reals) > 0
     on_ridge, variances = known_ridges(solution), np.zeros(theta.shape)
     matrices = np.zeros((len(theta), space.size * covariances, space.size * covariances))
 
     def invert(fits: slice) -> None:
         n = fits.stop - fits.start
-        thetas = space.floored(into_lanes(theta[fits]))
-        statistics = data.new_statistics(thetas, COVARIANCES)
-        data.passes(thetas, statistics, padded(np.arange(fits.start, fits.stop)), COVARIANCES, workers)(n)
+        thetas = space.floored(into_lanes(chart.inward(theta[fits])))
+        statistics = chart.data.new_statistics(thetas, COVARIANCES)
+        chart.data.passes(thetas, statistics, padded(np.arange(fits.start, fits.stop)), COVARIANCES, workers)(n)
         inputs = [thetas, statistics, into_lanes(on_ridge[fits, None])]
         if n < LANES // 4:  # one fit at a time: a large matrix is not held LANES times over
             inputs = [np.ascontiguousarray(out_of_lanes(array, n)) for array in inputs]
         outputs = [
             aligned_empty(len(inputs[0]), size, *inputs[0].shape[2:])
-            for size in (len(members), places.size * covariances)
+            for size in (len(members), places.size * needs_all)
         ]
-        invert_information(*inputs, space.simplexes, places, *outputs)
+        invert_information(*inputs, chart.blocks, places, *outputs)
         ridges, diagonal, full = (
             array if array.ndim == 2 else out_of_lanes(array, n) for array in (inputs[2], *outputs)
         )
+        full = full.reshape(n, len(members) * needs_all, len(members) * needs_all)
+        if not space.is_plain:
+            _to_parameters(chart, diagonal, full, ridges[:, 0] * data.curvature[fits] if len(space.reals) else None)
         on_ridge[fits], variances[fits, members] = ridges[:, 0], diagonal
         if covariances:
-            matrices[fits, members[:, None], members] = full.reshape(n, *places.shape)
+            matrices[fits, members[:, None], members] = full
 
     if solution.options.method == HARD:  # such a fit is not at a maximum of the likelihood
         variances[:] = np.nan
@@ -95,7 +108,7 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
         workers.map(
             invert, spans(len(theta), max(LANES, _BATCH_DOUBLES // (data.n_covariances(space.size) + 4 * space.size)))
         )
-    boundary = space.on_boundary(theta)
+    variances, boundary = space.spread(variances), solution.at_boundary
     unknown = np.isnan(variances) & ~boundary
     if on_ridge.any():
         unknown = np.where(on_ridge[:, None] > 0, problem.spread_unknown(unknown, data), unknown)
@@ -103,7 +116,22 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
     variances[unknown] = np.nan
     variances[:, ~space.free] = 0
     if covariances:
+        matrices = space.spread(space.spread(matrices).swapaxes(1, 2))
         matrices = (matrices + matrices.swapaxes(1, 2)) / 2
         matrices[unknown[:, :, None] | unknown[:, None]] = np.nan
         matrices[:, ~space.free] = matrices[:, :, ~space.free] = 0
     return Uncertainty(on_ridge > 0, variances, matrices)
+
+
+def _to_parameters(chart: Chart, variances: np.ndarray, covariances: np.ndarray, stiffness: np.ndarray | None) -> None:
+    """From the members' coordinates in a chart, in place. `stiffness` is the curvature of fits on a ridge, else 0."""
+    factors, matrix = chart.jacobian
+    factors, reals = factors[chart.space.members], slice(chart.blocks.bounds[-1], None)
+    variances *= factors**2
+    if covariances.size:
+        covariances *= np.outer(factors, factors)
+    if stiffness is not None:
+        covariances[:, reals] = matrix @ covariances[:, reals]
+        covariances[:, :, reals] = covariances[:, :, reals] @ matrix.T
+        own = covariances[:, reals, reals].diagonal(axis1=1, axis2=2)
+        variances[:, reals] = np.where(own * stiffness[:, None] < INFLATED * (matrix**2).sum(axis=1), own, np.nan)

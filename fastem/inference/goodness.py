@@ -2,10 +2,13 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from fastem.inference.covariance import known_ridges
 from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of
 from fastem.parallel.streams import Entropy
 from fastem.parallel.workers import Workers
@@ -38,6 +41,8 @@ class GoodnessOfFit(Summarised):
         NaN where no valid one can be given.
     note : str
         Where `pvalue` is from, or why there is none.
+    each : tuple of GoodnessOfFit
+        Of `Fits`, every fit's test. The other figures are then those of their sum.
     """
 
     g2: float
@@ -45,11 +50,64 @@ class GoodnessOfFit(Summarised):
     df: int | float
     pvalue: float
     note: str
+    each: tuple["GoodnessOfFit", ...] = ()
+    _pooled: tuple[float, float] = field(default=(math.nan, math.nan), compare=False)  # Pearson's X² and df, as tested
+    _replicated: np.ndarray | None = field(default=None, compare=False)
+
+    @property
+    def table(self) -> dict[str, np.ndarray]:
+        """Columns for pandas or Polars. Of `Fits`, the sum comes first and then each fit."""
+        tests = [self, *self.each]
+        columns = {"data set": np.array(["sum", *map(str, range(len(self.each)))])} if self.each else {}
+        return columns | {
+            name: np.array([getattr(test, name) for test in tests]) for name in ("g2", "pearson", "df", "pvalue")
+        }
 
     def summary(self) -> Report:
         """The statistics and the p-value, as a table."""
-        columns = {"G2": [self.g2], "Pearson X2": [self.pearson], "df": [self.df], "p-value": [self.pvalue]}
-        return Report.of(["Goodness of fit"], columns, [self.note])
+        titles = {"g2": "G2", "pearson": "Pearson X2", "pvalue": "p-value"}
+        return Report.of(
+            ["Goodness of fit"],
+            {titles.get(name, name): column for name, column in self.table.items()},
+            [self.note],
+            40,
+        )
+
+
+def summed(tests: Sequence[GoodnessOfFit], rounding: float) -> GoodnessOfFit:
+    """Of independent data sets. Pearson's X² is summed, as the small bias of each G² would add up."""
+    from scipy.special import chdtrc
+
+    g2, pearson, df = (sum(getattr(test, name) for test in tests) for name in ("g2", "pearson", "df"))
+    if lacking := [i for i, test in enumerate(tests) if math.isnan(test.pvalue)]:
+        pvalue, note = (
+            math.nan,
+            f"{len(lacking):,} of the fits have no p-value. For fit {lacking[0]}: {tests[lacking[0]].note}",
+        )
+    elif tests[0]._replicated is not None:
+        pvalue, note = bootstrap_pvalue(g2, sum(test._replicated for test in tests), rounding), tests[0].note  # type: ignore[misc, arg-type]
+    else:
+        statistic, used_df = np.sum([test._pooled for test in tests], axis=0)
+        pvalue, note = (
+            float(chdtrc(used_df, statistic)),
+            f"The sum's p-value is Pearson's, from chi-squared on {used_df:,.0f} df.",
+        )
+    return GoodnessOfFit(g2, pearson, df, pvalue, note, tuple(tests))
+
+
+def why_no_test(solution: Solution, identified: bool) -> str:
+    """The reason that statistics of this fit are not chi-squared, if there is one."""
+    if solution.options.weight_type == SAMPLING:
+        return "No p-value: under sampling weights, the statistics do not have their usual distribution."
+    if not identified:
+        return "No p-value: the model is not identified, so df is wrong."
+    if (
+        solution.options.method == HARD
+        or solution.best.status[0] > RIDGE
+        or solution.problem.space.pseudocount > _MOST_PRIOR
+    ):
+        return "No p-value: the estimate is not the maximum of the likelihood."
+    return ""
 
 
 def _replicated_g2(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> np.ndarray:
@@ -58,16 +116,23 @@ def _replicated_g2(problem: Problem, options: Options, data: Data, part: int, wo
 
 def _n_estimated(solution: Solution, workers: Workers) -> tuple[int, int]:
     """The free parameters, less those of a simplex that no observation touches; and how many are at zero."""
-    space = solution.problem.space
-    counts = solution.data.expect(solution.theta[None], np.zeros(1, np.int64), workers)[0, COUNTS:]
-    is_used = space.totals(counts[space.members]) > 0
-    is_zero = is_used & (solution.theta[space.members] == 0)
-    return int(is_used.sum() - is_used[space.bounds[:-1]].sum()), int(is_zero.sum())
+    space, theta = solution.problem.space, solution.theta
+    counts = space.pooled(solution.data.expect(theta[None], np.zeros(1, np.int64), workers)[0, COUNTS:])
+    is_used = space.totals(counts[space.shares]) > 0
+    n_zeros = (is_used & (theta[space.shares] == 0)).sum() + (theta[space.rates] == 0).sum()
+    return int(is_used.sum() - is_used[space.bounds[:-1]].sum()) + len(space.rates) + len(space.reals), int(n_zeros)
 
 
 def goodness(
     solution: Solution, identified: bool, n_replicates: int | None, seed: Entropy, workers: Workers
 ) -> GoodnessOfFit:
+    if (simpler := solution.problem.stand_in(solution.data, solution.theta)) is not None:
+        problem, data, start = simpler
+        (refit,) = solve(
+            problem, data, solution.options._replace(start=start, n_starts=1, trace=False), 0, None, workers
+        )
+        test = goodness(refit, known_ridges(refit)[0] < 1, n_replicates, seed, workers)
+        return replace(test, note=f"{test.note} The table is of all rows together, without covariates.")
     problem, data, rounding = solution.problem, solution.data, 2 * rounding_of(solution)
     try:
         table = problem.contingency(data, solution.theta, workers)
@@ -81,28 +146,29 @@ def goodness(
     n_estimated, n_zeros = _n_estimated(solution, workers)
     df = round(table.df - n_estimated) if table.df < 2**53 else table.df - n_estimated
 
-    def result(pvalue: float, note: str) -> GoodnessOfFit:
-        return GoodnessOfFit(g2, pearson, df, pvalue, note)
+    def result(pvalue: float, note: str, pooled: tuple = (math.nan, math.nan), replicated: Any = None) -> GoodnessOfFit:
+        return GoodnessOfFit(g2, pearson, df, pvalue, note, (), pooled, replicated)
 
     if solution.options.weight_type == SAMPLING:
-        return result(math.nan, "No p-value: under sampling weights, neither statistic has its usual distribution.")
+        return result(math.nan, why_no_test(solution, identified))
     if n_replicates is not None:
         options, simulator = refit_options(solution, n_replicates, seed), problem.simulator(data, solution.theta)
         function = functools.partial(_replicated_g2, problem, options)
         replicated = np.concatenate(for_replicates(function, simulator, problem, options, seed, workers))
         note = f"The p-value is from {n_replicates:,} parametric bootstrap replicates of G2."
-        return result(bootstrap_pvalue(g2, replicated, rounding), note)
+        return result(bootstrap_pvalue(g2, replicated, rounding), note, replicated=replicated)
     if df <= 0:
         return result(math.nan, "No p-value: the model leaves no degrees of freedom.")
-    if not identified:
-        return result(math.nan, f"No p-value: the model is not identified, so df is wrong. {_REMEDY}")
-    if solution.options.method == HARD or solution.best.status[0] > RIDGE or problem.space.pseudocount > _MOST_PRIOR:
-        return result(math.nan, f"No p-value: the estimate is not the maximum of the likelihood. {_REMEDY}")
+    if reason := why_no_test(solution, identified):
+        return result(math.nan, f"{reason} {_REMEDY}")
     return result(*_chi_squared_pvalue(table, g2, pearson, df, n_zeros))
 
 
-def _chi_squared_pvalue(table: Contingency, g2: float, pearson: float, df: float, n_zeros: int) -> tuple[float, str]:
-    """From G² where the table is full enough, and else from Pearson's X², which bears smaller cells."""
+def _chi_squared_pvalue(table: Contingency, g2: float, pearson: float, df: float, n_zeros: int) -> tuple:
+    """From G² where the table is full enough, and else from Pearson's X², which bears smaller cells.
+
+    Returns the p-value, a note and, if there is a test, Pearson's X² and the df after pooling.
+    """
     from scipy.special import chdtrc
 
     too_sparse = math.nan, f"No p-value: the cells are too sparse for chi-squared. {_REMEDY}"
@@ -129,8 +195,16 @@ def _chi_squared_pvalue(table: Contingency, g2: float, pearson: float, df: float
     inverses = float((1 / np.maximum(expected, _SMALL)).sum())
     # G² is too large by about 1/6 of the inverse of each expected count (Williams 1976).
     if not is_small.any() and inverses / 6 < _MOST_BIAS * math.sqrt(2 * used_df):
-        return float(chdtrc(used_df, g2)), f"The p-value is G2's, from chi-squared on {used_df:,.0f} df{remarks}."
-    return float(chdtrc(used_df, pearson)), f"The p-value is Pearson's, from chi-squared on {used_df:,.0f} df{remarks}."
+        return (
+            float(chdtrc(used_df, g2)),
+            f"The p-value is G2's, from chi-squared on {used_df:,.0f} df{remarks}.",
+            (pearson, used_df),
+        )
+    return (
+        float(chdtrc(used_df, pearson)),
+        f"The p-value is Pearson's, from chi-squared on {used_df:,.0f} df{remarks}.",
+        (pearson, used_df),
+    )
 
 
 def _pooled_cells(expected: np.ndarray, strata: np.ndarray) -> np.ndarray:

@@ -5,11 +5,13 @@ from statistics import NormalDist
 import numpy as np
 
 from fastem.inference.covariance import uncertainty
-from fastem.inference.profile import profile_intervals
+from fastem.inference.profile import profile_intervals, real_units
 from fastem.parallel.workers import Workers
+from fastem.solver.chart import chart_of
 from fastem.solver.options import SAMPLING
 from fastem.solver.protocol import HARD, RIDGE
 from fastem.solver.solution import Solution
+from fastem.solver.space import Space
 
 INTERVAL_METHODS = ("auto", "wald", "sandwich", "profile")
 
@@ -31,15 +33,29 @@ def logit_interval(estimate: np.ndarray, stderr: np.ndarray, level: float) -> np
     return np.where((stderr == 0)[..., None], estimate[..., None], np.stack(ends, axis=-1))
 
 
+def wald_interval(space: Space, estimate: np.ndarray, stderr: np.ndarray, level: float) -> np.ndarray:
+    """On the logit scale for a probability, the log scale for a rate, and its own for a real number."""
+    intervals = logit_interval(estimate, stderr, level)
+    if not space.is_probability.all():
+        margins = normal_cutoff(level) * stderr[..., None] * [-1, 1]
+        with np.errstate(over="ignore"):
+            stretched = estimate[..., None] * np.exp(margins / np.where(estimate > 0, estimate, 1)[..., None])
+        intervals = np.where(space.is_rate[:, None], stretched, intervals)
+        intervals = np.where(space.is_real[:, None], estimate[..., None] + margins, intervals)
+    return intervals
+
+
 def confidence_intervals(
     solution: Solution, stderr: np.ndarray, level: float, method: str, workers: Workers
 ) -> np.ndarray:
     """Of each entry of each fit, by one of INTERVAL_METHODS. `stderr` is the fits' own, (fits, size)."""
     space, theta = solution.problem.space, solution.best.theta
+    if solution.covariances is not None and method in ("sandwich", "profile"):
+        raise ValueError(f"a fit made in two steps has Wald's intervals only, not {method!r}")
     if method == "sandwich" and solution.options.weight_type != SAMPLING:
         stderr = np.sqrt(uncertainty(solution, workers, covariances=False, sandwich=True).variances)
-    wald = logit_interval(theta, stderr, level)
-    if method in ("wald", "sandwich") or solution.options.method == HARD:
+    wald = wald_interval(space, theta, stderr, level)
+    if method in ("wald", "sandwich") or solution.options.method == HARD or solution.covariances is not None:
         return wald
     cutoffs = normal_cutoff(level) ** 2 * _design_effects(solution, stderr, workers)
     wanted = np.broadcast_to(space.free, theta.shape)
@@ -47,7 +63,8 @@ def confidence_intervals(
         return profile_intervals(solution, wald, wanted, cutoffs, 0, workers)
 
     with np.errstate(divide="ignore", invalid="ignore"):
-        logit_errors = np.where(wanted, stderr / (theta * (1 - theta)), 0)
+        logit_errors = np.where(wanted, stderr / np.where(space.is_rate, theta, theta * (1 - theta)), 0)
+    logit_errors[:, space.reals] = stderr[:, space.reals] / real_units(chart_of(solution.problem, solution.data))
     is_regular = (logit_errors <= _NEAR_BOUNDARY).all(axis=1, keepdims=True)
     is_precise = logit_errors <= np.where(is_regular, _PRECISE, _PRECISE_DESPITE_BOUNDARY)
     has_maximum = solution.best.status[:, None] <= RIDGE

@@ -22,10 +22,10 @@ from fastem.solver.newton import (
     whiten,
 )
 from fastem.solver.protocol import COUNTS, SIZE
-from fastem.solver.space import Simplexes
+from fastem.solver.space import Blocks
 
-# With A + RIDGE_DAMPING I inverted, whatever a flat direction touches has a relative variance past _INFLATED.
-RIDGE_DAMPING, _INFLATED = 1e-9, 1e5
+# With A + RIDGE_DAMPING I inverted, whatever a flat direction touches has a relative variance past INFLATED.
+RIDGE_DAMPING, INFLATED = 1e-9, 1e5
 _CONVERGED_SLOPE, _BEND = 1e-7, 30.0
 
 
@@ -35,7 +35,7 @@ def invert_information(
     thetas: np.ndarray,
     statistics: np.ndarray,
     on_ridge: np.ndarray,
-    space: Simplexes,
+    space: Blocks,
     places: np.ndarray,
     variances: np.ndarray,
     covariances: np.ndarray,
@@ -44,8 +44,8 @@ def invert_information(
 
     on_ridge[b, 0] is 1 where a fit is not identified and 0 where it is. Where it is -1, that is decided here.
     """
-    members, bounds, masses, _ = space
-    n_free, n_tangent = len(members), len(members) - len(masses)
+    bounds, n_free = space.bounds[: space.n_simplexes + 1], len(space.members)
+    n_tangent, first_real = n_free - space.n_simplexes, space.bounds[-1]
     point, free = carve(arena(scratch, block(thetas, 0)), n_free, N_COLUMNS)
     row, free = carve(free, n_free)
     column, free = carve(free, n_tangent)
@@ -58,7 +58,7 @@ def invert_information(
         theta, stats = block(thetas, b), block(statistics, b)
         m_step(point, theta, stats, space)
         slope = whiten(point, stats[SIZE], space)
-        build_information(information, column, point, view(stats, COUNTS + len(theta)), places, bounds, row, factor)
+        build_information(information, column, point, view(stats, COUNTS + len(theta)), places, space, row, factor)
 
         # A fit stops a little off its ridge, which bends the ridge by about the slope.
         damping = RIDGE_DAMPING + where(slope < _CONVERGED_SLOPE, _BEND * slope, 0.0)
@@ -66,23 +66,26 @@ def invert_information(
         if any_lane(undecided):
             broken = factorise(factor, information, damping, n_tangent, row)
             flat |= undecided & ~broken & (least_eigenvalue(factor, column, broken & False) < 2.0 * damping + FLAT)
-        for s in range(len(masses)):
-            flat |= point[bounds[s], TOTAL] == 0.0
+        for i in space.bounds[:-1]:
+            flat |= point[i, TOTAL] == 0.0
         block(on_ridge, b)[0] = where(flat, 1.0, 0.0)
         broken = factorise(factor, information, where(flat, damping, 0.0), n_tangent, row)
 
-        for s in range(len(masses)):
-            for i in range(bounds[s], bounds[s + 1]):
+        for i in range(first_real, n_free):
+            point[i, THETA] = 1.0  # what a step is relative to
+        s = 0
+        for i in range(n_free):
+            s += s < space.n_simplexes and i == bounds[s + 1]
+            for j in range(n_free):
+                row[j] = 0.0
+            row[i] = 1.0
+            to_tangent(column, row, point, bounds, n_free)
+            relative, unit = solve_forward(factor, column, bounds[s] - s), point[i, THETA] * point[i, SCALE]
+            known = ~broken & (unit > 0.0) & (~flat | (relative * damping < INFLATED * RIDGE_DAMPING))
+            block(variances, b)[i] = where(known, relative * unit * unit, np.nan)
+            if covariances.size:
+                solve_backward(factor, column)
+                from_tangent(row, column, point, bounds)
                 for j in range(n_free):
-                    row[j] = 0.0
-                row[i] = 1.0
-                to_tangent(column, row, point, bounds)
-                relative, unit = solve_forward(factor, column, bounds[s] - s), point[i, THETA] * point[i, SCALE]
-                known = ~broken & (unit > 0.0) & (~flat | (relative * damping < _INFLATED * RIDGE_DAMPING))
-                block(variances, b)[i] = where(known, relative * unit * unit, np.nan)
-                if covariances.size:
-                    solve_backward(factor, column)
-                    from_tangent(row, column, point, bounds)
-                    for j in range(n_free):
-                        block(covariances, b)[i * n_free + j] = unit * row[j] * point[j, THETA]
+                    block(covariances, b)[i * n_free + j] = where(broken, np.nan, unit * row[j] * point[j, THETA])
     return 0

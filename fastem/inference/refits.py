@@ -36,9 +36,10 @@ def logliks(solutions: list[Solution]) -> np.ndarray:
 
 
 def _draw_and_run(
-    function: Callable[..., Any], replicator: Replicator, n: int, seed: Entropy, part: int, workers: Workers
+    function: Callable[..., Any], replicator: Replicator, n: int, own: range, seed: Entropy, part: int, workers: Workers
 ) -> Any:
-    return function(replicator.draw(n, stream(seed, 1, part)), part, workers)
+    data = replicator.draw(n, stream(seed, 1, part))
+    return function(data if len(own) == n else data.take(np.array(own)), part, workers)
 
 
 def for_replicates(
@@ -48,10 +49,19 @@ def for_replicates(
     options: Options,
     seed: Entropy,
     workers: Workers,
+    wanted: range | None = None,
 ) -> list[Outcome]:
-    """function(data, part, workers) for each part of the replicates, which is drawn where it is fitted."""
-    sizes = [sets.stop - sets.start for sets in options.parts(problem.space.size, replicator.values_per_set)]
-    return run_tasks(_draw_and_run, lambda part: (function, replicator, sizes[part], seed, part), sizes, workers)
+    """function(data, part, workers) for each part of the replicates, or of the `wanted` ones among them.
+
+    A part is drawn whole, where it is fitted.
+    """
+    tasks, wanted = [], wanted or range(options.n_sets)
+    for part, sets in enumerate(options.parts(problem.space.size, replicator.values_per_set)):
+        if own := range(max(wanted.start, sets.start) - sets.start, min(wanted.stop, sets.stop) - sets.start):
+            tasks.append((function, replicator, sets.stop - sets.start, own, seed, part))
+    return run_tasks(
+        _draw_and_run, tasks.__getitem__, [len(task[3]) for task in tasks], workers, kinds=[0] * len(tasks)
+    )
 
 
 def bootstrap_pvalue(observed: float, replicated: np.ndarray, rounding: float) -> float:

@@ -7,10 +7,10 @@ import numpy as np
 from fastem.parallel.workers import Workers
 from fastem.simd.blocks import into_lanes, out_of_lanes
 from fastem.solver.batch import Race
+from fastem.solver.chart import Chart
 from fastem.solver.data import Data, Pass
-from fastem.solver.driver import Driver
+from fastem.solver.driver import ascend
 from fastem.solver.options import Options
-from fastem.solver.problem import Problem
 from fastem.solver.protocol import AUTO, FLOOR
 from fastem.solver.space import Space
 
@@ -52,23 +52,16 @@ class Incomplete(Data):
         return np.zeros(self.n_sets)
 
 
-class _Saturated(Problem):
-    def __init__(self, strata: np.ndarray) -> None:
-        self.space = Space(strata, np.full(len(strata), np.nan), 0.0)
-
-    def covariance_places(self, entries: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
-    def random_starts(self, data: Any, sets: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-        raise NotImplementedError
-
-
 def saturated_chances(counts: np.ndarray, incidence: Any, strata: np.ndarray, workers: Workers) -> np.ndarray:
     """Each observation's probability at the maximum, (sets, observations). `strata` numbers each outcome's multinomial.
 
     The likelihood is concave, so one start is enough.
     """
-    problem, data, every = _Saturated(strata), Incomplete(counts, incidence), np.arange(len(counts))
-    starts = problem.space.normalise((counts / incidence.sum(axis=1)) @ incidence + FLOOR)
+    space, data, every = (
+        Space(strata, np.full(len(strata), np.nan), 0.0),
+        Incomplete(counts, incidence),
+        np.arange(len(counts)),
+    )
+    starts = space.normalise((counts / incidence.sum(axis=1)) @ incidence + FLOOR)
     race = Race(every, np.full(len(counts), -np.inf), np.full(len(counts), _MARGIN))
-    return Driver(problem, data, _OPTIONS, workers).climb(starts, every, False, race).theta @ incidence.T
+    return ascend(Chart(space, data), data, starts, every, _OPTIONS, workers, False, race).theta @ incidence.T

@@ -1,6 +1,7 @@
 """Checks of arguments and arrays that know no model."""
 
 import contextlib
+import functools
 import numbers
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -15,7 +16,7 @@ LARGEST_RESULT = 2**37  # bytes
 
 
 _FEWEST_TOTALLED, _GLANCE = 5, 16  # rows
-_first_row = ContextVar("first_row", default=0)
+_first_row, _first_set = ContextVar("first_row", default=0), ContextVar("first_set", default=0)
 
 
 class NothingToFitError(ValueError):
@@ -140,13 +141,21 @@ def is_missing(entry: Any) -> bool:
 
 
 @contextlib.contextmanager
-def rows_counted_from(first: int) -> Iterator[None]:
-    """Within, on this thread, the data are a chunk that starts at this row of the user's."""
-    token = _first_row.set(first)
+def _counted_from(origin: ContextVar[int], first: int) -> Iterator[None]:
+    """Within, on this thread, the data are a chunk that starts at this row, or replicate, of the user's."""
+    token = origin.set(first)
     try:
         yield
     finally:
-        _first_row.reset(token)
+        origin.reset(token)
+
+
+rows_counted_from = functools.partial(_counted_from, _first_row)
+sets_counted_from = functools.partial(_counted_from, _first_set)
+
+
+def set_name(index: int) -> str:
+    return f"replicate {_first_set.get() + index}"
 
 
 def row_name(row: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem.inputs.checks import numeric, rows_counted_from
+from fastem.inputs.checks import as_array, numeric, rows_counted_from
 from fastem.parallel.workers import Workers, default_threads, spans
 
 LARGEST_MAPPED = 1 << 24  # bytes of a memory map that are read like any array
@@ -94,7 +94,7 @@ class DaskChunks:
 Chunks = MappedChunks | DaskChunks
 
 
-def _is_dask(value: Any) -> bool:
+def is_dask(value: Any) -> bool:
     return hasattr(value, "to_delayed") and hasattr(value, "chunks")
 
 
@@ -102,18 +102,23 @@ def _chunk(first_row: int, names: tuple[str, ...], *values: Any) -> Chunk:
     return Chunk(first_row, dict(zip(names, values, strict=True)))
 
 
-def as_chunks(arguments: dict[str, Any], n_threads: int | None) -> tuple[Chunks, tuple[int, ...]] | None:
-    """The chunks and the shape of the first argument, or None if all arguments are plainly in memory."""
+def is_chunked(arguments: dict[str, Any]) -> bool:
+    """False if all arguments are plainly in memory."""
+    data = next(iter(arguments.values()))
+    is_mapped = isinstance(data, np.memmap) and data.nbytes > LARGEST_MAPPED
+    return is_mapped or any(value is not None and is_dask(value) for value in arguments.values())
+
+
+def as_chunks(arguments: dict[str, Any], n_threads: int | None) -> tuple[Chunks, tuple[int, ...]]:
+    """The chunks, and the shape of the first argument."""
     name, data = next(iter(arguments.items()))
-    lazy = [value for value in arguments.values() if _is_dask(value)]
-    if not lazy and not (isinstance(data, np.memmap) and data.nbytes > LARGEST_MAPPED):
-        return None
+    lazy = [value for value in arguments.values() if is_dask(value)]
     arrays: dict[str, Any] = {}
     for key, value in arguments.items():
-        if _is_dask(value) and np.isnan(value.shape).any():
+        if is_dask(value) and np.isnan(value.shape).any():
             value = value.copy().compute_chunk_sizes()
-        if _is_dask(value) or np.iterable(value):
-            arrays[key] = value if _is_dask(value) else numeric(value, key)
+        if is_dask(value) or np.iterable(value):
+            arrays[key] = value if is_dask(value) else (numeric if key == name else as_array)(value, key)
             if arrays[key].shape[:1] != arrays[name].shape[:1]:
                 raise ValueError(f"{key} has shape {arrays[key].shape}, but {name} has {arrays[name].shape}")
     shape, names = arrays[name].shape, tuple(arguments)
@@ -130,10 +135,13 @@ def as_chunks(arguments: dict[str, Any], n_threads: int | None) -> tuple[Chunks,
         return MappedChunks(list(makers), n_threads), shape
     import dask.array
 
-    lengths = next(value for value in arrays.values() if _is_dask(value)).chunks[0]
+    lengths = next(value for value in arrays.values() if is_dask(value)).chunks[0]
     whole_rows = {key: (lengths, *[-1] * (value.ndim - 1)) for key, value in arrays.items()}
     blocks = {
-        key: dask.array.asarray(value).rechunk(whole_rows[key]).to_delayed().ravel() for key, value in arrays.items()
+        key: (value.rechunk if is_dask(value) else functools.partial(dask.array.from_array, value))(whole_rows[key])
+        .to_delayed()
+        .ravel()
+        for key, value in arrays.items()
     }
     parts = [
         dask.delayed(_chunk)(

@@ -12,7 +12,9 @@ Call = TypeVar("Call", bound=Callable[..., Any])
 _KEYWORDS: dict[str, tuple[object, str, str]] = {
     "sample_weight": (None, "array_like", "Each row's weight."),
     "weight_type": (None, '{"frequency", "sampling"}', "Repeats of the row, or survey weights. Needed for fractions."),
-    "labels": (None, "array_like", "Each row's known component, or -1."),
+    "labels": (None, "array_like", "Each row's known component: its number or -1, or its name or None."),
+    "groups": (None, "array_like", "Each row's group, by any label. Each group has its own weights."),
+    "covariates": (None, "array_like or data frame", "What each row's weights depend on, by a multinomial logit."),
     "method": ("auto", '{"auto", "em", "hard"}', "EM with safeguarded jumps, textbook EM, or hard assignment."),
     "init": (None, "dict", "One start, keyed like `params`. What it leaves out starts in the middle."),
     "n_starts": (None, "int", "How many starts to spend. By default one with `init`, or else as many as it takes."),
@@ -24,13 +26,15 @@ _KEYWORDS: dict[str, tuple[object, str, str]] = {
     "progress": (None, "bool", "Whether to show a bar. By default, after two seconds in a terminal or a notebook."),
     "executor": (None, "concurrent.futures.Executor or Dask client", "Where to run the parts of a job of many fits."),
     "heads": (None, "array_like", "The data of coins, by name."),
-    "counts": (None, "array_like", "The data of dice, by name."),
+    "counts": (None, "array_like", "The data of dice or Poisson counts, by name."),
     "responses": (None, "array_like or data frame", "The data of latent classes, by name."),
-    "tosses": (None, "int or array_like", "For coins: the tosses of each trial."),
+    "tosses": (None, "int or array_like", "For coins, or to draw dice: the tosses of each row."),
+    "exposure": (None, "float or array_like", "For Poisson counts: the exposure of each row."),
+    "equal": (None, "dict", "Whole numbers shaped like the components' parameters. Those with one number are tied."),
     "fixed": (None, "dict", "Values to hold constant, keyed like `params`. NaN stays free."),
     "pseudocount": (0.0, "float", "Added to every expected count."),
-    "categories": (None, "list of lists", "For latent classes: each item's categories."),
-    "missing": (None, "value or list", "For latent classes: what marks a gap."),
+    "categories": (None, "list, list of lists or dict", "For latent classes: the items' categories."),
+    "missing": (None, "value, list or dict", "For latent classes: what marks a gap."),
 }
 DEFAULTS = {name: default for name, (default, _, _) in _KEYWORDS.items()}
 

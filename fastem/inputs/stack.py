@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastem.inputs.checks import NothingToFitError, check_counts, numeric, refuse, row_name, unwrapped
+from fastem.inputs.checks import NothingToFitError, check_counts, numeric, refuse, row_name, set_name, unwrapped
 from fastem.parallel.workers import spans
 
 BLOCK = 1 << 18  # values checked or converted at once, which bounds the temporary arrays
@@ -47,7 +47,7 @@ class Stack:
 
         def locate(i: int) -> str:
             own = int(np.searchsorted(self.bounds, first + i, side="right")) - 1
-            return row_name(first + i - self.bounds[own]) + (f" of replicate {own}" if self.many else "")
+            return row_name(first + i - self.bounds[own]) + (f" of {set_name(own)}" if self.many else "")
 
         return locate
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from fastem.hints import Floats, ParamsLike
 from fastem.inputs.checks import brief, real_number
 from fastem.parallel.tasks import run_tasks
@@ -14,7 +16,6 @@ from fastem.results.params import Params
 from fastem.solver.data import Data
 from fastem.solver.options import Options, new_workers
 from fastem.solver.problem import Problem
-from fastem.solver.solution import Solution
 from fastem.solver.solve import solve
 
 AnyResult = TypeVar("AnyResult", bound=Result)
@@ -64,8 +65,12 @@ class Model:
         )
         return {each.name: value for each, value in given if value != _plain(each.default)}
 
-    def _condition(self, truth: Any, n: Any, tosses: Any) -> tuple:
-        """The fields of a study's `Condition`, but for the seed."""
+    def _truth(self, truth: Any) -> tuple[Problem, np.ndarray]:
+        """The problem that true parameters imply, and their vector."""
+        raise NotImplementedError
+
+    def _condition(self, truth: Any, n: Any, keywords: Mapping[str, Any]) -> tuple:
+        """`_truth`, then a study's key for n, its replicator, and how raw replicates become what `simulate` returns."""
         raise NotImplementedError
 
     def _problem_of(self, shape: Mapping[str, Any]) -> Problem:
@@ -87,10 +92,16 @@ class Model:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
+        return {str(key): _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+class Lead(NamedTuple):
+    """In place of `init`: another model's result for the same data, which the default search builds on."""
+
+    fitted: Result
 
 
 def fit_parts(
@@ -107,15 +118,15 @@ def fit_parts(
     """
     n_sets, n_values = size
     init, leads = keywords.get("init"), None
-    if isinstance(init, Solution):  # from `select`: another model's fit, for the default search to build on
-        leads = problem.lead_from(init.problem, init.best.theta)
+    if isinstance(init, Lead):
+        leads = problem.lead_from(init.fitted._problem, init.fitted._theta)
         init = None
     options = options.for_data(problem, init, n_sets)
     parts = options.parts(problem.space.size, n_values / n_sets)
     with new_workers(keywords, n_sets if result._many else None) as workers:
 
         def task(part: int) -> tuple:
-            return problem, prepare(parts[part], workers), options, part, leads
+            return problem, prepare(parts[part], workers), options, part, None if leads is None else leads[parts[part]]
 
         solved = run_tasks(solve, task, [sets.stop - sets.start for sets in parts], workers)
     fitted = result([solution for solutions in solved for solution in solutions])

@@ -1,45 +1,65 @@
 """Running tasks on threads or on a user's executor, and collecting their results."""
 
 import itertools
+import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from typing import Any
 
 from fastem.parallel.workers import Outcome, Workers, default_threads
 
 MOST_IN_FLIGHT = 256
+_TASK_SECONDS = 2.0  # so that a scheduler which takes milliseconds for each keeps hundreds of workers busy
 
 
-def _run_alone(function: Callable[..., Any], arguments: tuple, ticket: str) -> Any:
-    """The executor already has a worker for each core. `ticket` keeps Dask from answering with an earlier result."""
+def _run_alone(function: Callable[..., Any], group: list[tuple], ticket: str) -> tuple[list, float]:
+    """The results, and the mean seconds of one.
+
+    The executor already has a worker for each core. `ticket` keeps Dask from answering with an earlier result.
+    """
+    began = time.perf_counter()
     with default_threads(1):
-        return function(*arguments, Workers())
+        return [function(*arguments, Workers()) for arguments in group], (time.perf_counter() - began) / len(group)
 
 
-def distribute(executor: Executor, function: Callable[..., Any], tasks: Iterable[tuple]) -> Iterator[tuple[int, Any]]:
-    """Yield (i, function(*tasks[i], workers)) as each finishes. Tasks are made only as there is room for them.
+def distribute(
+    executor: Executor, function: Callable[..., Any], task: Callable[[int], tuple], kinds: Sequence
+) -> Iterator[tuple[int, Any]]:
+    """Yield (i, function(*task(i), workers)) as each finishes. Tasks are made only as there is room for them.
 
+    Once one of a kind has been timed, short ones are sent in groups, as far as that leaves work for every worker.
     After a failure no more are sent, and those under way are yielded before it is raised.
     """
     room = min(2 * getattr(executor, "_max_workers", MOST_IN_FLIGHT), MOST_IN_FLIGHT)
-    waiting: Iterator[tuple[int, tuple]] = enumerate(tasks)
-    running: dict[Future, int] = {}
+    n_sent, seconds = 0, dict.fromkeys(kinds, _TASK_SECONDS)
+    running: dict[Future, range] = {}
     failures: dict[int, BaseException] = {}
+
+    def next_group() -> range:
+        longest = kinds[n_sent : n_sent + max((len(kinds) - n_sent) // room, 1)]
+        totals = itertools.accumulate(seconds[kind] for kind in longest)
+        return range(
+            n_sent, n_sent + max(len(list(itertools.takewhile(lambda total: total <= _TASK_SECONDS, totals))), 1)
+        )
+
     try:
         while True:
-            for index, arguments in itertools.islice(waiting, 0 if failures else room - len(running)):
-                running[executor.submit(_run_alone, function, arguments, uuid.uuid4().hex)] = index
+            while not failures and n_sent < len(kinds) and len(running) < room:
+                n_sent = (group := next_group()).stop
+                running[executor.submit(_run_alone, function, list(map(task, group)), uuid.uuid4().hex)] = group
             if not running:
                 break
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                index = running.pop(future)
+                group = running.pop(future)
                 if (failure := future.exception()) is None:
-                    yield index, future.result()
+                    results, mean = future.result()
+                    seconds |= {kinds[index]: mean for index in group}
+                    yield from zip(group, results, strict=True)
                 else:
-                    failures[index] = failure
+                    failures[group.start] = failure
             if failures:
-                running = {future: index for future, index in running.items() if not future.cancel()}
+                running = {future: group for future, group in running.items() if not future.cancel()}
     finally:
         for future in running:
             future.cancel()
@@ -54,10 +74,12 @@ def run_tasks(
     workers: Workers,
     on_finish: Callable[[int, Outcome], None] | None = None,
     serially: bool = False,
+    kinds: Sequence | None = None,
 ) -> list[Outcome]:
     """function(*task(i), workers) for each task in order, on the executor or else on threads.
 
     Task i counts as sizes[i] fits. `on_finish` sees each result as it comes. `serially` keeps tasks off threads.
+    An executor may get tasks of equal `kinds` in groups.
     """
     results: dict[int, Outcome] = {}
 
@@ -68,7 +90,7 @@ def run_tasks(
         workers.count("fits", sizes[index])
 
     if workers.executor is not None:
-        for index, result in distribute(workers.executor, function, map(task, range(len(sizes)))):
+        for index, result in distribute(workers.executor, function, task, kinds or range(len(sizes))):
             finish(index, result)
     elif serially:
         with default_threads(workers.n_threads):

@@ -127,6 +127,13 @@ class Workers:
         if self._cancelled:
             raise CancelledError
 
+    def skip(self, amount: int) -> None:
+        """Take fits that are not needed after all out of the bar's total."""
+        with self._lock:
+            self._total = self._total and self._total - amount
+            if self._bar is not None:
+                self._bar.total = self._total
+
     def count(self, unit: str, amount: int) -> None:
         """Report finished work. The bar follows "fits" if their total is known, and otherwise "passes"."""
         if unit != self._unit:
@@ -139,7 +146,13 @@ class Workers:
                 from tqdm.auto import tqdm
 
                 hidden = False if self._forced or "ipykernel" in sys.modules else None  # None: unless a terminal
-                self._bar = tqdm(total=self._total, initial=self._done, unit=f" {unit}", disable=hidden, leave=False)
+                shown: dict[str, Any] = {
+                    "total": self._total,
+                    "initial": self._done,
+                    "unit": f" {unit}",
+                    "disable": hidden,
+                }
+                self._bar = tqdm(**shown, leave=False, smoothing=0)  # the mean pace tells the time left best
 
 
 def spans(total: int, size: int) -> list[slice]:

@@ -1,23 +1,47 @@
 """The figures that one fit and many have in common."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Self, TypeVar, Unpack
 
 import numpy as np
 
-from fastem.hints import Category, Floats, ParamsLike
+from fastem.hints import (
+    Category,
+    CountsLike,
+    Floats,
+    Integers,
+    NewRows,
+    OutcomeRows,
+    ParamsLike,
+    RegressionRows,
+    RunningOptions,
+    Seed,
+    TableLike,
+)
 from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, uncertainty
+from fastem.inference.goodness import GoodnessOfFit, goodness, summed
 from fastem.inference.intervals import INTERVAL_METHODS, confidence_intervals
-from fastem.inputs.checks import one_of, real_number
+from fastem.inference.refits import rounding_of
+from fastem.inputs.checks import check_seed, one_of, real_number, whole_number
+from fastem.inputs.keywords import spelled_out
+from fastem.parallel.streams import substream
 from fastem.parallel.workers import Workers, default_threads
 from fastem.report import Summarised
+from fastem.results.outcomes import OutcomeMeans, tested_means
 from fastem.results.params import Params
-from fastem.results.status import STATUS_NAMES, warn_mirrored, warn_unconverged, warn_unidentified, warn_unsure
+from fastem.results.status import (
+    STATUS_NAMES,
+    warn_diverging,
+    warn_mirrored,
+    warn_unconverged,
+    warn_unidentified,
+    warn_unsure,
+)
 from fastem.results.stored import Stored
-from fastem.solver.options import AMBIGUOUS, SAMPLING, Options
+from fastem.solver.options import AMBIGUOUS, SAMPLING, Options, new_workers
 from fastem.solver.problem import Problem
-from fastem.solver.protocol import LARGEST_INFORMATION, RIDGE
+from fastem.solver.protocol import HARD, RIDGE
 from fastem.solver.search.strategy import aligned
 from fastem.solver.solution import Solution, joined
 
@@ -66,9 +90,29 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
             warn_unconverged(self._status, self._many)
             if np.count_nonzero(self._unsure):
                 warn_unsure(self._solutions[0].agreement, self._unsure, self._most_starts, self._many)
-            warn_unidentified(self._known_ridges > 0, self._many)
+            self._warn_of_ridges()
             if self._options.start is None and any(len(solution.mirrors.sets) for solution in self._solutions):
                 warn_mirrored(self._has_mirrors, self._many)
+
+    def _warn_of_ridges(self) -> None:
+        on_ridge = self._known_ridges > 0
+        if len(self._problem.space.reals) and self._cause_of_divergence:
+            is_diverging = self._diverging.max(axis=1)
+            warn_diverging(is_diverging, self._cause_of_divergence, self._many)
+            on_ridge &= ~is_diverging
+        warn_unidentified(on_ridge, self._many)
+
+    @cached_property
+    def _diverging(self) -> np.ndarray:
+        return self._gather(lambda solution: solution.diverging)
+
+    @cached_property
+    def _cause_of_divergence(self) -> str:
+        return self._problem.cause_of_divergence(self._diverging, self._theta) if self._diverging.any() else ""
+
+    def _check_one_step(self, what: str) -> None:
+        if self._solutions[0].covariances is not None:
+            raise ValueError(f"{what} is not for a fit made in two steps. Fit with covariates= in one")
 
     def _check_weights(self, what: str) -> None:
         if self._options.weight_type == AMBIGUOUS:
@@ -131,7 +175,7 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 
     @property
     def _has_errors(self) -> bool:
-        return self.n_params <= LARGEST_INFORMATION and self._options.weight_type != AMBIGUOUS
+        return self._problem.space.has_information and self._options.weight_type != AMBIGUOUS
 
     @property
     def model(self) -> "Model":
@@ -147,6 +191,29 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     def categories(self) -> list[list[Category]] | None:
         """For a `LatentClass`, each item's categories in the order of `params["probs"]`."""
         return None if self._problem.categories is None else list(map(list, self._problem.categories))
+
+    @property
+    def groups(self) -> list[Category] | None:
+        """With `groups=`, their labels in the order of `params["weights"]`."""
+        groups = self._problem.shape().get("groups")
+        return None if groups is None else list(groups)
+
+    @property
+    def covariate_names(self) -> list[str] | None:
+        """With `covariates=`, the columns of `params["coef"]` after the intercept."""
+        return self._problem.covariate_names
+
+    @property
+    def component_names(self) -> list[str]:
+        """For a mixture, the names that `labels` gave its components, and the numbers of the others."""
+        return self._problem.names_of_components()
+
+    @cached_property
+    def shares(self) -> Floats:
+        """For a mixture, (K,): each component's mean responsibility."""
+        is_soft = self._options.method != HARD and bool((self._status <= RIDGE).all())
+        with default_threads(self._options.n_threads):
+            return self._public(self._gather(lambda each: self._problem.shares(each.data, each.best.theta, is_soft)))
 
     @cached_property
     def params(self) -> Params[Any]:
@@ -203,14 +270,14 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 
     @cached_property
     def _on_ridge(self) -> np.ndarray:
-        if self._known_ridges.min() > UNDECIDED or self.n_params > LARGEST_INFORMATION:
+        if self._known_ridges.min() > UNDECIDED or not self._problem.space.has_information:
             return self._known_ridges > 0
         return joined([part.on_ridge for part in self._uncertainties])
 
     @cached_property
     def at_boundary(self) -> Params[Any]:
-        """Which free parameters were estimated at exactly 0 or 1."""
-        return self._keyed(self._problem.space.on_boundary(self._theta))
+        """Which free parameters were estimated at exactly 0 or 1, and which coefficients diverge."""
+        return self._keyed(self._gather(lambda solution: solution.at_boundary))
 
     @property
     def n_params(self) -> int:
@@ -340,6 +407,202 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     def _aligned(self, guide: np.ndarray) -> Self:
         return type(self)([aligned(solution, guide) for solution in self._solutions])
 
+    @spelled_out
+    def predict_proba(
+        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NewRows]
+    ) -> Floats:
+        """Each row's probability of each component.
+
+        Parameters
+        ----------
+        data : array_like or data frame
+            Rows as `fit` takes them, or `fit_many` for `Fits`. A frame's columns are matched by name.
+        tosses : int or array_like, optional
+            For coins: the tosses of each trial.
+        **named
+
+        Returns
+        -------
+        ndarray of shape (N, K)
+            NaN for a row that no component can produce.
+        """
+        return self._score(lambda scores: scores[:, :-1], data, tosses, named)
+
+    @spelled_out
+    def predict(
+        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NewRows]
+    ) -> Integers:
+        """Each row's likeliest component.
+
+        Parameters
+        ----------
+        data : array_like or data frame
+            Rows as `fit` takes them, or `fit_many` for `Fits`. A frame's columns are matched by name.
+        tosses : int or array_like, optional
+            For coins: the tosses of each trial.
+        **named
+
+        Returns
+        -------
+        ndarray of shape (N,)
+            The lowest of any that tie, or -1 if none can produce the row.
+        """
+        return self._score(_likeliest, data, tosses, named)
+
+    @spelled_out
+    def score_samples(
+        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NewRows]
+    ) -> Floats:
+        """Each row's log-likelihood.
+
+        Parameters
+        ----------
+        data : array_like or data frame
+            Rows as `fit` takes them, or `fit_many` for `Fits`. A frame's columns are matched by name.
+        tosses : int or array_like, optional
+            For coins: the tosses of each trial.
+        **named
+
+        Returns
+        -------
+        ndarray of shape (N,)
+        """
+        return self._score(lambda scores: scores[:, -1], data, tosses, named)
+
+    def _score(self, pick: Callable, data: object, tosses: object, named: Mapping[str, object]) -> np.ndarray:
+        with default_threads(self._options.n_threads):
+            return self._problem.row_scores(self._theta, pick, _given(data=data, tosses=tosses, **named), self._many)
+
+    @spelled_out
+    def regress(
+        self,
+        data: TableLike | None = None,
+        tosses: TableLike | None = None,
+        *,
+        covariates: CountsLike,
+        **named: Unpack[RegressionRows],
+    ) -> Self:
+        """Regress membership on covariates with these components held: the two-step estimator (Bakk & Kuha 2018).
+
+        Parameters
+        ----------
+        data : array_like or data frame
+            Rows as `fit` takes them, or `fit_many` for `Fits`. A frame's columns are matched by name.
+        tosses : int or array_like, optional
+            For coins: the tosses of each trial.
+        covariates : array_like or data frame
+            Of those rows.
+        **named
+
+        Returns
+        -------
+        Fit or Fits
+            With "coef", whose standard errors allow for those of the components.
+        """
+        rows: dict[str, Any] = _given(data=data, tosses=tosses, **named)
+        weight_type = rows.pop("weight_type", None)
+        if covariates is None:
+            raise TypeError("covariates must be given, not None")
+        with default_threads(self._options.n_threads):
+            fitted = type(self)(
+                self._problem.regress(self._first_step(), rows | {"covariates": covariates}, weight_type, self._many)
+            )
+        fitted._warn()
+        return fitted
+
+    @spelled_out
+    def outcome_means(
+        self,
+        data: TableLike | None = None,
+        tosses: TableLike | None = None,
+        *,
+        outcome: TableLike,
+        **named: Unpack[OutcomeRows],
+    ) -> OutcomeMeans[Real]:
+        """An outcome's mean in each component, free of the bias of assigning rows (Bolck, Croon & Hagenaars 2004).
+
+        Parameters
+        ----------
+        data : array_like or data frame
+            Rows as `fit` takes them, or `fit_many` for `Fits`. A frame's columns are matched by name.
+        tosses : int or array_like, optional
+            For coins: the tosses of each trial.
+        outcome : array_like of shape (N,)
+            Numbers, or text or a categorical column, which gives its shares.
+        **named
+
+        Returns
+        -------
+        OutcomeMeans
+            With standard errors that allow for those of this fit.
+        """
+        rows = _given(data=data, tosses=tosses, **named)
+        weight_type = rows.pop("weight_type", None)
+        with default_threads(self._options.n_threads):
+            estimates = self._problem.outcome_means(self._first_step(), rows, outcome, weight_type, self._many)
+        return tested_means(*estimates, tuple(self.component_names), self._public)
+
+    def _first_step(self) -> list[tuple[Solution, Uncertainty]]:
+        self._check_weights("a second step")
+        return list(zip(self._solutions, self._invert(covariances=True), strict=True))
+
+    @spelled_out
+    def goodness_of_fit(
+        self, n_replicates: int | None = None, *, seed: Seed = 0, **running: Unpack[RunningOptions]
+    ) -> GoodnessOfFit:
+        """Test the model against the saturated one. For `Fits`, test each fit and their sum.
+
+        Parameters
+        ----------
+        n_replicates : int, optional
+            If given, the p-value is from this many parametric bootstrap replicates, and not from χ².
+        seed : int, SeedSequence, Generator or None, default 0
+            For the replicates.
+        **running
+
+        Returns
+        -------
+        GoodnessOfFit
+        """
+        n = None if n_replicates is None else whole_number(n_replicates, "n_replicates")
+        self._check_weights("a test")
+        self._check_one_step("a test of fit")
+        fits = [
+            solution.only(s) if self._many else solution
+            for solution in self._solutions
+            for s in range(solution.data.n_sets)
+        ]
+        entropy, identified = check_seed(seed), ~self._on_ridge
+        with self._workers(running, (n or 1) * len(fits)) as workers, default_threads(workers.n_threads):
+            if not self._many:
+                return goodness(fits[0], identified[0], n, entropy, workers)
+            tests = workers.map(
+                lambda i: goodness(fits[i], identified[i], n, substream(entropy, 2, i), workers), range(len(fits))
+            )
+        return summed(tests, 2 * len(fits) * rounding_of(fits[0]))
+
+    def _workers(self, running: RunningOptions, n_fits: int) -> Workers:
+        """On the fit's own number of threads, unless the call says otherwise."""
+        n_threads = running.get("n_threads")
+        return new_workers(
+            {**running, "n_threads": self._options.n_threads if n_threads is None else n_threads}, n_fits
+        )
+
+    @cached_property
+    def table(self) -> Params[np.ndarray]:
+        """Columns for pandas or Polars: each parameter's names, `estimate`, `stderr`, and default 95% interval."""
+        layout, n_fits = self._problem.layout, len(self._theta)
+        names = {"parameter": layout.names, **self._problem.naming_columns()}
+        columns = {"replicate": np.arange(n_fits).repeat(len(layout.shown))} if self._many else {}
+        columns |= {name: np.tile(column, n_fits) for name, column in names.items()}
+        errors = self._errors if self._problem.space.has_information else self._stderr_or_nan
+        ends = np.moveaxis(self._intervals(0.95, "auto"), -1, 0) if self._has_errors else (errors, errors)
+        for name, vectors in zip(("estimate", "stderr", "low", "high"), (self._theta, errors, *ends), strict=True):
+            columns[name] = vectors[:, layout.shown].ravel()
+        for column in columns.values():
+            column.setflags(write=False)
+        return Params(columns)
+
     @property
     def param_names(self) -> tuple[str, ...]:
         """The rows and columns of `cov`."""
@@ -376,7 +639,9 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         names += ["identified", "at_boundary", "n_params"]
         names += ["n_obs", "aic", "bic"] if self._options.weight_type != AMBIGUOUS else []
         names += ["stderr"] if self._has_errors else []
-        names += [name for name in ("items", "categories") if getattr(self, name) is not None]
+        names += [
+            name for name in ("items", "categories", "groups", "covariate_names") if getattr(self, name) is not None
+        ]
         return {"model": type(self.model).__name__, **{name: _plain(getattr(self, name)) for name in names}}
 
 
@@ -389,3 +654,11 @@ def _plain(value: Any) -> Any:
     if array.dtype.kind == "f":
         array = np.ma.masked_invalid(array)  # masked entries become None
     return array.tolist()
+
+
+def _likeliest(scores: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(scores[:, -1]), scores[:, :-1].argmax(axis=1), -1)
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}

@@ -1,31 +1,38 @@
 """The result of one fit, and of many."""
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from fastem.hints import Booleans, Floats, Integers, NamedData, RunningOptions, Seed, TableLike, Texts
-from fastem.inference.goodness import GoodnessOfFit, goodness
+from fastem.hints import Booleans, DesignOptions, Floats, Integers, RunningOptions, Seed, TableLike, Texts
+from fastem.inference.dependence import LocalDependence, pair_tests
+from fastem.inference.intervals import wald_interval
 from fastem.inference.refits import for_replicates, refit_and_match, refit_options
 from fastem.inputs.checks import check_seed, flag, whole_number
 from fastem.inputs.keywords import spelled_out
-from fastem.parallel.workers import Workers, default_threads
-from fastem.plots import plot_path
+from fastem.parallel.workers import default_threads
+from fastem.plots.fits import plot_path
 from fastem.report import Report, show
 from fastem.results.base import Result
 from fastem.results.params import Params
 from fastem.results.status import MIRRORS, STATUS_NAMES, longer_search
-from fastem.solver.options import AMBIGUOUS, SAMPLING, new_workers
+from fastem.solver.options import AMBIGUOUS, SAMPLING
+from fastem.solver.protocol import LARGEST_INFORMATION
 from fastem.solver.solution import Solution
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from fastem.models.items.imputation import Imputation
+
+
+_MOST_LINES = 58
+_SPARE_LINES = 13  # for the tables' titles, the blank lines and the notes on what is left out
 
 
 class Fit(Result[float, int, bool, str]):
@@ -47,90 +54,15 @@ class Fit(Result[float, int, bool, str]):
         columns = {"loglik": solution.reported(path[None, :, 0])[0], **self._problem.layout.to_params(path[:, 1:])}
         return Params({key: self._public(values[None]) for key, values in columns.items()})
 
-    @cached_property
-    def table(self) -> Params[np.ndarray]:
-        """Columns for pandas or Polars: each parameter's names, `estimate`, `stderr`, and default 95% interval."""
-        layout = self._problem.layout
-        low, high = self._intervals(0.95, "auto")[0, layout.shown].T
-        columns = {"parameter": layout.names, **self._problem.naming_columns()}
-        columns |= {"estimate": self._theta[0, layout.shown], "stderr": self._errors[0, layout.shown]}
-        columns |= {"low": low, "high": high}
-        return Params({name: self._public(np.array([column])) for name, column in columns.items()})
-
     @spelled_out
-    def predict_proba(
-        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NamedData]
-    ) -> Floats:
-        """Each row's probability of each component.
-
-        Parameters
-        ----------
-        data : array_like or data frame
-            Rows as `fit` takes them. A frame's columns are matched by name.
-        tosses : int or array_like, optional
-            For coins: the tosses of each trial.
-        **named
-
-        Returns
-        -------
-        ndarray of shape (N, K)
-            NaN for a row that no component can produce.
-        """
-        return self._score(lambda scores: scores[:, :-1], data, tosses, named)
-
-    @spelled_out
-    def predict(
-        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NamedData]
-    ) -> Integers:
-        """Each row's likeliest component.
-
-        Parameters
-        ----------
-        data : array_like or data frame
-            Rows as `fit` takes them. A frame's columns are matched by name.
-        tosses : int or array_like, optional
-            For coins: the tosses of each trial.
-        **named
-
-        Returns
-        -------
-        ndarray of shape (N,)
-            The lowest of any that tie, or -1 if none can produce the row.
-        """
-        return self._score(_likeliest, data, tosses, named)
-
-    @spelled_out
-    def score_samples(
-        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NamedData]
-    ) -> Floats:
-        """Each row's log-likelihood.
-
-        Parameters
-        ----------
-        data : array_like or data frame
-            Rows as `fit` takes them. A frame's columns are matched by name.
-        tosses : int or array_like, optional
-            For coins: the tosses of each trial.
-        **named
-
-        Returns
-        -------
-        ndarray of shape (N,)
-        """
-        return self._score(lambda scores: scores[:, -1], data, tosses, named)
-
-    def _score(self, pick: Callable, data: object, tosses: object, named: Mapping[str, object]) -> np.ndarray:
-        given = {key: each for key, each in {"data": data, **named, "tosses": tosses}.items() if each is not None}
-        with default_threads(self._options.n_threads):
-            return self._problem.row_scores(self._theta[0], pick, given)
-
-    def impute(self, responses: TableLike) -> "Imputation":
+    def impute(self, responses: TableLike, **design: Unpack[DesignOptions]) -> "Imputation":
         """What is likely in each gap of a `LatentClass`'s data, given the rest of its row.
 
         Parameters
         ----------
         responses : array_like or data frame
             Rows as `fit` takes them.
+        **design
 
         Returns
         -------
@@ -138,30 +70,7 @@ class Fit(Result[float, int, bool, str]):
             Maps each gap, (row, item), to the probability of each category.
         """
         with default_threads(self._options.n_threads):
-            return self._problem.impute(self._theta[0], responses)
-
-    @spelled_out
-    def goodness_of_fit(
-        self, n_replicates: int | None = None, *, seed: Seed = 0, **running: Unpack[RunningOptions]
-    ) -> GoodnessOfFit:
-        """Test the model against the saturated one.
-
-        Parameters
-        ----------
-        n_replicates : int, optional
-            If given, the p-value is from this many parametric bootstrap replicates, and not from χ².
-        seed : int, SeedSequence, Generator or None, default 0
-            For the replicates.
-        **running
-
-        Returns
-        -------
-        GoodnessOfFit
-        """
-        n = None if n_replicates is None else whole_number(n_replicates, "n_replicates")
-        self._check_weights("a test")
-        with self._workers(running, n or 1) as workers, default_threads(workers.n_threads):
-            return goodness(self._solution, not self._on_ridge[0], n, check_seed(seed), workers)
+            return self._problem.impute(self._theta[0], {"responses": responses, **design})
 
     @spelled_out
     def bootstrap(
@@ -188,6 +97,7 @@ class Fit(Result[float, int, bool, str]):
         problem, data, options = self._problem, self._solution.data, refit_options(self._solution, n, entropy)
         is_parametric = flag(parametric, "parametric")
         self._check_weights("resampling")
+        self._check_one_step("the bootstrap")
         if is_parametric and options.weight_type == SAMPLING:
             raise ValueError("with weight_type='sampling' the model cannot draw the weights. Use parametric=False")
         replicator = problem.simulator(data, self._theta[0]) if is_parametric else problem.resampler(data)
@@ -198,15 +108,8 @@ class Fit(Result[float, int, bool, str]):
         fits._warn()
         return fits
 
-    def _workers(self, running: RunningOptions, n_fits: int) -> Workers:
-        """On the fit's own number of threads, unless the call says otherwise."""
-        n_threads = running.get("n_threads")
-        return new_workers(
-            {**running, "n_threads": self._options.n_threads if n_threads is None else n_threads}, n_fits
-        )
-
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Observed against fitted counts, or the components' profiles.
+        """Observed against fitted counts, or the components' profiles, with Wald's 95% intervals where they are lines.
 
         Parameters
         ----------
@@ -217,7 +120,39 @@ class Fit(Result[float, int, bool, str]):
         -------
         matplotlib.axes.Axes
         """
-        return self._problem.plot(self._theta[0], self._solution.data, ax)
+
+        def intervals() -> np.ndarray:
+            return wald_interval(self._problem.space, self._theta[0], self._stderr_or_nan[0], 0.95)
+
+        return self._problem.plot(self._theta[0], self._solution.data, ax, intervals)
+
+    def plot_shares(self, covariate: Hashable | None = None, ax: "Axes | None" = None) -> "Axes":
+        """The chances of the components along a covariate, with the others at their means, or in each group.
+
+        Parameters
+        ----------
+        covariate : str, optional
+            Its column's name. By default, the first.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        return self._problem.plot_shares(self._theta[0], self._solution.data, covariate, ax)
+
+    def local_dependence(self) -> LocalDependence:
+        """For a `LatentClass`, test each pair of items for an association that the classes do not explain.
+
+        Returns
+        -------
+        LocalDependence
+        """
+        self._check_weights("a test")
+        self._check_one_step("a test of fit")
+        with default_threads(self._options.n_threads):
+            return pair_tests(self._solution, self._invert(covariances=True)[0])
 
     def plot_trace(self, ax: "Axes | None" = None) -> "Axes":
         """The path of the free parameters and the log-likelihood, if fitted with `trace=True`.
@@ -240,36 +175,47 @@ class Fit(Result[float, int, bool, str]):
         )
 
     def summary(self) -> Report:
-        """The estimates, their standard errors and how the fit ended."""
-        theta, space = self._theta[0], self._problem.space
-        columns = {"estimate": theta}
-        if self._has_errors:
-            columns["stderr"] = self._errors[0]
-        remarks = np.where(space.free, np.where(space.on_boundary(theta), "on the boundary", ""), "fixed")
-        if remarks.any():
-            columns["note"] = remarks
-        size, figures, notes = f"{self.n_params:,} free parameters", f"log-likelihood {self.loglik:,.4f}", []
-        if self._options.weight_type == AMBIGUOUS:
-            notes.append("The weights have fractions. For errors and criteria, say what they mean with weight_type=.")
-        else:
-            size = f"{self.n_obs:,} observations, {size}"
+        """How the fit ended, its criteria, and as much of the estimates and their errors as fits on a screen."""
+        problem, heading, caveats = self._problem, self._heading(), self._caveats()
+        remarks = np.where(problem.space.free, np.where(self._solution.at_boundary[0], "boundary", ""), "fixed")
+        errors, shares = self._errors[0] if self._has_errors else None, None
+        if problem.has_components:
+            shares = self.shares if self._solution.data.is_at_hand else self._theta[0, : len(self.component_names)]
+        most_rows = _MOST_LINES - len(heading) - len(caveats) - _SPARE_LINES
+        tables, omissions = problem.describe(self._theta[0], errors, remarks, shares, most_rows)
+        guide = "Standard errors are in brackets. " * (
+            shares is not None and any(str(column[-1]).endswith(")") for table in tables for _, column in table[-1:])
+        )
+        return Report.of_tables(heading, tables, [*omissions, f"{guide}`table` has every parameter.", *caveats])
+
+    def _heading(self) -> list[str]:
+        size, figures = f"{self.n_params:,} free parameters", f"log-likelihood {self.loglik:,.4f}"
+        if self._options.weight_type != AMBIGUOUS:
+            n_empty = self._solution.data.emptied[0]
+            size = f"{self.n_obs:,} observations" + f" and {n_empty:,.0f} empty rows" * bool(n_empty) + f", {size}"
             figures += f", AIC {self.aic:,.2f}, BIC {self.bic:,.2f}"
-        heading = [f"{self.model!r}: {size}", figures, f"status: {self.status} after {self.n_iter:,} iterations"]
+        if self._problem.has_components and len(self.component_names) > 1:
+            with contextlib.suppress(ValueError):  # a fit that was stored without its rows
+                figures += f", entropy {self.entropy:.3f}"
+        heading = [f"{self._problem.title}: {size}", f"status: {self.status} after {self.n_iter:,} iterations"]
         if self.n_runs > 1:
             heading.append(f"search: {self.n_agreeing} of {self.n_runs} independent runs reached this maximum")
-        if self._options.weight_type == SAMPLING:
-            notes.append("The errors are sandwich ones, for sampling weights.")
-        if self._on_ridge[0]:
-            notes.append("Not identified: other parameters fit equally well.")
-        if self._has_mirrors[0]:
-            notes.append(f"Not identified: the fit has mirror images. {MIRRORS}")
-        if self._unsure[0]:
-            notes.append(f"A higher maximum may exist. {longer_search(self._most_starts)}")
-        return Report.of(heading, self._problem.parameter_columns(columns), notes)
+        return [*heading, figures]
 
-
-def _likeliest(scores: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(scores[:, -1]), scores[:, :-1].argmax(axis=1), -1)
+    def _caveats(self) -> list[str]:
+        n_edge = np.count_nonzero(self._solution.at_boundary[0, self._problem.layout.shown])
+        weight_type, is_small = self._options.weight_type, self._problem.space.has_information
+        caveats = [
+            (weight_type == AMBIGUOUS, "The weights have fractions. For errors and criteria, give weight_type=."),
+            (not is_small, f"There are no errors past {LARGEST_INFORMATION:,} free parameters."),
+            (weight_type == SAMPLING, "The errors are sandwich ones, for sampling weights."),
+            (self._solution.covariances is not None, "The components were held, and the errors allow for theirs."),
+            (n_edge and self._has_errors, f"The errors are conditional on the estimates on the boundary ({n_edge:,})."),
+            (self._on_ridge[0], f"Not identified: {self._cause_of_divergence or 'other parameters fit equally well'}."),
+            (self._has_mirrors[0], f"Not identified: the fit has mirror images. {MIRRORS}"),
+            (self._unsure[0], f"A higher maximum may exist. {longer_search(self._most_starts)}"),
+        ]
+        return [caveat for applies, caveat in caveats if applies]
 
 
 class Fits(Result[Floats, Integers, Booleans, Texts]):
@@ -297,17 +243,18 @@ class Fits(Result[Floats, Integers, Booleans, Texts]):
 
     def summary(self) -> Report:
         """The estimates' distribution over the replicates, and how the fits ended."""
-        low, median, high = np.quantile(self._theta, [0.025, 0.5, 0.975], axis=0)
-        columns = {
-            "mean": self._theta.mean(axis=0),
-            "sd": self._theta.std(axis=0),
-            "2.5%": low,
-            "median": median,
-            "97.5%": high,
-        }
+        layout = self._problem.layout
+        theta, n_more = (
+            self._theta[:, layout.shown[: _MOST_LINES - _SPARE_LINES]],
+            len(layout.shown) - _MOST_LINES + _SPARE_LINES,
+        )
+        low, median, high = np.quantile(theta, [0.025, 0.5, 0.975], axis=0)
+        names = {"parameter": layout.names, **self._problem.naming_columns()}
+        columns = {name: column[: theta.shape[1]] for name, column in names.items() if name != "component"}
+        columns |= {"mean": theta.mean(axis=0), "sd": theta.std(axis=0), "2.5%": low, "median": median, "97.5%": high}
         counts = np.bincount(self._status)
         endings = ", ".join(f"{show(count)} {STATUS_NAMES[code]}" for code, count in enumerate(counts) if count)
-        heading = [f"{self.model!r}: {len(self):,} fits", f"status: {endings}"]
+        heading = [f"{self._problem.title}: {len(self):,} fits", f"status: {endings}"]
         if n_unsure := np.count_nonzero(self._unsure):
             heading.append(f"search: in {n_unsure:,}, too few independent runs reached the best maximum")
-        return Report.of(heading, self._problem.parameter_columns(columns))
+        return Report.of(heading, columns, [f"{n_more:,} more parameters are in `params`."] * (n_more > 0))

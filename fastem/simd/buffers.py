@@ -101,6 +101,23 @@ block = define(
 )
 
 
+def _emit_lanes(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    _, n, width = cgutils.unpack_tuple(builder, array.shape)
+    length = builder.mul(n, width)
+    data = _advance(builder, array.data, builder.mul(_integer(context, builder, signature, values, 1), length), 1)
+    return cgutils.make_anonymous_struct(builder, [data, length, width])
+
+
+# lanes_of(array, b) is array[b] as floats, [i, lane], however wide the blocks of the array are.
+lanes_of = define(
+    primitive("lanes_of"),
+    lambda array, b: BufferType(1) if _is_doubles(array) and array.ndim == 3 else None,
+    _emit_lanes,
+    (types.Array, types.Integer),
+)
+
+
 def _emit_arena(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, values[0])
     length = builder.sdiv(array.nitems, INT64(signature.return_type.width))
@@ -132,6 +149,16 @@ view = define(
     (BufferType, types.Integer),
     (BufferType, types.Integer, types.Integer),
 )
+
+
+def _emit_rows_from(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    columns = _fields(builder, values[0])[2]
+    start = builder.mul(_integer(context, builder, signature, values, 1), columns)
+    return _tail(builder, values[0], start, columns, signature.args[0].width)
+
+
+# rows_from(v, row) is the matrix v[row:].
+rows_from = define(primitive("rows_from"), lambda v, row: v, _emit_rows_from, (BufferType, types.Integer))
 
 
 def _emit_carve(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -243,6 +270,13 @@ def load_counts(typing: Any, columns: Any, itemsize: Any, column: Any, row: Any)
         return builder.load(result)
 
     return VectorType(LANES)(columns, types.int64, types.int64, types.int64), emit
+
+
+@inline
+def clear(buffer: Buffer, n: int) -> None:
+    """Zero its first n entries."""
+    for i in range(n):
+        buffer[i] = 0.0
 
 
 @inline

@@ -208,7 +208,10 @@ lane_sum = _lanewise(primitive("lane_sum"), _emit_sum, (VectorType,), gives=lamb
 
 # 0, 1, 2, ... in the shape of the operand.
 lane_numbers = _lanewise(
-    primitive("lane_numbers"), lambda b, x: x.type([float(i) for i in range(x.type.count)]), (VectorType,)
+    primitive("lane_numbers"),
+    lambda b, x: x.type([float(i) for i in range(x.type.count)] if isinstance(x.type, ir.VectorType) else 0.0),
+    (VectorType,),
+    (types.Number,),
 )
 
 # x[i] is lane i, as a float.
@@ -222,15 +225,16 @@ define(
 
 def _on_bits(name: str, emit: Callable[..., Any], arity: int) -> Any:
     def on_integers(builder: Any, *operands: Any) -> Any:
-        integers = ir.VectorType(INT64, operands[0].type.count)
+        kind = operands[0].type
+        integers = ir.VectorType(INT64, kind.count) if isinstance(kind, ir.VectorType) else INT64
         result = emit(builder, integers, *(builder.bitcast(x, integers) for x in operands))
-        return builder.bitcast(result, operands[0].type)
+        return builder.bitcast(result, kind)
 
-    return _lanewise(primitive(name), on_integers, *(_MIXED if arity == 2 else [(VectorType,)]))
+    return _lanewise(primitive(name), on_integers, *(_ANY_TWO if arity == 2 else [(VectorType,), (types.Number,)]))
 
 
 # Integer arithmetic on the bits of doubles: the exponent tricks behind exp and log.
 add_bits = _on_bits("add_bits", lambda b, t, x, y: b.add(x, y), 2)
 subtract_bits = _on_bits("subtract_bits", lambda b, t, x, y: b.sub(x, y), 2)
-into_exponent = _on_bits("into_exponent", lambda b, t, x: b.shl(x, t([52] * t.count)), 1)
-out_of_exponent = _on_bits("out_of_exponent", lambda b, t, x: b.lshr(x, t([52] * t.count)), 1)
+into_exponent = _on_bits("into_exponent", lambda b, t, x: b.shl(x, t(52)), 1)
+out_of_exponent = _on_bits("out_of_exponent", lambda b, t, x: b.lshr(x, t(52)), 1)

@@ -4,19 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastem.simd.blocks import for_kernel
 from fastem.simd.buffers import Buffer, carve
 from fastem.simd.compiler import inline
 from fastem.simd.lanes import Mask, Vector
 from fastem.solver.newton import N_COLUMNS
 from fastem.solver.secant import DEPTH
 from fastem.solver.solution import Ascents
-from fastem.solver.space import Simplexes
+from fastem.solver.space import Blocks
 
 
 class Batch(NamedTuple):
     """Fits that step together. The running ones fill the first lanes."""
 
-    thetas: np.ndarray  # (blocks, size, LANES)
+    thetas: np.ndarray  # (blocks, size, lanes)
     statistics: np.ndarray  # of the last pass
     memories: np.ndarray  # see `memory`
     sets: np.ndarray  # each lane's data set
@@ -77,7 +78,8 @@ def new_workspace(free: Buffer, n_free: int, n_tangent: int) -> tuple[Workspace,
     return Workspace(point, move, row, step, information, factor, spare), free
 
 
-def step_state(batch: Batch, space: Simplexes, rules: Rules, race: Race, ended: Ascents) -> tuple:
+def step_state(batch: Batch, space: Blocks, rules: Rules, race: Race, ended: Ascents) -> tuple:
     """As plain tuples, whose types Numba tells three times as fast on every call."""
     bars = race.bars.copy()  # batches on other threads must not sway this one
-    return tuple(batch), tuple(space), tuple(rules), (race.runs, bars, race.margins), (*ended[:-1], None)
+    blocks = *map(for_kernel, batch[:3]), batch.sets, batch.jobs
+    return blocks, tuple(space), tuple(rules), (race.runs, bars, race.margins), (*ended[:-1], None)

@@ -12,6 +12,8 @@ from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
 from fastem.solver.protocol import COUNTS, COVARIANCES, EXPECTED
 
+_LARGEST_IDLE, _LARGEST_WIDE = 1 << 12, 1 << 16  # parameters
+
 Pass = Callable[[int], None]  # runs for this many leading lanes
 
 
@@ -21,10 +23,11 @@ class Data(ABC):
     n_sets: int
     n_rows: int
     is_at_hand = True  # whether starts can be made from the rows themselves
+    takes_one_lane = False  # whether a pass can take blocks that are one lane wide
 
     @abstractmethod
     def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
-        """A pass that fills `statistics` (see `kernels.protocol`) from `thetas`. Lane i has data set sets[i]."""
+        """A pass that fills `statistics` (see `protocol`) from `thetas`. Lane i has data set sets[i]."""
 
     @abstractmethod
     def n_covariances(self, size: int) -> int:
@@ -63,6 +66,21 @@ class Data(ABC):
         """Kish's design effect of each data set's sampling weights."""
         return np.ones(self.n_sets)
 
+    @property
+    def emptied(self) -> np.ndarray:
+        """How many of each data set's rows held no observation."""
+        return np.zeros(self.n_sets)
+
+    @property
+    def typical_rate(self) -> float:
+        """For a space with rates: what they are measured against."""
+        raise NotImplementedError
+
+    @property
+    def curvature(self) -> np.ndarray:
+        """For a space with real numbers: each data set's factor in the bound on their information."""
+        raise NotImplementedError
+
     def is_large(self, size: int) -> bool:
         """Whether starts of `size` parameters had better race on a sample."""
         return False
@@ -75,20 +93,45 @@ class Data(ABC):
         """Data that are not at hand may be gone by the time that their fit `theta` is read."""
         raise NotImplementedError
 
+    def n_statistics(self, size: int, task: int) -> int:
+        return COUNTS + size + (self.n_covariances(size) if task == COVARIANCES else 0)
+
     def new_statistics(self, thetas: np.ndarray, task: int) -> np.ndarray:
-        n_blocks, size, _ = thetas.shape
-        statistics = aligned_empty(
-            n_blocks, COUNTS + size + (self.n_covariances(size) if task == COVARIANCES else 0), LANES
-        )
+        n_blocks, size, width = thetas.shape
+        statistics = aligned_empty(n_blocks, self.n_statistics(size, task), width)
         statistics[-1] = 0  # the lanes that no fit uses
         return statistics
 
+    def width(self, size: int, n_fits: int, task: int) -> int:
+        """The lanes of a block: one, where idle lanes would cost too much time, or full ones too much memory."""
+        is_large = size > _LARGEST_WIDE or (size > _LARGEST_IDLE and n_fits <= LANES // 4)
+        return 1 if is_large and self.takes_one_lane and task != COVARIANCES else LANES
+
     def expect(self, theta: np.ndarray, sets: np.ndarray, workers: Workers, task: int = EXPECTED) -> np.ndarray:
         """One pass's statistics, a row for each row of `theta`."""
-        thetas = into_lanes(theta)
+        thetas = into_lanes(theta, self.width(theta.shape[1], len(theta), task))
         statistics = self.new_statistics(thetas, task)
-        self.passes(thetas, statistics, padded(sets), task, workers)(len(theta))
+        self.passes(thetas, statistics, padded(sets, thetas.shape[2]), task, workers)(len(theta))
         return out_of_lanes(statistics, len(theta))
+
+
+class DerivedData(Data):
+    """Data set i is set bases[i] of `base`, seen in another way."""
+
+    def __init__(self, base: Data, bases: np.ndarray) -> None:
+        self.base, self.bases, self.n_sets = base, bases, len(bases)
+        self.is_at_hand, self.takes_one_lane = base.is_at_hand, base.takes_one_lane
+
+    def take(self, sets: np.ndarray) -> Self:
+        raise NotImplementedError
+
+    @property
+    def n_obs(self) -> np.ndarray:
+        return self.base.n_obs[self.bases]
+
+    @property
+    def constants(self) -> np.ndarray:
+        return self.base.constants[self.bases]
 
 
 class Replicator(ABC):

@@ -9,11 +9,12 @@ from fastem.simd.blocks import into_lanes, out_of_lanes, padded
 from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
 from fastem.solver.batch import NO_RACE, Batch, Race, Rules, step_state
+from fastem.solver.chart import Chart, chart_of
 from fastem.solver.data import Data
 from fastem.solver.memory import ITERATIONS, N_NUMBERS
 from fastem.solver.options import Options
 from fastem.solver.problem import Problem
-from fastem.solver.protocol import ASSIGNED, COVARIANCES, EXPECTED, HARD, LARGEST_INFORMATION, LOGLIK, VANISHED
+from fastem.solver.protocol import ASSIGNED, COVARIANCES, EXPECTED, HARD, LOGLIK, VANISHED
 from fastem.solver.secant import history_size
 from fastem.solver.solution import Ascents
 from fastem.solver.space import Space
@@ -30,18 +31,20 @@ _NEGLIGIBLE_COST = 3e4  # in the units of `Data.cost`
 
 def information_cost(data: Data, space: Space, n_fits: int = LANES) -> float:
     """One fit's pass and step with the information matrix, in the units of `Data.cost`. Idle lanes cost too."""
-    step = 4 * len(space.members) ** 2 + space.n_params**3 / 3
+    step = 4 * len(space.members) ** 2 + space.n_params**3 / 3 + (0 if space.is_plain else 3 * space.size**2)
     return data.cost(space.size, COVARIANCES) + step * LANES / min(n_fits, LANES)
 
 
 def relative_newton_cost(data: Data, space: Space) -> float:
     """What a Newton step costs beyond the negligible, in plain passes. It is negative if that is all it costs."""
-    if space.n_params > LARGEST_INFORMATION:
+    if not space.has_information:
         return np.inf
     return (information_cost(data, space) - _NEGLIGIBLE_COST) / data.cost(space.size, EXPECTED)
 
 
 def _batch_size(data: Data, space: Space, task: int, n_starts: int, is_race: bool) -> int:
+    if data.width(space.size, n_starts, task) == 1:
+        return 1
     if n_starts <= LANES:
         return LANES
     n_memory = memory_size(space, task)
@@ -75,38 +78,58 @@ class Driver(NamedTuple):
     ) -> Ascents:
         """Run starts[i] on data set sets[i] until it stops. With `earlier`, these continue those ascents."""
         problem, data, options, workers = self
-        space, rules = problem.space, Rules(options.method, options.tol, options.max_iter)
-        task = ASSIGNED if options.method == HARD else COVARIANCES if newton else EXPECTED
-        places = problem.places if task == COVARIANCES else None
-        size = _batch_size(data, space, task, len(starts), race is not NO_RACE)
-        ended = Ascents.empty(len(starts), space, options.trace)
-
-        def run_batch(first: int) -> None:
-            own = slice(first, first + size)
-            thetas, n_fits = space.floored(into_lanes(starts[own])), len(sets[own])
-            memories = aligned_empty(len(thetas), memory_size(space, task), LANES)
-            memories[:, ITERATIONS] = -1 if earlier is None else padded(earlier.n_iter[own] - 1).reshape(-1, LANES)
-            batch = Batch(
-                thetas, data.new_statistics(thetas, task), memories, padded(sets[own]), np.arange(first, first + n_fits)
-            )
-            run_pass = data.passes(thetas, batch.statistics, batch.sets, task, workers)
-            state = step_state(batch, space.simplexes, rules, race, ended)
-            visits, n_pass = [], 0
-            while n_fits:
-                workers.check()
-                run_pass(n_fits)
-                if options.trace:
-                    visits.append(_visit(batch, n_fits))
-                n_fits = advance(n_fits, n_pass, places, state)
-                n_pass += 1
-                workers.count("passes", 1)
-            if ended.paths is not None:
-                _store_paths(ended.paths, np.concatenate(visits))
-
-        workers.map(run_batch, range(0, len(starts), size))
+        chart = chart_of(problem, data)
+        ended = ascend(chart, chart.data, chart.inward(starts), sets, options, workers, newton, race, earlier)
+        if not chart.space.is_plain:
+            ended.theta[:] = chart.outward(ended.theta)
+            for path in [] if ended.paths is None else ended.paths:
+                path[:, 1:] = chart.outward(path[:, 1:])
         if earlier is not None:
             ended.continue_from(earlier)
         return ended
+
+
+def ascend(
+    chart: Chart,
+    data: Data,
+    starts: np.ndarray,
+    sets: np.ndarray,
+    options: Options,
+    workers: Workers,
+    newton: bool,
+    race: Race = NO_RACE,
+    earlier: Ascents | None = None,
+) -> Ascents:
+    """`Driver.climb` in a chart's coordinates, on its data or on others that are derived from them."""
+    space, rules = chart.space, Rules(options.method, options.tol, options.max_iter)
+    task = ASSIGNED if options.method == HARD else COVARIANCES if newton else EXPECTED
+    places = chart.places if task == COVARIANCES else None
+    size = _batch_size(data, space, task, len(starts), race is not NO_RACE)
+    width, ended = min(size, LANES), Ascents.empty(len(starts), space, options.trace)
+
+    def run_batch(first: int) -> None:
+        own = slice(first, first + size)
+        thetas, n_fits = space.floored(into_lanes(starts[own], width)), len(sets[own])
+        memories = aligned_empty(len(thetas), memory_size(space, task), width)
+        memories[:, ITERATIONS] = -1 if earlier is None else into_lanes(earlier.n_iter[own, None] - 1, width)[:, 0]
+        statistics = data.new_statistics(thetas, task)
+        batch = Batch(thetas, statistics, memories, padded(sets[own], width), np.arange(first, first + n_fits))
+        run_pass = data.passes(thetas, statistics, batch.sets, task, workers)
+        state = step_state(batch, chart.blocks, rules, race, ended)
+        visits, n_pass = [], 0
+        while n_fits:
+            workers.check()
+            run_pass(n_fits)
+            if options.trace:
+                visits.append(_visit(batch, n_fits))
+            n_fits = advance(n_fits, n_pass, places, state)
+            n_pass += 1
+            workers.count("passes", 1)
+        if ended.paths is not None:
+            _store_paths(ended.paths, np.concatenate(visits))
+
+    workers.map(run_batch, range(0, len(starts), size))
+    return ended
 
 
 def _visit(batch: Batch, n_fits: int) -> np.ndarray:
@@ -118,6 +141,6 @@ def _visit(batch: Batch, n_fits: int) -> np.ndarray:
 def _store_paths(paths: np.ndarray, visits: np.ndarray) -> None:
     """Keep the visits that were accepted."""
     visits = visits[np.argsort(visits[:, 0], kind="stable")]
-    visits[:, 3:] *= visits[:, 3:] > VANISHED
+    visits[:, 3:] *= abs(visits[:, 3:]) > VANISHED
     for own in np.split(visits, np.flatnonzero(np.diff(visits[:, 0])) + 1):
         paths[int(own[0, 0])] = own[np.append(np.diff(own[:, 1]) > 0, True), 2:]

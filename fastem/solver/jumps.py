@@ -20,11 +20,12 @@ from fastem.solver.newton import (
     factorise,
     from_tangent,
     least_eigenvalue,
+    magnitude,
     solve_factored,
 )
 from fastem.solver.protocol import AUTO, EM, PRECISION, RIDGE, RUNNING, SADDLE, TOLERANCE, VANISHED
 from fastem.solver.secant import remember, secant_step
-from fastem.solver.space import Simplexes
+from fastem.solver.space import Blocks
 
 ROUNDING = 2e-16
 RISING = 1 + 1e-8  # a zero with a larger r is not a maximum
@@ -54,11 +55,14 @@ def rounding_noise(objective: Vector, size: Vector) -> Vector:
 
 
 @inline
-def _reach(work: Workspace) -> Vector:
-    """A bound on how far the move changes any parameter."""
+def _reach(work: Workspace, space: Blocks) -> Vector:
+    """A bound on how far the move changes any parameter, relative to it if it is large."""
     reach = 0.0
-    for i in range(len(work.move)):
-        reach = maximum(abs(work.move[i]) * work.point[i, ROOT], reach)
+    for i in range(space.bounds[-1], len(work.move)):
+        reach = maximum(abs(work.move[i]), reach)
+    reach /= magnitude(work.point, space)
+    for i in range(space.bounds[-1]):
+        reach = maximum(abs(work.move[i]) * minimum(work.point[i, ROOT], 1.0), reach)
     return reach
 
 
@@ -116,17 +120,17 @@ def _escape(work: Workspace, memory: Buffer, bounds: np.ndarray, size: Vector, e
 
 @inline
 def newton_jump(
-    work: Workspace, memory: Buffer, standing: Standing, bounds: np.ndarray, rules: Rules, n_pass: int
+    work: Workspace, memory: Buffer, standing: Standing, space: Blocks, rules: Rules, n_pass: int
 ) -> tuple[Vector, Mask, Vector]:
     """Fill `work.move` from `work.information`. Returns how much of it to take, where to, and the verdict."""
-    moves = standing.accepted | standing.retries
+    moves, bounds = standing.accepted | standing.retries, space.bounds[: space.n_simplexes + 1]
     damping = _wanted_damping(memory[CAUTION], standing, standing.stalled | (rules.method == EM))
     damping = _factorise_damped(work, damping, moves)
     solve_factored(work.factor, work.step)
     for i in range(len(work.step)):
         work.step[i] *= 1.0 + damping  # so that heavy damping gives the EM step, not a standstill
     from_tangent(work.move, work.step, work.point, bounds)
-    reach, verdict = _reach(work), float(RUNNING)
+    reach, verdict = _reach(work, space), float(RUNNING)
     jumps = moves & ((n_pass > 0) | (standing.slope < _STEEP))
     if any_lane(standing.stalled | (standing.accepted & (2.0 * reach < rules.tol))):
         verdict = _newton_verdict(work, standing, damping, reach, rules.tol)
@@ -135,21 +139,21 @@ def newton_jump(
             escapes = on_saddle & (memory[ESCAPES] < _MOST_ESCAPES)
             _escape(work, memory, bounds, standing.size, escapes)
             verdict = where(escapes, RUNNING, where(on_saddle, RIDGE, verdict))
-            reach, jumps = _reach(work), jumps | escapes
+            reach, jumps = _reach(work, space), jumps | escapes
     length = minimum(_LONGEST_JUMP / reach, 1.0) if any_lane(reach > _LONGEST_JUMP) else 1.0
     return length, jumps, verdict
 
 
 @inline
 def secant_jump(
-    work: Workspace, memory: Buffer, standing: Standing, tol: float, n_pass: int
+    work: Workspace, memory: Buffer, standing: Standing, space: Blocks, tol: float, n_pass: int
 ) -> tuple[Vector, Mask, Vector]:
     """The same from the fit's own recent steps."""
     history = view(memory, N_NUMBERS + len(work.move))
-    curvature = remember(history, work.point, work.move, n_pass, standing.accepted)
+    curvature = remember(history, work.point, work.move, space.bounds[-1], n_pass, standing.accepted)
     memory[CURVATURE] = curvature = minimum(curvature, _FORGETTING * memory[CURVATURE])
-    secant_step(work.move, history, work.point, n_pass, work.row)
-    reach = _reach(work)
+    secant_step(work.move, history, work.point, space.bounds[-1], n_pass, work.row)
+    reach = _reach(work, space)
     length = minimum(maximum(_LONGEST_JUMP / maximum(memory[CAUTION], 1.0), standing.slope) / reach, 1.0)
     near = (n_pass > _SECANT_WARM_UP) & (2.0 * maximum(reach, standing.slope / curvature) < tol)
     verdict = where(near, TOLERANCE, where(standing.stalled, PRECISION, RUNNING))
@@ -157,7 +161,7 @@ def secant_jump(
 
 
 @inline
-def land(work: Workspace, memory: Buffer, length: Vector, probe: Mask, space: Simplexes) -> tuple[Mask, Mask]:
+def land(work: Workspace, memory: Buffer, length: Vector, probe: Mask, space: Blocks) -> tuple[Mask, Mask]:
     """Replace `work.move` by the point that `length` times it leads to.
 
     What is heading for zero and nearly there snaps to it, and a false zero is lifted. Where `probe`, so is a
@@ -186,6 +190,9 @@ def land(work: Workspace, memory: Buffer, length: Vector, probe: Mask, space: Si
                 snapped |= snaps
                 unsettled |= falls | lifts | probes | (moves & (theta < _SEEDLING) & (ratio > 1 + _SEEDLING))
             total += move[i]
-        for i in range(bounds[s], bounds[s + 1]):
-            move[i] = move[i] / total * space.masses[s]
+        if s < space.n_simplexes:
+            for i in range(bounds[s], bounds[s + 1]):
+                move[i] = move[i] / total * space.masses[s]
+    for i in range(bounds[-1], len(move)):
+        move[i] = point[i, THETA] + move[i] * length
     return snapped, unsettled

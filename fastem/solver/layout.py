@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastem.inputs.checks import brief, numeric
-from fastem.solver.space import Space
+from fastem.solver.space import SIMPLEXES, Space, Structure
 
 Value = TypeVar("Value")
 
 PADDING = -1
 _SUM_TOLERANCE = 1e-6  # how far typed probabilities may be from summing to one
+_LARGEST = 1e100
 
 
 class Named(dict[Any, Value]):
@@ -38,14 +39,21 @@ class Layout:
         fixed: Any,
         pseudocount: float,
         optional: tuple[str, ...] = (),
+        structure: Structure = SIMPLEXES,
     ) -> None:
         self.index, self.simplex, self._optional = index, simplex, optional
         self.shown = np.concatenate([places[places != PADDING] for places in index.values()])
         self._last_start: tuple[list | None, Any] = None, None
         self._hidden = np.ones(len(simplex), bool)
         self._hidden[self.shown] = False
-        values = self._read({} if fixed is None else fixed, "fixed", gaps=True)
-        self.space = Space(simplex, values, pseudocount)
+        is_rate, is_real = structure.kinds(len(simplex))
+        # The last entry takes the padding.
+        self._lowest = np.append(np.where(is_real, -_LARGEST, 0), 0)
+        self._highest = np.append(np.where(is_rate | is_real, _LARGEST, 1), 1)
+        self._has_sum = np.bincount(simplex, is_rate | is_real) == 0
+        self._given = np.append(np.full(len(simplex), np.nan) if structure.given is None else structure.given, np.nan)
+        values = self._read({} if fixed is None else fixed, "fixed", gaps=True, ties=structure.ties)
+        self.space = Space(simplex, values, pseudocount, structure)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -78,10 +86,11 @@ class Layout:
                 ):
                     raise ValueError(f"{name} lacks {key!r}")
             theta[absent] = self.space.fixed[absent]
+            theta = np.where(np.isnan(theta) & ~self.space.is_probability, self.space.centre, theta)
             absent = np.isnan(theta)
             left = np.maximum(1 - np.bincount(self.simplex, np.where(absent, 0, theta)), 0)
             theta[absent] = (left / np.maximum(np.bincount(self.simplex, absent), 1))[self.simplex[absent]]
-        return theta / np.bincount(self.simplex, theta)[self.simplex]
+        return theta / np.where(self._has_sum, np.bincount(self.simplex, theta), 1)[self.simplex]
 
     def to_start(self, init: Any) -> np.ndarray:
         """`init` with the fixed values in force. The last one is remembered, as loops of small fits repeat it."""
@@ -102,21 +111,22 @@ class Layout:
                 raise ValueError(f"{name} has {brief(key)}, but the parameters are {', '.join(self.index)}")
         return {key: numeric(values, f"{name}[{key!r}]").astype(float) for key, values in params.items()}
 
-    def _read(self, params: Any, name: str, gaps: bool) -> np.ndarray:
+    def _read(self, params: Any, name: str, gaps: bool, ties: np.ndarray | None = None) -> np.ndarray:
         """The vector, with NaN for whatever `params` leaves open."""
-        theta = np.full(len(self.simplex) + 1, np.nan)  # the last entry takes the padding
+        theta = self._given.copy()
         for key, values in self._arrays(params, name).items():
             label, places = f"{name}[{key!r}]", self.index[key]
             if values.shape != places.shape:
                 raise ShapeError(f"{label} must have shape {places.shape}, not {values.shape}")
-            _check_entries(label, values, places, theta[places], gaps)
+            self._check_entries(label, values, places, theta[places], gaps)
             theta[places] = np.fmax(values, theta[places])
-        theta = theta[:-1]
+        theta = theta[:-1] if ties is None else self._shared(theta[:-1], ties, name)
 
         unknown = np.isnan(theta)
         totals = np.bincount(self.simplex, np.where(unknown, 0, theta))
         is_open = np.bincount(self.simplex, unknown) > 0
-        if (wrong := (totals > 1 + _SUM_TOLERANCE) | (~is_open & (totals < 1 - _SUM_TOLERANCE))).any():
+        wrong = self._has_sum & ((totals > 1 + _SUM_TOLERANCE) | (~is_open & (totals < 1 - _SUM_TOLERANCE)))
+        if wrong.any():
             names = [each for each, p in zip(self.names, self.shown, strict=True) if self.simplex[p] == wrong.argmax()]
             listed = " + ".join(names if len(names) < 6 else [names[0], "...", names[-1]])
             raise ValueError(f"in {name}, {listed} must sum to 1, not {totals[wrong.argmax()]:.9g}")
@@ -124,18 +134,32 @@ class Layout:
         theta[left] = 1 - totals[self.simplex[left]]
         return theta
 
+    def _shared(self, theta: np.ndarray, ties: np.ndarray, name: str) -> np.ndarray:
+        """A value for one of some tied entries is one for all."""
+        shared = np.full(len(theta), np.nan)
+        np.fmax.at(shared, ties, theta)
+        if (differs := (abs(theta - shared[ties]) > _SUM_TOLERANCE)[self.shown]).any():
+            raise ValueError(f"in {name}, {self.names[differs.argmax()]} must match the entries that it is tied to")
+        return shared[ties]
 
-def _check_entries(label: str, values: np.ndarray, places: np.ndarray, earlier: np.ndarray, gaps: bool) -> None:
-    outside = ~((values >= 0) & (values <= 1))
-    rules = {
-        "must be from 0 to 1": outside & ~np.isnan(values) if gaps else outside,
-        "must be 0, as there is no such category": (places == PADDING) & (values > 0),
-        "must match the parameter that it is tied to": (places != PADDING) & (abs(values - earlier) > 0),
-    }
-    for rule, broken in rules.items():
-        if broken.any():
-            position = tuple(int(i) for i in np.argwhere(broken)[0])
-            raise ValueError(f"{label}{list(position) or ''} {rule}, not {brief(values[position])}")
+    def _check_entries(
+        self, label: str, values: np.ndarray, places: np.ndarray, earlier: np.ndarray, gaps: bool
+    ) -> None:
+        outside = ~((values >= self._lowest[places]) & (values <= self._highest[places]))
+        first = places.flat[0]
+        allowed = (
+            "from 0 to 1" if self._highest[first] == 1 else "finite" + " and not negative" * (not self._lowest[first])
+        )
+        rules = {
+            f"must be {allowed}": outside & ~np.isnan(values) if gaps else outside,
+            "must be 0, as there is no such category": (places == PADDING) & (values > 0),
+            "must be 0, as the others are relative to it": abs(values - self._given[places]) > 0,
+            "must match the parameter that it is tied to": (places != PADDING) & (abs(values - earlier) > 0),
+        }
+        for rule, broken in rules.items():
+            if broken.any():
+                position = tuple(int(i) for i in np.argwhere(broken)[0])
+                raise ValueError(f"{label}{list(position) or ''} {rule}, not {brief(values[position])}")
 
 
 def shape_behind(values: object, kind: type) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""Damped Newton steps on a product of simplexes, for a block of fits at once.
+"""Damped Newton steps, for a block of fits at once.
 
 In u = sqrt(theta) each simplex is a sphere, and a maximum on its boundary is an ordinary one. With expected
 counts c, their simplex totals n, r = c/(n theta) and q = sqrt(n theta), the observed information relative
@@ -10,7 +10,8 @@ on the spheres' tangent space. At a maximum its eigenvalues lie in [0, 1], and t
 Where r > 1 the diagonal is r instead, which is the curvature in theta itself: a parameter that wants to
 grow from near zero then takes one step to do so, where in u it would sit on a saddle.
 
-Free parameters are numbered simplex by simplex; simplex s is bounds[s]..bounds[s + 1].
+A rate is the same with its exposure for n, and no sphere. A real number has u = 1 and no diagonal term: n is the bound
+on its information, and r − 1 is the step under that bound. Free parameters are numbered as `Blocks.members`.
 """
 
 import numpy as np
@@ -19,7 +20,7 @@ from fastem.simd.buffers import Buffer, view, wide, width_of
 from fastem.simd.compiler import helper, inline
 from fastem.simd.lanes import LANES, Mask, Vector, any_lane, lane_sum, maximum, sqrt, where
 from fastem.solver.protocol import COUNTS, FLOOR, SIZE, VANISHED
-from fastem.solver.space import Simplexes
+from fastem.solver.space import Blocks
 
 # Columns of `point`, which has a row for each free parameter.
 THETA, EM_IMAGE, ROOT, RATIO, TOTAL, SCALE, MIRROR, N_COLUMNS = range(8)
@@ -30,43 +31,64 @@ _QUICK_ROUNDS, _THOROUGH_ROUNDS = 2, 50  # of inverse iteration
 
 
 @inline
-def m_step(point: Buffer, theta: Buffer, statistics: Buffer, space: Simplexes) -> None:
-    """Divide each expected count by its simplex's total. An empty simplex stays put, with TOTAL 0."""
-    members, bounds, masses, pseudocount = space
+def m_step(point: Buffer, theta: Buffer, statistics: Buffer, space: Blocks) -> None:
+    """Divide each expected count by its simplex's total, or its exposure. Without any it stays put, with TOTAL 0."""
+    members, bounds, masses, n_simplexes, pseudocount = space
+    totals = view(statistics, COUNTS + len(theta) - n_simplexes)
     for s in range(len(masses)):
-        total = 0.0
-        for i in range(bounds[s], bounds[s + 1]):
-            total += statistics[COUNTS + members[i]] + pseudocount
+        if s < n_simplexes:
+            total, mass = 0.0, masses[s]
+            for i in range(bounds[s], bounds[s + 1]):
+                total += statistics[COUNTS + members[i]] + pseudocount
+        else:
+            total, mass = totals[s] + pseudocount * masses[s], 1.0
         for i in range(bounds[s], bounds[s + 1]):
             point[i, THETA] = theta[members[i]]
             share = (statistics[COUNTS + members[i]] + pseudocount) / total
-            point[i, EM_IMAGE] = where(total > 0.0, share * masses[s], point[i, THETA])
+            point[i, EM_IMAGE] = where(total > 0.0, share * mass, point[i, THETA])
             point[i, TOTAL] = where(total > VANISHED * statistics[SIZE], total, 0.0)
+    for i in range(bounds[-1], len(members)):
+        point[i, THETA], point[i, TOTAL] = theta[members[i]], totals[len(masses)]
+        point[i, RATIO] = 1.0 + statistics[COUNTS + members[i]] / point[i, TOTAL]
+        point[i, EM_IMAGE] = point[i, THETA] + (point[i, RATIO] - 1.0)
 
 
 @inline
-def whiten(point: Buffer, size: Vector, space: Simplexes) -> Vector:
+def magnitude(point: Buffer, space: Blocks) -> Vector:
+    """What the real numbers' moves are judged against: the largest of them, or 1."""
+    largest = 1.0
+    for i in range(space.bounds[-1], len(space.members)):
+        largest = maximum(abs(point[i, THETA]), largest)
+    return largest
+
+
+@inline
+def whiten(point: Buffer, size: Vector, space: Blocks) -> Vector:
     """Fill in u, r and SCALE = 1/q, which is 0 for what has vanished. Returns the gradient's largest entry."""
     slope, bounds, masses = 0.0, space.bounds, space.masses
     for s in range(len(masses)):
         root_total = sqrt(point[bounds[s], TOTAL])
-        steepness = where(root_total > 0.0, 1.0, 0.0)
+        steepness, shrink = where(root_total > 0.0, 1.0, 0.0), 1.0 / masses[s] if s < space.n_simplexes else 1.0
         if any_lane(
             point[bounds[s], TOTAL] > _FEW_COUNTS * size
         ):  # many counts a row make the same ratio a steeper slope
             steepness *= sqrt(maximum(point[bounds[s], TOTAL] / (_FEW_COUNTS * size), 1.0))
         for i in range(bounds[s], bounds[s + 1]):
             theta = maximum(point[i, THETA], FLOOR)
-            point[i, ROOT] = root = sqrt(theta * (1.0 / masses[s]))
+            point[i, ROOT] = root = sqrt(theta * shrink)
             point[i, RATIO] = ratio = point[i, EM_IMAGE] / theta
             point[i, SCALE] = where((theta > VANISHED) & (root_total > 0.0), 1.0 / (root_total * root), 0.0)
             slope = maximum(steepness * root * abs(ratio - 1.0), slope)
+    largest = magnitude(point, space)
+    for i in range(bounds[-1], len(space.members)):
+        point[i, ROOT], point[i, SCALE] = 1.0, 1.0 / sqrt(point[i, TOTAL])
+        slope = maximum(abs(point[i, RATIO] - 1.0) / largest, slope)
     return slope
 
 
 @inline
-def to_tangent(out: Buffer, x: Buffer, point: Buffer, bounds: np.ndarray) -> None:
-    """out[:, 0] = x in an orthonormal basis of the tangent space.
+def to_tangent(out: Buffer, x: Buffer, point: Buffer, bounds: np.ndarray, stop: int) -> None:
+    """out[:, 0] = x[:stop] in an orthonormal basis of the tangent space. `bounds` are the simplexes'.
 
     The basis is the Householder reflection that takes each simplex's u to its last axis, less that axis.
     """
@@ -77,11 +99,13 @@ def to_tangent(out: Buffer, x: Buffer, point: Buffer, bounds: np.ndarray) -> Non
             overlap += point[i, ROOT] * x[i]
         for i in range(bounds[s], last):
             out[i - s, 0] = x[i] - point[i, MIRROR] * overlap
+    for i in range(bounds[-1], stop):
+        out[i - (len(bounds) - 1), 0] = x[i]
 
 
 @inline
 def from_tangent(out: Buffer, y: Buffer, point: Buffer, bounds: np.ndarray) -> None:
-    """The relative change of each theta that the tangent step y stands for."""
+    """The relative change of each theta that the tangent step y stands for, or a real number's own change."""
     for s in range(len(bounds) - 1):
         last = bounds[s + 1] - 1
         overlap = 0.0
@@ -90,6 +114,8 @@ def from_tangent(out: Buffer, y: Buffer, point: Buffer, bounds: np.ndarray) -> N
         for i in range(bounds[s], last):
             out[i] = (y[i - s] - point[i, ROOT] * overlap) * point[i, SCALE]
         out[last] = -(1.0 + point[last, ROOT]) * overlap * point[last, SCALE]
+    for i in range(bounds[-1], len(y) + len(bounds) - 1):
+        out[i] = y[i - (len(bounds) - 1)] * point[i, SCALE]
 
 
 @inline
@@ -99,7 +125,7 @@ def build_information(
     point: Buffer,
     covariances: Buffer,
     places: np.ndarray,
-    bounds: np.ndarray,
+    space: Blocks,
     row: Buffer,
     overlaps: Buffer,
 ) -> None:
@@ -108,13 +134,15 @@ def build_information(
     What has vanished gets a row of the identity, so that it neither moves nor looks flat.
     `row` (free) and `overlaps` (twice tangent) are scratch. Only the lower triangle of A is filled.
     """
+    bounds, n_free = space.bounds[: space.n_simplexes + 1], len(space.members)
     for s in range(len(bounds) - 1):
-        last = bounds[s + 1] - 1
-        shrink = 1.0 / (1.0 + point[last, ROOT])
-        for i in range(bounds[s], last + 1):
+        shrink = 1.0 / (1.0 + point[bounds[s + 1] - 1, ROOT])
+        for i in range(bounds[s], bounds[s + 1]):
             point[i, MIRROR] = point[i, ROOT] * shrink
-            row[i] = (point[i, RATIO] - 1.0) * point[i, TOTAL] * point[i, ROOT] * point[i, ROOT] * point[i, SCALE]
-    to_tangent(gradient, row, point, bounds)
+    for i in range(n_free):
+        row[i] = (point[i, RATIO] - 1.0) * point[i, TOTAL] * point[i, ROOT] * point[i, ROOT] * point[i, SCALE]
+    to_tangent(gradient, row, point, bounds, n_free)
+
     for s in range(len(bounds) - 1):
         first, last = bounds[s], bounds[s + 1] - 1
         n = last - s  # the columns of the lower triangle, up to this simplex's own
@@ -122,18 +150,30 @@ def build_information(
             overlaps[j] = 0.0
         # The reflection is applied to each row, then down the columns. The last row has no place of its own.
         for i in range(first, last + 1):
-            scale, ratio = -point[i, SCALE], point[i, RATIO]
-            for j in range(last + 1):
-                row[j] = covariances[places[i, j]] * scale * point[j, SCALE]
-            row[i] += where(scale < 0.0, maximum(ratio, 0.5 + 0.5 * ratio), 1.0)
+            _information_row(row, point, covariances, places, space, i, last + 1)
             reflected = view(information, (i - s) * len(gradient)) if i < last else view(overlaps, len(gradient))
-            to_tangent(reflected, row, point, bounds[: s + 2])
+            to_tangent(reflected, row, point, bounds[: s + 2], last + 1)
             share = point[i, ROOT] + (1.0 if i == last else 0.0)
             for j in range(n):
                 overlaps[j] += share * reflected[j]
         for i in range(first, last):
             for j in range(n):
                 information[i - s, j] -= point[i, MIRROR] * overlaps[j]
+    for i in range(bounds[-1], n_free):
+        _information_row(row, point, covariances, places, space, i, i + 1)
+        to_tangent(view(information, (i - space.n_simplexes) * len(gradient)), row, point, bounds, i + 1)
+
+
+@inline
+def _information_row(
+    row: Buffer, point: Buffer, covariances: Buffer, places: np.ndarray, space: Blocks, i: int, stop: int
+) -> None:
+    """Row i of A, up to `stop`, before the spheres are projected out."""
+    scale, ratio = -point[i, SCALE], point[i, RATIO]
+    for j in range(stop):
+        row[j] = covariances[places[i, j]] * scale * point[j, SCALE]
+    if i < space.bounds[-1]:
+        row[i] += where(scale < 0.0, maximum(ratio, 0.5 + 0.5 * ratio), 1.0)
 
 
 @inline

@@ -33,6 +33,7 @@ class Options(NamedTuple):
     seed: Entropy = 0
     n_threads: int | None = None
     weight_type: str = FREQUENCY
+    has_weights: bool = False
     n_sets: int = 1  # in the whole call
 
     @classmethod
@@ -48,6 +49,7 @@ class Options(NamedTuple):
             seed=check_seed(given["seed"]),
             n_threads=_optional(given["n_threads"], "n_threads", MOST_THREADS),
             weight_type=weight_type_of(keywords),
+            has_weights=keywords.get("sample_weight") is not None,
         )
 
     def for_data(self, problem: Problem, init: object, n_sets: int) -> "Options":
@@ -75,6 +77,11 @@ def weight_type_of(keywords: Mapping[str, Any]) -> str:
     given = keywords.get("weight_type")
     weight_type = FREQUENCY if given is None else one_of(given, "weight_type", (FREQUENCY, SAMPLING))
     return FREQUENCY if keywords.get("sample_weight") is None else weight_type
+
+
+def settled_weight_type(keywords: Mapping[str, Any], are_fractions: bool) -> str:
+    """Once the weights have been seen."""
+    return AMBIGUOUS if are_fractions and keywords.get("weight_type") is None else weight_type_of(keywords)
 
 
 def _optional(value: object, name: str, most: int) -> int | None:

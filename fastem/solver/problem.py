@@ -9,6 +9,7 @@ import numpy as np
 
 from fastem.inputs.checks import brief, numeric
 from fastem.parallel.workers import Workers
+from fastem.report import Table
 from fastem.solver.data import Replicator
 from fastem.solver.layout import Layout, Named
 from fastem.solver.search.breeding import Kind, Probes, redrawn
@@ -38,7 +39,9 @@ class Problem(ABC):
 
     items: tuple | None = None  # the names of the data's columns
     categories: tuple | None = None
+    covariate_names: list[str] | None = None
     may_have_mirrors = False  # whether separate maxima can tie in ways that `arrangement` does not know
+    has_components = False
     has_named_parameters = False  # whether a name means the same in another model
 
     few_starts = 8  # random starts for each of very many data sets
@@ -49,8 +52,9 @@ class Problem(ABC):
 
     @cached_property
     def places(self) -> np.ndarray:
-        """Where among a pass's covariances that of each pair of free parameters is."""
-        return self.covariance_places(self.space.members.astype(np.int32))
+        """Where among a pass's covariances that of each two members is, or entries, unless the space is plain."""
+        entries = self.space.members if self.space.is_plain else np.arange(self.space.size)
+        return self.covariance_places(entries.astype(np.int32))
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies leave out `places`, which is large and depends on `space`."""
@@ -103,6 +107,10 @@ class Problem(ABC):
         """
         return None
 
+    def rearranged(self, theta: np.ndarray, order: np.ndarray) -> np.ndarray:
+        """Vectors on the last axis, in such an order."""
+        return np.take_along_axis(theta, order, axis=-1)
+
     # Identification.
 
     def overparameterised(self, data: Any) -> np.ndarray:
@@ -112,6 +120,14 @@ class Problem(ABC):
     def degenerate(self, theta: np.ndarray) -> np.ndarray:
         """The fits that are plainly on a ridge, judged without the information matrix."""
         return np.zeros(len(theta), bool)
+
+    def diverging(self, data: Any, sets: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """Which real numbers in these data sets' fits are on their way to infinity."""
+        return np.zeros(theta.shape, bool)
+
+    def cause_of_divergence(self, diverging: np.ndarray, theta: np.ndarray) -> str:
+        """In words, or nothing if it is only an ordinary ridge."""
+        return ""
 
     def spread_unknown(self, unknown: np.ndarray, data: Any) -> np.ndarray:
         """Given the entries that change along a ridge at a fit, those that change anywhere along it."""
@@ -146,24 +162,60 @@ class Problem(ABC):
         """Data that were prepared for another problem, or None if they are not of the same variables."""
         return data if type(other) is type(self) else None
 
+    def in_design_of(self, other: "Problem", theta: np.ndarray) -> tuple["Problem", np.ndarray]:
+        """The same distribution as a problem and a point, for data that also have what a larger model depends on."""
+        return self, theta
+
+    def stand_in(self, data: Any, theta: np.ndarray) -> "tuple[Problem, Any, np.ndarray] | None":
+        """Where this fit cannot be tested: a simpler problem that it implies, with its data and a start."""
+        return None
+
     def contains(self, other: "Problem", theta: np.ndarray) -> bool:
         """False if this model can be seen not to include the other's distributions near its fit `theta`."""
         return True
 
     def places_of_other(self, other: "Problem") -> np.ndarray | None:
-        """Where each entry of another problem's vector is in ours, if it has the same parameters."""
+        """Where each entry of another problem's vector is in ours, if it has the same parameters, or PADDING."""
         return None
 
     # Results.
 
-    def plot(self, theta: np.ndarray, data: Any, ax: Any) -> Any:
+    def plot(self, theta: np.ndarray, data: Any, ax: Any, intervals: Callable[[], np.ndarray]) -> Any:
+        """`intervals` gives those of each entry, if they are wanted."""
         raise self._lacks("plot")
 
-    def row_scores(self, theta: np.ndarray, pick: Callable, data: dict[str, Any]) -> np.ndarray:
-        """What `pick` makes of new rows' scores: their responsibilities, and last their log-likelihood."""
+    def plot_shares(self, theta: np.ndarray, data: Any, covariate: Any, ax: Any) -> Any:
+        raise self._lacks("components")
+
+    def local_dependence(self, data: Any, theta: np.ndarray, covariance: np.ndarray) -> dict[str, np.ndarray]:
+        """Columns that name each pair of items, with the statistic and the df of its score test."""
+        raise self._lacks("categorical items")
+
+    def row_scores(self, theta: np.ndarray, pick: Callable, data: Mapping[str, Any], many: bool) -> Any:
+        """What `pick` makes of new rows' scores under each fit: responsibilities, and last the log-likelihood."""
         raise self._lacks("components to predict; e_step shows what is hidden")
 
-    def impute(self, theta: np.ndarray, responses: Any) -> Any:
+    def regress(self, firsts: Any, data: Mapping[str, Any], weight_type: str | None, many: bool) -> list:
+        """From each solution and its uncertainty, those of a second step."""
+        raise self._lacks("components")
+
+    def outcome_means(
+        self, firsts: Any, data: Mapping[str, Any], outcome: Any, weight_type: str | None, many: bool
+    ) -> tuple[np.ndarray, np.ndarray, tuple | None]:
+        raise self._lacks("components")
+
+    def shares(self, data: Any, theta: np.ndarray, at_maximum: bool) -> np.ndarray:
+        """Each fit's mean responsibilities."""
+        raise self._lacks("components")
+
+    @property
+    def title(self) -> str:
+        return repr(self.model)
+
+    def names_of_components(self) -> list[str]:
+        raise self._lacks("components")
+
+    def impute(self, theta: np.ndarray, data: Mapping[str, Any]) -> Any:
         raise self._lacks("gaps to impute")
 
     def with_names(self, values: AnyNamed) -> AnyNamed:
@@ -188,7 +240,7 @@ class Problem(ABC):
             if (bad := ~((values >= 0) & (values < 1e300))).any():
                 raise ValueError(f"counts[{key!r}] must be finite and not negative, but has {brief(values[bad][0])}")
             expected[places] = values
-        theta = self.space.normalise(expected[:-1] + self.space.pseudocount)
+        theta = self.space.normalise(expected[:-1], self.space.pseudocount)
         return self.with_names(Named(self.layout.to_params(theta)))
 
     def entropy(self, data: Any, theta: np.ndarray) -> tuple[float, float]:
@@ -202,9 +254,15 @@ class Problem(ABC):
         """What each parameter belongs to, beyond its name."""
         return {}
 
-    def parameter_columns(self, estimates: dict[str, np.ndarray]) -> dict[str, Any]:
-        """Columns that name each parameter, then a column for each vector in `estimates`."""
-        return {"parameter": self.layout.names, **{key: vector[self.layout.shown] for key, vector in estimates.items()}}
+    def describe(
+        self, theta: np.ndarray, errors: np.ndarray | None, remarks: np.ndarray, shares: Any, most_rows: int
+    ) -> tuple[list[Table], list[str]]:
+        """Tables of one fit, with at most `most_rows` rows in all, and notes on what they leave out."""
+        shown, n_more = self.layout.shown[:most_rows], len(self.layout.shown) - most_rows
+        table: list[tuple[str, Any]] = [("parameter", self.layout.names[:most_rows]), ("estimate", theta[shown])]
+        table += [] if errors is None else [("stderr", errors[shown])]
+        table += [("note", remarks[shown])] * any(remarks[shown])
+        return [table], [f"{n_more:,} more parameters are left out."] * (n_more > 0)
 
     # Storage. See docs/storage.md.
 

@@ -1,6 +1,6 @@
 """What E passes, the solver and their Python callers agree on.
 
-Parameters and statistics travel as (blocks, n, LANES) arrays: one fit a lane. A pass writes these
+Parameters and statistics travel as (blocks, n, lanes) arrays: one fit a lane. A pass writes these
 statistics, all of which add up over parts of the data:
 
     LOGLIK, SIZE (the summed weight), then from COUNTS the expected count of each parameter, and after

@@ -1,6 +1,7 @@
 """What the solver returns."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from fastem.solver.data import Data
 from fastem.solver.options import Options
 from fastem.solver.problem import Problem
+from fastem.solver.protocol import TOLERANCE
 from fastem.solver.space import Space
 
 
@@ -77,6 +79,7 @@ class Solution:
     agreement: Agreement
     checked: bool  # whether the information matrix confirmed the statuses
     mirrors: Mirrors = NO_MIRRORS
+    covariances: np.ndarray | None = None  # (sets, size, size), of an estimate that is made in steps and is no maximum
 
     @property
     def theta(self) -> np.ndarray:
@@ -92,6 +95,19 @@ class Solution:
     def has_mirrors(self) -> np.ndarray:
         return np.bincount(self.mirrors.sets, minlength=self.data.n_sets) > 0
 
+    @cached_property
+    def diverging(self) -> np.ndarray:
+        """(sets, size): the real numbers whose maximum is at infinity. The information would have shown any."""
+        diverging = np.zeros(self.best.theta.shape, bool)
+        if len(self.problem.space.reals):
+            sets = np.flatnonzero((self.best.status != TOLERANCE) | (not self.checked))
+            diverging[sets] = self.problem.diverging(self.data, sets, self.best.theta[sets])
+        return diverging
+
+    @property
+    def at_boundary(self) -> np.ndarray:
+        return self.problem.space.on_boundary(self.best.theta) | self.diverging
+
     def reported(self, logliks: np.ndarray) -> np.ndarray:
         """From log-likelihoods as passes give them, (sets, n), to those of the data as the user gave them."""
         return ((logliks.T + self.data.constants) * self.data.weight_scales).T
@@ -104,7 +120,8 @@ class Solution:
         data, best = self.data.take(sets), self.best.take(sets)
         tied = self.mirrors.theta[self.mirrors.sets == index]
         mirrors = Mirrors(np.zeros(len(tied), np.int64), tied)
-        return Solution(self.problem, self.options, data, best, *starts, agreement, self.checked, mirrors)
+        covariances = None if self.covariances is None else self.covariances[sets]
+        return Solution(self.problem, self.options, data, best, *starts, agreement, self.checked, mirrors, covariances)
 
     def start_table(self, width: int) -> np.ndarray:
         """`start_logliks` as (sets, width), with NaN after a data set's last start."""

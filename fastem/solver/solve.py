@@ -7,7 +7,7 @@ from fastem.solver.data import Data
 from fastem.solver.driver import Driver
 from fastem.solver.options import Options
 from fastem.solver.problem import Problem
-from fastem.solver.protocol import HARD, IMPOSSIBLE, LARGEST_INFORMATION
+from fastem.solver.protocol import HARD, IMPOSSIBLE
 from fastem.solver.search.strategy import search
 from fastem.solver.solution import Solution
 
@@ -30,6 +30,6 @@ def solve(
         if np.count_nonzero(solution.best.status == IMPOSSIBLE):
             raise ImpossibleDataError("the fixed values give the data probability zero")
         if not solution.data.is_at_hand:
-            has_errors = options.method != HARD and problem.space.n_params <= LARGEST_INFORMATION
+            has_errors = options.method != HARD and problem.space.has_information
             solution.data.remember(solution.theta, has_errors)
     return solutions

@@ -7,10 +7,10 @@ has stalled, and its curvature tells whether on a ridge, on a saddle or at the l
 
 import numpy as np
 
-from fastem.simd.buffers import Buffer, arena, block, scalars, view
+from fastem.simd.buffers import Buffer, arena, block, scalars, view, width_of
 from fastem.simd.compiler import inline, kernel_with_scratch
 from fastem.simd.elementary import LEAST_POSSIBLE, log
-from fastem.simd.lanes import LANES, Mask, Vector, any_lane, lane_numbers, maximum, minimum, where
+from fastem.simd.lanes import Mask, Vector, any_lane, lane_numbers, maximum, minimum, where
 from fastem.solver.batch import Batch, Race, Rules, Standing, Workspace, new_workspace
 from fastem.solver.jumps import RISING, ROUNDING, land, newton_jump, rounding_noise, secant_jump
 from fastem.solver.memory import (
@@ -48,7 +48,7 @@ from fastem.solver.protocol import (
     VANISHED,
 )
 from fastem.solver.solution import Ascents
-from fastem.solver.space import Simplexes
+from fastem.solver.space import Blocks
 
 _SLACK = 4e-15  # a smaller relative change of the objective is rounding
 _ESCAPED = 1e3  # a gain of this many slacks means that a saddle has been left
@@ -69,19 +69,20 @@ def advance(scratch: np.ndarray, n_fits: int, n_pass: int, places: np.ndarray | 
 
     With `places` (see `build_information`) jumps are Newton's, and without them secant steps.
     """
-    batch, space, rules = Batch(*state[0]), Simplexes(*state[1]), Rules(*state[2])
+    batch, space, rules = Batch(*state[0]), Blocks(*state[1]), Rules(*state[2])
     race, ended = Race(*state[3]), Ascents(*state[4])
     n_free = len(space.members)
-    n_tangent = 0 if places is None else n_free - len(space.masses)
+    n_tangent = 0 if places is None else n_free - space.n_simplexes
     work, free = new_workspace(arena(scratch, block(batch.thetas, 0)), n_free, n_tangent)
+    width = width_of(free)
     if len(free) < 0:
-        return len(free) * LANES
+        return len(free) * width
     patience = _SECANT_PATIENCE if places is None else _NEWTON_PATIENCE
     lap, horizon = (_SECANT_LAP, _SECANT_HORIZON) if places is None else (_NEWTON_LAP, _NEWTON_HORIZON)
 
-    for b in range((n_fits - 1) // LANES, -1, -1):
+    for b in range((n_fits - 1) // width, -1, -1):
         theta, statistics, memory = block(batch.thetas, b), block(batch.statistics, b), block(batch.memories, b)
-        jobs = batch.jobs[b * LANES : min((b + 1) * LANES, n_fits)]
+        jobs = batch.jobs[b * width : min((b + 1) * width, n_fits)]
         if n_pass == 0:
             for i in range(BEST, N_NUMBERS):
                 memory[i] = FRESH_MEMORY[i - BEST]
@@ -109,7 +110,7 @@ def _review(
     memory: Buffer,
     theta: Buffer,
     statistics: Buffer,
-    space: Simplexes,
+    space: Blocks,
     rules: Rules,
     patience: int,
     n_lanes: int,
@@ -121,8 +122,10 @@ def _review(
     objective, size = statistics[LOGLIK], statistics[SIZE]
     if space.pseudocount:
         memory[SNAP_BELOW] = 0.0  # a prior rules zeros out
-        for p in range(len(space.members)):
-            objective += space.pseudocount * log(theta[space.members[p]])
+        for i in range(space.bounds[-1]):
+            objective += space.pseudocount * log(theta[space.members[i]])
+        for s in range(space.n_simplexes, len(space.masses)):
+            objective -= space.pseudocount * space.masses[s] * theta[space.members[space.bounds[s]]]
     m_step(work.point, theta, statistics, space)
     slope = whiten(work.point, size, space)
 
@@ -161,7 +164,7 @@ def _propose(
     memory: Buffer,
     standing: Standing,
     covariances: Buffer,
-    space: Simplexes,
+    space: Blocks,
     places: np.ndarray | None,
     rules: Rules,
     n_pass: int,
@@ -174,12 +177,10 @@ def _propose(
     if not len(space.members) or rules.method == HARD or (rules.method == EM and rules.tol == 0):
         return nowhere, nowhere, where(standing.stalled, TOLERANCE, RUNNING)
     if places is None:
-        length, jumps, verdict = secant_jump(work, memory, standing, rules.tol, n_pass)
+        length, jumps, verdict = secant_jump(work, memory, standing, space, rules.tol, n_pass)
     else:
-        build_information(
-            work.information, work.step, work.point, covariances, places, space.bounds, work.row, work.factor
-        )
-        length, jumps, verdict = newton_jump(work, memory, standing, space.bounds, rules, n_pass)
+        build_information(work.information, work.step, work.point, covariances, places, space, work.row, work.factor)
+        length, jumps, verdict = newton_jump(work, memory, standing, space, rules, n_pass)
     ends = standing.accepted & (verdict < RUNNING)
     probe = ends & (verdict < RIDGE) & (memory[ESCAPES] == 0.0) & _jumps_by_newton(work, rules)
     snapped, unsettled = land(work, memory, length, probe, space)
@@ -188,9 +189,7 @@ def _propose(
 
 
 @inline
-def _judge(
-    work: Workspace, memory: Buffer, standing: Standing, verdict: Vector, space: Simplexes, rules: Rules
-) -> Vector:
+def _judge(work: Workspace, memory: Buffer, standing: Standing, verdict: Vector, space: Blocks, rules: Rules) -> Vector:
     """Each fit's status: the verdict, unless a simplex has no data, the budget is spent or the data are impossible."""
     status = verdict
     for s in range(len(space.masses)):
@@ -223,16 +222,18 @@ def _move(
     standing: Standing,
     status: Vector,
     jumps: Mask,
-    space: Simplexes,
+    space: Blocks,
     rules: Rules,
 ) -> None:
     """Send the running fits to their jump's target, or else to the EM step from their last accepted point."""
     point, fallback = work.point, view(memory, N_NUMBERS)
     for i in range(len(space.members)):
-        false_zero = (point[i, THETA] <= VANISHED) & (point[i, RATIO] > RISING) & (rules.method != HARD)
-        em_image = maximum(point[i, EM_IMAGE], where(false_zero, _LIFT, FLOOR))
+        em_image, target = point[i, EM_IMAGE], work.move[i]
+        if i < space.bounds[-1]:
+            false_zero = (point[i, THETA] <= VANISHED) & (point[i, RATIO] > RISING) & (rules.method != HARD)
+            em_image, target = maximum(em_image, where(false_zero, _LIFT, FLOOR)), maximum(target, FLOOR)
         fallback[i] = where(standing.accepted, em_image, fallback[i])
-        following = where(jumps, maximum(work.move[i], FLOOR), fallback[i])
+        following = where(jumps, target, fallback[i])
         theta[space.members[i]] = where(standing.alive & (status == RUNNING), following, point[i, THETA])
 
 
@@ -242,23 +243,23 @@ def _retire(outcomes: Buffer, batch: Batch, b: int, n_fits: int, n_pass: int, en
 
     `outcomes` has each lane's status, then its objective.
     """
-    theta, memory = block(batch.thetas, b), block(batch.memories, b)
-    for lane in range(min(LANES, n_fits - b * LANES) - 1, -1, -1):
+    theta, memory, width = block(batch.thetas, b), block(batch.memories, b), width_of(block(batch.thetas, b))
+    for lane in range(min(width, n_fits - b * width) - 1, -1, -1):
         if outcomes[0, lane] == RUNNING:
             continue
-        slot = b * LANES + lane
+        slot = b * width + lane
         job = np.uint64(batch.jobs[slot])
         for p in range(len(theta)):
             value = scalars(theta)[p, lane]
-            ended.theta[job, p] = value if value > VANISHED else 0.0
+            ended.theta[job, p] = value if abs(value) > VANISHED else 0.0
         ended.status[job], ended.objective[job] = outcomes[0, lane], outcomes[1, lane]
         ended.loglik[job] = scalars(block(batch.statistics, b))[LOGLIK, lane]
         ended.n_iter[job], ended.n_passes[job] = scalars(memory)[ITERATIONS, lane], n_pass + 1
         n_fits -= 1
         if slot < n_fits:
             batch.jobs[slot], batch.sets[slot] = batch.jobs[n_fits], batch.sets[n_fits]
-            _copy_lane(theta, lane, block(batch.thetas, n_fits // LANES), n_fits % LANES)
-            _copy_lane(memory, lane, block(batch.memories, n_fits // LANES), n_fits % LANES)
+            _copy_lane(theta, lane, block(batch.thetas, n_fits // width), n_fits % width)
+            _copy_lane(memory, lane, block(batch.memories, n_fits // width), n_fits % width)
     return n_fits
 
 

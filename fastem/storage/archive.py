@@ -14,6 +14,7 @@ from fastem.models.base import Model
 from fastem.models.cells.model import SplitMultinomial
 from fastem.models.counts.binomial import BinomialMixture
 from fastem.models.counts.multinomial import MultinomialMixture
+from fastem.models.counts.poisson import PoissonMixture
 from fastem.models.items.model import LatentClass
 from fastem.results.base import Result
 from fastem.results.fit import Fit, Fits
@@ -26,13 +27,14 @@ from fastem.studies.table import Study
 
 FORMAT_VERSION = 1
 MODELS: dict[str, Any] = {
-    model.__name__: model for model in (BinomialMixture, MultinomialMixture, LatentClass, SplitMultinomial)
+    model.__name__: model
+    for model in (BinomialMixture, MultinomialMixture, PoissonMixture, LatentClass, SplitMultinomial)
 }
 
 Arrays = dict[str, np.ndarray]
 
 _ASCENT_FIELDS = ("theta", "loglik", "objective", "status", "n_iter", "n_passes")
-_OPTIONS = ("tol", "max_iter", "trace", "n_starts", "n_threads", "weight_type")
+_OPTIONS = ("tol", "max_iter", "trace", "n_starts", "n_threads", "weight_type", "has_weights")
 
 
 def can_store(result: Stored) -> bool:
@@ -90,9 +92,9 @@ def restore(manifest: dict[str, Any], arrays: Arrays) -> Fit | Fits | Study:
     if manifest["kind"] == "Study":
         return _study_of(manifest, arrays)
     model = model_of(manifest["model"])
-    problem = model._problem_of({key: _tuples(value) for key, value in manifest["shape"].items()})
+    problem = model._problem_of({key: as_tuples(value) for key, value in manifest["shape"].items()})
     settings = manifest["options"]
-    options = Options(METHODS[settings["method"]], **{name: settings[name] for name in _OPTIONS})
+    options = Options(METHODS[settings["method"]], **{name: settings[name] for name in _OPTIONS if name in settings})
     parts: list[Arrays] = [{} for _ in manifest["checked"]]
     for key, array in arrays.items():
         if key != "manifest":
@@ -106,8 +108,8 @@ def model_of(settings: Mapping[str, Any]) -> Model:
     return MODELS[settings["name"]](**{key: value for key, value in settings.items() if key != "name"})
 
 
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
+def as_tuples(value: Any) -> Any:
+    return tuple(map(as_tuples, value)) if isinstance(value, list | tuple) else value
 
 
 def _fit_parts(result: Result) -> tuple[dict[str, Any], Arrays]:
@@ -126,6 +128,8 @@ def _solution_arrays(solution: Solution) -> Arrays:
     arrays = {name: getattr(solution.best, name) for name in _ASCENT_FIELDS} | solution.agreement._asdict()
     arrays |= {"start_sets": solution.start_sets, "start_logliks": solution.start_logliks}
     arrays |= {"mirror_sets": solution.mirrors.sets, "mirrors": solution.mirrors.theta}
+    if solution.covariances is not None:
+        arrays["covariances"] = solution.covariances
     if (paths := solution.best.paths) is not None:
         arrays |= {"paths": np.concatenate(list(paths)), "path_lengths": np.array([len(path) for path in paths])}
     return arrays | {f"data.{name}": array for name, array in solution.problem.to_arrays(solution.data).items()}
@@ -145,7 +149,7 @@ def _solution_of(problem: Problem, options: Options, arrays: Arrays, checked: bo
             best.paths[fit] = path
     agreement = Agreement(*(arrays[name] for name in Agreement._fields))
     starts, mirrors = (arrays["start_sets"], arrays["start_logliks"]), Mirrors(arrays["mirror_sets"], arrays["mirrors"])
-    return Solution(problem, options, data, best, *starts, agreement, checked, mirrors)
+    return Solution(problem, options, data, best, *starts, agreement, checked, mirrors, arrays.get("covariances"))
 
 
 def _study_parts(study: Study) -> tuple[dict[str, Any], Arrays]:
@@ -159,7 +163,7 @@ def _study_of(manifest: dict[str, Any], arrays: Arrays) -> Study:
     estimates: dict[tuple, Params] = {}
     for i, own in enumerate(manifest["estimates"]):
         arrays[f"estimates.{i}"].setflags(write=False)
-        estimates[_tuples(own["key"])] = Params(zip(own["names"], arrays[f"estimates.{i}"], strict=True))
+        estimates[as_tuples(own["key"])] = Params(zip(own["names"], arrays[f"estimates.{i}"], strict=True))
     return Study(
         {name: arrays[f"table.{name}"] for name in manifest["columns"]}, Params(estimates), manifest["heading"]
     )

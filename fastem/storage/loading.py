@@ -6,7 +6,7 @@ from typing import Any
 
 from fastem.storage import archive
 from fastem.storage.pickles import read_pickle
-from fastem.studies.checkpoint import Checkpoint
+from fastem.studies.checkpoint import existing_stores
 from fastem.studies.table import Study, heading_of, tabulate
 
 _ZIP_MAGIC = b"PK"
@@ -40,20 +40,32 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _from_checkpoint(folder: Path) -> Study:
-    store, settings = Checkpoint.existing(folder)
-    keys, methods = [tuple(key) for key in settings["n"]], settings["methods"] or [settings["method"]]
+    stores = existing_stores(folder)
+    cells = [
+        (store, tuple(key), size)
+        for store in stores
+        for key, size in zip(store.settings["n"], store.settings["block_sizes"], strict=True)
+    ]
+    if not stores:
+        raise ValueError(f"checkpoint {folder} has no finished blocks")
+    settings = stores[0].settings
+    methods, n_replicates = settings["methods"] or [settings["method"]], settings["n_replicates"]
     blocks = {
         (c, block): store.load(key, block, methods)
-        for c, (key, size) in enumerate(zip(keys, settings["block_sizes"], strict=True))
-        for block in range(-(-settings["n_replicates"] // size))
+        for c, (store, key, size) in enumerate(cells)
+        for block in range(-(-n_replicates // size))
     }
-    finished = {place: records for place, records in blocks.items() if records is not None}
+    finished = {place: block for place, block in blocks.items() if block is not None}
     if not finished:
         raise ValueError(f"checkpoint {folder} has no finished blocks")
-    model, n_replicates = (
-        archive.model_of(settings["model"]),
-        settings["n_replicates"] if len(finished) == len(blocks) else None,
+    models = [store.settings["model"] and archive.model_of(store.settings["model"]) for store in stores]
+    versions = [version for store in stores for version in store.versions]
+    heading = heading_of(
+        models, n_replicates if len(finished) == len(blocks) else None, settings.get("interval", "wald"), versions
     )
     return tabulate(
-        keys, finished, methods, heading_of(model, n_replicates, settings.get("interval", "wald"), store.versions)
+        [(archive.as_tuples(store.settings.get("condition")), key) for store, key, _ in cells],
+        finished,
+        methods,
+        heading,
     )

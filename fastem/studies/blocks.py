@@ -1,69 +1,36 @@
-"""One block of a study's replicates: drawn, analysed, and reduced to a record of estimates."""
+"""One block of a study's replicates: drawn, analysed, and reduced to records of estimates."""
 
-from collections.abc import Callable, Iterator, Mapping
+import functools
+import inspect
+import zlib
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem.inputs.checks import brief, numeric
-from fastem.parallel.streams import Entropy, stream, substream
+from fastem.parallel.streams import substream
 from fastem.parallel.workers import Workers
 from fastem.results.fit import Fits
 from fastem.results.status import quiet
-from fastem.solver.data import Replicator
 from fastem.solver.options import Options
-from fastem.solver.problem import Problem
 from fastem.solver.solve import solve
-
-LEVEL = 0.95
-_BLOCK_PARAMETERS, _BLOCK_VALUES = 1 << 15, 1 << 20
-
-
-class Record(NamedTuple):
-    """What one method made of some replicates. A figure that it does not have is NaN."""
-
-    names: np.ndarray  # (parameters,)
-    truth: np.ndarray  # (parameters,)
-    estimates: np.ndarray  # (parameters, replicates)
-    stderr: np.ndarray  # (parameters, replicates), or (0, replicates) for plain numbers
-    converged: np.ndarray  # (replicates,), or empty for plain numbers
-    low: np.ndarray  # the ends of the intervals like `estimates`, or (0, replicates) if they follow from `stderr`
-    high: np.ndarray
-
-    @classmethod
-    def join(cls, records: list["Record"]) -> "Record":
-        names = records[0].names
-        if different := [record.names.tolist() for record in records if not np.array_equal(record.names, names)]:
-            raise ValueError(
-                f"it gave {brief(names.tolist())} for some replicates, but {brief(different[0])} for others"
-            )
-        return cls(
-            names, records[0].truth, *(np.concatenate(each, axis=-1) for each in list(zip(*records, strict=True))[2:])
-        )
+from fastem.studies.cells import Cell, own_copy
+from fastem.studies.records import Record, record_of
 
 
-class Condition(NamedTuple):
-    """One sample size. Its data depend on nothing but the seed, `key` and the replicate's index."""
+class Analysis(NamedTuple):
+    """What is done with every replicate."""
 
-    problem: Problem
-    truth: np.ndarray
-    key: tuple[int, ...]  # n
-    replicator: Replicator
-    as_data: Callable[[np.ndarray], np.ndarray]  # from raw replicates to what `simulate` returns
-    seed: Entropy
+    names: list[str]
+    methods: Mapping[str, Callable] | None  # without them, the model is fitted with these `keywords`
+    keywords: dict[str, Any]
     interval: str  # the method of `confint` that coverage is about
+    n_replicates: int
 
-    @property
-    def n(self) -> int | tuple[int, ...]:
-        return self.key[0] if len(self.key) == 1 else self.key
 
-    @property
-    def block_size(self) -> int:
-        """Part of the checkpoint format: a block is always drawn whole, from its own stream."""
-        return max(1, min(_BLOCK_PARAMETERS // len(self.truth), _BLOCK_VALUES // self.replicator.values_per_set))
-
-    def rng(self, block: int) -> np.random.Generator:
-        return stream(self.seed, 0, *self.key, block)
+class Block(NamedTuple):
+    records: dict[str, Record]  # by method
+    data_digest: int | None = None  # of its first batch, if that is at hand
 
 
 class MethodError(RuntimeError):
@@ -72,87 +39,56 @@ class MethodError(RuntimeError):
     partial: Any = None
 
 
-def fit_block(
-    condition: Condition, block: int, n: int, options: Options, name: str, workers: Workers
-) -> dict[str, Record]:
-    data = condition.replicator.draw(condition.block_size, condition.rng(block))
-    data = data if n == data.n_sets else data.take(np.arange(n))
-    options = options._replace(seed=substream(condition.seed, 1, *condition.key), n_threads=workers.n_threads)
-    fits = Fits(solve(condition.problem, data, options, block, None, workers))
-    with quiet():
-        return {name: _from_fits(condition, fits)}
-
-
-def _batches(condition: Condition, block: int, n: int) -> Iterator[np.ndarray]:
-    for raw in condition.replicator.raw(condition.block_size, condition.rng(block)):
-        yield condition.as_data(raw[:n])
-        if (n := n - len(raw)) <= 0:
-            return
-
-
-def apply_methods(
-    condition: Condition, block: int, n: int, methods: Mapping[str, Callable], workers: Workers
-) -> dict[str, Record]:
-    records: dict[str, list[Record]] = {name: [] for name in methods}
-    first = block * condition.block_size
-    for batch in _batches(condition, block, n):
-        for name, method in methods.items():
-            try:
-                with quiet():
-                    records[name].append(_record(condition, method(batch.copy()), len(batch)))
-                Record.join([records[name][0], records[name][-1]])
-            except Exception as error:
-                replicates = f"replicates {first} to {first + len(batch) - 1}"
-                raise MethodError(f"method {name!r} failed at n={condition.n}, {replicates}: {error!r}") from error
-        first += len(batch)
-    return {name: Record.join(each) for name, each in records.items()}
-
-
-def _record(condition: Condition, result: Any, n: int) -> Record:
-    if isinstance(result, Fits):
-        if len(result) != n:
-            raise ValueError(f"it returned {len(result)} fits for {n} replicates")
-        return _from_fits(condition, result)
-    if not isinstance(result, Mapping) or not result:
-        raise TypeError(f"it must return Fits or a dict of per-replicate numbers, not {type(result).__name__}")
-    columns = {str(key): numeric(values, str(key)).astype(float) for key, values in result.items()}
-    for key, values in columns.items():
-        if values.shape != (n,):
-            raise ValueError(f"{key!r} must have one number for each of the {n} replicates, not shape {values.shape}")
-    return Record(
-        np.array(list(columns)),
-        np.full(len(columns), np.nan),
-        np.array(list(columns.values())),
-        np.empty((0, n)),
-        np.empty(0, bool),
-        *np.empty((2, 0, n)),
+def options_for(cell: Cell, analysis: Analysis) -> Options:
+    options = Options.of(analysis.keywords)._replace(trace=False, n_sets=analysis.n_replicates)
+    return (
+        options
+        if cell.truth is None
+        else options.for_data(cell.truth.problem, analysis.keywords.get("init"), options.n_sets)
     )
 
 
-def _from_fits(condition: Condition, fits: Fits) -> Record:
-    """Estimates under the truth's names, with components matched to it, if the fitted model has such parameters."""
-    problem, layout = fits._problem, condition.problem.layout
-    places = condition.problem.places_of_other(problem)
-    if places is not None:
-        fits, names, truth = fits._aligned(condition.truth[places]), layout.names, condition.truth[layout.shown]
-        source = np.full(len(condition.truth), -1)  # a category that a batch never met has the estimate 0
-        source[places] = np.arange(len(places))
-        source = source[layout.shown]
-    else:
-        known = (
-            dict(zip(layout.names, condition.truth[layout.shown], strict=True)) if problem.has_named_parameters else {}
+def analyse(cell: Cell, block: int, n: int, analysis: Analysis, workers: Workers) -> Block:
+    """The first n replicates of a block."""
+    if analysis.methods is None and cell.replicator is not None and cell.truth is not None:
+        data = cell.replicator.draw(cell.block_size, cell.rng(block))
+        data = data if n == data.n_sets else data.take(np.arange(n))
+        options = options_for(cell, analysis)._replace(
+            seed=substream(cell.seed, 1, *cell.key), n_threads=workers.n_threads
         )
-        names, source = problem.layout.names, problem.layout.shown
-        truth = np.array([known.get(name, np.nan) for name in names])
-        if known and (lead := problem.lead_from(condition.problem, condition.truth[None])) is not None:
-            fits = fits._aligned(lead[0])
+        fits = Fits(solve(cell.truth.problem, data, options, block, None, workers))
+        with quiet():
+            return Block({analysis.names[0]: record_of(fits, n, cell.truth, analysis.interval)})
 
-    def shown(values: np.ndarray, unmet: float) -> np.ndarray:
-        return np.where(source[:, None] >= 0, values.T[source], unmet)
+    methods = analysis.methods or {analysis.names[0]: functools.partial(_fit_batch, cell, block, analysis.keywords)}
+    records: dict[str, list[Record]] = {name: [] for name in methods}
+    first, digest, step = block * cell.block_size, None, "generate"
+    try:
+        for batch, size in cell.batches(block, n):
+            digest, n = digest_of(batch) if digest is None else digest, size
+            for name, method in methods.items():
+                step = f"method {name!r}"
+                with quiet():
+                    records[name].append(record_of(method(own_copy(batch)), size, cell.truth, analysis.interval))
+                Record.join([records[name][0], records[name][-1]])
+            first += size
+    except Exception as error:
+        raise MethodError(f"{step} failed at {cell.title}, replicates {first} to {first + n - 1}: {error!r}") from error
+    return Block({name: Record.join(each) for name, each in records.items()}, digest)
 
-    ends = np.empty((2, 0, len(fits)))
-    if condition.interval != "wald" and fits._has_errors:
-        ends = np.array([shown(end, np.nan) for end in np.moveaxis(fits._intervals(LEVEL, condition.interval), -1, 0)])
-    return Record(
-        np.array(names), truth, shown(fits._theta, 0), shown(fits._stderr_or_nan, np.nan), fits.converged, *ends
-    )
+
+def _fit_batch(cell: Cell, block: int, keywords: dict[str, Any], batch: Any) -> Fits:
+    model: Any = cell.model
+    keywords = {**cell.design, **keywords, "seed": substream(cell.seed, 1, *cell.key, block), "progress": False}
+    is_named = isinstance(batch, Mapping) and next(iter(inspect.signature(model.fit_many).parameters)) in batch
+    return model.fit_many(**{**keywords, **batch}) if is_named else model.fit_many(batch, **keywords)
+
+
+def digest_of(batch: Any) -> int:
+    """Of its arrays of numbers, and roughly: another CPU may round a generator's last bits otherwise."""
+    digest = 0
+    for part in batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list) else [batch]:
+        if isinstance(part, np.ndarray) and part.dtype.kind in "biuf" and part.size:
+            sample = part.flat[:: part.size // 4096 + 1]
+            digest = zlib.crc32(np.asarray(sample).astype(np.float32).round(2).tobytes(), digest)
+    return digest

@@ -1,4 +1,7 @@
-"""A study's store: a folder with its settings and a file for each finished block. See docs/studies.md."""
+"""A study's store: a folder with its settings and a file for each finished block. See docs/studies.md.
+
+With conditions, the folder has such a store for each.
+"""
 
 import hashlib
 import json
@@ -7,53 +10,74 @@ import sys
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from fastem.files import DRAFT, drafted, write_if_new
-from fastem.studies.blocks import Record
+from fastem.studies.blocks import Block
+from fastem.studies.cells import name_digest
+from fastem.studies.records import Record
 
-FORMAT_VERSION = 1
+BLOCKS, CONDITIONS = 1, 2  # the format versions of a folder that holds those
 _SETTINGS = "study.json"
 
 
-def _stored_settings(folder: Path) -> dict[str, Any]:
+def _stored(folder: Path) -> tuple[int, dict[str, Any], int]:
+    """A folder's format version and settings, and its place among a study's conditions."""
     try:
         stored = json.loads((folder / _SETTINGS).read_bytes())
         version, settings = stored["format_version"], dict(stored["settings"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise ValueError(f"checkpoint {folder} has no {_SETTINGS} that is a study's") from None
-    if version != FORMAT_VERSION:
+    if version not in (BLOCKS, CONDITIONS):
         raise ValueError(f"checkpoint {folder} has format version {version}, which needs a newer fastem")
-    return settings
+    return version, settings, stored.get("position", 0)
+
+
+def open_stores(
+    path: str | os.PathLike, shared: dict[str, Any], conditions: list[dict[str, Any]]
+) -> list["Checkpoint"]:
+    """One for each condition's settings. None is made unless all that exist are this study's."""
+    if "condition" not in conditions[0]:
+        return [Checkpoint(Path(path), {**conditions[0], **shared}).create()]
+    Checkpoint(Path(path), {"conditions": True, **shared}).create(CONDITIONS)
+    stores = [
+        Checkpoint(Path(path, f"condition-{name_digest(own['condition'])}"), {**own, **shared}) for own in conditions
+    ]
+    return [store.create(position=position) for position, store in enumerate(stores)]
+
+
+def existing_stores(folder: Path) -> list["Checkpoint"]:
+    """As they are."""
+    folders = [folder] if _stored(folder)[0] == BLOCKS else [file.parent for file in folder.glob(f"*/{_SETTINGS}")]
+    return [Checkpoint(own, _stored(own)[1]) for own in sorted(folders, key=lambda own: (_stored(own)[2], own.name))]
 
 
 class Checkpoint:
     """A file gets its name only once it is whole and on disk, so a kill leaves at worst an ignored draft."""
 
-    def __init__(self, path: str | os.PathLike, settings: dict[str, Any]) -> None:
-        self._folder = Path(path)
-        settings = json.loads(json.dumps(settings))
-        self._digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+    def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
+        self._folder, self.settings = folder, json.loads(json.dumps(settings))
+        self._digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()
         self.versions: set[str] = set()  # that made the blocks which have been loaded or saved
-        names = {file.name for file in self._folder.glob("*") if file.suffix != DRAFT}
-        if self._folder.is_file() or (names and _SETTINGS not in names):
-            raise ValueError(f"checkpoint {path} exists, and is not the store of a study")
-        if not names:
+        names = {file.name for file in folder.glob("*") if file.suffix != DRAFT}
+        if folder.is_file() or (names and _SETTINGS not in names):
+            raise ValueError(f"checkpoint {folder} exists, and is not the store of a study")
+        if names:
+            self._check()
+
+    def create(self, version: int = BLOCKS, **more: int) -> Self:
+        """Unless it exists."""
+        if not (self._folder / _SETTINGS).exists():
             self._folder.mkdir(parents=True, exist_ok=True)
-            text = json.dumps({"format_version": FORMAT_VERSION, "settings": settings}, indent=1)
+            text = json.dumps({"format_version": version, **more, "settings": self.settings}, indent=1)
             write_if_new(self._folder / _SETTINGS, text.encode())
-        self._check(settings)  # another study may have got there first
+        self._check()  # another study may have got there first
+        return self
 
-    @classmethod
-    def existing(cls, folder: Path) -> tuple["Checkpoint", dict[str, Any]]:
-        """A store as it is, and its settings."""
-        settings = _stored_settings(folder)
-        return cls(folder, settings), settings
-
-    def _check(self, settings: dict[str, Any]) -> None:
-        theirs = _stored_settings(self._folder)
+    def _check(self) -> None:
+        settings, theirs = self.settings, _stored(self._folder)[1]
         if changed := [
             key for key in {**settings, **theirs} if json.dumps(settings.get(key)) != json.dumps(theirs.get(key))
         ]:
@@ -65,17 +89,18 @@ class Checkpoint:
     def _name(key: tuple[int, ...], block: int) -> str:
         return f"n{'_'.join(map(str, key))}-block{block}.npz"
 
-    def save(self, key: tuple[int, ...], block: int, records: dict[str, Record]) -> None:
+    def save(self, key: tuple[int, ...], block: int, content: Block) -> None:
         arrays: dict[str, Any] = {
             f"{i}.{field}": value
-            for i, record in enumerate(records.values())
+            for i, record in enumerate(content.records.values())
             for field, value in record._asdict().items()
         }
+        arrays |= {} if content.data_digest is None else {"data": content.data_digest}
         with drafted(self._folder / self._name(key, block)) as file:
             np.savez(file, **arrays, settings=self._digest, versions=current_versions())
         self.versions.add(current_versions())
 
-    def load(self, key: tuple[int, ...], block: int, methods: list[str]) -> dict[str, Record] | None:
+    def load(self, key: tuple[int, ...], block: int, methods: list[str]) -> Block | None:
         """None if the block is not there, is damaged or is another study's: it is then simply made again."""
         try:
             with open(self._folder / self._name(key, block), "rb") as file, np.load(file, allow_pickle=False) as stored:
@@ -86,11 +111,11 @@ class Checkpoint:
         if arrays.get("settings", self._digest) != self._digest:
             return None
         self.versions.add(str(arrays.get("versions", "fastem 0.1.0")))
-        return records
+        return Block(records, int(arrays["data"]) if "data" in arrays else None)
 
-    def refuse_changed(self, method: str, parameter: str, difference: str) -> NoReturn:
+    def refuse_changed(self, what: str, difference: str) -> NoReturn:
         raise ValueError(
-            f"checkpoint {self._folder} was written by another version of method {method!r}: {parameter} {difference}. "
+            f"checkpoint {self._folder} was written by another version of {what}: {difference}. "
             "Start a new checkpoint; fastem.load still opens this one"
         )
 

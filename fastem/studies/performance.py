@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastem.inference.intervals import logit_interval
-from fastem.studies.blocks import LEVEL, Record
+from fastem.studies.records import LEVEL, Record
 
 MEASURES = ("mean", "bias", "emp_se", "model_se", "rmse", "coverage")
 
@@ -40,17 +40,20 @@ def performance(record: Record, p: int) -> dict[str, float]:
         "rmse": _root_mean(squares),
     }
     shares = {"converged": math.nan, "has_interval": math.nan, "failed": float((~succeeded).mean())}
+    if len(record.converged):
+        shares["converged"] = float(record.converged.mean())
     if len(record.stderr):
         stderr = record.stderr[p]
-        measures["model_se"] = _root_mean(stderr[~np.isnan(stderr)] ** 2)
+        measures["model_se"] = _root_mean(stderr[succeeded & ~np.isnan(stderr)] ** 2)
         low, high = (
             (record.low[p], record.high[p]) if len(record.low) else logit_interval(record.estimates[p], stderr, LEVEL).T
         )
-        has_interval = ~np.isnan(low)
+        has_interval, rounding = succeeded & ~np.isnan(low) & ~np.isnan(high), 1e-15 * abs(truth)
         if has_truth and has_interval.any():
-            share = float(((low <= truth * (1 + 1e-15)) & (truth * (1 - 1e-15) <= high))[has_interval].mean())
+            share = float(((low <= truth + rounding) & (truth - rounding <= high))[has_interval].mean())
             measures["coverage"] = share, math.sqrt(share * (1 - share) / has_interval.sum())
-        shares |= {"converged": float(record.converged.mean()), "has_interval": float(has_interval.mean())}
+        if len(record.converged) or has_interval.any():
+            shares["has_interval"] = float(has_interval.mean())
     row = {"truth": truth}
     for name in MEASURES:
         row[name], row[f"{name}_mcse"] = measures.get(name, (math.nan, math.nan))

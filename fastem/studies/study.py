@@ -7,35 +7,38 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastem.hints import ParamsLike, Seed, Simulated, SolverOptions, TableLike
+from fastem.hints import ParamsLike, Seed, StudyOptions
 from fastem.inference.intervals import INTERVAL_METHODS
 from fastem.inputs.checks import brief, fits_in_memory, one_of, whole_number
 from fastem.inputs.keywords import spelled_out
 from fastem.models.base import Model
-from fastem.parallel.tasks import run_tasks
-from fastem.parallel.workers import Workers
 from fastem.results.fit import Fits
 from fastem.results.status import ConvergenceWarning, warn
 from fastem.solver.options import Options, new_workers
-from fastem.studies.blocks import Condition, MethodError, Record, apply_methods, fit_block
-from fastem.studies.checkpoint import Checkpoint
-from fastem.studies.recheck import check_methods
+from fastem.studies.blocks import Analysis, MethodError, options_for
+from fastem.studies.cells import DESIGN_KEYWORDS, Cell, cells_of, name_digest
+from fastem.studies.checkpoint import Checkpoint, open_stores
+from fastem.studies.records import Estimates
+from fastem.studies.running import run_blocks
 from fastem.studies.table import Finished, Study, heading_of, tabulate
+
+_RUNNING = ("executor", "n_threads", "progress")
 
 
 @spelled_out
 def study(
-    model: Model,
-    truth: ParamsLike,
+    model: Model | None = None,
+    truth: ParamsLike | None = None,
     *,
-    n: int | Iterable[int | Sequence[int]],
-    tosses: TableLike | None = None,
+    n: int | Iterable[int | Sequence[int]] | None = None,
     n_replicates: int,
     seed: Seed,
-    methods: Mapping[str, Callable[[Simulated], Fits | Mapping[str, ArrayLike]]] | None = None,
+    conditions: Mapping[Any, Mapping[str, object]] | None = None,
+    generate: Callable[[np.random.Generator, Any, int], object] | None = None,
+    methods: Mapping[str, Callable[[Any], Fits | Mapping[str, ArrayLike | Estimates]]] | None = None,
     interval: Literal["auto", "wald", "sandwich", "profile"] = "wald",
     checkpoint: str | os.PathLike[str] | None = None,
-    **keywords: Unpack[SolverOptions],
+    **keywords: Unpack[StudyOptions],
 ) -> Study:
     """Simulate many data sets from a model, fit them, and measure how well that went.
 
@@ -47,15 +50,18 @@ def study(
         Its true parameters.
     n : int or list
         The sample sizes. For a `SplitMultinomial`, each is every tree's total, or a tuple with one for each tree.
-    tosses : int or array_like, optional
-        For coins and dice: of each row.
     n_replicates : int
         Data sets for each sample size.
     seed : int, SeedSequence, Generator or None
         For the data and the starts.
+    conditions : dict of dicts, optional
+        Each, by name, overrides any of `model`, `truth`, `n`, `generate`, `tosses` and the like.
+    generate : function, optional
+        generate(rng, n, n_replicates) replaces `simulate`. It returns a batch of replicates, or a dict of `fit_many`'s
+        data keywords.
     methods : dict of functions, optional
-        Each replaces the fit. It gets a batch of replicates as `simulate` returns it, and returns `Fits` or a dict
-        with a number for each replicate.
+        Each replaces the fit. It gets a batch as `simulate` or `generate` returns it. It returns `Fits`, or a dict
+        of arrays or `Estimates` with a value for each replicate.
     interval : {"auto", "wald", "sandwich", "profile"}, default "wald"
         The method of `confint` whose coverage is measured.
     checkpoint : str or path, optional
@@ -73,34 +79,36 @@ def study(
     >>> study.table["mean"].round(2)
     array([0.4, 0.6, 0.2, 0.8])
     """
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a model, such as fastem.BinomialMixture(2), not {brief(model)}")
-    options, n_replicates = Options.of({**keywords, "seed": seed}), whole_number(n_replicates, "n_replicates")
-    _check_methods(methods, keywords)
-    one_of(interval, "interval", INTERVAL_METHODS)
-    sizes = list(n) if np.iterable(n) and not isinstance(n, str) else [n]
-    conditions = [Condition._make([*model._condition(truth, each, tosses), options.seed, interval]) for each in sizes]
-    if not 0 < len(conditions) == len({sum(condition.key) for condition in conditions}):
-        raise ValueError(f"n must have one or more values, each with a different total, not {brief(n)}")
-    problem = conditions[0].problem
-    fits_in_memory(32 * n_replicates * len(conditions) * problem.space.size, "the study's estimates")
-    options = options.for_data(problem, keywords.get("init"), n_replicates)._replace(trace=False)
+    given: dict[str, Any] = {"model": model, "truth": truth, "n": n, "generate": generate, **keywords}
+    fitting = {name: value for name, value in keywords.items() if name not in (*DESIGN_KEYWORDS, *_RUNNING)}
+    options, n_replicates = Options.of({**fitting, "seed": seed}), whole_number(n_replicates, "n_replicates")
+    _check_methods(methods, fitting)
     names = list(methods or [options.method_name])
+    analysis = Analysis(names, methods, fitting, one_of(interval, "interval", INTERVAL_METHODS), n_replicates)
+    grouped = cells_of(given, conditions, options.seed, methods is not None)
+    cells = [cell for own in grouped for cell in own]
+    fits_in_memory(
+        32 * n_replicates * sum(len(cell.truth.theta) if cell.truth else 1 for cell in cells), "the study's estimates"
+    )
+    settings = [_condition_settings(own, analysis) for own in grouped]
 
-    store = None
+    stores: list[Checkpoint] = []  # for each cell
     if checkpoint is not None:
         if seed is None:
             raise ValueError("a study with a checkpoint needs a seed, or it could not resume")
-        store = Checkpoint(checkpoint, _settings(model, conditions, tosses, options, names if methods else None))
-    keys = [condition.key for condition in conditions]
+        opened = open_stores(checkpoint, _shared_settings(options, analysis), settings)
+        stores = [store for store, own in zip(opened, grouped, strict=True) for _ in own]
+
+    labels, models = [(cell.condition, cell.key) for cell in cells], [cell.model for cell in cells]
     finished: Finished = {}
     try:
-        with new_workers(keywords, n_replicates * len(conditions)) as workers:
-            _run(conditions, options, methods, store, workers, finished)
+        with new_workers(keywords, n_replicates * len(cells)) as workers:
+            run_blocks(cells, analysis, stores, workers, finished)
     except MethodError as error:
-        error.partial = tabulate(keys, finished, names, heading_of(model, None, interval)) if finished else None
+        error.partial = tabulate(labels, finished, names, heading_of(models, None, interval)) if finished else None
         raise
-    result = tabulate(keys, finished, names, heading_of(model, n_replicates, interval, store.versions if store else ()))
+    versions = [version for store in stores for version in store.versions]
+    result = tabulate(labels, finished, names, heading_of(models, n_replicates, interval, versions))
     if options.tol > 0 and (result.table["converged"] < 1).any():
         warn(
             "Some replicates did not converge. They are kept, and the column 'converged' has their share.",
@@ -118,74 +126,42 @@ def _check_methods(methods: Any, keywords: Mapping[str, Any]) -> None:
         or not all(isinstance(name, str) and callable(f) for name, f in methods.items())
     ):
         raise TypeError(f"methods must be a dict of named functions, not {brief(methods)}")
-    if unused := sorted(keywords.keys() - {"executor", "n_threads", "progress"}):
+    if unused := sorted(keywords):
         raise TypeError(f"methods replaces the fit, so {unused[0]} would have no effect. Pass it inside the functions")
 
 
-def _settings(
-    model: Model, conditions: list[Condition], tosses: Any, options: Options, methods: list[str] | None
-) -> dict[str, Any]:
-    """Everything that shapes the results, in plain JSON types."""
+def _shared_settings(options: Options, analysis: Analysis) -> dict[str, Any]:
+    """What shapes the results in every condition, in plain JSON types."""
     seed = np.random.SeedSequence(options.seed) if isinstance(options.seed, int) else options.seed
     return {
-        "model": {"name": type(model).__name__, **model._settings()},
-        "truth": conditions[0].truth.tolist(),
-        "n": [condition.key for condition in conditions],
-        "tosses": None if tosses is None else np.asarray(tosses).astype(np.int64).tolist(),
-        "n_replicates": options.n_sets,
-        "block_sizes": [condition.block_size for condition in conditions],
+        "n_replicates": analysis.n_replicates,
         "seed": [np.asarray(seed.entropy).tolist(), *seed.spawn_key],
-        "methods": methods,
+        "methods": analysis.names if analysis.methods else None,
         "method": options.method_name,
         "tol": options.tol,
         "max_iter": options.max_iter,
-        "init": None if options.start is None else options.start.tolist(),
         "n_starts": options.n_starts,
-        **({} if conditions[0].interval == "wald" else {"interval": conditions[0].interval}),
+        **({} if analysis.interval == "wald" else {"interval": analysis.interval}),
     }
 
 
-def _run(
-    conditions: list[Condition],
-    options: Options,
-    methods: Mapping | None,
-    store: Checkpoint | None,
-    workers: Workers,
-    finished: Finished,
-) -> None:
-    """Fill `finished` with every block: from the store, or computed and then stored."""
-    names = list(methods or [options.method_name])
-    sizes = {
-        (c, block): min(condition.block_size, options.n_sets - first)
-        for c, condition in enumerate(conditions)
-        for block, first in enumerate(range(0, options.n_sets, condition.block_size))
+def _condition_settings(cells: list[Cell], analysis: Analysis) -> dict[str, Any]:
+    """And what does in one."""
+    condition, _, _, model, truth, design, generate, *_ = cells[0]
+    start, tosses = options_for(cells[0], analysis).start, design.get("tosses")
+    return {
+        **({} if condition is None else {"condition": condition}),
+        "model": None if model is None else {"name": type(model).__name__, **model._settings()},
+        "truth": None if truth is None else truth.theta.tolist(),
+        "n": [cell.key for cell in cells],
+        "tosses": None if tosses is None else np.asarray(tosses).astype(np.int64).tolist(),
+        **{name: _digest(value) for name, value in design.items() if name != "tosses"},
+        **({} if generate is None else {"generate": True}),
+        "block_sizes": [cell.block_size for cell in cells],
+        "init": None if start is None else start.tolist(),
     }
 
-    def compute(blocks: list[tuple[int, int]], on_finish: Callable | None = None) -> list[dict[str, Record]]:
-        def task(i: int) -> tuple:
-            c, block = blocks[i]
-            return conditions[c], block, sizes[c, block], *([methods] if methods else [options, names[0]])
 
-        # Users' functions need not be safe in threads. The fits within them use those.
-        counted = [sizes[each] if on_finish else 0 for each in blocks]
-        return run_tasks(
-            apply_methods if methods else fit_block, task, counted, workers, on_finish, serially=bool(methods)
-        )
-
-    if store is not None:
-        loaded = {(c, block): store.load(conditions[c].key, block, names) for c, block in sizes}
-        stored = {place: records for place, records in loaded.items() if records is not None}
-        if methods and stored:
-            first = next(iter(stored))
-            check_methods(store, stored[first], lambda: compute([first])[0])
-        finished |= stored
-        workers.count("fits", sum(sizes[place] for place in stored))
-    pending = [place for place in sizes if place not in finished]
-
-    def finish(i: int, records: dict[str, Record]) -> None:
-        c, block = pending[i]
-        if store is not None:
-            store.save(conditions[c].key, block, records)
-        finished[c, block] = records
-
-    compute(pending, finish)
+def _digest(values: Any) -> str:
+    columns = values.values() if isinstance(values, Mapping) else [values]
+    return name_digest([np.asarray(column).tolist() for column in columns])

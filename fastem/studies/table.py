@@ -1,5 +1,6 @@
 """The result of a study."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,16 +10,18 @@ from numpy.typing import NDArray
 
 from fastem.hints import Floats
 from fastem.models.base import Model
-from fastem.plots import plot_study
+from fastem.plots.studies import plot_study
 from fastem.report import Report, Summarised
 from fastem.results.params import Params
 from fastem.results.stored import Stored
-from fastem.studies.blocks import LEVEL, Record
+from fastem.studies.blocks import Block
 from fastem.studies.performance import MEASURES, performance
+from fastem.studies.records import LEVEL, Record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_LABELS = ("method", "condition", "n", "allocation", "parameter", "truth")
 _INTERVALS = {
     "auto": "default intervals (Wald's or profile)",
     "wald": "Wald intervals",
@@ -26,12 +29,15 @@ _INTERVALS = {
     "profile": "profile intervals",
 }
 
-Finished = dict[tuple[int, int], dict[str, Record]]  # by condition and block
+Finished = dict[tuple[int, int], Block]  # by cell and block
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Study(Stored, Summarised):
-    """`table` has a row for each method, n and parameter. `estimates[method, n][parameter]` has the replicates."""
+    """`table` has a row for each method, n and parameter. `estimates[method, n][parameter]` has the replicates.
+
+    With conditions, `table` has that column too, and `estimates` is keyed by (method, condition, n).
+    """
 
     table: dict[str, NDArray[Any]]
     estimates: Mapping[tuple[object, ...], Mapping[str, Floats]]
@@ -39,7 +45,9 @@ class Study(Stored, Summarised):
 
     def summary(self) -> Report:
         """The table, with each Monte Carlo error in brackets. Columns with nothing in them are left out."""
-        columns: dict[str, Any] = {name: self.table[name] for name in ("method", "n", "parameter", "truth")}
+        columns: dict[str, Any] = {name: self.table[name] for name in _LABELS if name in self.table}
+        if "condition" in columns:
+            columns["condition"] = list(map(str, columns["condition"]))
         for name in MEASURES[not np.isnan(self.table["truth"]).any() :]:
             pairs = zip(self.table[name], self.table[f"{name}_mcse"], strict=True)
             columns[name] = [_with_error(*pair) for pair in pairs]
@@ -55,7 +63,7 @@ class Study(Stored, Summarised):
         return Report.of(self.heading.splitlines(), shown, ["Monte Carlo standard errors are in brackets."])
 
     def plot(self, ax: "Axes | Sequence[Axes] | None" = None) -> "Axes | NDArray[np.object_]":
-        """Bias and coverage against n.
+        """Bias and coverage against n, or for many parameters against those, in panels for each condition.
 
         Parameters
         ----------
@@ -76,28 +84,40 @@ def _with_error(value: float, error: float) -> str:
     return f"{value: .{digits}f} ({error:.{digits}f})"
 
 
-def tabulate(keys: Sequence[tuple[int, ...]], finished: Finished, methods: list[str], heading: str) -> Study:
+def tabulate(
+    cells: Sequence[tuple[Any, tuple[int, ...]]], finished: Finished, methods: list[str], heading: str
+) -> Study:
+    """`cells` has each one's condition and n."""
     rows, estimates = [], {}
-    for method in methods:
-        for c, sizes in enumerate(keys):
-            if not (blocks := [finished[key][method] for key in sorted(finished) if key[0] == c]):
-                continue
-            record = Record.join(blocks)
-            record.estimates.setflags(write=False)
-            estimates[method, sizes[0] if len(sizes) == 1 else sizes] = Params(
-                zip(record.names.tolist(), record.estimates, strict=True)
-            )
-            for p, parameter in enumerate(record.names.tolist()):
-                figures = performance(record, p)
-                rows.append({"method": method, "n": sum(sizes), "parameter": parameter, **figures})
+    are_numbers = all(isinstance(condition, int | float) for condition, _ in cells)
+    has_trees = any(len(sizes) > 1 for _, sizes in cells)
+    for method, (c, (condition, sizes)) in itertools.product(methods, enumerate(cells)):
+        if not (blocks := [finished[key].records[method] for key in sorted(key for key in finished if key[0] == c)]):
+            continue
+        record, n = Record.join(blocks), sizes[0] if len(sizes) == 1 else sizes
+        record.estimates.setflags(write=False)
+        key = (method, n) if condition is None else (method, condition, n)
+        estimates[key] = Params(zip(record.names.tolist(), record.estimates, strict=True))
+        labels: dict[str, Any] = {"method": method}
+        labels |= {} if condition is None else {"condition": condition if are_numbers else str(condition)}
+        labels |= {"n": sum(sizes), **({"allocation": "+".join(map(str, sizes))} if has_trees else {})}
+        rows += [
+            {**labels, "parameter": name, **performance(record, p)} for p, name in enumerate(record.names.tolist())
+        ]
     table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     return Study(table, Params(estimates), heading)
 
 
-def heading_of(model: Model, n_replicates: int | None, interval: str, versions: Iterable[str] = ()) -> str:
+def heading_of(
+    models: Iterable[Model | None], n_replicates: int | None, interval: str, versions: Iterable[str] = ()
+) -> str:
     """`n_replicates` is None for the finished blocks of a study that is not. `versions` are those that made them."""
     size = "the finished blocks" if n_replicates is None else f"{n_replicates:,} replicates for each n"
-    lines = [f"{model!r}: {size}", f"coverage is of {LEVEL:.0%} {_INTERVALS[interval]}"]
+    names = list(dict.fromkeys("Generated data" if model is None else repr(model) for model in models))
+    lines = [
+        f"{', '.join(names[:3])}{' and others' * (len(names) > 3)}: {size}",
+        f"coverage is of {LEVEL:.0%} {_INTERVALS[interval]}",
+    ]
     if len(distinct := sorted(set(versions))) > 1:
         lines.append(f"The blocks are from mixed versions: {'; '.join(distinct)}")
     return "\n".join(lines)

@@ -1,5 +1,8 @@
 """Choosing between fits."""
 
+import functools
+import warnings
+
 import numpy as np
 import pytest
 import scenarios
@@ -8,6 +11,7 @@ from scipy import stats
 
 import fastem
 from fastem import BinomialMixture, LatentClass, SplitMultinomial
+from fastem.comparison.sequential import looks
 
 overfitted = pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning", "ignore:.*independent runs")
 
@@ -69,3 +73,57 @@ def test_fits_that_are_not_nested_are_refused():
     other = fastem.BinomialMixture(2, fixed={"probs": [0.3, 0.7]}).fit(heads, 10)
     with pytest.raises(ValueError, match="not a special case"):
         fastem.lr_test(null, other, n_replicates=19)
+
+
+@pytest.mark.parametrize(("n_replicates", "level"), [(999, 0.05), (199, 0.05), (19, 0.05), (2000, 0.01), (99, 0.2)])
+def test_stopping_early_seldom_changes_the_decision(n_replicates, level):
+    """Exactly, for every number of replicates that reach the statistic."""
+    schedule = looks(n_replicates, level)
+    most = schedule[-1].most_to_reject
+    assert (most + 1) / (n_replicates + 1) <= level < (most + 2) / (n_replicates + 1)
+    for total in range(max(most - 5, 0), most + 6):
+        running, drawn, rejected, counts = np.eye(total + 1)[0], 0, 0, np.arange(total + 1)
+        for look in schedule:
+            more = stats.hypergeom.pmf(
+                counts - counts[:, None], n_replicates - drawn, total - counts[:, None], look.n_drawn - drawn
+            )
+            running, drawn = running @ np.nan_to_num(more), look.n_drawn
+            rejected += running[counts <= look.most_to_reject].sum()
+            running *= (look.most_to_reject < counts) & (counts < look.least_to_accept)
+        assert rejected == pytest.approx(total <= most, abs=0.01)
+
+
+def test_a_clear_case_takes_a_tenth_of_the_same_replicates():
+    heads = fastem.BinomialMixture(2).simulate({"probs": [0.3, 0.7]}, 300, tosses=10, seed=1)
+    fits = [fastem.BinomialMixture(k).fit(heads, tosses=10) for k in (1, 2)]
+    full, quick = (fastem.lr_test(*fits, level=level, seed=1) for level in (None, 0.05))
+    assert (full.reject, quick.reject) == (None, True) and len(quick.null_statistics) <= 99
+    np.testing.assert_allclose(quick.null_statistics, full.null_statistics[: len(quick.null_statistics)], atol=1e-4)
+
+
+def test_the_sequential_test_keeps_its_size_and_power():
+    decisions = {}
+    for probs in ([0.5, 0.5], [0.42, 0.58]):
+        heads = fastem.BinomialMixture(2).simulate({"probs": probs}, 100, tosses=10, n_replicates=200, seed=1)
+        with warnings.catch_warnings(action="ignore", category=fastem.IdentifiabilityWarning):
+            fits = [fastem.BinomialMixture(k).fit_many(heads, tosses=10) for k in (1, 2)]
+        tests = [
+            functools.partial(fastem.lr_test, *pair, n_replicates=199, seed=i)
+            for i, pair in enumerate(zip(*fits, strict=True))
+        ]
+        decisions[probs[0]] = np.array([(test(level=0.05).reject, test().pvalue <= 0.05) for test in tests])
+    assert 0.02 <= decisions[0.5][:, 0].mean() <= 0.085 and decisions[0.42][:, 0].mean() > 0.3
+    assert all((own[:, 0] != own[:, 1]).mean() <= 0.01 for own in decisions.values())
+
+
+def test_select_many_is_select_for_each():
+    heads = fastem.BinomialMixture(3).simulate({"probs": [0.2, 0.5, 0.8]}, 90, tosses=12, n_replicates=12, seed=1)
+    settings = {"tosses": 12, "n_components": [2, 3, 4], "test": True, "n_replicates": 39}
+    many = fastem.select_many(fastem.BinomialMixture, heads, **settings)
+    with warnings.catch_warnings(action="ignore"):
+        each = [fastem.select(fastem.BinomialMixture, own, **settings) for own in heads]
+    assert many.n_components.tolist() == [own.best.model.n_components for own in each]
+    assert len(set(many.n_components)) > 1 and (many.by("aic") >= many.n_components).all()
+    np.testing.assert_allclose(many.table["bic"], np.ravel([own.table["bic"] for own in each]), atol=1e-5)
+    assert all(own.table["pvalue"][0] == 0.025 for own in each) and set(many.by("test")) <= {2, 3, 4}
+    assert "test" in many.summary()

@@ -5,6 +5,7 @@ import functools
 import os
 import traceback
 import warnings
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,7 @@ def _calls():
         data = {name: few.data, **few.keywords, **dict.fromkeys(["sample_weight", "labels"] * is_mixture, ...)}
         tosses = {"tosses": 5} if scenario in (scenarios.coins, scenarios.dice) else {}
         drawn = {"n": 20, "n_replicates": 3, "seed": 1, **tosses}
-        own = {key: getattr(model, key) for key in model.__dataclass_fields__}
+        own = {each.name: getattr(model, each.name) for each in fields(model)}
         functions = {
             "model": (type(model), own),
             "fit": (model.fit, data | OPTIONS),

@@ -172,7 +172,7 @@ def test_a_fit_is_immutable_picklable_and_plain(scenario):
     case.data[:] = before
     assert json.loads(json.dumps(copy.to_dict(), allow_nan=False)) == case.fit().to_dict()
     assert repr(copy) == fit.summary()
-    assert fit.param_names[0] in fit.summary()
+    assert f"{fit.loglik:,.4f}" in fit.summary()
     assert copy.model == case.model != fastem.BinomialMixture(7)
     with pytest.raises(AttributeError):
         fit.loglik = 0

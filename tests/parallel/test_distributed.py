@@ -7,6 +7,7 @@ import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -132,3 +133,31 @@ def test_a_memory_map_is_read_in_blocks(tmp_path, repeats):
         tracemalloc.stop()
     assert peak < (heads.nbytes + tosses.nbytes) / 2
     assert_close(fit.params, expected.params)
+
+
+@pytest.mark.parametrize("scenario", [scenarios.classes, scenarios.events])
+def test_replicates_in_dask_are_never_whole(scenario):
+    cases = [scenarios.with_design(scenario, "groups", np.random.default_rng(seed), 200) for seed in range(12)]
+    data, keywords = (
+        np.array([case.data for case in cases]),
+        {key: np.array([case.keywords[key] for case in cases]) for key in cases[0].keywords},
+    )
+    model = fastem.LatentClass(2, missing=-1) if scenario is scenarios.classes else cases[0].model
+    computed = []
+
+    def count(graph, keys, **options):
+        results = dask.get(graph, keys)
+        computed.append(max(len(part) for part in dask.core.flatten(results, container=list) if np.ndim(part)))
+        return results
+
+    with dask.config.set(scheduler=count):
+        lazy = model.fit_many(da.from_array(data, chunks=(5, 70, 2)), **keywords)
+    assert max(computed) <= 5
+    assert_close(lazy.params, model.fit_many(data, **keywords).params, atol=0)
+
+
+def test_a_bad_replicate_in_dask_is_named():
+    heads = np.ones((9, 20), int)
+    heads[7, 3] = 11
+    with pytest.raises(ValueError, match="row 3 of replicate 7"):
+        COINS.fit_many(da.from_array(heads, chunks=2), tosses=10)

@@ -56,7 +56,7 @@ class Stepper:
         expected, variance = (np.tensordot([YES, NO], each, 1) for each in (shares, shares * (1 - shares)))
         statistics[:, LOGLIK], statistics[:, SIZE] = loglik(p) + error, YES + NO
         statistics[:, COUNTS:] = np.stack([expected, YES + NO - expected, variance, -variance], axis=1)
-        state = step_state(self.batch, SPACE.simplexes, self.rules, self.race, self.ended)
+        state = step_state(self.batch, SPACE.blocks, self.rules, self.race, self.ended)
         self.n_fits = advance(self.n_fits, self.n_pass, PLACES, state)
         self.n_pass += 1
 

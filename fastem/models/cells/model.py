@@ -162,10 +162,13 @@ class SplitMultinomial(Model):
         self._set("_needs_names", shape["needs_names"])
         return self._problem
 
-    def _condition(self, truth: Any, n: Any, tosses: Any) -> tuple:
-        if tosses is not None:
-            raise TypeError("a SplitMultinomial has no tosses; n is each tree's total")
-        theta, totals = self._problem.layout.to_theta(truth, "truth"), self._problem.tree_totals(n)
+    def _truth(self, truth: Any) -> tuple[Cells, np.ndarray]:
+        return self._problem, self._problem.layout.to_theta(truth, "truth")
+
+    def _condition(self, truth: Any, n: Any, keywords: Mapping[str, Any]) -> tuple:
+        for name in keywords:
+            raise TypeError(f"a SplitMultinomial has no {name}; n is each tree's total")
+        theta, totals = self._truth(truth)[1], self._problem.tree_totals(n)
         key = tuple(totals.tolist()) if np.iterable(n) else (int(totals[0]),)
         as_data = functools.partial(self._as_data, np.int32 if totals.max() < 2**31 else np.int64)
         return self._problem, theta, key, self._problem.replicator(theta, totals), as_data

@@ -1,7 +1,7 @@
 """A split multinomial as the solver and the results see it. Each tree is a stratum."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from fastem.models.cells.data import CellCounts
 from fastem.models.cells.equations import Equations
 from fastem.models.cells.replicates import Trees
 from fastem.parallel.workers import Workers
-from fastem.plots import plot_cells
+from fastem.plots.fits import plot_cells
+from fastem.solver.chart import triangle_places
 from fastem.solver.data import plogp
 from fastem.solver.layout import Layout
 from fastem.solver.options import Options
@@ -102,14 +103,17 @@ class Cells(Problem):
             return False
         return bool(self.saturated(data, Workers(1))[0] - best.logliks[0] < 0.1)
 
-    def plot(self, theta: np.ndarray, data: CellCounts, ax: Any) -> Any:
+    def plot(self, theta: np.ndarray, data: CellCounts, ax: Any, intervals: Callable[[], np.ndarray]) -> Any:
         totals = self._totals(data.counts[0])[self._tree]
-        names = self.equations.cell_names if self.equations.is_named else self.equations.texts
+        numbers = np.arange(len(self._tree)) - self.tree_bounds[self._tree]
+        unnamed = [
+            f"{tree}." * (len(self.tree_bounds) > 2) + str(cell) for tree, cell in zip(self._tree, numbers, strict=True)
+        ]
+        names = self.equations.cell_names if self.equations.is_named else unnamed
         return plot_cells(ax, names, data.counts[0], totals * self.terms.probabilities(theta))
 
     def covariance_places(self, entries: np.ndarray) -> np.ndarray:
-        high = np.maximum.outer(entries, entries)
-        return high * (high + 1) // 2 + np.minimum.outer(entries, entries)
+        return triangle_places(entries)
 
     def is_concave(self, data: CellCounts) -> bool:
         return super().is_concave(data) or np.diff(self.terms.first_term).max() <= 1

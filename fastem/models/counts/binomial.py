@@ -4,19 +4,21 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Unpack, overload
+from typing import Any, Literal, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastem.hints import MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
+from fastem.hints import DesignOptions, MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
 from fastem.inputs.checks import holds
 from fastem.inputs.chunks import Chunks
 from fastem.inputs.keywords import spelled_out
+from fastem.inputs.lazy_sets import LazySets
 from fastem.models.base import Expectation
 from fastem.models.counts.coins import Coins
 from fastem.models.counts.problem import Totals
 from fastem.models.counts.reader import CoinReader
+from fastem.models.mixture.designs import implied_membership
 from fastem.models.mixture.model import Mixture
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.simulation import simulate_rows, simulation_shape
@@ -35,13 +37,17 @@ class BinomialMixture(Mixture):
         K, the number of coins.
     fixed : dict, optional
         Values to hold constant, keyed like `params`. NaN stays free.
+    equal : dict, optional
+        Whole numbers shaped like "probs". Entries with the same number are one parameter, and -1 is untied.
     pseudocount : float, default 0
         Added to every expected count.
     """
 
+    _family = Coins
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        _ = self._problem  # checks `fixed` at once
+        self._problem_of(implied_membership(self.fixed or {}, "fixed").shape())  # checks `fixed` at once
 
     @spelled_out
     def fit(self, heads: TableLike, tosses: TableLike, **options: Unpack[MixtureOptions]) -> Fit:
@@ -119,6 +125,7 @@ class BinomialMixture(Mixture):
         dtype: DTypeLike = np.int32,
         return_labels: Literal[False] = False,
         seed: Seed = None,
+        **design: Unpack[DesignOptions],
     ) -> Simulated: ...
 
     @overload
@@ -132,8 +139,10 @@ class BinomialMixture(Mixture):
         dtype: DTypeLike = np.int32,
         return_labels: Literal[True],
         seed: Seed = None,
+        **design: Unpack[DesignOptions],
     ) -> tuple[Simulated, Simulated]: ...
 
+    @spelled_out
     def simulate(
         self,
         params: ParamsLike,
@@ -144,6 +153,7 @@ class BinomialMixture(Mixture):
         dtype: DTypeLike = np.int32,
         return_labels: bool = False,
         seed: Seed = None,
+        **design: Unpack[DesignOptions],
     ) -> Simulated | tuple[Simulated, Simulated]:
         """Draw data from the model.
 
@@ -163,6 +173,7 @@ class BinomialMixture(Mixture):
             Whether to return each row's component too.
         seed : int, SeedSequence, Generator or None
             For the draws.
+        **design
 
         Returns
         -------
@@ -170,26 +181,28 @@ class BinomialMixture(Mixture):
         labels : ndarray of shape (n,)
             Only with `return_labels`.
         """
-        theta = self._problem.layout.to_theta(params, "params")
         shape = simulation_shape(n, n_replicates)
+        problem, theta, columns = self._to_draw(params, "params", shape, design)
         totals = Totals(tosses, shape)
-        sampler = self._problem.heads_sampler(theta, totals, math.prod(shape))
+        sampler = cast(Coins, problem).heads_sampler(theta, totals, math.prod(shape), columns)
         return simulate_rows(sampler, shape, (), holds(dtype, totals.most), return_labels, seed)
 
     @cached_property
-    def _problem(self) -> Coins:
-        return Coins(self)
-
-    def _problem_for(self, values: Any, name: str) -> Coins:
-        return self._problem
+    def _plain_problem(self) -> Coins:
+        return Coins(self, {})
 
     def _problem_of(self, shape: Mapping[str, Any]) -> Coins:
-        return self._problem
+        return Coins(self, shape) if shape else self._plain_problem
 
-    def _problem_of_chunks(self, chunks: Chunks, shape: tuple[int, ...]) -> Coins:
-        return self._problem
+    def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
+        return {}
 
-    def _read(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[Coins, RowReader]:
+    def _shape_of_chunks(
+        self, chunks: Chunks | LazySets, shape: tuple[int, ...], data: dict[str, Any], many: bool
+    ) -> dict[str, Any]:
+        return {}
+
+    def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
         reader = CoinReader(data["heads"], data["tosses"], many)
         reader.check_totals()
-        return self._problem, reader.annotated(data, self.n_components)
+        return {}, reader

@@ -1,19 +1,21 @@
 """Coins: dice with two faces, whose components lie along one line."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from fastem.models.counts.problem import CountProblem, Totals
+from fastem.models.counts.problem import TossProblem, Totals
 from fastem.models.counts.reader import CoinReader
 from fastem.models.counts.rows import log_coefficients_of
 from fastem.models.mixture.draws import Categorical
+from fastem.models.mixture.membership import Columns
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.rows import MANY_ROWS, Rows
 from fastem.models.mixture.simulation import Sampler, row_sampler
 from fastem.models.mixture.strata import at_hand
 from fastem.parallel.workers import Workers
-from fastem.plots import plot_histogram
+from fastem.plots.fits import plot_histogram
 from fastem.simd.elementary import LOG_ZERO
 
 _CANDIDATES = 32
@@ -33,7 +35,7 @@ def _spread_over(ranked: np.ndarray, n: int) -> np.ndarray:
     return np.unique(ranked[np.append(by_rank, np.searchsorted(ranked, np.linspace(ranked[0], ranked[-1], n)))])
 
 
-class Coins(CountProblem):
+class Coins(TossProblem):
     """One item with two categories: heads, then tails."""
 
     data_names = "heads", "tosses"
@@ -41,12 +43,15 @@ class Coins(CountProblem):
     newcomer_weight = 1e-4
     candidates_are_ordered = True
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model, 2, np.array(0))
+    def __init__(self, model: Any, shape: Mapping[str, Any]) -> None:
+        super().__init__(model, shape, 2, np.array(0))
         self.count_places = {**self.layout.index, "probs": self.places_of(np.arange(2))}
 
-    def new_reader(self, data: dict[str, Any]) -> RowReader:
-        return CoinReader(data["heads"], data.get("tosses"), many=False)
+    def own_shape(self) -> dict[str, Any]:
+        return {}
+
+    def new_reader(self, data: Mapping[str, Any], many: bool) -> RowReader:
+        return CoinReader(data["heads"], data.get("tosses"), many)
 
     def rank(self, fitted: np.ndarray) -> np.ndarray:
         return fitted[:, 1]
@@ -79,10 +84,10 @@ class Coins(CountProblem):
         logs = np.log(fitted, where=fitted > 0, out=np.full(fitted.shape, LOG_ZERO))
         return np.exp(log_coefficients_of(faces)[:, None] + logs[0] + np.einsum("dr,dk->rk", faces, logs[1:]))
 
-    def heads_sampler(self, theta: np.ndarray, totals: Totals, n_rows: int) -> Sampler:
+    def heads_sampler(self, theta: np.ndarray, totals: Totals, n_rows: int, design: Columns | None) -> Sampler:
         n = self.n_components
-        if totals.each is not None or (totals.most + 1) * n > min(_LARGEST_TABLE, n_rows):
-            return row_sampler(self.sampler(theta), totals.patterns, lambda faces: faces[:, 0])
+        if design is not None or totals.each is not None or (totals.most + 1) * n > min(_LARGEST_TABLE, n_rows):
+            return row_sampler(self.sampler(theta), totals.patterns, lambda faces: faces[:, 0], design)
         joint = Categorical(self._joint(theta, np.arange(totals.most + 1), totals.most).ravel())
 
         def from_table(rows: slice, rng: np.random.Generator) -> tuple[np.ndarray, Any]:
@@ -91,7 +96,7 @@ class Coins(CountProblem):
 
         return from_table
 
-    def plot(self, theta: np.ndarray, data: Any, ax: Any) -> Any:
+    def plot(self, theta: np.ndarray, data: Any, ax: Any, intervals: Callable[[], np.ndarray]) -> Any:
         """Observed and fitted trials by their heads, or by their share of heads if tosses are many or unequal."""
         from scipy.stats import binom
 
@@ -111,4 +116,11 @@ class Coins(CountProblem):
             for weight, p in zip(weights, probs, strict=True)
         ]
         observed = np.histogram(scores, edges, weights=rows.weights)[0]
-        return plot_histogram(ax, edges, observed, np.array(fitted), "heads" if by_heads else "share of heads")
+        return plot_histogram(
+            ax,
+            edges,
+            observed,
+            np.array(fitted),
+            self.legend(weights),
+            ("heads" if by_heads else "share of heads", "trials"),
+        )

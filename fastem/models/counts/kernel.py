@@ -1,16 +1,20 @@
-"""The E pass for mixtures of dice. A coin is a die with two faces."""
+"""The E pass for mixtures of dice. A coin is a die with two faces.
+
+Poisson counts are the faces of a die too, with rates for probabilities. Their last face is the exposure, whose
+log-probability is minus the total rate.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastem.models.mixture.posterior import ACROSS, TILE, Tile, read_column
+from fastem.models.mixture.posterior import TILE, Span, Tile, read_column, read_parameter
+from fastem.models.mixture.products import add_products, add_scores, add_square_products, write_sums
 from fastem.models.mixture.sweep import mixture_pass
-from fastem.simd.buffers import Buffer, carve, scalars, triangle, view
+from fastem.simd.buffers import Buffer, carve, clear, scalars, triangle, view, wide
 from fastem.simd.compiler import helper, inline
 from fastem.simd.elementary import log
-from fastem.simd.lanes import lane_sum, where
-from fastem.solver.protocol import COUNTS
+from fastem.simd.lanes import where
 
 _FACES_AT_ONCE = 16  # so that their log-probabilities stay in cache for a whole tile
 _NEAR_ONE = 0.9
@@ -20,6 +24,7 @@ class Faces(NamedTuple):
     counts: np.ndarray  # counts[d] holds the bytes of each row's count of face d
     itemsize: int
     n_features: int
+    has_exposure: bool
 
 
 class _Work(NamedTuple):
@@ -27,44 +32,49 @@ class _Work(NamedTuple):
     log_theta: Buffer  # the same for the fit, or fits, of one sweep
     x: Buffer  # (rows, features)
     products: Buffer  # (rows, features): one feature times each of the others
-    sums: Buffer  # the expected counts, and then their covariances
+    pair_sums: Buffer  # (pairs of features, pairs of components)
+
+
+@inline
+def _table_size(faces: Faces, n_columns: int, across: bool) -> int:
+    return faces.n_features * n_columns
 
 
 @inline
 def _reserve(faces: Faces, tile: Tile, free: Buffer, may_go_across: bool) -> tuple[_Work, Buffer, bool]:
     n_features, n_components = faces.n_features, tile.n_components
-    n_covariances = triangle(n_features + 1) * (tile.n_pairs + n_components) if tile.n_pairs else 0
     block_logs, free = carve(free, n_features, n_components)
     log_theta, free = carve(free, n_features, n_components)
     x, free = carve(free, TILE, n_features | 1)  # an odd stride spreads the rows over the cache
     products, free = carve(free, TILE, n_features)
-    sums, free = carve(free, n_features * n_components + n_covariances)
+    pair_sums, free = carve(free, triangle(n_features + 1), tile.n_pairs)
     if len(free) >= 0:
         for i in range(len(x)):
             x[i] = 1.0
-    return _Work(block_logs, log_theta, x, products, sums), free, may_go_across
+    return _Work(block_logs, log_theta, x, products, pair_sums), free, may_go_across
 
 
 @helper
-def _take_logs(faces: Faces, work: _Work, flat: Buffer) -> None:
+def _take_logs(faces: Faces, work: _Work, tile: Tile, flat: Buffer) -> None:
     """A face near 1 is known best as 1 minus the others, and very many tosses multiply any error in its log."""
-    n_components = len(flat) // faces.n_features
-    theta = view(flat, 0, n_components)
-    for k in range(n_components):
+    theta, last = view(wide(flat), 0, tile.n_components), faces.n_features - 1
+    near_one = np.inf if faces.has_exposure else _NEAR_ONE
+    for k in range(tile.n_components):
         others = 0.0
-        for a in range(1, faces.n_features):
-            others += where(theta[a, k] > _NEAR_ONE, 0.0, theta[a, k])
+        for a in range(1, faces.n_features - faces.has_exposure):
+            others += where(theta[a, k] > near_one, 0.0, theta[a, k])
         for a in range(faces.n_features):
-            correction = where((theta[a, k] > _NEAR_ONE) & (a > 0), (1.0 - theta[a, k]) - others, 0.0)
+            correction = where((theta[a, k] > near_one) & (a > 0), (1.0 - theta[a, k]) - others, 0.0)
             work.block_logs[a, k] = log(theta[a, k]) + correction
+        if faces.has_exposure:
+            work.block_logs[last, k] = -others
 
 
 @inline
 def _begin(faces: Faces, work: _Work, tile: Tile, lane: int) -> None:
-    for i in range(len(work.sums)):
-        work.sums[i] = 0.0
+    clear(work.pair_sums, len(work.pair_sums))
     for p in range(len(work.log_theta)):
-        work.log_theta[p] = work.block_logs[p] if lane == ACROSS else scalars(work.block_logs)[p, lane]
+        work.log_theta[p] = read_parameter(scalars(work.block_logs), p, lane)
 
 
 @inline
@@ -78,63 +88,31 @@ def _log_joint(faces: Faces, work: _Work, tile: Tile, row: int, n: int, lane: in
         for t in range(n):
             for a in range(*some):
                 work.x[t, a] = read_column(faces.counts, faces.itemsize, a - 1, row, t, lane)
-        _add_log_densities(tile.joint, work.x, work.log_theta, some, n, tile.n_components)
+        add_scores(tile.joint, work.x, work.log_theta, some, n, tile.n_components)
 
 
 @inline
-def _accumulate(faces: Faces, work: _Work, tile: Tile, rows: tuple[int, int], n: int, lane: int) -> None:
-    """Each component's expected rows and faces: the sum over rows of responsibility × count."""
-    n_features, n_components = faces.n_features, tile.n_components
-    counts = view(work.sums, 0, n_components)
-    for first in range(0, n_features, _FACES_AT_ONCE):
-        _add_products(counts, work.x, tile.joint, n, (first, min(first + _FACES_AT_ONCE, n_features)), n_components)
-    if tile.n_pairs:
-        width = tile.n_pairs + n_components
-        for a in range(n_features):
-            for t in range(n):
-                for b in range(a + 1):
-                    work.products[t, b] = work.x[t, a] * work.x[t, b]
-            covariances = view(work.sums, n_features * n_components + triangle(a + 1) * width, width)
-            _add_products(covariances, work.products, tile.pairs, n, (0, a + 1), tile.n_pairs)
+def _add_to_table(faces: Faces, work: _Work, table: Buffer, amounts: Buffer, n_columns: int, rows: Span) -> None:
+    """For responsibilities, each component's expected rows and faces: the sum over rows of responsibility × count."""
+    for first in range(0, faces.n_features, _FACES_AT_ONCE):
+        some = first, min(first + _FACES_AT_ONCE, faces.n_features)
+        add_products(view(table, 0, n_columns), work.x, amounts, rows.n, some, n_columns)
 
 
 @inline
-def _collect(faces: Faces, work: _Work, tile: Tile, statistics: Buffer, lane: int) -> None:
-    for i in range(len(work.sums)):
-        if lane == ACROSS:
-            statistics[COUNTS + i] = work.sums[i]
-        else:
-            scalars(statistics)[COUNTS + i, lane] = lane_sum(work.sums[i])
+def _read_table(faces: Faces, work: _Work, table: Buffer, n_columns: int, out: Buffer, stride: int, lane: int) -> None:
+    write_sums(out, stride, lane, table, faces.n_features, n_columns)
 
 
-@helper
-def _add_log_densities(joint: Buffer, x: Buffer, log_theta: Buffer, faces: tuple, n: int, n_components: int) -> None:
-    """joint += x @ log_theta over a range of faces, four rows at a time so that they share each load."""
-    for t in range(0, n, 4):
-        for k in range(n_components):
-            first, second, third, fourth = joint[t, k], joint[t + 1, k], joint[t + 2, k], joint[t + 3, k]
-            for a in range(*faces):
-                log_probability = log_theta[a, k]
-                first += x[t, a] * log_probability
-                second += x[t + 1, a] * log_probability
-                third += x[t + 2, a] * log_probability
-                fourth += x[t + 3, a] * log_probability
-            joint[t, k], joint[t + 1, k], joint[t + 2, k], joint[t + 3, k] = first, second, third, fourth
+@inline
+def _add_pairs(faces: Faces, work: _Work, tile: Tile, rows: Span) -> None:
+    add_square_products(work.pair_sums, work.x, work.products, tile.pairs, rows.n, faces.n_features, tile.n_pairs)
 
 
-@helper
-def _add_products(sums: Buffer, left: Buffer, right: Buffer, n: int, columns: tuple, n_right: int) -> None:
-    """sums += left.T @ right, over the n rows of a tile and a range of left's columns."""
-    for t in range(0, n - 3, 4):
-        for k in range(n_right):
-            first, second, third, fourth = right[t, k], right[t + 1, k], right[t + 2, k], right[t + 3, k]
-            for a in range(*columns):
-                half = left[t, a] * first + left[t + 1, a] * second
-                sums[a, k] += half + (left[t + 2, a] * third + left[t + 3, a] * fourth)
-    for t in range(n - n % 4, n):
-        for k in range(n_right):
-            for a in range(*columns):
-                sums[a, k] += left[t, a] * right[t, k]
+@inline
+def _read_pairs(faces: Faces, work: _Work, tile: Tile, out: Buffer, lane: int) -> None:
+    n_pairs = tile.n_pairs
+    write_sums(out, n_pairs + tile.n_components, lane, work.pair_sums, triangle(faces.n_features + 1), n_pairs)
 
 
 dice_pass = mixture_pass(
@@ -143,6 +121,9 @@ dice_pass = mixture_pass(
     take_logs=_take_logs,
     begin=_begin,
     log_joint=_log_joint,
-    accumulate=_accumulate,
-    collect=_collect,
+    table_size=_table_size,
+    add_to_table=_add_to_table,
+    read_table=_read_table,
+    add_pairs=_add_pairs,
+    read_pairs=_read_pairs,
 )

@@ -1,27 +1,24 @@
 """The public model of dice."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastem.hints import MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
+from fastem.hints import DesignOptions, MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
 from fastem.inputs.checks import holds
 from fastem.inputs.chunks import Chunks
-from fastem.inputs.frames import as_frame
 from fastem.inputs.keywords import spelled_out
-from fastem.inputs.stack import Stack
+from fastem.inputs.lazy_sets import LazySets
 from fastem.models.base import Expectation
-from fastem.models.counts.dice import Dice, faces_in_order
+from fastem.models.counts.dice import Dice
 from fastem.models.counts.problem import Totals
-from fastem.models.counts.reader import DiceReader, check_stray_counts
+from fastem.models.counts.reader import check_stray_counts, count_reader, read_table
 from fastem.models.mixture.model import Mixture
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.simulation import row_sampler, simulate_rows, simulation_shape
 from fastem.results.fit import Fit, Fits
-from fastem.solver.layout import shape_behind
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,9 +33,13 @@ class MultinomialMixture(Mixture):
         K, the number of dice.
     fixed : dict, optional
         Values to hold constant, keyed like `params`. NaN stays free.
+    equal : dict, optional
+        Whole numbers shaped like "probs". Entries with the same number are one parameter, and -1 is untied.
     pseudocount : float, default 0
         Added to every expected count.
     """
+
+    _family = Dice
 
     @spelled_out
     def fit(self, counts: TableLike, **options: Unpack[MixtureOptions]) -> Fit:
@@ -46,7 +47,7 @@ class MultinomialMixture(Mixture):
 
         Parameters
         ----------
-        counts : array_like or data frame of shape (N, D)
+        counts : array_like, data frame or sparse matrix of shape (N, D)
             How often each face came up in each row.
         **options
 
@@ -86,7 +87,7 @@ class MultinomialMixture(Mixture):
         ----------
         params : dict
             Where to take it. "weights" default to equal.
-        counts : array_like or data frame of shape (N, D)
+        counts : array_like, data frame or sparse matrix of shape (N, D)
             How often each face came up in each row.
         **rows
 
@@ -108,6 +109,7 @@ class MultinomialMixture(Mixture):
         dtype: DTypeLike = np.int32,
         return_labels: Literal[False] = False,
         seed: Seed = None,
+        **design: Unpack[DesignOptions],
     ) -> Simulated: ...
 
     @overload
@@ -121,8 +123,10 @@ class MultinomialMixture(Mixture):
         dtype: DTypeLike = np.int32,
         return_labels: Literal[True],
         seed: Seed = None,
+        **design: Unpack[DesignOptions],
     ) -> tuple[Simulated, Simulated]: ...
 
+    @spelled_out
     def simulate(
         self,
         params: ParamsLike,
@@ -133,6 +137,7 @@ class MultinomialMixture(Mixture):
         dtype: DTypeLike = np.int32,
         return_labels: bool = False,
         seed: Seed = None,
+        **design: Unpack[DesignOptions],
     ) -> Simulated | tuple[Simulated, Simulated]:
         """Draw data from the model.
 
@@ -152,6 +157,7 @@ class MultinomialMixture(Mixture):
             Whether to return each row's component too.
         seed : int, SeedSequence, Generator or None
             For the draws.
+        **design
 
         Returns
         -------
@@ -159,33 +165,23 @@ class MultinomialMixture(Mixture):
         labels : ndarray of shape (n,)
             Only with `return_labels`.
         """
-        problem, shape = self._problem_for(params, "params"), simulation_shape(n, n_replicates)
+        shape = simulation_shape(n, n_replicates)
+        problem, theta, columns = self._to_draw(params, "params", shape, design)
         totals = Totals(tosses, shape)
-        sampler = row_sampler(problem.sampler(problem.layout.to_theta(params, "params")), totals.patterns, np.asarray)
-        return simulate_rows(sampler, shape, (problem.n_faces,), holds(dtype, totals.most), return_labels, seed)
+        sampler = row_sampler(problem.sampler(theta), totals.patterns, np.asarray, columns)
+        return simulate_rows(sampler, shape, (int(problem.sizes[0]),), holds(dtype, totals.most), return_labels, seed)
 
-    def _known_problem(self, values: Any) -> Dice | None:
-        shape = shape_behind(values, Dice)
-        return None if shape is None else self._problem_of(shape)
+    def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
+        return {"items": range(self._profiles_of(values, name, "components, faces").shape[1])}
 
-    def _problem_for(self, values: Any, name: str) -> Dice:
-        return self._known_problem(values) or Dice(self, self._probs_of(values, name, 2).shape[1])
+    def _shape_of_chunks(
+        self, chunks: Chunks | LazySets, shape: tuple[int, ...], data: dict[str, Any], many: bool
+    ) -> dict[str, Any]:
+        return {"items": range(shape[-1] if len(shape) > 1 + many else 1)}
 
-    def _problem_of(self, shape: Mapping[str, Any]) -> Dice:
-        return Dice(self, len(shape["items"]), shape["items"])
-
-    def _problem_of_chunks(self, chunks: Chunks, shape: tuple[int, ...]) -> Dice:
-        return Dice(self, shape[-1] if len(shape) > 1 else 1)
-
-    def _read(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[Dice, RowReader]:
-        counts = data["counts"]
-        is_list = many and isinstance(counts, list | tuple) and len(counts)
-        frame = as_frame(counts[0] if is_list else counts)
-        names = None if frame is None else list(frame.columns)
-        if names and is_list:
-            counts = [faces_in_order(each, names) for each in counts]
-        stack, rows = Stack.of(counts, "counts", 1, many)
-        reader = DiceReader(stack, rows)
+    def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
+        stack, counts, names = read_table(data["counts"], many, None)
+        reader = count_reader(stack, counts)
         if not many:
-            check_stray_counts(rows, names)
-        return Dice(self, len(reader.radices), names), reader.annotated(data, self.n_components)
+            check_stray_counts(counts, names)
+        return {"items": names or range(counts.shape[1])}, reader

@@ -1,45 +1,72 @@
-"""What coins and dice have in common."""
+"""What coins, dice and Poisson counts have in common."""
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fastem.inputs.checks import check_counts, numeric, whole_number
 from fastem.inputs.stack import Stack
-from fastem.models.counts.reader import DiceReader
+from fastem.models.counts.reader import count_reader
+from fastem.models.counts.sparse import SparseRows
 from fastem.models.mixture.problem import Draw, MixtureProblem
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.rows import Rows
 from fastem.solver.solution import ranks_within
 
+_STORED = ("data", "indices", "indptr")
+
 
 class CountProblem(MixtureProblem):
-    """One item, with a category for each face. A row's pattern is its number of tosses."""
+    """One item, with a category for each column of counts."""
 
-    def __init__(self, model: Any, n_faces: int, places: np.ndarray) -> None:
-        super().__init__(model, np.array([n_faces]), places)
-        self.n_faces = n_faces
-
-    def values(self, rows: Rows) -> np.ndarray:
-        return rows.values
-
-    def patterns(self, values: np.ndarray) -> np.ndarray:
-        return values.sum(axis=1, dtype=np.int64, keepdims=True)
+    def values(self, rows: Any) -> np.ndarray:
+        return rows.table()
 
     def gaps(self, values: np.ndarray) -> np.ndarray:
         return np.zeros(values.shape, bool)
 
-    fixed_by_design = patterns
+    def fixed_by_design(self, values: np.ndarray) -> np.ndarray:
+        return self.patterns(values)
 
-    def count(self, patterns: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
+    def stored_values(self, rows: Rows) -> dict[str, np.ndarray]:
+        if not isinstance(rows, SparseRows):
+            return super().stored_values(rows)
+        matrix = rows.own_matrix()[:, 1:]
+        return {f"values_{name}": getattr(matrix, name) for name in _STORED}
+
+    def values_from(self, arrays: Mapping[str, np.ndarray]) -> Any:
+        if "values_data" not in arrays:
+            return super().values_from(arrays)
+        from scipy.sparse import csr_array
+
+        parts = tuple(arrays[f"values_{name}"] for name in _STORED)
+        matrix = csr_array(parts, (len(parts[2]) - 1, self.sizes[0]))
+        matrix.check_format()
+        return matrix
+
+
+class TossProblem(CountProblem):
+    """A row's pattern is its number of tosses."""
+
+    pattern_keyword = "tosses"
+
+    def __init__(self, model: Any, shape: Mapping[str, Any], n_faces: int, places: np.ndarray) -> None:
+        super().__init__(model, shape, np.array([n_faces]), places)
+        self.n_faces = n_faces
+
+    def patterns(self, values: np.ndarray) -> np.ndarray:
+        return values.sum(axis=1, dtype=np.int64, keepdims=True)
+
+    def count(self, patterns: np.ndarray, is_possible: np.ndarray, theta: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return functools.reduce(
                 lambda ways, d: ways * (patterns[:, 0] + d) / d, range(1, is_possible.sum()), np.ones(len(patterns))
             )
 
-    def listing(self, pattern: np.ndarray) -> np.ndarray:
+    def listing(self, pattern: np.ndarray, theta: np.ndarray) -> np.ndarray:
         rows = pattern[None]  # the last column holds the tosses that are left
         for _ in range(self.n_faces - 1):
             choices = rows[:, -1] + 1
@@ -62,11 +89,11 @@ class CountProblem(MixtureProblem):
         totals = (total for total in range(n_params + 1) if math.comb(total + self.n_faces - 1, total) > n_params)
         return ~data.reaches(next(totals, n_params))
 
-    def reader_of_values(self, stack: Stack, values: np.ndarray) -> RowReader:
-        return DiceReader(stack, values)
+    def reader_of_values(self, stack: Stack, values: Any) -> RowReader:
+        return count_reader(stack, values)
 
-    def example_rows(self, n: int, tosses: Any) -> np.ndarray:
-        totals = Totals(tosses, (n,))
+    def example_rows(self, n: int, design: Mapping[str, Any]) -> np.ndarray:
+        totals = Totals(design.get("tosses"), (n,))
         if not totals.most:
             raise ValueError("tosses is 0 in every row")
         return np.pad(totals.patterns(slice(0, n)), ((0, 0), (0, self.n_faces - 1)))

@@ -1,29 +1,153 @@
-"""Reading counts of faces, and heads out of tosses."""
+"""Reading tables of counts, and heads out of tosses."""
 
+import functools
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fastem.inputs.checks import brief, check_counts, check_totals, refuse, whole_number
-from fastem.inputs.stack import Stack
+from fastem.inputs.checks import LARGEST_COUNT, brief, check_counts, check_totals, refuse, whole_number
+from fastem.inputs.frames import as_frame, matching
+from fastem.inputs.stack import BLOCK, Stack
 from fastem.models.counts.rows import CountRows, count_dtype
+from fastem.models.counts.sparse import SparseReader
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.rows import Rows
+from fastem.parallel.workers import spans
 
 _FEWEST_NUMBERED = 20  # rows
+_LEAST_SPARSE_COLUMNS, _MOST_SPARSE_SHARE = 32, 1 / 8
+
+
+def is_sparse(value: Any) -> bool:
+    return hasattr(value, "tocsr")
+
+
+def read_table(counts: Any, many: bool, items: Sequence | None) -> tuple[Stack, Any, list | None]:
+    """The rows as an array or in CSR, and the names of a frame's columns. Given `items`, a frame gives just those."""
+    tables = counts if many and isinstance(counts, list | tuple) and len(counts) else [counts]
+    frame = as_frame(tables[0])
+    names = None if frame is None else list(frame.columns)
+    if any(map(is_sparse, tables)):
+        if many and tables is not counts:
+            raise ValueError("sparse counts for many data sets must be a list of matrices")
+        stack, rows = _sparse_table(tables, many)
+    else:
+        if items or (names and tables is counts):
+            ordered = [_columns_in_order(each, items or names) for each in tables]
+            counts = ordered if tables is counts else ordered[0]
+        stack, rows = Stack.of(counts, "counts", 1, many)
+    if items is not None and rows.shape[1] != len(items):
+        raise ValueError(f"counts must have {len(items)} columns, not {rows.shape[1]}")
+    return stack, rows, names
+
+
+def _columns_in_order(counts: Any, items: Any) -> Any:
+    if (frame := as_frame(counts)) is None:
+        return counts
+    place = {name: j for j, name in enumerate(frame.columns)}
+    return frame[:, [place[name] for name in matching(list(place), items, "counts")]].to_numpy()
+
+
+def _sparse_table(tables: Sequence, many: bool) -> tuple[Stack, Any]:
+    """With sorted entries and no duplicates. The user's matrices stay as they are."""
+    from scipy import sparse
+
+    matrices = [sparse.csr_array(each.reshape(-1, 1) if np.ndim(each) == 1 else each) for each in tables]
+    if len({matrix.shape[1] for matrix in matrices}) > 1:
+        raise ValueError("the data sets of counts differ in their number of columns")
+    stack = Stack(np.cumsum([0, *(matrix.shape[0] for matrix in matrices)]), many, "counts")
+    matrix = matrices[0] if len(matrices) == 1 else sparse.vstack(matrices, "csr")
+    if not matrix.shape[1] or matrix.dtype.kind not in "biuf":
+        raise ValueError(f"counts must have columns of numbers, not {matrix.shape[1]} of {matrix.dtype}")
+    if not matrix.has_canonical_format:
+        matrix = matrix.astype(float, copy=True)
+        matrix.sum_duplicates()
+    return stack, matrix
+
+
+def _largest_stored(stack: Stack, matrix: Any) -> int:
+    def locate(first: int, i: int) -> str:
+        row = int(np.searchsorted(matrix.indptr, first + i, side="right")) - 1
+        return f"{stack.locator()(row)}, column {matrix.indices[first + i]}"
+
+    blocks = spans(matrix.nnz, BLOCK) if matrix.nnz else []
+    return max(
+        (check_counts(matrix.data[each], "counts", functools.partial(locate, each.start)) for each in blocks), default=0
+    )
+
+
+def count_reader(stack: Stack, counts: Any, exposure: np.ndarray | float | None = None) -> RowReader:
+    """Whichever suits these counts, however they are held. With a checked exposure, they are Poisson's."""
+    largest = _largest_stored(stack, counts) if is_sparse(counts) else stack.largest(counts, "counts")
+    if counts.shape[1] >= _LEAST_SPARSE_COLUMNS and _has_few_entries(counts):
+        from scipy.sparse import csr_array
+
+        return SparseReader(stack, csr_array(counts, dtype=None if is_sparse(counts) else float), exposure)
+    return DiceReader(stack, counts, largest) if exposure is None else PoissonReader(stack, counts, largest, exposure)
+
+
+def _has_few_entries(counts: Any) -> bool:
+    most = _MOST_SPARSE_SHARE * counts.shape[0] * counts.shape[1]
+    if is_sparse(counts):
+        return bool(np.count_nonzero(counts.data) <= most)
+    totals = itertools.accumulate(
+        np.count_nonzero(counts[rows]) for rows in spans(len(counts), BLOCK // counts.shape[1])
+    )
+    return all(total <= most for total in totals)
 
 
 class DiceReader(RowReader):
-    def __init__(self, stack: Stack, counts: np.ndarray) -> None:
+    def __init__(self, stack: Stack, counts: Any, largest: int) -> None:
         self.stack, self._counts = stack, counts
-        largest = self.stack.largest(self._counts, "counts")
         self.radices, self.dtype = [largest + 1] * self._counts.shape[1], count_dtype(largest)
 
     def read(self, rows: slice) -> np.ndarray:
-        return self._counts[rows].T.astype(self.dtype)
+        block = self._counts[rows]
+        return (block.toarray() if is_sparse(block) else block).T.astype(self.dtype)
 
     def to_rows(self, *fields: Any) -> Rows:
         return CountRows(*fields)
+
+    def keys(self, rows: slice) -> np.ndarray:
+        counts = self._counts
+        if counts.shape[1] > 1 or is_sparse(counts) or counts.dtype.kind == "f" or not counts.dtype.isnative:
+            return super().keys(rows)
+        return np.ascontiguousarray(counts[rows, 0]).view(f"u{counts.itemsize}")
+
+
+class PoissonReader(RowReader):
+    """Rows are the counts, then the exposure. With one exposure, the counts alone make the keys."""
+
+    def __init__(self, stack: Stack, counts: Any, largest: int, exposure: np.ndarray | float) -> None:
+        self.stack, self._counts, self._exposure = stack, DiceReader(stack, counts, largest), exposure
+        is_whole = isinstance(exposure, float) and exposure.is_integer()
+        self.radices = [*self._counts.radices, 1 if isinstance(exposure, float) else LARGEST_COUNT]
+        self.dtype = count_dtype(max(largest, float(exposure))) if is_whole else np.float64
+
+    def _with_exposure(self, counts: np.ndarray, exposure: np.ndarray | float) -> np.ndarray:
+        columns = np.empty((len(counts) + 1, counts.shape[1]), self.dtype)
+        columns[:-1], columns[-1] = counts, exposure
+        return columns
+
+    def read(self, rows: slice) -> np.ndarray:
+        return self._with_exposure(
+            self._counts.read(rows), self._exposure if isinstance(self._exposure, float) else self._exposure[rows]
+        )
+
+    def to_rows(self, *fields: Any) -> Rows:
+        return CountRows(*fields, has_exposure=True)
+
+    @property
+    def n_keys(self) -> int:
+        return self._counts.n_keys * self.radices[-1]
+
+    def keys(self, rows: slice) -> np.ndarray:
+        return self._counts.keys(rows)
+
+    def decode(self, keys: np.ndarray) -> np.ndarray:
+        return self._with_exposure(self._counts.decode(keys), self._exposure)
 
 
 class CoinReader(RowReader):
@@ -81,6 +205,8 @@ class CoinReader(RowReader):
 
 def check_stray_counts(counts: np.ndarray, names: list | None) -> None:
     """Refuse one data set's row of totals, and a column that numbers its rows."""
+    if is_sparse(counts):
+        return
     check_totals(counts, "counts")
     if len(counts) >= _FEWEST_NUMBERED:
         for j in np.flatnonzero((np.diff(counts[:_FEWEST_NUMBERED].astype(float), axis=0) == 1).all(axis=0)):

@@ -2,7 +2,6 @@
 
 import functools
 import numbers
-import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NoReturn
@@ -10,17 +9,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastem.inputs.checks import brief, is_missing
+from fastem.inputs.factors import GAP_LIKE, NUMBER, in_order, plain_value
 from fastem.inputs.stack import BLOCK, length_of
 from fastem.models.items.responses import MOST_CATEGORIES, Responses, column_name
 from fastem.parallel.workers import Workers, spans
 from fastem.simd.compiler import kernel, read_only
 
 Categories = tuple[tuple, ...]
-
-
-# How software writes a gap. Any of these may also be an answer, so the user must say which.
-_GAP_LIKE = re.compile(r"\.[a-z]?|\?|NA|N/A|n/a|<NA>|NaN|nan|NAN|NaT|NULL|null|#[A-Z/0]+[!?]|#N/A")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
 
 
 @kernel
@@ -34,17 +29,19 @@ def count_bytes(raw: np.ndarray, counts: np.ndarray) -> None:
 class ItemValues:
     """The values that each item takes, in the rows that have any weight."""
 
-    def __init__(self, responses: Responses, missing: tuple, weights: np.ndarray | None, workers: Workers) -> None:
-        self.responses, self._missing, self.weights = responses, missing, weights
+    def __init__(
+        self, responses: Responses, missing: list[tuple], weights: np.ndarray | None, workers: Workers
+    ) -> None:
+        self.responses, self.weights = responses, weights
         # Wide tables have few kinds of column, so each kind is looked at once, in its first column.
         first_of: dict[tuple, int] = {}
         self.counts = self._count(workers)
         seen, values = self.counts > 0, responses.values
-        self._first = [first_of.setdefault((id(values[j]), own.tobytes()), j) for j, own in enumerate(seen)]
+        self._first = [first_of.setdefault((id(values[j]), missing[j], own.tobytes()), j) for j, own in enumerate(seen)]
         self._present: dict[int, dict[int, Any]] = {}  # for each first column, its values by byte
         for j in first_of.values():
-            used = {byte: _plain(values[j][byte]) for byte in seen[j].nonzero()[0].tolist()}
-            self._present[j] = {byte: value for byte, value in used.items() if not _is_gap(value, missing)}
+            used = {byte: plain_value(values[j][byte]) for byte in seen[j].nonzero()[0].tolist()}
+            self._present[j] = {byte: value for byte, value in used.items() if not _is_gap(value, missing[j])}
         self.has_gaps = seen.sum(axis=1) > [len(self._present[j]) for j in self._first]
 
     def _count(self, workers: Workers) -> np.ndarray:
@@ -71,10 +68,13 @@ class ItemValues:
         row = stack.locator()(int((matches if self.weights is None else matches & (self.weights > 0)).argmax()))
         raise ValueError(f"{column_name(names, j)} has {brief(self._present[self._first[j]][byte])} in {row}, {cause}")
 
-    def categories(self) -> Categories:
-        """Each item's distinct values, in order. An item may have none."""
-        found = {j: self._categories_of(j) for j in self._present}
-        return tuple(found[j] for j in self._first)
+    def categories(self, listed: list[tuple]) -> Categories:
+        """Each item's `listed` categories, or else its distinct values in order. An item may have none."""
+        found = {
+            j: self._categories_of(j)
+            for j in sorted({j for j, own in zip(self._first, listed, strict=True) if not own})
+        }
+        return tuple(own or found[j] for j, own in zip(self._first, listed, strict=True))
 
     def _categories_of(self, j: int) -> tuple:
         spellings: dict[Any, Any] = {}
@@ -85,7 +85,7 @@ class ItemValues:
             if not isinstance(value, str | int):
                 self._refuse(j, byte, "but a fractional value is not a category")
             meaning = _by_value(value)
-            if _GAP_LIKE.fullmatch(meaning) if isinstance(meaning, str) else meaning < 0:
+            if GAP_LIKE.fullmatch(meaning) if isinstance(meaning, str) else meaning < 0:
                 self._refuse(
                     j, byte, f"which may be a category or a gap. Say which, with categories= or missing={value!r}"
                 )
@@ -114,10 +114,6 @@ class ItemValues:
         return digits[first]
 
 
-def in_order(values: Any) -> tuple:
-    return tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
-
-
 def check_found(categories: Categories, names: list | None) -> Categories:
     for j, own in enumerate(categories):
         if not own:
@@ -129,18 +125,12 @@ def check_found(categories: Categories, names: list | None) -> Categories:
     return categories
 
 
-def _plain(value: Any) -> Any:
-    """A Python value, so that 2, 2.0 and np.int8(2) print alike."""
-    value = value.item() if isinstance(value, np.generic) else float(value) if isinstance(value, Decimal) else value
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 def _by_value(value: Any) -> Any:
     """Text without surrounding spaces, or the number that it spells."""
     if not isinstance(value, str):
         return value
     text = value.strip()
-    if not _NUMBER.fullmatch(text):
+    if not NUMBER.fullmatch(text):
         return text
     return Decimal(text) if float(text).is_integer() else float(text)
 
@@ -168,27 +158,66 @@ def _is_list(value: Any) -> bool:
     return length_of(value) >= 0 and not isinstance(value, str | bytes | Mapping)
 
 
-def check_missing(missing: Any) -> tuple:
-    markers = tuple(_plain(each) for each in (missing if _is_list(missing) else [missing]) if not is_missing(each))
+def check_missing(missing: Any) -> tuple | dict[Any, tuple]:
+    """The markers of all columns, or of each."""
+    if isinstance(missing, Mapping):
+        return {plain_value(column): _markers(own) for column, own in missing.items()}
+    return _markers(missing)
+
+
+def _markers(missing: Any) -> tuple:
+    markers = tuple(plain_value(each) for each in (missing if _is_list(missing) else [missing]) if not is_missing(each))
     if not all(isinstance(marker, str | numbers.Real) for marker in markers):
-        raise TypeError(f"missing must be a number, a string or a list of them, not {brief(missing)}")
+        raise TypeError(f"missing must be a number, a string, a list of them or a dict by column, not {brief(missing)}")
     return markers
 
 
-def check_categories(categories: Any, missing: tuple) -> Categories:
-    def is_list(value: Any) -> bool:
-        return _is_list(value) and not isinstance(value, set | frozenset)  # which has no order
+def _is_ordered(value: Any) -> bool:
+    return _is_list(value) and not isinstance(value, set | frozenset)
 
-    if not is_list(categories) or not len(categories) or not all(map(is_list, categories)):
-        raise TypeError(f"categories must be a list with a list for each item, not {brief(categories)}")
-    for j, own in enumerate(categories):
-        if not 0 < len(own) <= MOST_CATEGORIES:
-            raise ValueError(f"categories[{j}] must have from 1 to {MOST_CATEGORIES} values, not {len(own):,}")
-        for value in map(_plain, own):
-            if not isinstance(value, str | numbers.Real) or _is_gap(value, missing):
-                raise ValueError(
-                    f"categories[{j}] must hold numbers, strings or booleans that are not gaps, but has {brief(value)}"
-                )
-        if len(set(own)) < len(own):
-            raise ValueError(f"categories[{j}] repeats a value: {brief(list(own))}")
-    return tuple(tuple(map(_plain, own)) for own in categories)
+
+def check_categories(categories: Any, missing: tuple | dict) -> tuple | dict[Any, tuple]:
+    """Those of all items, a tuple of each item's, or a dict by column."""
+    is_dict = isinstance(categories, Mapping)
+    lists = categories if is_dict else dict(enumerate(categories)) if _is_ordered(categories) else {}
+    if lists and not is_dict and not any(map(_is_list, lists.values())):
+        return _checked_list(categories, "categories", () if isinstance(missing, dict) else missing)
+    if not lists or not all(map(_is_ordered, lists.values())):
+        raise TypeError(
+            f"categories must be one list, a list for each item or a dict of lists, not {brief(categories)}"
+        )
+    checked = {
+        plain_value(key): _checked_list(
+            own, f"categories[{key!r}]", missing.get(key, ()) if isinstance(missing, dict) else missing
+        )
+        for key, own in lists.items()
+    }
+    return checked if is_dict else tuple(checked.values())
+
+
+def _checked_list(own: Any, label: str, missing: tuple) -> tuple:
+    if not 0 < len(own) <= MOST_CATEGORIES:
+        raise ValueError(f"{label} must have from 1 to {MOST_CATEGORIES} values, not {len(own):,}")
+    for value in map(plain_value, own):
+        if not isinstance(value, str | numbers.Real) or _is_gap(value, missing):
+            raise ValueError(
+                f"{label} must hold numbers, strings or booleans that are not gaps, but has {brief(value)}"
+            )
+    if len(set(own)) < len(own):
+        raise ValueError(f"{label} repeats a value: {brief(list(own))}")
+    return tuple(map(plain_value, own))
+
+
+def by_item(setting: Any, items: Sequence, name: str) -> list[tuple]:
+    """Each item's part of a checked `categories` or `missing`, which is empty where it says nothing."""
+    if isinstance(setting, dict):
+        place = {str(item): j for j, item in enumerate(items)}  # a stored dict's keys are text
+        if unknown := [column for column in setting if str(column) not in place]:
+            raise ValueError(f"{name} names the column {brief(unknown[0])}, but the columns are {brief(list(items))}")
+        given = {place[str(column)]: own for column, own in setting.items()}
+        return [given.get(j, ()) for j in range(len(items))]
+    if not setting or not isinstance(setting[0], tuple):
+        return [setting or ()] * len(items)
+    if len(setting) != len(items):
+        raise ValueError(f"responses has {len(items)} columns, but there are categories for {len(setting)} items")
+    return list(setting)

@@ -13,16 +13,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.models.mixture.posterior import ACROSS, TILE, Tile
+from fastem.models.mixture.narrow import (
+    ONE,
+    THREE,
+    TWO,
+    copy_from_lane,
+    copy_into_lane,
+    log_each,
+    narrow_size,
+    narrow_width,
+    reserve_by_row,
+    reserve_logs,
+    transpose,
+)
+from fastem.models.mixture.posterior import ACROSS, Span, Tile
 from fastem.models.mixture.sweep import mixture_pass
-from fastem.simd.buffers import NARROW, Buffer, carve, narrow, scalars, transposed, triangle, view
+from fastem.simd.buffers import Buffer, carve, clear, narrow, triangle, view, wide
 from fastem.simd.compiler import helper, inline
-from fastem.simd.elementary import log
 from fastem.simd.lanes import LANES, any_lane
-from fastem.solver.protocol import COUNTS
 
 _LARGEST_ACROSS = 1 << 12  # vectors in a table with a lane for each fit; more would not stay in cache
-_1, _2, _3 = np.arange(1, 4, dtype=np.uint64)  # unsigned indices need no test for wrapping around
 
 
 class Codes(NamedTuple):
@@ -34,9 +44,8 @@ class Codes(NamedTuple):
 
 
 class _Work(NamedTuple):
-    block_logs: Buffer  # (features, components): log theta of a block of fits
+    block_logs: Buffer  # log theta of a block of fits
     logs: Buffer  # for each code, the sum of its features' log-probabilities
-    sums: Buffer  # for each code, its rows' responsibilities
     pair_sums: Buffer  # see `_gather_pairs`
     # These serve one fit at a time, in rows of narrow vectors.
     by_row: Buffer
@@ -45,49 +54,42 @@ class _Work(NamedTuple):
 
 
 @inline
-def _narrow_width(n: int) -> int:
-    return (n + NARROW - 1) // NARROW
+def _size(n_rows: int, n_columns: int, across: bool) -> int:
+    return 1 + n_rows * n_columns if across else narrow_size(n_rows, n_columns)
 
 
 @inline
-def _table_size(n_rows: int, n_columns: int, across: bool) -> int:
-    """In whole vectors."""
-    return 1 + (n_rows * n_columns if across else n_rows * _narrow_width(n_columns) * NARROW // LANES)
+def _table_size(items: Codes, n_columns: int, across: bool) -> int:
+    return _size(len(items.features_of), n_columns, across)
 
 
 @inline
 def _reserve(items: Codes, tile: Tile, free: Buffer, may_go_across: bool) -> tuple[_Work, Buffer, bool]:
-    n_codes, n_components, n_pairs = len(items.features_of), tile.n_components, tile.n_pairs
-    across = may_go_across and n_codes * n_components <= _LARGEST_ACROSS
-    block_logs, free = carve(free, items.n_features, n_components)
-    logs, free = carve(free, _table_size(n_codes, n_components, across))
-    sums, free = carve(free, len(logs))
-    pair_sums, free = carve(free, _table_size(items.first_sum[-1], n_pairs, across))
-    by_row, free = carve(free, (TILE + 1) * NARROW * _narrow_width(max(n_components, n_pairs)))
-    by_feature, free = carve(free, _table_size(items.n_features, n_components, False))
-    by_feature_pair, free = carve(free, _table_size(triangle(items.n_features + 1), n_pairs, False))
-    return _Work(block_logs, logs, sums, pair_sums, by_row, by_feature, by_feature_pair), free, across
+    n_components, n_pairs = tile.n_components, tile.n_pairs
+    across = may_go_across and len(items.features_of) * n_components <= _LARGEST_ACROSS
+    block_logs, free = reserve_logs(free, tile, items.n_features)
+    logs, free = carve(free, _table_size(items, n_components, across))
+    pair_sums, free = carve(free, _size(items.first_sum[-1], n_pairs, across))
+    by_row, free = reserve_by_row(free, tile)
+    by_feature, free = carve(free, narrow_size(items.n_features, max(n_components, n_pairs)))
+    by_feature_pair, free = carve(free, narrow_size(triangle(items.n_features + 1), n_pairs))
+    return _Work(block_logs, logs, pair_sums, by_row, by_feature, by_feature_pair), free, across
 
 
 @inline
-def _take_logs(items: Codes, work: _Work, theta: Buffer) -> None:
-    for p in range(len(theta)):
-        work.block_logs[p] = log(theta[p])
+def _take_logs(items: Codes, work: _Work, tile: Tile, theta: Buffer) -> None:
+    log_each(work.block_logs, theta, items.n_features * tile.n_components * tile.width)
 
 
 @helper
 def _begin(items: Codes, work: _Work, tile: Tile, lane: int) -> None:
-    n_components, width = tile.n_components, _narrow_width(tile.n_components)
-    for i in range(_table_size(items.first_sum[-1], tile.n_pairs, lane == ACROSS)):
-        work.pair_sums[i] = 0.0
+    n_components = tile.n_components
+    clear(work.pair_sums, _size(items.first_sum[-1], tile.n_pairs, lane == ACROSS))
     if lane == ACROSS:
-        _fill_tables(work.logs, work.sums, work.block_logs, items.features_of, n_components)
-        return
-    own_logs = view(scalars(work.by_feature), 0, width * NARROW)
-    for a in range(items.n_features):
-        for k in range(width * NARROW):
-            own_logs[a, k] = scalars(work.block_logs)[a * n_components + min(k, n_components - 1), lane]
-    _fill_tables(narrow(work.logs), narrow(work.sums), narrow(work.by_feature), items.features_of, width)
+        _fill_table(work.logs, wide(work.block_logs), items.features_of, n_components)
+    else:
+        copy_from_lane(work.by_feature, work.block_logs, lane, items.n_features, n_components)
+        _fill_table(narrow(work.logs), narrow(work.by_feature), items.features_of, narrow_width(n_components))
 
 
 @inline
@@ -96,63 +98,61 @@ def _log_joint(items: Codes, work: _Work, tile: Tile, row: int, n: int, lane: in
     if lane == ACROSS:
         _look_up(tile.joint, work.logs, items.codes, items.offsets, row, n, tile.n_components)
     else:
-        width = _narrow_width(tile.n_components)
+        width = narrow_width(tile.n_components)
         _look_up(narrow(work.by_row), narrow(work.logs), items.codes, items.offsets, row, n * LANES, width)
-        _transpose(work.by_row, tile.joint, n, tile.n_components, width, True)
+        transpose(work.by_row, tile.joint, n, tile.n_components, True)
 
 
 @inline
-def _accumulate(items: Codes, work: _Work, tile: Tile, rows: tuple[int, int], n: int, lane: int) -> None:
-    """Add each row's responsibilities under each of its codes."""
-    (row, stop), n_pairs = rows, tile.n_pairs
-    if lane == ACROSS:
-        _gather(work.sums, tile.joint, items.codes, items.offsets, row, n, tile.n_components)
-        for i in range(n):
-            if n_pairs and any_lane(tile.weights[i] > 0.0):
-                _gather_pairs(work.pair_sums, view(tile.pairs, i * n_pairs), items, np.uint64(row + i), n_pairs)
-        return
-    by_row, width = narrow(work.by_row), _narrow_width(tile.n_components)
-    _transpose(work.by_row, tile.joint, n, tile.n_components, width, False)
-    _gather(narrow(work.sums), by_row, items.codes, items.offsets, row, n * LANES, width)
-    if n_pairs:
-        width = _narrow_width(n_pairs)
-        _transpose(work.by_row, tile.pairs, n, n_pairs, width, False)
-        for i in range(stop - row):
-            _gather_pairs(narrow(work.pair_sums), view(by_row, i * width), items, np.uint64(row + i), width)
+def _add_to_table(items: Codes, work: _Work, table: Buffer, amounts: Buffer, n_columns: int, rows: Span) -> None:
+    """Add each row's amounts under each of its codes."""
+    if rows.lane == ACROSS:
+        _gather(table, amounts, items.codes, items.offsets, rows.first, rows.n, n_columns)
+    else:
+        transpose(work.by_row, amounts, rows.n, n_columns, False)
+        width = narrow_width(n_columns)
+        _gather(narrow(table), narrow(work.by_row), items.codes, items.offsets, rows.first, rows.n * LANES, width)
 
 
 @helper
-def _collect(items: Codes, work: _Work, tile: Tile, statistics: Buffer, lane: int) -> None:
-    """A feature's expected count is the sum over the codes that have it."""
-    n_components, n_pairs = tile.n_components, tile.n_pairs
-    counts, covariances = view(statistics, COUNTS), view(statistics, COUNTS + items.n_features * n_components)
+def _read_table(items: Codes, work: _Work, table: Buffer, n_columns: int, out: Buffer, stride: int, lane: int) -> None:
+    """A feature's sum is that over the codes that have it."""
     if lane == ACROSS:
-        _fold(counts, work.sums, items.features_of, n_components)
-        if n_pairs:
-            _fold_pairs(covariances, work.pair_sums, items, n_pairs, n_pairs + n_components)
-        return
-    for i in range(len(work.by_feature)):
-        work.by_feature[i] = 0.0
-    _fold(narrow(work.by_feature), narrow(work.sums), items.features_of, _narrow_width(n_components))
-    _copy_into_lane(counts, n_components, lane, work.by_feature, items.n_features, n_components)
-    if n_pairs:
-        width, n_feature_pairs = _narrow_width(n_pairs), triangle(items.n_features + 1)
-        for i in range(len(work.by_feature_pair)):
-            work.by_feature_pair[i] = 0.0
+        _fold(wide(out), table, items.features_of, n_columns, stride)
+    else:
+        width = narrow_width(n_columns)
+        clear(work.by_feature, narrow_size(items.n_features, n_columns))
+        _fold(narrow(work.by_feature), narrow(table), items.features_of, width, width)
+        copy_into_lane(out, stride, lane, work.by_feature, items.n_features, n_columns)
+
+
+@inline
+def _add_pairs(items: Codes, work: _Work, tile: Tile, rows: Span) -> None:
+    n_pairs, width = tile.n_pairs, narrow_width(tile.n_pairs)
+    if rows.lane == ACROSS:
+        for i in range(rows.n):
+            if any_lane(tile.weights[i] > 0.0):
+                _gather_pairs(work.pair_sums, view(tile.pairs, i * n_pairs), items, np.uint64(rows.first + i), n_pairs)
+    else:
+        transpose(work.by_row, tile.pairs, rows.n, n_pairs, False)
+        for i in range(rows.stop - rows.first):
+            own = view(narrow(work.by_row), i * width)
+            _gather_pairs(narrow(work.pair_sums), own, items, np.uint64(rows.first + i), width)
+
+
+@helper
+def _read_pairs(items: Codes, work: _Work, tile: Tile, out: Buffer, lane: int) -> None:
+    n_pairs, width, stride = tile.n_pairs, narrow_width(tile.n_pairs), tile.n_pairs + tile.n_components
+    if lane == ACROSS:
+        _fold_pairs(wide(out), work.pair_sums, items, n_pairs, stride)
+    else:
+        clear(work.by_feature_pair, len(work.by_feature_pair))
         _fold_pairs(narrow(work.by_feature_pair), narrow(work.pair_sums), items, width, width)
-        _copy_into_lane(covariances, n_pairs + n_components, lane, work.by_feature_pair, n_feature_pairs, n_pairs)
-
-
-@inline
-def _copy_into_lane(target: Buffer, stride: int, lane: int, narrow_rows: Buffer, n_rows: int, n_columns: int) -> None:
-    source = view(scalars(narrow_rows), 0, _narrow_width(n_columns) * NARROW)
-    for i in range(n_rows):
-        for k in range(n_columns):
-            scalars(target)[i * stride + k, lane] = source[i, k]
+        copy_into_lane(out, stride, lane, work.by_feature_pair, triangle(items.n_features + 1), n_pairs)
 
 
 @helper
-def _fill_tables(logs: Buffer, sums: Buffer, log_theta: Buffer, features_of: np.ndarray, width: int) -> None:
+def _fill_table(logs: Buffer, log_theta: Buffer, features_of: np.ndarray, width: int) -> None:
     for code in range(len(features_of)):
         for c in range(width):
             total = 0.0
@@ -160,7 +160,6 @@ def _fill_tables(logs: Buffer, sums: Buffer, log_theta: Buffer, features_of: np.
                 if features_of[code, j] >= 0:
                     total += log_theta[features_of[code, j] * width + c]
             logs[code * width + c] = total
-            sums[code * width + c] = 0.0
 
 
 @helper
@@ -171,9 +170,9 @@ def _look_up(joint: Buffer, logs: Buffer, codes: np.ndarray, offsets: np.ndarray
             for g in range(len(codes)):
                 table, own = view(logs, offsets[g] * width + c, width), np.uint64(row + i)
                 first += table[codes[g, own], 0]
-                second += table[codes[g, own + _1], 0]
-                third += table[codes[g, own + _2], 0]
-                fourth += table[codes[g, own + _3], 0]
+                second += table[codes[g, own + ONE], 0]
+                third += table[codes[g, own + TWO], 0]
+                fourth += table[codes[g, own + THREE], 0]
             out = view(joint, i * width + c, width)
             out[0, 0], out[1, 0], out[2, 0], out[3, 0] = first, second, third, fourth
 
@@ -190,18 +189,18 @@ def _gather(sums: Buffer, shares: Buffer, codes: np.ndarray, offsets: np.ndarray
             for g in range(len(codes)):
                 table, own = view(sums, offsets[g] * width + c, width), np.uint64(row + i)
                 table[codes[g, own], 0] += first
-                table[codes[g, own + _1], 0] += second
-                table[codes[g, own + _2], 0] += third
-                table[codes[g, own + _3], 0] += fourth
+                table[codes[g, own + ONE], 0] += second
+                table[codes[g, own + TWO], 0] += third
+                table[codes[g, own + THREE], 0] += fourth
 
 
 @helper
-def _fold(counts: Buffer, sums: Buffer, features_of: np.ndarray, width: int) -> None:
+def _fold(counts: Buffer, sums: Buffer, features_of: np.ndarray, width: int, stride: int) -> None:
     for code in range(len(features_of)):
         for j in range(features_of.shape[1]):
             if features_of[code, j] >= 0:
                 for c in range(width):
-                    counts[features_of[code, j] * width + c] += sums[code * width + c]
+                    counts[features_of[code, j] * stride + c] += sums[code * width + c]
 
 
 @helper
@@ -248,28 +247,15 @@ def _spread(by_feature: Buffer, amounts: Buffer, features_of: np.ndarray, code: 
                 by_feature[feature, c] += amount
 
 
-@helper
-def _transpose(by_row: Buffer, tile: Buffer, n: int, n_columns: int, width: int, into_tile: bool) -> None:
-    """Copy between a tile's (n, n_columns) vectors and rows of `width` narrow ones. Both run over a little."""
-    across, down = narrow(tile), narrow(by_row)
-    quarters = LANES // NARROW
-    for t in range(n):
-        for c in range(width):
-            for q in range(quarters):
-                columns = view(across, (t * n_columns + c * NARROW) * quarters + q, quarters)
-                rows = view(down, (t * LANES + q * NARROW) * width + c, width)
-                source, target = (rows, columns) if into_tile else (columns, rows)
-                target[0, 0], target[1, 0], target[2, 0], target[3, 0] = transposed(
-                    source[0, 0], source[1, 0], source[2, 0], source[3, 0]
-                )
-
-
 item_pass = mixture_pass(
     Codes,
     reserve=_reserve,
     take_logs=_take_logs,
     begin=_begin,
     log_joint=_log_joint,
-    accumulate=_accumulate,
-    collect=_collect,
+    table_size=_table_size,
+    add_to_table=_add_to_table,
+    read_table=_read_table,
+    add_pairs=_add_pairs,
+    read_pairs=_read_pairs,
 )

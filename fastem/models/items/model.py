@@ -1,26 +1,33 @@
 """Latent classes: a mixture of independent categorical items, any of which may be missing."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastem.hints import Category, MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
+from fastem.hints import (
+    CategoriesLike,
+    DesignOptions,
+    MissingLike,
+    MixtureOptions,
+    ParamsLike,
+    RowOptions,
+    Seed,
+    Simulated,
+    TableLike,
+)
 from fastem.inputs.checks import NothingToFitError, holds
 from fastem.inputs.chunks import Chunks
+from fastem.inputs.factors import in_order
 from fastem.inputs.keywords import spelled_out
+from fastem.inputs.lazy_sets import LazySets
 from fastem.models.base import Expectation
-from fastem.models.items.categories import (
-    Categories,
-    ItemValues,
-    check_categories,
-    check_found,
-    check_missing,
-    in_order,
-)
+from fastem.models.items.categories import Categories, ItemValues, by_item, check_categories, check_found, check_missing
 from fastem.models.items.problem import Classes
+from fastem.models.items.reader import item_reader
 from fastem.models.items.responses import MOST_CATEGORIES, read_responses
 from fastem.models.items.stray import check_stray
 from fastem.models.mixture.model import Mixture
@@ -28,7 +35,7 @@ from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.simulation import row_sampler, simulate_rows, simulation_shape
 from fastem.parallel.workers import Workers
 from fastem.results.fit import Fit, Fits
-from fastem.solver.layout import ShapeError, shape_behind
+from fastem.solver.layout import ShapeError
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,23 +49,27 @@ class LatentClass(Mixture):
     ----------
     n_components : int
         K, the number of classes.
-    categories : list of lists, optional
-        Each item's categories. By default they are its distinct values, sorted.
-    missing : value or list, optional
-        What else marks a gap.
+    categories : list, list of lists or dict, optional
+        Those of all items, of each, or of some by column. By default they are an item's distinct values, sorted.
+    missing : value, list or dict, optional
+        What else marks a gap: in all columns, or in some by column.
     fixed : dict, optional
         Values to hold constant, keyed like `params`. NaN stays free.
+    equal : dict, optional
+        Whole numbers shaped like "probs". Entries with the same number are one parameter, and -1 is untied.
     pseudocount : float, default 0
         Added to every expected count.
     """
 
-    categories: Sequence[Sequence[Category]] | None = None
-    missing: Category | Sequence[Category] | None = None
+    categories: CategoriesLike | None = None
+    missing: MissingLike | None = None
+
+    _family = Classes
 
     def __post_init__(self) -> None:
         super().__post_init__()
         markers = check_missing(self.missing)
-        self._set("missing", markers[0] if len(markers) == 1 else markers or None)
+        self._set("missing", markers[0] if isinstance(markers, tuple) and len(markers) == 1 else markers or None)
         if self.categories is not None:
             self._set("categories", check_categories(self.categories, markers))
 
@@ -135,6 +146,7 @@ class LatentClass(Mixture):
         dtype: DTypeLike = np.int32,
         return_labels: Literal[False] = False,
         seed: Seed = None,
+        **design: Unpack[DesignOptions],
     ) -> Simulated: ...
 
     @overload
@@ -147,8 +159,10 @@ class LatentClass(Mixture):
         dtype: DTypeLike = np.int32,
         return_labels: Literal[True],
         seed: Seed = None,
+        **design: Unpack[DesignOptions],
     ) -> tuple[Simulated, Simulated]: ...
 
+    @spelled_out
     def simulate(
         self,
         params: ParamsLike,
@@ -158,6 +172,7 @@ class LatentClass(Mixture):
         dtype: DTypeLike = np.int32,
         return_labels: bool = False,
         seed: Seed = None,
+        **design: Unpack[DesignOptions],
     ) -> Simulated | tuple[Simulated, Simulated]:
         """Draw data from the model.
 
@@ -175,6 +190,7 @@ class LatentClass(Mixture):
             Whether to return each row's component too.
         seed : int, SeedSequence, Generator or None
             For the draws.
+        **design
 
         Returns
         -------
@@ -184,22 +200,27 @@ class LatentClass(Mixture):
         labels : ndarray of shape (n,)
             Only with `return_labels`.
         """
-        problem, shape = self._problem_for(params, "params"), simulation_shape(n, n_replicates)
+        shape = simulation_shape(n, n_replicates)
+        problem, theta, columns = self._to_draw(params, "params", shape, design)
+        assert isinstance(problem, Classes)
         label, dtype = problem.labeller(holds(dtype, int(problem.sizes.max()) - 1))
         no_gaps = np.zeros((1, len(problem.sizes)), bool)
-        sampler = row_sampler(problem.sampler(problem.layout.to_theta(params, "params")), lambda rows: no_gaps, label)
+        sampler = row_sampler(problem.sampler(theta), lambda rows: no_gaps, label, columns)
         return simulate_rows(sampler, shape, (len(problem.sizes),), dtype, return_labels, seed)
 
-    @property
-    def _categories(self) -> Categories | None:
-        return cast(Categories | None, self.categories)
+    def _listed(self, items: Sequence) -> list[tuple]:
+        """Each item's categories, or nothing where the data are to tell."""
+        return by_item(self.categories, items, "categories")
 
-    def _known_problem(self, values: Any) -> Classes | None:
-        shape = shape_behind(values, Classes)
-        return self._problem_of(shape) if shape and self.categories in (None, shape["categories"]) else None
-
-    def _problem_of(self, shape: Mapping[str, Any]) -> Classes:
-        return Classes(self, tuple(map(tuple, shape["categories"])), shape["items"])
+    def _known_shape(self, values: Any) -> dict[str, Any] | None:
+        shape = super()._known_shape(values)
+        with contextlib.suppress(ValueError):  # the model lists other columns
+            if shape and all(
+                own in ((), theirs)
+                for own, theirs in zip(self._listed(shape["items"]), shape["categories"], strict=True)
+            ):
+                return shape
+        return None
 
     def _item_values(
         self,
@@ -211,41 +232,54 @@ class LatentClass(Mixture):
     ) -> ItemValues:
         workers = Workers(n_threads)
         read = read_responses(responses, many, wanted, workers)
-        return ItemValues(read, check_missing(self.missing), read.stack.weights(sample_weight), workers)
+        items = wanted if wanted and len(wanted) == read.raw.shape[1] else read.names or range(read.raw.shape[1])
+        return ItemValues(
+            read, by_item(check_missing(self.missing), items, "missing"), read.stack.weights(sample_weight), workers
+        )
 
-    def _read(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[Classes, RowReader]:
+    def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
         values = self._item_values(data["responses"], data.get("sample_weight"), many, n_threads)
         names = values.responses.names
-        if self.categories is None:
-            check_stray(values)
-        problem = Classes(self, self._categories or check_found(values.categories(), names), names)
-        return problem, problem.reader_of(values).annotated(data, self.n_components)
+        listed = self._listed(items := names or range(values.responses.raw.shape[1]))
+        if not all(listed):
+            check_stray(values, listed)
+        categories = check_found(values.categories(listed), names)
+        return {"items": items, "categories": categories}, item_reader(values, categories)
 
-    def _chunk_categories(self, data: dict[str, Any]) -> Categories | None:
+    def _chunk_categories(self, data: dict[str, Any], many: bool) -> Categories | None:
         try:
-            return self._item_values(data["responses"], data["sample_weight"]).categories()
+            values = self._item_values(data["responses"], data["sample_weight"], many)
         except NothingToFitError:
             return None
+        return values.categories(self._listed(range(values.responses.raw.shape[1])))
 
-    def _problem_of_chunks(self, chunks: Chunks, shape: tuple[int, ...]) -> Classes:
-        if self._categories is not None:
-            return Classes(self, self._categories)
-        found = [each for each in chunks.gather(self._chunk_categories) if each is not None]
+    def _shape_of_chunks(
+        self, chunks: Chunks | LazySets, shape: tuple[int, ...], data: dict[str, Any], many: bool
+    ) -> dict[str, Any]:
+        if all(listed := self._listed(range(shape[-1]))):
+            return {"items": None, "categories": listed}
+        found = [each for each in chunks.gather(self._chunk_categories, many) if each is not None]
         merged = tuple(in_order({value for each in found for value in each[j]}) for j in range(shape[-1]))
         # Surveyed once more, as one small table, for spellings that differ only between chunks.
         examples = np.array(
             [[own[i % len(own)] for own in check_found(merged, None)] for i in range(max(map(len, merged)))], object
         )
-        return Classes(self, self._item_values(examples).categories())
+        return {"items": None, "categories": self._item_values(examples).categories(listed)}
 
-    def _problem_for(self, values: Any, name: str) -> Classes:
+    def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
         """Without `categories`, they are 0, 1, ... up to each item's last that any class can have."""
-        if known := self._known_problem(values):
-            return known
-        used = (self._probs_of(values, name, 3) != 0).any(axis=0)
+        probs = self._profiles_of(values, name, "components, items, categories", "components, binary items")
+        used = (probs != 0).any(axis=0) if probs.ndim > 2 else np.ones((probs.shape[1], 2), bool)
         if used.shape[1] > MOST_CATEGORIES:
             raise ValueError(f"{name}['probs'] has {used.shape[1]:,} categories; the limit is {MOST_CATEGORIES}")
         sizes = used.shape[1] - used[:, ::-1].argmax(axis=1)
         if sizes.max() < used.shape[1]:
             sizes[:] = used.shape[1]
-        return Classes(self, self._categories or tuple(tuple(range(size)) for size in sizes))
+        is_named = isinstance(self.categories, dict) and not all(str(key).isdecimal() for key in self.categories)
+        items = list(cast(dict, self.categories)) if is_named else range(len(sizes))
+        if len(items) != len(sizes):
+            raise ValueError(f"{name}['probs'] has {len(sizes)} items, so categories must name them all, in order")
+        return {
+            "items": items,
+            "categories": [own or range(size) for own, size in zip(self._listed(items), sizes, strict=True)],
+        }

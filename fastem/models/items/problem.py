@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from fastem.inputs.checks import numeric
 from fastem.inputs.frames import positions
 from fastem.inputs.stack import Stack
-from fastem.models.items.categories import Categories, ItemValues, find_category
+from fastem.models.items.categories import Categories, find_category
+from fastem.models.items.dependence import local_dependence
 from fastem.models.items.draws import draw_items
 from fastem.models.items.imputation import Imputation
-from fastem.models.items.reader import ItemReader
+from fastem.models.items.reader import ItemReader, item_reader
 from fastem.models.mixture.problem import Draw, MixtureProblem
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.scoring import score_rows, warn_impossible
 from fastem.solver.layout import PADDING
-from fastem.solver.problem import Problem
 
 
 class Classes(MixtureProblem):
@@ -24,38 +25,32 @@ class Classes(MixtureProblem):
 
     data_names = ("responses",)
 
-    def __init__(self, model: Any, categories: Categories, names: list | None = None) -> None:
-        sizes = np.array([len(each) for each in categories])
+    def __init__(self, model: Any, shape: Mapping[str, Any]) -> None:
+        self.categories: Categories = tuple(map(tuple, shape["categories"]))
+        sizes = np.array([len(each) for each in self.categories])
         digits, first = np.arange(sizes.max()), np.cumsum(sizes) - sizes
-        super().__init__(model, sizes, np.where(digits < sizes[:, None], first[:, None] + digits, PADDING))
+        super().__init__(model, shape, sizes, np.where(digits < sizes[:, None], first[:, None] + digits, PADDING))
         self._sizes, self._first = sizes.astype(np.uint8), first
-        self.categories: Categories = categories
-        self.items: tuple = tuple(range(len(sizes)) if names is None else names)
+        self.items: tuple = tuple(range(len(sizes)) if shape["items"] is None else shape["items"])
 
-    def reader_of(self, values: ItemValues) -> ItemReader:
-        responses = values.responses
-        return ItemReader(responses.stack, responses.raw, self.sizes, values.has_gaps, values.digits(self.categories))
+    def new_reader(self, data: Mapping[str, Any], many: bool) -> ItemReader:
+        values = self.model._item_values(data["responses"], data.get("sample_weight"), many, wanted=self.items)
+        return item_reader(values, self.categories)
 
-    def new_reader(self, data: dict[str, Any]) -> ItemReader:
-        return self.reader_of(self.model._item_values(data["responses"], wanted=self.items))
+    def in_own_order(self, params: Any) -> Any:
+        """Binary items may give only the chance of their second category."""
+        if isinstance(params, Mapping) and "probs" in params and (self.sizes <= 2).all():
+            probs = numeric(params["probs"], "probs")
+            if probs.shape == (self.n_components, len(self.sizes)):
+                params = {**params, "probs": np.stack([1 - probs * 1.0, probs], axis=-1)}
+        return super().in_own_order(params)
 
-    def chunk_reader(self, data: dict[str, Any]) -> RowReader:
-        values = self.model._item_values(data["responses"], data.get("sample_weight"))
-        return self.reader_of(values).annotated(data, self.n_components)
-
-    def places_of_other(self, other: Problem) -> np.ndarray | None:
-        if not isinstance(other, Classes) or (other.n_components, len(other.sizes)) != (
-            self.n_components,
-            len(self.sizes),
-        ):
-            return None
+    def features_of_other(self, other: "Classes") -> np.ndarray | None:
         number = {
             pair: i for i, pair in enumerate((j, value) for j, own in enumerate(self.categories) for value in own)
         }
         theirs = [number.get((j, value), PADDING) for j, own in enumerate(other.categories) for value in own]
-        return (
-            None if PADDING in theirs else np.append(np.arange(self.n_components), self.places_of(np.array(theirs)).T)
-        )
+        return None if PADDING in theirs or len(other.sizes) != len(self.sizes) else np.array(theirs)
 
     def labeller(self, dtype: Any) -> tuple[Callable[[np.ndarray], np.ndarray], Any]:
         """From digits to categories, and the type of those: `dtype` if it holds them all."""
@@ -75,14 +70,16 @@ class Classes(MixtureProblem):
         items = [item for item, own in zip(self.items, self.categories, strict=True) for _ in own]
         return {"item": items, "category": [category for own in self.categories for category in own]}
 
-    def impute(self, theta: np.ndarray, responses: Any) -> Imputation:
-        reader = self.new_reader({"responses": responses})
+    def impute(self, theta: np.ndarray, data: Mapping[str, Any]) -> Imputation:
+        reader = cast(ItemReader, self.read(self.named(data)))
         classes, n_impossible = score_rows(reader, theta, self.n_components, lambda scores: scores[:, :-1])
         warn_impossible(n_impossible)
         rows, items = reader.gaps()
         probs = self.layout.to_params(theta)["probs"]
         posterior = sum(classes[rows, k, None] * probs[k, items] for k in range(self.n_components))
         return Imputation(rows, items, np.asarray(posterior), self.items, self.categories)
+
+    local_dependence = local_dependence
 
     def values(self, rows: Any) -> np.ndarray:
         return rows.digits()
@@ -95,11 +92,11 @@ class Classes(MixtureProblem):
     def fixed_by_design(self, values: np.ndarray) -> np.ndarray:
         return np.zeros((len(values), 1), np.uint8)
 
-    def count(self, patterns: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
+    def count(self, patterns: np.ndarray, is_possible: np.ndarray, theta: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return np.where(patterns, 1, np.add.reduceat(is_possible * 1.0, self._first)).prod(axis=1)
 
-    def listing(self, pattern: np.ndarray) -> np.ndarray:
+    def listing(self, pattern: np.ndarray, theta: np.ndarray) -> np.ndarray:
         sizes = np.where(pattern, 1, self._sizes).astype(np.int64)
         digits = np.arange(sizes.prod())[:, None] // (sizes.prod() // sizes.cumprod()) % sizes
         return np.where(pattern, self._sizes, digits).astype(np.uint8)
@@ -123,12 +120,10 @@ class Classes(MixtureProblem):
     def reader_of_values(self, stack: Stack, values: np.ndarray) -> RowReader:
         return ItemReader(stack, values, self._sizes.astype(np.int64), values.max(axis=0) == self._sizes)
 
-    def example_rows(self, n: int, tosses: Any) -> np.ndarray:
-        if tosses is not None:
-            raise TypeError("a LatentClass has no tosses")
+    def example_rows(self, n: int, design: Mapping[str, Any]) -> np.ndarray:
         return np.zeros((1, len(self.sizes)), np.uint8)
 
-    def shape(self) -> dict[str, Any]:
+    def own_shape(self) -> dict[str, Any]:
         return {"items": self.items, "categories": self.categories}
 
     def order_in(self, shape: Mapping[str, Any]) -> np.ndarray | None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastem.inputs.stack import BLOCK, Stack
+from fastem.models.items.categories import Categories, ItemValues
 from fastem.models.items.packing import Packing
 from fastem.models.items.rows import ItemRows
 from fastem.models.mixture.reader import RowReader
@@ -37,3 +38,8 @@ class ItemReader(RowReader):
         blocks = spans(len(self._raw), BLOCK // len(items))
         places = [np.flatnonzero(is_gap[items, self._raw[rows]]) + rows.start * len(items) for rows in blocks]
         return np.divmod(np.concatenate(places), len(items))
+
+
+def item_reader(values: ItemValues, categories: Categories) -> ItemReader:
+    sizes = np.array([len(each) for each in categories])
+    return ItemReader(values.responses.stack, values.responses.raw, sizes, values.has_gaps, values.digits(categories))

@@ -14,7 +14,7 @@ from fastem.parallel.workers import Workers, spans
 MOST_CATEGORIES = 254
 _NULL = 255
 
-Column = tuple[np.ndarray, list]  # a byte for each row, and the value of each byte (None if it is missing)
+Coded = tuple[np.ndarray, list]  # a byte for each row, and the value of each byte (None if it is missing)
 
 
 class Responses(NamedTuple):
@@ -58,7 +58,7 @@ def read_responses(data: Any, many: bool, wanted: tuple | None, workers: Workers
     return _from_columns(stack, columns, None, set())
 
 
-def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers) -> Column | None:
+def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers) -> Coded | None:
     """The usual case: whole numbers within a byte's range of each other. Bytes are used as they are."""
     if array.itemsize == 1 and mask is None:
         return array.view(np.uint8), np.arange(256, dtype=np.uint8).view(array.dtype).tolist()
@@ -99,7 +99,7 @@ def _limit(distinct: Any, name: str) -> None:
         raise ValueError(f"{name} has {len(distinct):,} distinct values; the limit is {MOST_CATEGORIES}. {cause}")
 
 
-def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Column:
+def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Coded:
     if column.dtype.kind in "biuf":
         if coded := _small_numbers(column[:, None], None if mask is None else mask[:, None], Workers(1)):
             return coded[0][:, 0], coded[1]
@@ -129,7 +129,7 @@ def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Column
     return np.fromiter(map(byte_of.__getitem__, entries), np.uint8, len(entries)), values
 
 
-def _from_columns(stack: Stack, columns: list[Column], names: list | None, ordered: set[int]) -> Responses:
+def _from_columns(stack: Stack, columns: list[Coded], names: list | None, ordered: set[int]) -> Responses:
     raw = np.empty((stack.n_rows, len(columns)), np.uint8)
     for rows in spans(len(raw), max(BLOCK // len(columns), 1024)):  # transposed in pieces that stay in cache
         raw[rows] = np.array([column[rows] for column, _ in columns]).T
@@ -152,7 +152,7 @@ def _from_frames(frames: list, many: bool, wanted: tuple | None) -> Responses:
     return _from_columns(stack, columns, names, ordered)
 
 
-def _from_series(series: Any, name: str) -> tuple[Column, bool]:
+def _from_series(series: Any, name: str) -> tuple[Coded, bool]:
     """The column, and whether its values are in an order of their own."""
     import narwhals
 
@@ -185,7 +185,7 @@ def _from_series(series: Any, name: str) -> tuple[Column, bool]:
     return (codes.fill_null(_NULL).to_numpy(), values), is_ordered
 
 
-def _merge(columns: list[Column], is_ordered: bool, name: str) -> Column:
+def _merge(columns: list[Coded], is_ordered: bool, name: str) -> Coded:
     """One item's columns from several data sets, on one set of bytes. An order counts its unused values too."""
     if len(columns) == 1:
         return columns[0]

@@ -16,6 +16,7 @@ class ItemRows(Rows):
     packing: Packing
 
     _kernel = staticmethod(item_pass)
+    takes_one_lane = True
 
     @property
     def n_features(self) -> int:

@@ -13,8 +13,8 @@ _MOSTLY = 0.7  # of a stray row's answers occur nowhere else
 _BY_CHANCE = 1e-2  # that a table has such a row, given how many other values are unique
 
 
-def check_stray(values: ItemValues) -> None:
-    """Every frame is looked at, and of the replicates in an array, the first."""
+def check_stray(values: ItemValues, listed: list[tuple]) -> None:
+    """Every frame is looked at, and of the replicates in an array, the first. `listed` items are exempt."""
     responses, n_values = values.responses, np.count_nonzero(values.counts, axis=1)
     stack = responses.stack
     is_rare = (values.counts > 0) & (values.counts <= stack.n_sets)
@@ -22,7 +22,7 @@ def check_stray(values: ItemValues) -> None:
         return
     is_answer = np.zeros(values.counts.shape, bool)
     for j, own in enumerate(is_answer):
-        own[list(values.answers(j))] = True
+        own[list(values.answers(j))] = not listed[j]
     for s in range(1 if responses.names is None else stack.n_sets):
         rows = np.arange(*stack.bounds[s : s + 2])
         weights = np.ones(len(rows)) if values.weights is None else values.weights[rows]

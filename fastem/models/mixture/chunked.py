@@ -11,6 +11,7 @@ from fastem.models.mixture.parted import PartedRows
 from fastem.models.mixture.problem import MixtureProblem
 from fastem.models.mixture.rows import NO_FREQUENCIES, Rows
 from fastem.parallel.workers import Workers
+from fastem.simd.lanes import LANES
 from fastem.solver.data import Data
 
 # Distinct values that are gathered in one place: from a chunk unasked, in any case, and if rows repeat.
@@ -19,7 +20,7 @@ _FEW_VALUES, _SOME_VALUES, _MANY_VALUES = 1 << 12, 1 << 15, 1 << 22
 
 def prepare_chunk(arguments: dict[str, Any], problem: MixtureProblem) -> Rows | None:
     try:
-        return compress(problem.chunk_reader(arguments), slice(0, 1), Workers())
+        return compress(problem.read(arguments), slice(0, 1), Workers())
     except NothingToFitError:
         return None
 
@@ -28,7 +29,9 @@ def _describe(rows: Rows | None) -> tuple[int, Rows | None]:
     """The number of distinct rows, and the rows themselves if they are few, or else the first."""
     if rows is None:
         return 0, None
-    return rows.n_rows, rows if rows.columns.size <= _FEW_VALUES else rows.select(slice(1), NO_FREQUENCIES)
+    return rows.n_rows, rows if (rows.n_rows + LANES) * rows.row_width <= _FEW_VALUES else rows.select(
+        slice(1), NO_FREQUENCIES
+    )
 
 
 def _itself(rows: Rows | None) -> Rows | None:
@@ -44,6 +47,7 @@ def reduce_chunks(problem: MixtureProblem, chunks: Chunks, n_rows: int, name: st
     if all(n == rows.n_rows for n, rows in described):
         return problem.join([rows for _, rows in described])
     stays_remote = isinstance(chunks, DaskChunks) and 2 * n_distinct > n_rows
-    if n_distinct * len(shape.columns) <= (_SOME_VALUES if stays_remote else _MANY_VALUES):
+    if n_distinct * shape.row_width <= (_SOME_VALUES if stays_remote else _MANY_VALUES):
         return problem.join(parts.gather(_itself))
-    return PartedRows(parts, {"n_rows": np.array(n_distinct), "example": problem.values(shape)[:1]}, problem)
+    facts = {"n_rows": np.array(n_distinct), "example": problem.values(shape)[:1], "design": shape.designs[:1]}
+    return PartedRows(parts, facts, problem)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastem.inputs.checks import NothingToFitError
+from fastem.inputs.checks import NothingToFitError, set_name
 from fastem.inputs.stack import BLOCK
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.register import Register
@@ -17,10 +17,11 @@ from fastem.simd.lanes import LANES
 _MOST_KEYS = 1 << 16
 _TALLY_BLOCK, _MOST_TALLIES = 1 << 20, 32
 _PROBE = 1 << 13  # rows sampled to learn whether rows repeat
+_GLANCE = 1 << 10
 _UNWEIGHTED = np.empty(0)
 
-# Distinct rows: their columns, each one's label + 1 (or None), and each data set's frequencies.
-Distinct = tuple[np.ndarray, np.ndarray | None, np.ndarray]
+# Distinct rows: their columns, each one's label + 1 (or None), each data set's frequencies, and any design.
+Distinct = tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray | None]
 
 
 def compress(reader: RowReader, sets: slice, workers: Workers) -> Rows:
@@ -30,23 +31,25 @@ def compress(reader: RowReader, sets: slice, workers: Workers) -> Rows:
     n_labels = 1 if reader.labels is None else int(reader.labels[bounds[0] : bounds[-1]].max()) + 2
     # Data sets that share rows all pay for each, so sharing must not add many.
     most_shared = typical * 3 // 2 + 4 * LANES
-    if reader.n_keys * n_labels <= min(4 * most_shared, _MOST_KEYS):
+    if reader.design is None and reader.n_keys * n_labels <= min(4 * most_shared, _MOST_KEYS):
         distinct: Distinct | None = _by_keys(reader, bounds, n_labels, workers)
     else:
-        distinct = _by_hashing(reader, bounds, most_shared, workers)
+        distinct = _by_hashing(reader, bounds, most_shared, workers) if _may_repeat(reader, bounds) else None
     if distinct is None or distinct[0].shape[1] > most_shared:
         rows = as_they_are(reader, bounds, workers)
     else:
-        columns, labels, frequencies = distinct
+        columns, labels, frequencies, design = distinct
         label_column = None if labels is None else as_columns(labels[:, None], np.uint16)
-        rows = reader.to_rows(as_columns(columns.T, reader.dtype), frequencies, NO_BOUNDS, label_column).repacked()
+        rows = reader.to_rows(as_columns(columns.T, reader.dtype), frequencies, NO_BOUNDS, label_column)
+        rows = reader.finished(rows, design).repacked()
     return _without_empty(rows, reader, sets.start)
 
 
 def survey_rows(reader: RowReader, sets: slice, workers: Workers) -> Rows:
     """The rows of these data sets with sampling weights. Errors and resampling need each row's own."""
     rows = as_they_are(reader, reader.stack.bounds[sets.start : sets.stop + 1], workers)
-    return _without_empty(rows, reader, sets.start).as_survey()
+    n_empty = replace(rows, frequencies=(rows.frequencies > 0) * 1.0).total(~rows.occupied)
+    return replace(_without_empty(rows, reader, sets.start), n_empty=n_empty).as_survey()
 
 
 def as_they_are(reader: RowReader, bounds: np.ndarray, workers: Workers) -> Rows:
@@ -62,7 +65,16 @@ def as_they_are(reader: RowReader, bounds: np.ndarray, workers: Workers) -> Rows
     labels = (
         None if reader.labels is None else as_columns(_shifted_labels(reader, slice(first, stop))[:, None], np.uint16)
     )
-    return reader.to_rows(columns, frequencies, bounds - first if len(bounds) > 2 else NO_BOUNDS, labels)
+    rows = reader.to_rows(columns, frequencies, bounds - first if len(bounds) > 2 else NO_BOUNDS, labels)
+    return reader.finished(rows, None if reader.design is None else [column[first:stop] for column in reader.design])
+
+
+def _may_repeat(reader: RowReader, bounds: np.ndarray) -> bool:
+    """A glance at a measured covariate tells that rows do not, unless they are so many that a probe costs little."""
+    if reader.design is None or bounds[-1] - bounds[0] > _GLANCE**2:
+        return reader.may_repeat
+    glances = (column[bounds[0] : bounds[1]][:_GLANCE] for column in reader.design)
+    return reader.may_repeat and all(len(np.unique(glance)) < 0.99 * len(glance) for glance in glances)
 
 
 def _blocks(first: int, stop: int, size: int) -> list[slice]:
@@ -107,19 +119,22 @@ def _by_keys(reader: RowReader, bounds: np.ndarray, n_labels: int, workers: Work
     seen = _seen(counts)
     if len(seen) < counts.shape[1]:
         counts = counts.take(seen, axis=1)
-    return reader.decode(seen // n_labels), None if reader.labels is None else seen % n_labels, counts
+    return reader.decode(seen // n_labels), None if reader.labels is None else seen % n_labels, counts, None
 
 
 def _by_hashing(reader: RowReader, bounds: np.ndarray, most_shared: int, workers: Workers) -> Distinct | None:
     """Count the rows that occur, or give up if they hardly repeat."""
     first, stop, n_sets = int(bounds[0]), int(bounds[-1]), len(bounds) - 1
     width = len(reader.radices) * np.dtype(reader.dtype).itemsize
-    n_words = -(-(width + 2 * (reader.labels is not None)) // 8)
+    design = [] if reader.design is None else reader.design
+    n_words = len(design) + -(-(width + 2 * (reader.labels is not None)) // 8)
 
     def words(rows: slice) -> np.ndarray:
         columns = reader.read(rows)
         packed = np.zeros((columns.shape[1], n_words), np.uint64)
-        packed.view(reader.dtype)[:, : len(columns)] = columns.T
+        for word, column in enumerate(design):
+            packed.view(float)[:, word] = column[rows] + 0.0  # which makes -0.0 the same as 0.0
+        packed[:, len(design) :].view(reader.dtype)[:, : len(columns)] = columns.T
         if reader.labels is not None:
             packed.view(np.uint16)[:, -1] = _shifted_labels(reader, rows)
         return packed
@@ -144,11 +159,20 @@ def _by_hashing(reader: RowReader, bounds: np.ndarray, most_shared: int, workers
         _add(counts, numbers, reader, rows, bounds)
 
     seen = _seen(counts)
-    columns = register.words.view(reader.dtype)[:, : len(reader.radices)].T
+    columns = register.words[:, len(design) :].view(reader.dtype)[:, : len(reader.radices)].T
     labels = None if reader.labels is None else register.words.view(np.uint16)[:, -1]
+    designs = register.words.view(float)[:, : len(design)].T
     if len(seen) <= _PROBE and len(columns) <= 16:  # in the order of keys, so that the rows' order leaves no trace
         seen = seen[np.lexsort([*([] if labels is None else [labels[seen]]), *columns[::-1, seen]])]
-    return columns[:, seen], None if labels is None else labels[seen], counts.take(seen, axis=1)
+    if len(design):  # a tile of rows then has few groups
+        seen = seen[np.lexsort(designs[::-1, seen])]
+    frequencies = counts.take(seen, axis=1)
+    return (
+        columns[:, seen],
+        None if labels is None else labels[seen],
+        frequencies,
+        designs[:, seen] if len(design) else None,
+    )
 
 
 def _without_empty(rows: Rows, reader: RowReader, first_set: int) -> Rows:
@@ -157,11 +181,13 @@ def _without_empty(rows: Rows, reader: RowReader, first_set: int) -> Rows:
     if np.count_nonzero(occupied) == len(occupied):
         return rows
     if not rows.n_obs.all():
-        where = f" in replicate {first_set + rows.n_obs.argmin()}" if reader.stack.many else ""
+        where = f" in {set_name(first_set + int(rows.n_obs.argmin()))}" if reader.stack.many else ""
         raise NothingToFitError(
             f"{reader.stack.name} has no observations{where}: every row is empty or has weight zero"
         )
-    keep = occupied if rows.labels is None else occupied | (rows.labels >= 0)
+    keep, n_empty = occupied if rows.labels is None else occupied | (rows.labels >= 0), rows.total(~occupied)
     if not rows.shares_rows:
-        return replace(rows, frequencies=(rows.weights * keep)[None])
-    return rows.select(keep, rows.frequencies[:, keep] if rows.is_weighted else NO_FREQUENCIES)
+        return replace(rows, frequencies=(rows.weights * keep)[None], n_empty=n_empty)
+    return replace(
+        rows.select(keep, rows.frequencies[:, keep] if rows.is_weighted else NO_FREQUENCIES), n_empty=n_empty
+    )

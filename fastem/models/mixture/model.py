@@ -1,27 +1,46 @@
-"""What the three mixtures share: the way from a reader to a fit, an E step or a study."""
+"""What the mixtures share: the way from their data to a fit, an E step, a simulation or a study."""
 
+import copy
 import functools
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastem.hints import Floats, ParamsLike
 from fastem.inputs.checks import brief, has_fractions, numeric, whole_number
-from fastem.inputs.chunks import Chunks, as_chunks
+from fastem.inputs.chunks import Chunks, as_chunks, is_chunked, is_dask
 from fastem.inputs.frames import check_alignment
+from fastem.inputs.lazy_sets import LazySets
 from fastem.models.base import AnyResult, Expectation, Model, fit_parts
 from fastem.models.mixture.chunked import reduce_chunks
 from fastem.models.mixture.compress import as_they_are, compress, survey_rows
-from fastem.models.mixture.problem import MixtureProblem
+from fastem.models.mixture.designs import (
+    component_names,
+    design_to_fit,
+    implied_membership,
+    in_plain_arrays,
+    is_designed,
+    orthonormal,
+    read_design,
+    shape_of_chunks,
+    triangular_factor,
+)
+from fastem.models.mixture.membership import POOLED, Columns, Logit, Membership
+from fastem.models.mixture.problem import ROW_KEYWORDS, MixtureProblem
 from fastem.models.mixture.reader import RowReader
+from fastem.models.mixture.rows import Rows
 from fastem.models.mixture.scoring import score_rows, warn_impossible
+from fastem.models.mixture.simulation import simulation_stack
 from fastem.models.mixture.strata import Strata
 from fastem.parallel.workers import Workers
+from fastem.results.params import Params
 from fastem.simd.elementary import LEAST_POSSIBLE
-from fastem.solver.layout import Named
-from fastem.solver.options import AMBIGUOUS, SAMPLING, Options, weight_type_of
+from fastem.solver.layout import Named, shape_behind
+from fastem.solver.options import SAMPLING, Options, settled_weight_type, weight_type_of
+from fastem.solver.problem import Problem
 from fastem.solver.protocol import COUNTS, LOGLIK
 from fastem.solver.solve import ImpossibleDataError
 
@@ -30,66 +49,139 @@ MOST_COMPONENTS = 1000
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Mixture(Model):
-    """Within, a call's data travel as a dict: the family's own, then `sample_weight` and `labels`."""
+    """Within, a call's data travel as a dict: the family's own, then the ROW_KEYWORDS."""
 
     n_components: int
+    equal: ParamsLike | None = field(default=None, kw_only=True)
+
+    _family: ClassVar[Any]  # its kind of `MixtureProblem`, made from a model and a shape
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("n_components", whole_number(self.n_components, "n_components", 1, MOST_COMPONENTS))
+        if self.equal is not None:
+            if not isinstance(self.equal, Mapping) or set(self.equal) - {self._family.key}:
+                raise TypeError(f"equal must be a dict with the key {self._family.key!r}, not {brief(self.equal)}")
+            self._set("equal", Params(copy.deepcopy(dict(self.equal))) or None)
 
-    def _read(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[MixtureProblem, RowReader]:
+    def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
+        """The family's part of the problem's shape, and a reader of the values alone."""
         raise NotImplementedError
 
-    def _problem_of_chunks(self, chunks: Chunks, shape: tuple[int, ...]) -> MixtureProblem:
+    def _shape_of_chunks(
+        self, chunks: Chunks | LazySets, shape: tuple[int, ...], data: dict[str, Any], many: bool
+    ) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _problem_for(self, values: Any, name: str) -> MixtureProblem:
-        """The problem that parameters or expected counts imply."""
+    def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
+        """The family's part of the shape that parameters or expected counts imply."""
         raise NotImplementedError
 
-    def _known_problem(self, values: Any) -> MixtureProblem | None:
+    def _problem_of(self, shape: Mapping[str, Any]) -> MixtureProblem:
+        return self._family(self, shape)
+
+    def _known_shape(self, values: Any) -> dict[str, Any] | None:
         """That of the fit, or E step, that these parameters or counts came from."""
-        return None
+        return shape_behind(values, self._family)
+
+    def _problem_for(self, values: Any, name: str, membership: Membership = POOLED) -> MixtureProblem:
+        """The problem that parameters or expected counts imply, with the membership of any rows that are given."""
+        if (shape := self._known_shape(values)) is None:
+            if not isinstance(values, Mapping):
+                raise TypeError(f"{name} must be a dict keyed like params, not {brief(values)}")
+            values = {**(self.fixed or {}), **values}
+            membership = membership if membership.n_terms else implied_membership(values, name)
+            shape = {**self._shape_for(values, name), **membership.shape()}
+        return self._problem_of(shape)
+
+    def _read(
+        self, many: bool, n_threads: int | None, data: dict[str, Any], to_fit: bool
+    ) -> tuple[MixtureProblem, RowReader]:
+        shape, reader = self._read_values(many, n_threads, data)
+        stack, reader.weights = reader.stack, reader.stack.weights(data.get("sample_weight"))
+        reader.membership, reader.design = (
+            design_to_fit(data, stack, reader.weights) if to_fit else read_design(data, stack)
+        )
+        names = component_names(data["labels"], stack)
+        reader.annotate(data, self.n_components, names)
+        return self._problem_of(
+            {**shape, **reader.membership.shape(), **({"components": names} if names else {})}
+        ), reader
 
     def _fit(self, result: type[AnyResult], keywords: Mapping[str, Any], **data: Any) -> AnyResult:
         options = Options.of(keywords)
-        data |= {name: keywords.get(name) for name in ("sample_weight", "labels")}
+        data |= {name: keywords.get(name) for name in ROW_KEYWORDS}
         check_alignment(data)
-        is_unsaid = data["sample_weight"] is not None and keywords.get("weight_type") is None
-        if not result._many and options.weight_type != SAMPLING and (chunked := as_chunks(data, options.n_threads)):
-            problem = self._problem_of_chunks(*chunked)
-            reduced = reduce_chunks(problem, chunked[0], chunked[1][0], problem.data_names[0])
-            if is_unsaid and any(
-                chunked[0].gather(lambda chunk: has_fractions(numeric(chunk["sample_weight"], "sample_weight")))
-            ):
-                options = options._replace(weight_type=AMBIGUOUS)
-            return fit_parts(result, problem, lambda *part: reduced, (1, 1), options, keywords)
-
-        problem, reader = self._read(result._many, options.n_threads, data)
-        if is_unsaid and reader.weights is not None and has_fractions(reader.weights):
-            options = options._replace(weight_type=AMBIGUOUS)
+        if result._many and is_dask(next(iter(data.values()))):
+            return self._fit_lazy_sets(result, options, keywords, LazySets(data), data)
+        if is_chunked(data) and not result._many and options.weight_type != SAMPLING:
+            return self._fit_chunks(result, options, keywords, data)
+        problem, reader = self._read(result._many, options.n_threads, data, to_fit=True)
+        if reader.weights is not None:
+            options = options._replace(weight_type=settled_weight_type(keywords, has_fractions(reader.weights)))
         prepare = functools.partial(survey_rows if options.weight_type == SAMPLING else compress, reader)
         stack = reader.stack
-        size = stack.n_sets, stack.n_rows * len(reader.radices)
+        size = stack.n_sets, stack.n_rows * _row_size(reader)
         try:
             return fit_parts(result, problem, prepare, size, options, keywords)
         except ImpossibleDataError as error:
-            anywhere = problem.space.normalise(np.ones(problem.space.size))
-            impossible, _ = score_rows(reader, anywhere, self.n_components, lambda scores: np.isinf(scores[:, -1]))
+            impossible, _ = score_rows(
+                reader, problem.space.centre, self.n_components, lambda scores: np.isinf(scores[:, -1])
+            )
             row = stack.locator()(
                 int((impossible if reader.weights is None else impossible & (reader.weights > 0)).argmax())
             )
             raise ValueError(f"{error}: no component can produce {row} of {stack.name}") from None
 
+    def _fit_chunks(
+        self, result: type[AnyResult], options: Options, keywords: Mapping[str, Any], data: dict[str, Any]
+    ) -> AnyResult:
+        data, membership = in_plain_arrays(data)
+        chunks, shape = as_chunks(data, options.n_threads)
+        problem = self._problem_of(
+            {**self._shape_of_chunks(chunks, shape, data, False), **shape_of_chunks(chunks, data, membership, False)}
+        )
+        reduced = reduce_chunks(problem, chunks, shape[0], problem.data_names[0])
+        return fit_parts(result, problem, lambda *part: reduced, (1, 1), _weighed(options, keywords, chunks), keywords)
+
+    def _fit_lazy_sets(
+        self,
+        result: type[AnyResult],
+        options: Options,
+        keywords: Mapping[str, Any],
+        sets: LazySets,
+        data: dict[str, Any],
+    ) -> AnyResult:
+        own_shape = self._shape_of_chunks(sets, sets.shape, data, True)
+        problem, options = (
+            self._problem_of({**own_shape, **shape_of_chunks(sets, data, None, True)}),
+            _weighed(options, keywords, sets),
+        )
+
+        def reduce(arguments: dict[str, Any], workers: Workers) -> Rows:
+            reader = problem.read(arguments, many=True)
+            return (survey_rows if options.weight_type == SAMPLING else compress)(
+                reader, slice(0, reader.stack.n_sets), workers
+            )
+
+        size = (
+            sets.shape[0],
+            math.prod(sets.shape[:2])
+            * sets.named(slice(0, 1), lambda first: _row_size(problem.read(first, many=True))),
+        )
+        return fit_parts(
+            result, problem, lambda part, workers: sets.named(part, reduce, workers), size, options, keywords
+        )
+
     def _e_step(self, params: ParamsLike, keywords: Mapping[str, Any], **data: Any) -> Expectation:
         weight_type_of(keywords)
         check_alignment({**data, **keywords})
-        data["labels"] = keywords.get("labels")
-        if (problem := self._known_problem(params)) is None:
-            problem, reader = self._read(False, None, data)
+        data |= {name: keywords.get(name) for name in ROW_KEYWORDS if name != "sample_weight"}
+        if (shape := self._known_shape(params)) is None:
+            problem, reader = self._read(False, None, data, to_fit=False)
         else:
-            reader = problem.new_reader(data).annotated(data, self.n_components)
+            problem = self._problem_of(shape)
+            reader = problem.read(data)
         reader.weights = reader.stack.weights(keywords.get("sample_weight"))  # a row without weight is scored too
         params = problem.in_own_order(params)
         theta, workers = problem.layout.to_theta(params, "params"), Workers()
@@ -98,6 +190,9 @@ class Mixture(Model):
         rows = compress(reader, slice(0, 1), workers)
         statistics = rows.expect(theta[None], np.zeros(1, np.int64), workers)[0]
         loglik, expected = float(statistics[LOGLIK] + rows.constants[0]), np.append(statistics[COUNTS:], 0)
+        if isinstance(problem.membership, Logit):
+            gradient = problem.membership_rows(expected[:-1])
+            gradient[:] = problem.membership.pass_matrix.T @ gradient
         if loglik < LEAST_POSSIBLE:
             loglik, expected = -np.inf, expected * np.nan
         counts: Named[Floats] = Named({key: expected[places] for key, places in problem.count_places.items()})
@@ -118,22 +213,46 @@ class Mixture(Model):
         """
         return self._problem_for(counts, "counts").maximise(counts)
 
-    def _probs_of(self, values: Any, name: str, ndim: int) -> np.ndarray:
-        """values["probs"], from which a model without data learns its faces or items."""
-        if not isinstance(values, Mapping):
-            raise TypeError(f"{name} must be a dict with the keys 'weights' and 'probs', not {brief(values)}")
-        if "probs" not in (values := {**(self.fixed or {}), **values}):
-            raise ValueError(f"{name} lacks 'probs'")
-        probs = numeric(values["probs"], f"{name}['probs']")
-        if probs.ndim != ndim or not probs.size:
-            axes = "components, faces" if ndim == 2 else "components, items, categories"
-            raise ValueError(f"{name}['probs'] must have shape ({axes}), not {probs.shape}")
-        return probs
+    def _profiles_of(self, values: Mapping[str, Any], name: str, *axes: str) -> np.ndarray:
+        """values["probs"] or ["rates"], from which a model learns its columns. It has one of the `axes`."""
+        key = self._family.key
+        if key not in values:
+            raise ValueError(f"{name} lacks {key!r}")
+        profiles = numeric(values[key], f"{name}[{key!r}]")
+        if not profiles.size or all(profiles.ndim != len(each.split(", ")) for each in axes):
+            shapes = " or ".join(f"({each})" for each in axes)
+            raise ValueError(f"{name}[{key!r}] must have shape {shapes}, not {profiles.shape}")
+        return profiles
 
-    def _condition(self, truth: Any, n: Any, tosses: Any) -> tuple:
-        problem, n = self._problem_for(truth, "truth"), whole_number(n, "n")
-        theta, example = problem.layout.to_theta(truth, "truth"), problem.example_rows(n, tosses)
-        reader = problem.reader(example, weights=np.full(len(example), n / len(example)))
+    def _to_draw(
+        self, params: Any, name: str, shape: tuple[int, ...], keywords: Mapping[str, Any]
+    ) -> tuple[MixtureProblem, np.ndarray, Columns | None]:
+        """The problem, its vector and the design, for rows of this `simulation_shape`."""
+        stack = simulation_stack(shape)
+        if self._known_shape(params) is None and is_designed(keywords):
+            membership, design = read_design(keywords, stack)
+            problem = self._problem_for(params, name, membership)
+        else:
+            problem = self._problem_for(params, name)
+            design = problem.membership.design_in(keywords, stack)
+        return problem, problem.layout.to_theta(problem.in_own_order(params), name), design
+
+    def _truth(self, truth: Any) -> tuple[Problem, np.ndarray]:
+        problem = self._problem_for(truth, "truth")
+        return problem, problem.layout.to_theta(problem.in_own_order(truth), "truth")
+
+    def _condition(self, truth: Any, n: Any, keywords: Mapping[str, Any]) -> tuple:
+        n = whole_number(n, "n")
+        problem, theta, design = self._to_draw(truth, "truth", (n,), keywords)
+        for name in keywords.keys() - {problem.pattern_keyword, *ROW_KEYWORDS}:
+            raise TypeError(f"a {type(self).__name__} has no {name}")
+        example = problem.example_rows(n, keywords)
+        example = example if design is None else np.broadcast_to(example, (n, example.shape[1]))
+        reader = problem.reader(example, weights=np.full(len(example), n / len(example)), design=design)
+        if isinstance(problem.membership, Logit) and design is not None:
+            logit = orthonormal(problem.membership, [triangular_factor(design, None)])
+            problem = self._problem_of({**problem.shape(), **logit.shape()})
+            reader.membership = problem.membership
         rows = as_they_are(reader, reader.stack.bounds, Workers(1))
         # Replicates come stratum by stratum; this puts each row where its tosses are.
         order = (
@@ -144,3 +263,15 @@ class Mixture(Model):
 
 def _as_data(problem: MixtureProblem, order: Any, raw: np.ndarray) -> np.ndarray:
     return problem.as_data(raw[:, order])
+
+
+def _row_size(reader: RowReader) -> int:
+    return len(reader.radices) + 8 * reader.membership.n_terms
+
+
+def _weighed(options: Options, keywords: Mapping[str, Any], chunks: Chunks | LazySets) -> Options:
+    """With the type of the chunks' weights settled."""
+    if not options.has_weights or keywords.get("weight_type") is not None:
+        return options
+    are_fractions = chunks.gather(lambda chunk: has_fractions(numeric(chunk["sample_weight"], "sample_weight")))
+    return options._replace(weight_type=settled_weight_type(keywords, any(are_fractions)))

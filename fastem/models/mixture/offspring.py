@@ -59,7 +59,7 @@ def split(parents: Parents, runs: np.ndarray) -> np.ndarray:
     freed, divided = surgery.merge(children, pairs, rng), surgery.weighted_choice(parted**2 + FLOOR, rng)
     surgery.place(children, divided, one[everyone, 1:, divided], one[everyone, 0, divided])
     surgery.place(children, freed, other[everyone, 1:, divided], other[everyone, 0, divided])
-    return _softened(children, rng)
+    return softened(children, rng)
 
 
 def transplanted(parents: Parents, runs: np.ndarray) -> np.ndarray:
@@ -68,7 +68,7 @@ def transplanted(parents: Parents, runs: np.ndarray) -> np.ndarray:
     novelty = surgery.hellinger(donors, children).min(axis=2) * donors[:, 0] + FLOOR
     donated = donors[np.arange(len(runs)), :, surgery.weighted_choice(novelty, parents.rng)]
     surgery.place(children, _free_one(children, parents.rng), donated[:, 1:], donated[:, 0])
-    return _softened(children, parents.rng)
+    return softened(children, parents.rng)
 
 
 def relocated(parents: Parents, runs: np.ndarray) -> np.ndarray:
@@ -81,35 +81,37 @@ def relocated(parents: Parents, runs: np.ndarray) -> np.ndarray:
     chosen = places[which, (places.shape[1] * rng.random(len(runs)) ** 2).astype(int)]
     weights = _log_uniform(problem.newcomer_weight, 0.5 / problem.n_components, len(runs), rng)
     surgery.place(children, _free_one(children, rng), chosen, weights)
-    return _softened(children, rng)
+    return softened(children, rng)
 
 
 def reborn(parents: Parents, runs: np.ndarray) -> np.ndarray:
     """The freed component gets random, lopsided probabilities. What noise alone makes of a spare one looks so."""
     children, rng = _couples(parents, runs)[0], parents.rng
     probs = parents.problem.item_shares(rng.standard_gamma(0.3, children.shape[:2])[:, 1:] + 0.02)
+    probs = probs * parents.problem.scale_of(children)
     surgery.place(children, _free_one(children, rng), probs, 0.3 / children.shape[2])
-    return _softened(children, rng)
+    return softened(children, rng)
 
 
 def blended(parents: Parents, runs: np.ndarray) -> np.ndarray:
     """The parents' components are matched, and each comes from either."""
     one, other = _couples(parents, runs)
     matched = np.take_along_axis(other, surgery.cheapest_matching(surgery.hellinger(one, other))[:, None], axis=2)
-    return _softened(np.where(parents.rng.random(one[:, :1].shape) < 0.5, one, matched), parents.rng)
+    return softened(np.where(parents.rng.random(one[:, :1].shape) < 0.5, one, matched), parents.rng)
 
 
 def shaken(parents: Parents, runs: np.ndarray) -> np.ndarray:
     """Every probability is scaled by a random factor."""
     children, rng = _couples(parents, runs)[0], parents.rng
     children *= np.exp(rng.uniform(0.1, 1, (len(runs), 1, 1)) * rng.standard_normal(children.shape))
-    return _softened(children, rng)
+    return softened(children, rng)
 
 
 def stirred(parents: Parents, runs: np.ndarray) -> np.ndarray:
     """A random point is mixed in, which moves the zeros most."""
     theta, rng = parents.couples(runs)[0], parents.rng
     noise = parents.problem.space.normalise(rng.standard_exponential(theta.shape) ** 2)
+    parents.problem.matrices(noise)[:, 1:] *= np.atleast_3d(parents.problem.scale_of(parents.problem.matrices(theta)))
     return theta + _log_uniform(0.01, 0.5, len(runs), rng)[:, None] * noise
 
 
@@ -129,7 +131,7 @@ def swapped(parents: Parents, runs: np.ndarray) -> np.ndarray:
     first, second = children[everyone, 1:, k], children[everyone, 1:, other]
     children[everyone, 1:, k] = np.where(traded, second, first)
     children[everyone, 1:, other] = np.where(traded, first, second)
-    return _softened(children, rng)
+    return softened(children, rng)
 
 
 def reordered(parents: Parents, runs: np.ndarray) -> np.ndarray:
@@ -163,7 +165,7 @@ def _free_one(fitted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return surgery.merge(fitted, _similar_pairs(fitted, rng), rng)
 
 
-def _softened(children: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def softened(children: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As flat vectors, drawn a little towards the pooled probabilities so that no zero is inherited."""
     children[:, 0] += FLOOR
     children[:, 1:] += _log_uniform(0.01, 0.2, len(children), rng)[:, None, None] * surgery.pooled(children)[..., None]

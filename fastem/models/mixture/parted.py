@@ -1,6 +1,7 @@
 """One mixture data set whose rows stay where they are: on disk, or on a cluster's workers."""
 
 import functools
+import zlib
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -14,8 +15,9 @@ from fastem.parallel.streams import stream
 from fastem.parallel.workers import Workers
 from fastem.simd.blocks import into_lanes
 from fastem.simd.lanes import LANES
+from fastem.solver.chart import chart_of
 from fastem.solver.data import Data, Pass
-from fastem.solver.protocol import COVARIANCES, FLOOR
+from fastem.solver.protocol import COVARIANCES, EXPECTED, FLOOR
 
 if TYPE_CHECKING:
     from fastem.models.mixture.problem import MixtureProblem
@@ -34,6 +36,10 @@ def _part_pass(rows: Rows, thetas: np.ndarray, n_fits: int, task: int) -> np.nda
     return statistics[: -(-n_fits // LANES), :, :n_fits]  # a lone fit sends one lane
 
 
+def _without_design(rows: Rows | None) -> Rows | None:
+    return None if rows is None else rows.plain
+
+
 def _thin(rows: Rows | None, unit: float, seed: int) -> Rows | None:
     if rows is None:
         return None
@@ -50,11 +56,13 @@ class PartedRows(Data):
 
     def __init__(self, parts: Chunks | None, facts: dict[str, np.ndarray], problem: "MixtureProblem") -> None:
         self._parts, self.facts, self._problem, self.n_rows = parts, facts, problem, int(facts["n_rows"])
+        self._remembers = False
 
     @cached_property
     def _example(self) -> Rows:
         """Rows of the same kind, to tell costs and sizes."""
-        reader = self._problem.reader(self.facts["example"])
+        example, membership = self.facts["example"], self._problem.membership
+        reader = self._problem.reader(example, design=self.facts["design"].T if membership.n_terms else None)
         return as_they_are(reader, reader.stack.bounds, Workers(1))
 
     @property
@@ -90,11 +98,41 @@ class PartedRows(Data):
     def unit(self) -> np.ndarray:
         return np.minimum(self.n_obs / self.n_rows, 1)
 
+    @property
+    def emptied(self) -> np.ndarray:
+        if self._parts is None and "emptied" not in self.facts:
+            return super().emptied
+        return self._sum("emptied", lambda rows: rows.emptied)
+
+    @property
+    def curvature(self) -> np.ndarray:
+        return self._sum("curvature", lambda rows: rows.curvature)
+
+    @property
+    def typical_rate(self) -> float:
+        return float(self._sum("typical_rate", lambda rows: rows.typical_rate * rows.n_rows)) / self.n_rows
+
+    @cached_property
+    def plain(self) -> "PartedRows":
+        if not self._problem.membership.n_terms:
+            return self
+        facts = {name: self.facts[name] for name in ("n_rows", "example")}
+        return PartedRows(self.parts.map(_without_design), facts, self._problem.plain)
+
+    def expect(self, theta: np.ndarray, sets: np.ndarray, workers: Workers, task: int = EXPECTED) -> np.ndarray:
+        return super().expect(self._example.for_pass(theta), sets, workers, task)
+
+    def may_be_certain(self, theta: np.ndarray) -> np.ndarray:
+        return np.ones(len(theta), bool)
+
+    def logit_information(self, own: int, theta: np.ndarray) -> np.ndarray:
+        return self._sum(f"information_{zlib.crc32(theta.tobytes())}", lambda rows: rows.logit_information(0, theta))
+
     def assignments(self, theta: np.ndarray) -> np.ndarray:
         return np.asarray(sum(self.parts.gather(_ask, lambda rows: rows.assignments(theta))))
 
     def entropy(self, theta: np.ndarray) -> float:
-        return sum(self.parts.gather(_ask, lambda rows: rows.entropy(theta)))
+        return float(self._sum(f"entropy_{zlib.crc32(np.sort(theta).tobytes())}", lambda rows: rows.entropy(theta)))
 
     def misfit(self, theta: np.ndarray, workers: Workers) -> float:
         return sum(self.parts.gather(_ask, lambda rows: rows.misfit(theta, Workers(1))))
@@ -119,15 +157,18 @@ class PartedRows(Data):
             question = functools.partial(_part_pass, thetas=thetas.copy(), n_fits=n_fits, task=task)
             totals = self.parts.combine(_ask, sum, question)
             statistics[: len(totals), :, :n_fits] = totals
+            if self._remembers:
+                self.facts |= {"theta": thetas[0, :, 0].copy(), "statistics": totals[0, :, 0]}
 
         return run
 
     def remember(self, theta: np.ndarray, with_covariances: bool) -> None:
-        _ = self.n_obs, self.constants, self._problem.overparameterised(self)
+        _ = self.n_obs, self.constants, self.emptied, self.entropy(theta), self._problem.overparameterised(self)
         if with_covariances:
-            floored = self._problem.space.floored(into_lanes(theta[None]))[0, :, 0]
-            statistics = self.expect(floored[None], np.zeros(1, np.int64), Workers(1), COVARIANCES)
-            self.facts |= {"theta": floored.copy(), "statistics": statistics[0].copy()}
+            chart, self._remembers = chart_of(self._problem, self), True
+            floored = chart.space.floored(into_lanes(chart.inward(theta[None])))[0, :, 0]
+            chart.data.expect(floored[None], np.zeros(1, np.int64), Workers(1), COVARIANCES)
+            self._remembers = False
 
     def gathered(self) -> Rows | None:
         """All the rows, unless they are too many or can no longer be reached."""
@@ -141,7 +182,7 @@ class PartedRows(Data):
         return self._example.n_covariances(size)
 
     def cost(self, size: int, task: int) -> float:
-        return self.n_rows * self._example.row_cost(self._problem.n_components, task)
+        return self.n_rows * self._example.full_row_cost(self._problem.n_components, task)
 
     def take(self, sets: np.ndarray) -> Self:
         return self

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.simd.buffers import Buffer, load_counts, scalars, triangle
+from fastem.simd.buffers import Buffer, load_counts, scalars, triangle, wide
 from fastem.simd.compiler import helper, inline
 from fastem.simd.elementary import LOG_ZERO, exp, log
-from fastem.simd.lanes import LANES, Vector, maximum, where
+from fastem.simd.lanes import LANES, Vector, lane_sum, maximum, where
 from fastem.solver.protocol import ASSIGNED, COVARIANCES
 
 ACROSS = -1  # in place of a lane: every lane holds a fit of its own
@@ -24,6 +24,16 @@ class Tile(NamedTuple):
     logliks: Buffer
     n_components: int
     n_pairs: int  # 0 unless the pass gathers covariances
+    width: int  # of the blocks of parameters and statistics
+
+
+class Span(NamedTuple):
+    """The rows in a tile."""
+
+    first: int
+    stop: int
+    n: int  # vectors
+    lane: int  # of the one fit that they are for, or ACROSS
 
 
 @inline
@@ -31,6 +41,21 @@ def read_column(columns: np.ndarray, itemsize: int, column: int, row: int, t: in
     """Vector t of the tile that starts at `row`."""
     counts = load_counts(columns, itemsize, column, row + (t if lane == ACROSS else t * LANES))
     return where(lane == ACROSS, counts[0], counts)
+
+
+@inline
+def read_parameter(theta: Buffer, p: int, lane: int) -> Vector:
+    """Entry p of a block: each lane's own, or that of one lane in all."""
+    return wide(theta)[p] if lane == ACROSS else theta[p, lane]
+
+
+@inline
+def write_sum(statistics: Buffer, i: int, lane: int, sums: Vector) -> None:
+    """Statistic i of a block: each lane's own, or the total of all for one lane."""
+    if lane == ACROSS:
+        wide(statistics)[i] = sums
+    else:
+        statistics[i, lane] = lane_sum(sums)
 
 
 @helper
@@ -44,13 +69,13 @@ def rule_out(tile: Tile, labels: np.ndarray, row: int, n: int, lane: int) -> Non
 
 
 @helper
-def posterior(tile: Tile, n: int, task: int) -> None:
+def posterior(tile: Tile, n: int, task: int, in_sum: bool) -> None:
     """Turn a tile's joint log-probabilities into weight × responsibility, in place.
 
     Also gives each row's log-likelihood and, if COVARIANCES, its weighted covariance of each pair of
-    component indicators.
+    component indicators. With `in_sum`, weights are 1 and then 0, and only the sum of log-likelihoods is right.
     """
-    joint, pairs, weights, logliks, n_components, _ = tile
+    joint, pairs, weights, logliks, n_components, _, _ = tile
     for t in range(n):
         top = joint[t, 0]
         for k in range(1, n_components):
@@ -60,11 +85,15 @@ def posterior(tile: Tile, n: int, task: int) -> None:
     for t in range(n):
         for k in range(n_components):
             joint[t, k] = exp(joint[t, k] - logliks[t])
+    product = 1.0
     for t in range(n):
         total = joint[t, 0]
         for k in range(1, n_components):
             total += joint[t, k]
-        logliks[t] += log(total)
+        if in_sum:  # one logarithm serves the tile
+            product *= where(weights[t] > 0.0, total, 1.0)
+        else:
+            logliks[t] += log(total)
         scale = 1.0 / total
         if task == COVARIANCES:
             for k in range(1, n_components):
@@ -80,6 +109,8 @@ def posterior(tile: Tile, n: int, task: int) -> None:
             scale *= weights[t]
             for k in range(n_components):
                 joint[t, k] *= scale
+    if in_sum:
+        logliks[0] += log(product)
 
 
 @helper

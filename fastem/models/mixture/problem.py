@@ -8,25 +8,43 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastem.inputs.chunks import as_chunks
+from fastem.inputs.chunks import as_chunks, is_chunked
 from fastem.inputs.frames import check_alignment
 from fastem.inputs.stack import BLOCK, Stack
-from fastem.models.mixture import offspring, replicates, saturation, starts, strata, surgery
+from fastem.models.mixture import (
+    description,
+    lifting,
+    offspring,
+    pictures,
+    replicates,
+    saturation,
+    separation,
+    starts,
+    strata,
+    surgery,
+    two_step,
+)
+from fastem.models.mixture.arrangement import arrangement, kinds_of_component, rearranged
 from fastem.models.mixture.compress import as_they_are, compress
+from fastem.models.mixture.designs import in_plain_arrays
 from fastem.models.mixture.draws import Categorical
+from fastem.models.mixture.membership import POOLED, Columns, Logit, Membership, membership_of
 from fastem.models.mixture.parted import PartedRows
 from fastem.models.mixture.reader import RowReader
-from fastem.models.mixture.rows import MANY_ROWS, Rows
-from fastem.models.mixture.scoring import Pick, score_rows, warn_impossible
-from fastem.models.mixture.strata import at_hand
+from fastem.models.mixture.rows import MANY_ROWS, Rows, as_columns
+from fastem.models.mixture.scoring import Pick, score_rows, score_sets, warn_impossible
+from fastem.models.mixture.strata import at_hand, distinct
+from fastem.models.mixture.vector import mixture_layout
 from fastem.parallel.workers import Workers, spans
-from fastem.plots import plot_profiles
-from fastem.solver.layout import PADDING, Layout, shape_behind
+from fastem.solver.layout import PADDING, shape_behind
 from fastem.solver.problem import Problem
-from fastem.solver.protocol import FLOOR
-from fastem.solver.search.breeding import Kind
+from fastem.solver.protocol import COUNTS, FLOOR, SIZE
+from fastem.solver.search.breeding import Kind, Probes
+from fastem.solver.solution import joined
 
 MOST_PARAMETERS = 2_000_000
+ROW_KEYWORDS = ("sample_weight", "labels", "groups", "covariates")
+_ROWS_PER_CELL = 5
 
 # Draws a row's values for each of some components. There is one pattern, or one for each.
 Draw = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
@@ -36,32 +54,43 @@ class MixtureProblem(Problem):
     """The flat vector is a (features, components) matrix: the weights, then each item's categories.
 
     `sizes` has each item's number of categories; a coin or a die is one item. `places` has the shape of one
-    component's `probs`, and numbers its entries across all items.
+    component's `probs`, and numbers its entries across all items. With groups or covariates the first row only reports
+    the components' shares, and the membership's rows follow the last.
 
     A row's `values` are its counts, or its digits. Its pattern is the part that the design sets and the model does
-    not: the number of tosses, or where the gaps are.
+    not: the number of tosses, the exposure, or where the gaps are.
     """
 
     data_names: tuple[str, ...]  # of the arguments of `fit`
-    few_starts = 8
+    pattern_keyword = ""  # of the argument that sets simulated rows' patterns
+    key = "probs"  # among `params`, of what each component has
+    has_exposure = False  # if so, those are rates, and the last feature is their exposure
+    has_components = True
     newcomer_weight = 0.005
     candidates_are_ordered = False  # whether they lie along one line, and cover it
 
-    def __init__(self, model: Any, sizes: np.ndarray, places: np.ndarray) -> None:
+    def __init__(self, model: Any, shape: Mapping[str, Any], sizes: np.ndarray, places: np.ndarray) -> None:
         n = self.n_components = model.n_components
-        self.sizes = sizes
-        if n * sizes.sum() > MOST_PARAMETERS:
-            raise ValueError(f"the model has {n * sizes.sum():,} probabilities; the limit is {MOST_PARAMETERS:,}")
-        components, item = np.arange(n), np.arange(len(sizes)).repeat(sizes)
-        simplex = np.append(np.zeros(n, int), 1 + n * item[:, None] + components)
-        index = {"weights": components, "probs": self.places_of(places)}
-        super().__init__(model, Layout(index, simplex, model.fixed, model.pseudocount, optional=("weights",)))
+        self.sizes, self.n_plain = sizes, n * (1 + int(sizes.sum()))
+        self.membership, self.component_names = membership_of(shape), tuple(shape.get("components", ()))
+        if self.n_plain - n > MOST_PARAMETERS:
+            what = "rates" if self.has_exposure else "probabilities"
+            raise ValueError(f"the model has {self.n_plain - n:,} {what}; the limit is {MOST_PARAMETERS:,}")
+        if len(self.component_names) > n:
+            raise ValueError(f"labels names {len(self.component_names)} components, but the model has {n}")
+        if isinstance(self.membership, Logit):
+            self.covariate_names = list(map(str, self.membership.names))
+        super().__init__(model, mixture_layout(self, model, self.places_of(places)))
 
     # What each family says.
 
     @abstractmethod
-    def new_reader(self, data: dict[str, Any]) -> RowReader:
-        """Other data of the same shape, given as to `fit`."""
+    def own_shape(self) -> dict[str, Any]:
+        """The family's part of `shape`."""
+
+    @abstractmethod
+    def new_reader(self, data: Mapping[str, Any], many: bool) -> RowReader:
+        """The values of other data of the same shape, given as to `fit` or `fit_many`."""
 
     @abstractmethod
     def values(self, rows: Any) -> np.ndarray:
@@ -80,11 +109,11 @@ class MixtureProblem(Problem):
         """The part of each row's pattern that is not its gaps."""
 
     @abstractmethod
-    def count(self, patterns: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
-        """How many rows each pattern allows, as floats, with only the possible categories."""
+    def count(self, patterns: np.ndarray, is_possible: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """How many rows each pattern allows, as floats, with only the possible categories. `theta` cuts any tail."""
 
     @abstractmethod
-    def listing(self, pattern: np.ndarray) -> np.ndarray:
+    def listing(self, pattern: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """Every row that one pattern allows."""
 
     @abstractmethod
@@ -96,11 +125,11 @@ class MixtureProblem(Problem):
         """The data sets whose rows have fewer degrees of freedom than this."""
 
     @abstractmethod
-    def reader_of_values(self, stack: Stack, values: np.ndarray) -> RowReader: ...
+    def reader_of_values(self, stack: Stack, values: Any) -> RowReader: ...
 
     @abstractmethod
-    def example_rows(self, n: int, tosses: Any) -> np.ndarray:
-        """Any rows with a study's patterns: one for all, or one for each of n."""
+    def example_rows(self, n: int, design: Mapping[str, Any]) -> np.ndarray:
+        """Any rows with the patterns in a study's keywords: one for all, or one for each of n."""
 
     def feature_names(self) -> dict[str, list]:
         """Columns that name each category, if the parameters' own names will not do."""
@@ -122,6 +151,30 @@ class MixtureProblem(Problem):
         """The `probs` of a problem of that shape, as (components, categories)."""
         return probs
 
+    def capped(self, values: np.ndarray, observed: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """With those in an endless tail, past the `observed` values, made equal."""
+        return values
+
+    def blurred(self, features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Rows' features plus noise, as the counts of components near them."""
+        features[..., 1:] += rng.standard_exponential(features[..., 1:].shape)
+        return features
+
+    def scale_of(self, fitted: np.ndarray) -> np.ndarray | float:
+        """What random `item_shares` are multiplied by to be plausible for these fits."""
+        return 1.0
+
+    def pseudo_row(self, fitted: np.ndarray) -> np.ndarray:
+        """The features, but for the first, of a row that says little and is typical of each fit."""
+        return surgery.pooled(fitted)
+
+    def stored_values(self, rows: Rows) -> dict[str, np.ndarray]:
+        return {"values": self.values(rows)}
+
+    def values_from(self, arrays: Mapping[str, np.ndarray]) -> Any:
+        """What `stored_values` gave, or None if the rows were not stored."""
+        return arrays.get("values")
+
     # The vector.
 
     def places_of(self, categories: np.ndarray) -> np.ndarray:
@@ -129,15 +182,43 @@ class MixtureProblem(Problem):
         places = np.add.outer(np.arange(self.n_components), self.n_components * (1 + categories))
         return np.where(categories == PADDING, PADDING, places)
 
+    def shape(self) -> dict[str, Any]:
+        names = {"components": self.component_names} if self.component_names else {}
+        return {**self.own_shape(), **self.membership.shape(), **names}
+
+    def with_membership(self, membership: Membership) -> "MixtureProblem":
+        """The same components, with another membership in which nothing is fixed."""
+        fixed = {key: values for key, values in (self.model.fixed or {}).items() if key == self.key}
+        shape = {**self.own_shape(), **membership.shape(), "components": self.component_names}
+        return replace(self.model, fixed=fixed)._problem_of(shape)
+
+    @cached_property
+    def plain(self) -> "MixtureProblem":
+        """Without groups or covariates. Its vector is the first `n_plain` entries of this one's."""
+        return self.with_membership(POOLED) if self.membership.n_terms else self
+
     def in_own_order(self, params: Any) -> Any:
-        shape = shape_behind(params, type(self))
-        if not shape or shape == self.shape() or np.ndim(params.get("probs")) != self.layout.index["probs"].ndim:
-            return params
-        order = self.order_in(shape)
-        if order is None or len(params["probs"]) != self.n_components:
-            return params
-        theta = np.append(np.zeros(self.n_components), self.flat_probs(params["probs"], shape)[:, order].T)
-        return {**params, "probs": self.layout.to_params(theta)["probs"]}
+        """Plain weights also serve to start groups or covariates."""
+        shape, given = shape_behind(params, type(self)), params
+        if (
+            self.membership.n_terms
+            and isinstance(params, Mapping)
+            and np.shape(params.get("weights", ())) == (self.n_components,)
+        ):
+            shares = self.plain.layout.to_theta({"weights": params["weights"]}, "init", partial=True)[
+                : self.n_components
+            ]
+            rows = self.membership.rows_for(shares)
+            given = {key: values for key, values in params.items() if key != "weights"}
+            given[self.membership.key] = rows.T if self.membership.key == "coef" else rows
+        own = np.asarray(params.get(self.key, ())) if shape else np.empty(0)
+        if not shape or own.ndim < 2 or own.ndim != self.layout.index[self.key].ndim or len(own) != self.n_components:
+            return given
+        if (order := self.order_in(shape)) is None:
+            return given
+        theta = np.zeros(self.space.size)
+        self.matrices(theta)[1:] = self.flat_probs(own, shape)[:, order].T
+        return {**given, self.key: self.layout.to_params(theta)[self.key]}
 
     def order_of(self, other: Problem) -> np.ndarray | None:
         return self.order_in(other.shape()) if type(other) is type(self) else None
@@ -145,10 +226,24 @@ class MixtureProblem(Problem):
     def adopt(self, data: Rows, other: Problem) -> Rows | PartedRows | None:
         if (order := self.order_of(other)) is None:
             return None
+        assert isinstance(other, MixtureProblem)
+        if (columns := self.membership.columns_in(other.membership)) is None:
+            return None
         if np.array_equal(order, np.arange(len(order))):
-            return data
-        arrays = other.to_arrays(at_hand(data))
-        return self.from_arrays({**arrays, "values": self.in_our_columns(arrays["values"], other, order)})
+            if not columns or self.membership.shape() == other.membership.shape():
+                return data if columns else data.plain
+            return replace(
+                at_hand(data), membership=self.membership, design=as_columns(data.designs[:, columns], float)
+            )
+        arrays = {name: array for name, array in other.to_arrays(at_hand(data)).items() if "values" not in name}
+        values = self.in_our_columns(other.values(data), other, order)
+        return self.from_arrays({**arrays, "values": values, "design": data.designs[:, columns]})
+
+    def in_design_of(self, other: Problem, theta: np.ndarray) -> tuple[Problem, np.ndarray]:
+        if not isinstance(other, MixtureProblem) or other.membership.shape() == self.membership.shape():
+            return self, theta
+        wider = self.with_membership(other.membership)
+        return wider, cast(np.ndarray, wider.lead_from(self, theta[None]))[0]
 
     def contains(self, other: Problem, theta: np.ndarray) -> bool:
         """With as many components, each value that is fixed here must be so there."""
@@ -157,19 +252,37 @@ class MixtureProblem(Problem):
             return other.n_components < self.n_components
         order = np.append(0, 1 + cast(np.ndarray, self.order_of(other)))
         ours, theirs = self.matrices(self.space.fixed)[:, :, None], other.matrices(other.space.fixed)[order, None]
-        clashes = (~np.isnan(ours) & ~(abs(ours - theirs) < 1e-9)).any(axis=0)
+        clashes = (~np.isnan(ours) & ~(abs(ours - theirs) < 1e-9))[self.membership.n_terms > 0 :].any(axis=0)
         return not clashes[np.arange(self.n_components), surgery.cheapest_matching(clashes[None] * 1.0)[0]].any()
 
+    def features_of_other(self, other: Any) -> np.ndarray | None:
+        """Where each category of another problem of this family is among ours."""
+        return np.arange(self.sizes.sum()) if other.n_plain == self.n_plain else None
+
     def places_of_other(self, other: Problem) -> np.ndarray | None:
-        same = (
-            isinstance(other, type(self))
-            and other.space.size == self.space.size
-            and other.n_components == self.n_components
+        if not isinstance(other, type(self)) or other.n_components != self.n_components:
+            return None
+        if (features := self.features_of_other(other)) is None:
+            return None
+        is_alike = (other.membership.key, other.membership.n_terms) == (self.membership.key, self.membership.n_terms)
+        terms = (
+            np.arange(self.n_plain, self.space.size) if is_alike else np.full(other.space.size - other.n_plain, PADDING)
         )
-        return np.arange(self.space.size) if same else None
+        return np.concatenate([np.arange(self.n_components), self.places_of(features).T.ravel(), terms])
 
     def matrices(self, theta: np.ndarray) -> np.ndarray:
-        return theta.reshape(*theta.shape[:-1], -1, self.n_components)
+        """A view of the plain mixture in these vectors: (..., features, components)."""
+        return theta[..., : self.n_plain].reshape(
+            *theta.shape[:-1], self.n_plain // self.n_components, self.n_components
+        )
+
+    def membership_rows(self, theta: np.ndarray) -> np.ndarray:
+        """A view of the rest: (..., terms, components)."""
+        return theta[..., self.n_plain :].reshape(*theta.shape[:-1], self.membership.n_terms, self.n_components)
+
+    def comparable(self, theta: np.ndarray) -> np.ndarray:
+        """`matrices` in which distances between components mean something."""
+        return self.matrices(theta)[:, self.membership.n_terms > 0 :]
 
     def item_shares(self, amounts: np.ndarray, axis: int = -1) -> np.ndarray:
         """Normalise each item along an axis of categories, which leaves out the weight."""
@@ -186,16 +299,32 @@ class MixtureProblem(Problem):
 
     # The search.
 
-    random_starts = starts.random_starts
-    probes = starts.probes
-    may_lack_rare = starts.may_lack_rare
-    lead_from = starts.lead_from
-    least_power = starts.least_power
+    @property
+    def _starts(self) -> Any:
+        return lifting if self.membership.n_terms else starts
+
+    def random_starts(self, data: Rows, sets: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self._starts.random_starts(self, data, sets, n, rng)
+
+    def probes(
+        self, data: Rows, sets: np.ndarray, theta: np.ndarray, rng: np.random.Generator, workers: Workers
+    ) -> Probes | None:
+        return self._starts.probes(self, data, sets, theta, rng, workers)
+
+    def may_lack_rare(self, data: Rows, theta: np.ndarray, workers: Workers) -> bool:
+        return self._starts.may_lack_rare(self, data, theta, workers)
+
+    def lead_from(self, other: Problem, theta: np.ndarray) -> np.ndarray | None:
+        return self._starts.lead_from(self, other, theta)
+
+    def least_power(self, data: Rows, sets: np.ndarray, theta: np.ndarray, workers: Workers) -> np.ndarray:
+        return self._starts.least_power(self, data, sets, theta, workers)
 
     def is_concave(self, data: Rows) -> bool:
+        if self.n_components == 1 or len(self.space.reals):
+            return self.n_components == 1
         only_weights = not self.matrices(self.space.free)[1:].any()
-        all_labelled = data.has_labels and not data.label_counts(0).any()
-        return self.n_components == 1 or only_weights or all_labelled
+        return only_weights or (data.has_labels and not data.label_counts(0).any())
 
     def candidates(
         self, data: Rows, sets: np.ndarray, fitted: np.ndarray, rng: np.random.Generator, workers: Workers
@@ -203,69 +332,70 @@ class MixtureProblem(Problem):
         """Places for a new component, (sets, n, categories): rows, drawn towards the pooled probabilities."""
         n = min(6 * self.n_components, 1000)  # enough to hit the rows of a missing component
         rows = data.candidate_rows(sets, fitted.reshape(len(sets), -1), n, rng, workers)
-        return self.item_shares(rows[..., 1:] + surgery.pooled(fitted)[:, None] + FLOOR)
+        return self.item_shares(rows[..., 1:] + self.pseudo_row(fitted)[:, None] + FLOOR)
 
     def kinds_of_child(self, data: Rows) -> list[Kind]:
         if self.n_components == 1:
             return super().kinds_of_child(data)
-        return offspring.kinds_of_child(
-            self, data.is_at_hand and data.rows_per_set < 10 * MANY_ROWS, not (data.has_labels or self._kinds.any())
-        )
+        rows_are_few = data.is_at_hand and data.rows_per_set < 10 * MANY_ROWS
+        kinds = offspring.kinds_of_child(self.plain, rows_are_few, not (data.has_labels or self.kinds.any()))
+        return lifting.lifted_kinds(kinds) if self.membership.n_terms else kinds
 
     def rank(self, fitted: np.ndarray) -> np.ndarray:
         """Interchangeable components are sorted by this, rising."""
         return -fitted[:, 0]
 
-    @cached_property
-    def _kinds(self) -> np.ndarray:
-        """Components of one kind have the same fixed values."""
-        return np.unique(np.nan_to_num(self.matrices(self.space.fixed), nan=-1), axis=1, return_inverse=True)[1].ravel()
-
-    def arrangement(self, theta: np.ndarray, data: Rows | None, guide: np.ndarray | None) -> np.ndarray:
-        fitted, n = self.matrices(theta), self.n_components
-        kinds = self._kinds[None].repeat(len(theta), axis=0)
-        if data is not None and data.has_labels:  # a component that a label names is of a kind of its own
-            kinds = np.where(data.label_counts(n)[:, 1:] > 0, n + np.arange(n), kinds)
-        if guide is None:
-            order = np.empty((len(theta), n), np.int64)
-            slots = np.argsort(kinds, axis=1, kind="stable")
-            np.put_along_axis(order, slots, np.lexsort([self.rank(fitted), kinds]), axis=1)
-        else:
-            cost = surgery.squared_distances(self.matrices(np.atleast_2d(guide)), fitted)
-            order = surgery.cheapest_matching(np.where(kinds[:, :, None] == kinds[:, None], cost, 1e9))
-        return (n * np.arange(fitted.shape[1])[:, None] + order[:, None]).reshape(len(theta), -1)
+    kinds = cached_property(kinds_of_component)
+    arrangement = arrangement
+    rearranged = rearranged
 
     def untied(self, theta: np.ndarray) -> np.ndarray:
-        if np.unique(self.matrices(theta)[1:], axis=1).shape[1] == self.n_components:
+        if len({column.tobytes() for column in self.matrices(theta)[1:].T}) == self.n_components:
             return theta
         return self.space.normalise(theta * np.random.default_rng(0).uniform(0.999, 1.001, len(theta)))
 
     # Identification.
 
     def overparameterised(self, data: Rows | PartedRows) -> np.ndarray:
-        if self.space.pseudocount or data.has_labels:
+        if self.space.pseudocount or data.has_labels or self.membership.n_terms or self.has_exposure:
             return super().overparameterised(data)
         return self.too_few_for(self.space.n_params, data)
 
     def degenerate(self, theta: np.ndarray) -> np.ndarray:
-        fitted, free = self.matrices(theta), self.matrices(self.space.free)
-        empty = (fitted[:, 0] == 0) & free[1:].any(axis=0)
-        twins = np.triu(surgery.squared_distances(fitted[:, 1:], fitted[:, 1:]) < 1e-13, 1) & np.outer(free[0], free[0])
+        free, is_designed = self.matrices(self.space.free), self.membership.n_terms > 0
+        has_weight = free[0] | self.membership_rows(self.space.free).any(axis=0)
+        empty = (self.matrices(theta)[:, 0] == 0) & free[1:].any(axis=0) & (self.space.structure.ties is None)
+        profiles = self.comparable(theta)[:, not is_designed :]
+        twins = np.triu(surgery.squared_distances(profiles, profiles) < 1e-13, 1) & np.outer(has_weight, has_weight)
         return empty.any(axis=1) | twins.any(axis=(1, 2))
 
     def spread_unknown(self, unknown: np.ndarray, data: Rows) -> np.ndarray:
         """A component whose weight is unknown may have none, and then could be anywhere."""
-        each = self.matrices(unknown)
-        return (each | each[:, :1]).reshape(unknown.shape) | self.overparameterised(data)[:, None]
+        spread = unknown | self.overparameterised(data)[:, None]
+        self.matrices(spread)[:] |= self.matrices(unknown)[:, :1]
+        return spread
+
+    diverging = separation.diverging
+    cause_of_divergence = separation.cause_of_divergence
 
     # Rows.
 
-    def reader(self, values: np.ndarray, n_sets: int = 1, weights: Any = None, labels: Any = None) -> RowReader:
+    def reader(
+        self, values: Any, n_sets: int = 1, weights: Any = None, labels: Any = None, design: Columns | None = None
+    ) -> RowReader:
         """Data sets of equal size, laid end to end."""
-        reader = self.reader_of_values(
-            Stack(np.arange(n_sets + 1) * (len(values) // n_sets), n_sets > 1, "the data"), values
-        )
+        stack = Stack(np.arange(n_sets + 1) * values.shape[0] // n_sets, n_sets > 1, "the data")
+        reader = self.reader_of_values(stack, values)
         reader.weights, reader.labels = weights, labels
+        reader.membership, reader.design = self.membership, design if self.membership.n_terms else None
+        return reader
+
+    def read(self, data: Mapping[str, Any], many: bool = False) -> RowReader:
+        """Other data of the same shape, with their weights, labels and design."""
+        reader = self.new_reader(data, many)
+        reader.weights = reader.stack.weights(data.get("sample_weight"))
+        reader.membership, reader.design = self.membership, self.membership.design_in(data, reader.stack)
+        reader.annotate(data, self.n_components, self.component_names)
         return reader
 
     def join(self, parts: Sequence[Rows | None]) -> Rows:
@@ -276,33 +406,51 @@ class MixtureProblem(Problem):
             np.concatenate([self.values(rows) for rows in present]),
             weights=np.concatenate([rows.weights for rows in present]),
             labels=np.concatenate(labels) if any(rows.has_labels for rows in present) else None,
+            design=np.concatenate([rows.designs for rows in present]).T,
         )
-        return compress(reader, slice(0, 1), Workers(1))
+        return replace(
+            compress(reader, slice(0, 1), Workers(1)), n_empty=np.sum([rows.emptied for rows in present], axis=0)
+        )
 
-    def chunk_reader(self, data: dict[str, Any]) -> RowReader:
-        return self.new_reader(data).annotated(data, self.n_components)
+    def named(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        """A result's arguments under the names that `fit` has for them, checked."""
+        named = {self.data_names[0] if name == "data" else name: value for name, value in data.items()}
+        given = [name for name in named if name not in ROW_KEYWORDS]
+        optional = ["exposure"] * (self.has_exposure and not self.shape().get("needs_exposure"))
+        if sorted({*given, *optional}) != sorted(self.data_names) or len(named) < len(data):
+            needed = " and ".join(name for name in self.data_names if name not in optional)
+            raise TypeError(f"this {type(self.model).__name__} predicts from {needed}, not {given}")
+        check_alignment(named)
+        return {self.data_names[0]: None, **named}
 
-    def row_scores(self, theta: np.ndarray, pick: Pick, data: dict[str, Any]) -> np.ndarray:
-        names = [self.data_names[0] if name == "data" else name for name in data]
-        if names != list(self.data_names):
-            raise TypeError(f"a {type(self.model).__name__} predicts from {' and '.join(self.data_names)}, not {names}")
-        data = dict(zip(names, data.values(), strict=True))
-        check_alignment(data)
-        chunked = as_chunks(data, None)
-        parts = [self._score(data, theta, pick)] if chunked is None else chunked[0].gather(self._score, theta, pick)
+    def row_scores(self, theta: np.ndarray, pick: Pick, data: Mapping[str, Any], many: bool) -> Any:
+        data = self.named(data)
+        if many:
+            return score_sets(self.read(data, many), theta, self.n_components, pick)
+        if is_chunked(data):
+            chunks, _ = as_chunks(in_plain_arrays(data, self.membership)[0], None)
+            parts = chunks.gather(self._score, theta[0], pick)
+        else:
+            parts = [self._score(data, theta[0], pick)]
         warn_impossible(sum(n_impossible for _, n_impossible in parts))
-        return parts[0][0] if len(parts) == 1 else np.concatenate([answers for answers, _ in parts])
+        return joined([answers for answers, _ in parts])
 
     def _score(self, data: dict[str, Any], theta: np.ndarray, pick: Pick) -> tuple[np.ndarray, int]:
-        return score_rows(self.new_reader(data), theta, self.n_components, pick)
+        return score_rows(self.read(data), theta, self.n_components, pick)
 
     def sampler(self, theta: np.ndarray) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
-        """draw(n, patterns, rng) gives the values of n rows, and their components."""
-        fitted = self.matrices(theta)
+        """draw(n, patterns, rng, design) gives the values of n rows, and their components."""
+        fitted, rows = self.matrices(theta), self.membership_rows(theta)
         components, draw_values = Categorical(fitted[0]), self.drawer(fitted[1:])
 
-        def draw(n: int, patterns: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-            labels = components.draw(n, rng)
+        def draw(
+            n: int, patterns: np.ndarray, rng: np.random.Generator, design: Columns
+        ) -> tuple[np.ndarray, np.ndarray]:
+            if self.membership.n_terms:
+                limits = self.membership.chances(rows, design).cumsum(axis=1)
+                labels = (rng.random((n, 1)) * limits[:, -1:] >= limits[:, :-1]).sum(axis=1, dtype=np.int32)
+            else:
+                labels = components.draw(n, rng)
             return draw_values(labels, patterns, rng), labels
 
         return draw
@@ -315,14 +463,67 @@ class MixtureProblem(Problem):
     saturated = saturation.saturated
     fingerprint = strata.fingerprint
 
+    def stand_in(self, data: Rows, theta: np.ndarray) -> tuple[Problem, Rows, np.ndarray] | None:
+        """A table for each value of the covariates is often too thin to test, where that of all rows is not."""
+        if not isinstance(self.membership, Logit):
+            return None
+        n_cells = self.count(self.patterns(self.values(at_hand(data))), np.ones(self.sizes.sum(), bool), theta).max()
+        if len(distinct(data.designs)[0]) * _ROWS_PER_CELL <= data.n_obs[0] / n_cells:
+            return None
+        rows = data.plain if data.scales is not None else self.plain.join([data.plain])
+        return self.plain, rows, theta[: self.n_plain]
+
+    def terms(self, data: Rows, rows: slice | np.ndarray) -> np.ndarray:
+        """These rows' features, then the terms of their design."""
+        features = data.features(rows)
+        return features if data.design is None else np.hstack([features, self.membership.terms(data.designs[rows].T)])
+
+    def slopes(self, theta: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """Sums of each term times an amount for each component, (..., size), as a gradient: 0 at a zero of theta.
+
+        The amounts are derivatives in the joint log-probabilities.
+        """
+        is_scaled = ~self.space.is_real & (theta > 0)
+        slopes = sums * np.where(is_scaled, 1 / np.where(is_scaled, theta, 1), self.space.is_real)
+        if self.has_exposure:
+            self.matrices(slopes)[..., 1:, :] -= self.matrices(sums)[..., -1:, :]
+        return slopes
+
     def scores(self, data: Rows, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         shares = at_hand(data).report(theta, Workers())[:, :-1]
-        inverse = (theta > 0) / np.where(theta > 0, theta, 1)
         for rows in spans(data.n_rows, max(BLOCK // len(theta), 16)):
-            expected = data.features(rows)[:, :, None] * shares[rows, None]
-            yield data.weights[rows], expected.reshape(len(expected), -1) * inverse
+            terms = self.terms(data, rows)[:, :, None]
+            sums = terms * shares[rows, None]
+            if isinstance(self.membership, Logit):
+                chances = self.membership.chances(self.membership_rows(theta), data.designs[rows].T)
+                sums[:, data.n_features :] -= terms[:, data.n_features :] * chances[:, None]
+            yield data.weights[rows], self.slopes(theta, sums.reshape(len(sums), -1))
+
+    regress = two_step.regress
+    outcome_means = two_step.outcome_means
 
     # Results and storage.
+
+    def shares(self, data: Rows | PartedRows, theta: np.ndarray, at_maximum: bool) -> np.ndarray:
+        are_weights = at_maximum and not self.space.pseudocount and self.space.free[: self.n_components].all()
+        if self.membership.n_terms or are_weights:
+            return self.matrices(theta)[:, 0]
+        statistics = data.expect(np.maximum(theta, FLOOR), np.arange(len(theta)), Workers())
+        return statistics[:, COUNTS : COUNTS + self.n_components] / statistics[:, [SIZE]]
+
+    @property
+    def title(self) -> str:
+        return super().title + f" with {self.membership.keyword}" * bool(self.membership.keyword)
+
+    def names_of_components(self) -> list[str]:
+        return [str(name) for name in (*self.component_names, *range(len(self.component_names), self.n_components))]
+
+    def maximise(self, counts: Any) -> dict[str, Any]:
+        if isinstance(self.membership, Logit):
+            raise TypeError(
+                "the M step for covariates needs the rows. Use fit(..., init=params, method='em', max_iter=1)"
+            )
+        return super().maximise(counts)
 
     def entropy(self, data: Rows | PartedRows, theta: np.ndarray) -> tuple[float, float]:
         return data.entropy(theta), data.n_obs[0] * np.log(self.n_components)
@@ -332,41 +533,36 @@ class MixtureProblem(Problem):
         with np.errstate(invalid="ignore"):
             return sums / sums.sum(axis=1, keepdims=True)
 
-    def naming_columns(self) -> dict[str, Any]:
-        return {"component": self.layout.shown % self.n_components, **self._feature_columns()}
+    describe = description.describe
+    naming_columns = description.naming_columns
+    legend = pictures.legend
+    plot_shares = pictures.plot_membership
 
-    def _feature_columns(self) -> dict[str, list[str]]:
-        n = self.n_components
-        return {key: [""] * n + list(map(str, each)) * n for key, each in self.feature_names().items()}
-
-    def parameter_columns(self, estimates: dict[str, np.ndarray]) -> dict[str, Any]:
-        columns = super().parameter_columns(estimates)
-        return {"parameter": columns.pop("parameter"), **self._feature_columns(), **columns}
-
-    def plot(self, theta: np.ndarray, data: Any, ax: Any) -> Any:
-        fitted, item = self.matrices(theta), np.arange(len(self.sizes)).repeat(self.sizes)
-        names = np.array([": ".join(map(str, parts)) for parts in zip(*self.feature_names().values(), strict=True)])
-        if len(self.sizes) > 1 and (self.sizes == 2).all():  # one category tells the other
-            return plot_profiles(ax, names[1::2].tolist(), 0 * self.sizes, fitted[0], fitted[2::2].T)
-        return plot_profiles(ax, names.tolist(), item, fitted[0], fitted[1:].T)
+    def plot(self, theta: np.ndarray, data: Any, ax: Any, intervals: Callable[[], np.ndarray]) -> Any:
+        return pictures.plot_components(self, theta, ax, intervals)
 
     def to_arrays(self, data: Rows | PartedRows) -> dict[str, np.ndarray]:
         if isinstance(data, PartedRows):
             rows = data.gathered()
             return data.facts if rows is None else self.to_arrays(rows)
-        arrays = {"values": self.values(data), "frequencies": data.frequencies, "bounds": data.bounds}
-        optional = {"labels": None if data.labels is None else data.labels.astype(np.int16), "scales": data.scales}
+        arrays = {**self.stored_values(data), "frequencies": data.frequencies, "bounds": data.bounds}
+        labels, design = (
+            None if data.labels is None else data.labels.astype(np.int16),
+            None if data.design is None else data.designs,
+        )
+        optional = {"labels": labels, "scales": data.scales, "n_empty": data.n_empty, "design": design}
         return arrays | {name: array for name, array in optional.items() if array is not None}
 
     def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> Rows | PartedRows:
-        if "values" not in arrays:
+        if (values := self.values_from(arrays)) is None:
             return PartedRows(None, dict(arrays), self)
-        bounds, n_rows = arrays["bounds"], len(arrays["values"])
-        reader = self.reader_of_values(
-            Stack(bounds if bounds.size else np.array([0, n_rows]), False, "the data"), arrays["values"]
-        )
-        reader.labels = arrays.get("labels")
-        rows = as_they_are(reader, np.array([0, n_rows]), Workers(1))
+        bounds, design = arrays["bounds"], arrays["design"].T if "design" in arrays else None
+        reader = self.reader(values, max(len(bounds) - 1, 1), None, arrays.get("labels"), design)
+        rows = as_they_are(reader, np.array([0, values.shape[0]]), Workers(1))
         return replace(
-            rows, frequencies=np.ascontiguousarray(arrays["frequencies"]), bounds=bounds, scales=arrays.get("scales")
+            rows,
+            frequencies=np.ascontiguousarray(arrays["frequencies"]),
+            bounds=bounds,
+            scales=arrays.get("scales"),
+            n_empty=arrays.get("n_empty"),
         )

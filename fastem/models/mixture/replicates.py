@@ -31,11 +31,11 @@ def resampler(problem: "MixtureProblem", data: Rows) -> Replicator:
 def simulator(problem: "MixtureProblem", data: Rows, theta: np.ndarray) -> Replicator:
     strata = Strata.of(problem, data)
     totals = _whole(np.bincount(strata.of_row, data.weights))
-    n_cells = strata.n_cells(problem, np.ones(problem.sizes.sum(), bool)).sum()
+    n_cells = strata.n_cells(problem, theta, np.ones(problem.sizes.sum(), bool)).sum()
     if n_cells > min(1.5 * totals.sum() + 64, _MOST_LISTED / data.n_features):
         return _RowByRow(problem, strata, theta, totals, problem.values(data).shape[1])
     # Each replicate is then a histogram, whose cost does not grow with the number of rows.
-    possible, lengths = strata.listed(problem)
+    possible, lengths = strata.listed(problem, theta)
     return _Listed(problem, possible, np.exp(row_logliks(possible, theta)), lengths, totals)
 
 
@@ -87,19 +87,22 @@ class _RowByRow(Replicator):
         self, problem: "MixtureProblem", strata: Strata, theta: np.ndarray, totals: np.ndarray, width: int
     ) -> None:
         self._problem, self._theta, self._totals = problem, theta, totals
-        self._patterns, self._labelled = strata.patterns, strata.is_labelled
-        self.values_per_set = int(totals.sum()) * width
+        self._strata = strata
+        self.values_per_set = int(totals.sum()) * (width + strata.designs.shape[1])
         fits_in_memory(64 * self.values_per_set, "drawing one replicate")
 
-    def _rows(self, n_sets: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None]:
+    def _rows(self, n_sets: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """Their values, labels and design."""
         strata = np.tile(np.arange(len(self._totals)).repeat(self._totals), n_sets)
-        patterns = self._patterns[strata if len(self._totals) > 1 else [0]]
-        values, labels = self._problem.sampler(self._theta)(len(strata), patterns, rng)
-        return values, np.where(self._labelled[strata], labels, -1) if self._labelled.any() else None
+        patterns, is_labelled, designs, _ = self._strata
+        design = designs[strata].T
+        draw = self._problem.sampler(self._theta)
+        values, labels = draw(len(strata), patterns[strata if len(self._totals) > 1 else [0]], rng, design)
+        return values, np.where(is_labelled[strata], labels, -1) if is_labelled.any() else None, design
 
     def draw(self, n_sets: int, rng: np.random.Generator) -> Rows:
-        values, labels = self._rows(n_sets, rng)
-        return compress(self._problem.reader(values, n_sets, labels=labels), slice(0, n_sets), Workers(1))
+        values, labels, design = self._rows(n_sets, rng)
+        return compress(self._problem.reader(values, n_sets, None, labels, design), slice(0, n_sets), Workers(1))
 
     def raw(self, n_sets: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         yield self._rows(n_sets, rng)[0].reshape(n_sets, self._totals.sum(), -1)

@@ -1,23 +1,27 @@
 """The rows of mixture data, compressed and laid out for the kernels."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastem.models.mixture import separation
+from fastem.models.mixture.membership import POOLED, Logit, Membership
+from fastem.models.mixture.priors import add_moments
 from fastem.models.mixture.sweep import Annotations
 from fastem.parallel.workers import Workers, spans
 from fastem.simd.blocks import into_lanes
 from fastem.simd.lanes import LANES
-from fastem.solver.data import Data, Pass
-from fastem.solver.protocol import EXPECTED, FLOOR
+from fastem.solver.data import Data, Pass, plogp
+from fastem.solver.protocol import COVARIANCES, EXPECTED, FLOOR
 
 # A pass is cut into parts of about this cost, which are the same for any number of threads.
 _PART_COST, _LONGEST_PART, _MOST_PARTS = 6e6, 4e8, 32
 MANY_ROWS = 1000  # distinct rows, among which random draws would miss a few odd ones
+_REPORTED_ROWS = 1 << 15  # at once
 _RARE = 500  # a sample may lack a component that has one row in this many
 _NO_REPORT, _NO_LABELS = np.empty((0, 0)), np.empty((0, 0), np.uint8)
 NO_BOUNDS, NO_FREQUENCIES = np.empty(0, np.int64), np.empty((1, 0))
@@ -45,6 +49,9 @@ class Rows(Data):
 
     # With sampling weights no rows are merged, and each data set's weights are divided by these to have mean 1.
     scales: np.ndarray | None = field(default=None, kw_only=True)
+    n_empty: np.ndarray | None = field(default=None, kw_only=True)  # each data set's rows that held nothing
+    membership: Membership = field(default=POOLED, kw_only=True)
+    design: np.ndarray | None = field(default=None, kw_only=True)  # the membership's columns, like `columns`
 
     _kernel: ClassVar[Any]  # the E pass
 
@@ -72,6 +79,11 @@ class Rows(Data):
         """Which rows hold any observation."""
 
     @property
+    def row_width(self) -> int:
+        """The values in a row, once it is gathered with others."""
+        return len(self.columns)
+
+    @property
     def least_part(self) -> int:
         """Fewer rows than this are not worth a sweep's preparations."""
         return 2048
@@ -83,6 +95,60 @@ class Rows(Data):
     @property
     def shares_rows(self) -> bool:
         return self.bounds.size == 0
+
+    @property
+    def n_terms(self) -> int:
+        """The parameters of one component."""
+        return self.n_features + self.membership.n_terms
+
+    @property
+    def designs(self) -> np.ndarray:
+        """(rows, columns), with no columns if there is no design."""
+        return np.empty((self.n_rows, 0)) if self.design is None else self.design[:, : self.n_rows].T
+
+    @property
+    def plain(self) -> Self:
+        """Without groups or covariates."""
+        return self if self.design is None else self._without_design
+
+    @cached_property
+    def _without_design(self) -> Self:
+        return replace(self, membership=POOLED, design=None)
+
+    def for_pass(self, theta: np.ndarray) -> np.ndarray:
+        """Rows of parameters as `passes` takes them."""
+        if self.design is None:
+            return theta
+        matrices = theta.reshape(len(theta), self.n_terms, -1).copy()
+        matrices[:, 0], matrices[:, self.n_features :] = 1, self.membership.to_pass(matrices[:, self.n_features :])
+        return matrices.reshape(theta.shape)
+
+    def expect(self, theta: np.ndarray, sets: np.ndarray, workers: Workers, task: int = EXPECTED) -> np.ndarray:
+        return super().expect(self.for_pass(theta), sets, workers, task)
+
+    @cached_property
+    def curvature(self) -> np.ndarray:
+        """The largest eigenvalue of each data set's sums of squares and products of terms."""
+        logit = self.membership
+        assert isinstance(logit, Logit)
+        moments, basis = np.zeros((self.n_sets, logit.n_terms, logit.n_terms)), np.eye(logit.n_terms)
+        bounds = np.array([0, self.n_rows]) if self.shares_rows else self.bounds
+        add_moments(self.design, logit.centre, self.frequencies, bounds, moments)
+        basis[1:, 1:] = logit.basis
+        moments += np.tril(moments, -1).swapaxes(1, 2)
+        return np.maximum(np.linalg.eigvalsh(basis.T @ moments @ basis)[:, -1], FLOOR)
+
+    def may_be_certain(self, theta: np.ndarray) -> np.ndarray:
+        """False for the fits of a logit that give no row long odds."""
+        assert isinstance(self.membership, Logit)
+        coef, centre = (
+            theta.reshape(len(theta), self.n_terms, theta.shape[1] // self.n_terms)[:, self.n_features :],
+            self.membership.centre,
+        )
+        reach = np.maximum(self.designs.max(axis=0) - centre, centre - self.designs.min(axis=0))
+        return (abs(coef[:, 0] + centre @ coef[:, 1:]) + reach @ abs(coef[:, 1:])).max(axis=1) > 5
+
+    logit_information = separation.logit_information
 
     @property
     def is_weighted(self) -> bool:
@@ -121,6 +187,11 @@ class Rows(Data):
             return np.einsum("sr,r->s", self.frequencies, values)  # BLAS would let its threads change the sum
         return np.array([values.sum()], float)
 
+    def weights_of(self, own: int) -> tuple[int, np.ndarray]:
+        """One data set's first row, and from there on each row's weight."""
+        first, stop = self.bounds[own : own + 2].tolist() if not self.shares_rows else (0, self.n_rows)
+        return first, self.frequencies[own] if len(self.frequencies) > 1 else self.weights[first:stop]
+
     @cached_property
     def n_obs(self) -> np.ndarray:
         total = self.total(self.occupied)
@@ -146,6 +217,10 @@ class Rows(Data):
         return 1.0 if self.scales is None else self.scales
 
     @property
+    def emptied(self) -> np.ndarray:
+        return super().emptied if self.n_empty is None else self.n_empty
+
+    @property
     def weighting_effects(self) -> np.ndarray:
         return self.total(self.weights) / self.n_obs
 
@@ -158,15 +233,26 @@ class Rows(Data):
         return replace(self, frequencies=frequencies, scales=scales * self.weight_scales)
 
     def cost(self, size: int, task: int) -> float:
-        return self.rows_per_set * self.row_cost(size // self.n_features, task)
+        return self.rows_per_set * self.full_row_cost(size // self.n_terms, task)
+
+    def full_row_cost(self, n_components: int, task: int) -> float:
+        """`row_cost` with the design's."""
+        cost, n = self.row_cost(n_components, task), self.membership.n_terms
+        if n:
+            n_pairs = n_components * (n_components - 1) // 2 * (task == COVARIANCES)
+            cost += (
+                n_components * (25 + 2 * n) + n * self.row_cost(n_pairs, EXPECTED) * bool(n_pairs) / 4 + n**2 * n_pairs
+            )
+        return cost
 
     def n_covariances(self, size: int) -> int:
-        n_components = size // self.n_features
-        return self.n_features * (self.n_features + 1) * n_components * (n_components + 1) // 4
+        n_components = size // self.n_terms
+        return self.n_terms * (self.n_terms + 1) * n_components * (n_components + 1) // 4
 
     def _arguments(self, report: np.ndarray = _NO_REPORT) -> tuple:
         labels = _NO_LABELS if self.label_column is None else self.label_column.view(np.uint8)
-        return tuple(Annotations(self.frequencies, self.bounds, labels, report)), tuple(self.kernel_values)
+        design = None if self.design is None else self.membership.kernel_values(self.design)
+        return tuple(Annotations(self.frequencies, self.bounds, labels, report)), tuple(self.kernel_values), design
 
     def _parts(self, cost: float) -> list[slice]:
         n_parts = max(min(cost // _PART_COST, _MOST_PARTS), cost // _LONGEST_PART, 1)
@@ -185,7 +271,7 @@ class Rows(Data):
                 self._kernel(thetas, part, sets, n_fits, task, (rows.start, rows.stop), *arguments)
                 return part
 
-            used, parts = -(-n_fits // LANES), self._parts(n_fits * cost)
+            used, parts = -(-n_fits // thetas.shape[2]), self._parts(n_fits * cost)
             statistics[:used] = 0
             for group in spans(len(parts), min(_MOST_PARTS, max(2, (1 << 23) // statistics.size))):
                 for part in workers.map(sweep, parts[group]):
@@ -194,30 +280,30 @@ class Rows(Data):
         return run
 
     def _report_on(self, theta: np.ndarray, rows: slice, report: np.ndarray) -> np.ndarray:
-        thetas, plain = into_lanes(theta[None]), replace(self, frequencies=NO_FREQUENCIES, bounds=NO_BOUNDS)
+        thetas = into_lanes(self.for_pass(theta[None]), self.width(len(theta), 1, EXPECTED))
+        unweighted = replace(self, frequencies=NO_FREQUENCIES, bounds=NO_BOUNDS)
         outputs = thetas, self.new_statistics(thetas, EXPECTED), np.zeros(LANES, np.int64), 1, EXPECTED
-        self._kernel(*outputs, (rows.start, rows.stop), *plain._arguments(report))
+        self._kernel(*outputs, (rows.start, rows.stop), *unweighted._arguments(report))
         return report
 
     def report(self, theta: np.ndarray, workers: Workers) -> np.ndarray:
         """For each row, its responsibilities and then its log-likelihood without `constants_of`."""
-        n_components = len(theta) // self.n_features
+        n_components = len(theta) // self.n_terms
         report, cost = np.empty((self.n_rows, n_components + 1)), self.n_rows * self.row_cost(n_components, EXPECTED)
         workers.map(lambda rows: self._report_on(theta, rows, report[rows]), self._parts(cost))
         return report
 
     def _weighted_logliks(self, own: int, theta: np.ndarray, workers: Workers) -> tuple[int, np.ndarray, np.ndarray]:
         """One data set's first row, and from there on each row's weight and log-likelihood."""
-        first, stop = self.bounds[own : own + 2].tolist() if not self.shares_rows else (0, self.n_rows)
-        weights = self.frequencies[own] if len(self.frequencies) > 1 else self.weights[first:stop]
-        logliks = np.empty(stop - first, np.float32)
+        first, weights = self.weights_of(own)
+        logliks = np.empty(len(weights), np.float32)
 
         def score(part: slice) -> None:
             rows = slice(first + part.start, first + part.stop)
-            report = np.empty((rows.stop - rows.start, len(theta) // self.n_features + 1))
+            report = np.empty((rows.stop - rows.start, len(theta) // self.n_terms + 1))
             logliks[part] = np.maximum(self._report_on(theta, rows, report)[:, -1], -1e30) + self.constants_of(rows)
 
-        workers.map(score, spans(len(logliks), 1 << 15))
+        workers.map(score, spans(len(logliks), max(_REPORTED_ROWS, self.least_part)))
         logliks[weights == 0] = 0
         return first, weights, logliks
 
@@ -253,6 +339,8 @@ class Rows(Data):
             frequencies=np.ascontiguousarray(frequencies, float),
             bounds=bounds,
             scales=None,
+            n_empty=None,
+            design=None if self.design is None else as_columns(self.designs[rows], float),
             label_column=None if labels is None else as_columns(labels.T[: self.n_rows][rows], labels.dtype),
         ).repacked()
 
@@ -265,13 +353,13 @@ class Rows(Data):
             return self
         if self.shares_rows:
             rows = np.flatnonzero(self.frequencies[sets].any(axis=0))
-            return self.select(rows, self.frequencies[sets][:, rows])
+            return replace(self.select(rows, self.frequencies[sets][:, rows]), n_empty=self.emptied[sets])
         lengths = np.diff(self.bounds)[sets]
         bounds = np.concatenate([[0], np.cumsum(lengths)])
         rows = np.arange(bounds[-1]) + np.repeat(self.bounds[sets] - bounds[:-1], lengths)
         frequencies = self.frequencies[:, rows] if self.is_weighted else NO_FREQUENCIES
         taken = self.select(rows, frequencies, bounds if len(sets) > 1 else NO_BOUNDS)
-        return taken if self.scales is None else replace(taken, scales=self.scales[sets])
+        return replace(taken, scales=None if self.scales is None else self.scales[sets], n_empty=self.emptied[sets])
 
     def subsets(self, sets: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> Self:
         """Data set i has about shares[i] of the rows of sets[i], and the others with weight zero."""
@@ -317,16 +405,28 @@ class Rows(Data):
         labels = np.full(self.n_rows, -1) if self.labels is None else self.labels
         return np.column_stack([self.total(labels == k) for k in range(-1, n_components)])
 
+    def _responsibilities(self, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Blocks of the first data set's rows: their weights and responsibilities."""
+        n_components = len(theta) // self.n_terms
+        for rows in spans(self.n_rows, max(_REPORTED_ROWS, self.least_part)):
+            yield (
+                self.weights[rows],
+                self._report_on(theta, rows, np.empty((rows.stop - rows.start, n_components + 1)))[:, :-1],
+            )
+
     def assignments(self, theta: np.ndarray) -> np.ndarray:
         """(K, K): the first data set's responsibilities, summed over the rows assigned to each component."""
-        shares = self.report(theta, Workers())[:, :-1]
-        likeliest = shares.argmax(axis=1)
-        return np.column_stack([np.bincount(likeliest, self.weights * own, shares.shape[1]) for own in shares.T])
+        sums = np.zeros((len(theta) // self.n_terms,) * 2)
+        for weights, shares in self._responsibilities(theta):
+            likeliest = shares.argmax(axis=1)
+            sums += np.column_stack([np.bincount(likeliest, weights * own, len(sums)) for own in shares.T])
+        return sums
 
     def entropy(self, theta: np.ndarray) -> float:
         """Of the responsibilities, summed over the first data set."""
-        shares = self.report(theta, Workers())[:, :-1]
-        return float(-self.total((shares * np.log(np.where(shares > 0, shares, 1))).sum(axis=1))[0])
+        return -sum(
+            float(np.einsum("r,rk->", weights, plogp(shares))) for weights, shares in self._responsibilities(theta)
+        )
 
 
 def sample_size(n_rows: int, size: int) -> int:

@@ -1,17 +1,18 @@
 """A mixture's rows beside their saturated model.
 
-A row's complete outcome is its values and, if any row has one, its label. The design fixes only the number of tosses.
-A gap, or a label that is not known, is missing at random: the row may stand for several outcomes.
+A row's complete outcome is its values and, if any row has one, its label. The design fixes the number of tosses or
+the exposure, and any group or covariates. A gap, or a label that is not known, is missing at random: the row may
+stand for several outcomes.
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastem.inference.saturated import saturated_chances
 from fastem.models.mixture.rows import Rows
-from fastem.models.mixture.strata import Strata, at_hand, distinct, row_logliks
+from fastem.models.mixture.strata import Strata, at_hand, distinct, row_logliks, with_design
 from fastem.parallel.workers import Workers
 from fastem.solver.data import plogp
 from fastem.solver.problem import Contingency, TooLargeError
@@ -34,17 +35,18 @@ class _Observations(NamedTuple):
     is_gap: np.ndarray  # likewise
     n_choices: np.ndarray  # for each column, what a gap in it can stand for
     strata: np.ndarray
+    designs: np.ndarray
 
     @classmethod
     def of(cls, problem: "MixtureProblem", rows: Rows) -> "_Observations":
         values, labels, n = problem.values(at_hand(rows)), rows.labels, problem.n_components
         known = np.zeros(rows.n_rows, np.int16) if labels is None else np.where(labels < 0, n, labels).astype(np.int16)
-        first, of_row = distinct(np.column_stack([values, known]))
+        first, of_row = distinct(with_design(np.column_stack([values, known]), rows))
         values, known = values[first], known[first]
         is_gap = np.column_stack([problem.gaps(values), known == n])
         n_choices = np.append(np.resize(problem.sizes, values.shape[1]), 1 if labels is None else n)
-        strata = distinct(problem.fixed_by_design(values))[1]
-        return cls(first, of_row, np.column_stack([values, known]), is_gap, n_choices, strata)
+        strata = distinct(np.column_stack([problem.fixed_by_design(values), *rows.designs[first].T]))[1]
+        return cls(first, of_row, np.column_stack([values, known]), is_gap, n_choices, strata, rows.designs[first])
 
 
 def _counts(rows: Rows, groups: np.ndarray) -> np.ndarray:
@@ -73,7 +75,7 @@ def _fit_saturated(seen: _Observations, counts: np.ndarray, workers: Workers) ->
         choices = ranks_within(np.arange(len(owners)).repeat(copies))
         owners, outcomes = owners.repeat(copies), outcomes.repeat(copies, axis=0)
         outcomes[:, column] = np.where(seen.is_gap[owners, column], choices, outcomes[:, column])
-    first, numbers = distinct(outcomes)
+    first, numbers = distinct(np.column_stack([outcomes, seen.strata[owners]]) if seen.designs.size else outcomes)
     incidence = csr_array((np.ones(len(owners)), (owners, numbers)))
     return np.log(np.maximum(saturated_chances(counts, incidence, seen.strata[owners[first]], workers), 1e-300))
 
@@ -106,23 +108,31 @@ def contingency(problem: "MixtureProblem", data: Rows, theta: np.ndarray, worker
     log_ratios = logliks - row_logliks(data, theta)[seen.first]
 
     strata, is_possible = Strata.of(problem, data), (problem.matrices(problem.space.fixed)[1:] != 0).any(axis=1)
-    n_cells, totals = strata.n_cells(problem, is_possible), np.bincount(strata.of_row, data.weights)
+    n_cells, totals = strata.n_cells(problem, theta, is_possible), np.bincount(strata.of_row, data.weights)
     df, fullest = _freedom(problem, seen, strata, n_cells, is_possible)
-    n_listed = math.fsum(strata.n_cells(problem, np.ones_like(is_possible))[fullest])
+    n_listed = math.fsum(strata.n_cells(problem, theta, np.ones_like(is_possible))[fullest])
     if n_listed > min(_OUTCOMES_PER_ROW * totals.sum(), _MOST_LISTED / data.n_features):
         return Contingency(counts[0], log_ratios, df, None, None, None)
-    listed, lengths = strata.take(fullest).listed(problem)
+    listed, lengths = strata.take(fullest).listed(problem, theta)
     stratum = np.arange(len(lengths)).repeat(lengths)
     expected = totals[fullest][stratum] * np.exp(row_logliks(listed, theta))
-    can_occur = ~listed.features(slice(None))[:, 1:][:, ~is_possible].any(axis=1)
-    observed = None if seen.is_gap.any() else _observed(problem, listed, seen, counts[0])[can_occur]
-    return Contingency(counts[0], log_ratios, df, expected[can_occur], observed, stratum[can_occur])
+    can_occur: Any = ~listed.features(slice(None))[:, 1:][:, ~is_possible].any(axis=1)
+    if seen.is_gap.any():
+        return Contingency(counts[0], log_ratios, df, expected[can_occur], None, stratum[can_occur])
+    cells, seen_cells = _cells(problem, listed, seen, theta)
+    kept = np.sort(np.unique(np.where(can_occur, cells, -1), return_index=True)[1])
+    kept = kept[can_occur[kept]]
+    expected, observed = np.bincount(cells, expected), np.bincount(seen_cells, counts[0], cells.max() + 1)
+    df -= can_occur.sum() - len(kept)
+    return Contingency(counts[0], log_ratios, df, expected[cells[kept]], observed[cells[kept]], stratum[kept])
 
 
-def _observed(problem: "MixtureProblem", listed: Rows, seen: _Observations, counts: np.ndarray) -> np.ndarray:
+def _cells(problem: "MixtureProblem", listed: Rows, seen: _Observations, theta: np.ndarray) -> list[np.ndarray]:
+    """The cell of the table that each listed row is in, and each observation. An endless tail shares one."""
     labels = np.zeros(listed.n_rows, np.int16) if listed.labels is None else listed.labels
-    numbers = distinct(np.vstack([np.column_stack([problem.values(listed), labels]), seen.values]).astype(np.int64))[1]
-    return np.bincount(numbers[listed.n_rows :], counts, listed.n_rows)[numbers[: listed.n_rows]]
+    values = problem.capped(np.vstack([problem.values(listed), seen.values[:, :-1]]), seen.values[:, :-1], theta)
+    rows = np.column_stack([values, np.append(labels, seen.values[:, -1]), np.vstack([listed.designs, seen.designs])])
+    return np.split(distinct(rows)[1], [listed.n_rows])
 
 
 def _freedom(
@@ -141,7 +151,8 @@ def _freedom(
     n_free = (
         np.append(np.add.reduceat(is_possible * 1, np.cumsum(problem.sizes) - problem.sizes), seen.n_choices[-1]) - 1
     )
-    present, n_free = present[fullest][:, n_free > 0], n_free[n_free > 0]
+    present, design, n_free = present[fullest][:, n_free > 0], design[fullest], n_free[n_free > 0]
     subsets = np.arange(1, 1 << len(n_free))[:, None] >> np.arange(len(n_free)) & 1
-    is_seen = (subsets.astype(np.float32) @ (~present).T == 0).any(axis=1)
-    return float(np.where(subsets[is_seen], n_free, 1).prod(axis=1).sum()), fullest
+    is_within = subsets.astype(np.float32) @ (~present).T == 0
+    n_seeing = sum(is_within[:, design == own].any(axis=1) for own in np.unique(design))
+    return float(np.where(subsets, n_free, 1).prod(axis=1) @ n_seeing), fullest

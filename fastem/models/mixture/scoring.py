@@ -16,33 +16,36 @@ from fastem.simd.elementary import LEAST_POSSIBLE
 Pick = Callable[[np.ndarray], np.ndarray]  # what is wanted of a block of scores
 
 
+def _scored(rows: Rows, theta: np.ndarray, pick: Pick, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
+    """The answers, and which rows are impossible."""
+    scores = rows.report(theta, workers)
+    impossible, example = scores[:, -1] < LEAST_POSSIBLE, pick(scores[:1])
+    if example.ndim == 1 and example.dtype == float:  # only log-likelihoods need the rows' coefficients
+        scores[:, -1] += rows.constants_of(slice(None))
+    if impossible.any():
+        scores[impossible, :-1], scores[impossible, -1] = np.nan, -np.inf
+    return pick(scores), impossible
+
+
 def score_rows(reader: RowReader, theta: np.ndarray, n_components: int, pick: Pick) -> tuple[np.ndarray, int]:
     """The answers, and the number of rows that no component can produce. Those score NaN and -inf."""
     workers, n_rows = Workers(), reader.stack.n_rows
     example = pick(np.zeros((1, n_components + 1)))
-    wants_logliks = example.ndim == 1 and example.dtype == float  # only those need the rows' coefficients
-
-    def score(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        scores = rows.report(theta, workers)
-        impossible = scores[:, -1] < LEAST_POSSIBLE
-        if wants_logliks:
-            scores[:, -1] += rows.constants_of(slice(None))
-        if impossible.any():
-            scores[impossible] = np.append(np.full(n_components, np.nan), -np.inf)
-        return pick(scores), impossible
 
     # Where few rows are possible, score each once and look the others up.
     known = None
-    if reader.labels is None and reader.n_keys <= min(n_rows // 4, (1 << 22) // n_components):
+    if reader.labels is None and reader.design is None and reader.n_keys <= min(n_rows // 4, (1 << 22) // n_components):
         possible = as_columns(reader.decode(np.arange(reader.n_keys)).T, reader.dtype)
-        picked, impossible = score(reader.to_rows(possible, NO_FREQUENCIES, NO_BOUNDS, None))
+        picked, impossible = _scored(reader.to_rows(possible, NO_FREQUENCIES, NO_BOUNDS, None), theta, pick, workers)
         known = np.ascontiguousarray(picked), impossible
     fits_in_memory(n_rows * example.nbytes, "the answer")
     answers = np.empty((n_rows, *example.shape[1:]), example.dtype)
 
     def fill(rows: slice) -> int:
         if known is None:
-            answers[rows], impossible = score(as_they_are(reader, np.array([rows.start, rows.stop]), workers))
+            answers[rows], impossible = _scored(
+                as_they_are(reader, np.array([rows.start, rows.stop]), workers), theta, pick, workers
+            )
             return int(impossible.sum())
         keys = reader.keys(rows)
         if keys.max() >= reader.n_keys:
@@ -61,3 +64,17 @@ def warn_impossible(n_rows: int) -> None:
             f"No component can produce {n_rows:,} of the rows. A pseudocount keeps probabilities off zero.",
             RuntimeWarning,
         )
+
+
+def score_sets(reader: RowReader, theta: np.ndarray, n_components: int, pick: Pick) -> np.ndarray | list[np.ndarray]:
+    """Each data set's answers under its own fit: one array, or a list if they differ in size."""
+    bounds, workers = reader.stack.bounds, Workers()
+    if reader.stack.n_sets != len(theta):
+        raise ValueError(f"{reader.stack.name} has {reader.stack.n_sets} replicates, but there are {len(theta)} fits")
+    answers, n_impossible = [], 0
+    for s, own in enumerate(theta):
+        picked, impossible = _scored(as_they_are(reader, bounds[s : s + 2], workers), own, pick, workers)
+        answers.append(picked)
+        n_impossible += int(impossible.sum())
+    warn_impossible(n_impossible)
+    return answers if np.ptp(np.diff(bounds)) else np.array(answers)

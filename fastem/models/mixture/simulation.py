@@ -8,7 +8,8 @@ import numpy as np
 
 from fastem.hints import Seed
 from fastem.inputs.checks import check_seed, fits_in_memory, flag, whole_number
-from fastem.inputs.stack import BLOCK
+from fastem.inputs.stack import BLOCK, Stack
+from fastem.models.mixture.membership import Columns
 from fastem.parallel.streams import stream
 from fastem.parallel.workers import Workers, spans
 
@@ -19,6 +20,10 @@ Sampler = Callable[[slice, np.random.Generator], tuple[np.ndarray, Callable[[], 
 def simulation_shape(n: Any, n_replicates: Any) -> tuple[int, ...]:
     replicates = () if n_replicates is None else (whole_number(n_replicates, "n_replicates"),)
     return *replicates, whole_number(n, "n")
+
+
+def simulation_stack(shape: tuple[int, ...]) -> Stack:
+    return Stack(np.arange(math.prod(shape[:-1]) + 1) * shape[-1], len(shape) > 1, "the simulated data")
 
 
 def simulate_rows(
@@ -43,11 +48,14 @@ def simulate_rows(
     return data if labels is None else (data, labels.reshape(shape))
 
 
-def row_sampler(draw: Callable[..., tuple], patterns: Callable[[slice], np.ndarray], convert: Callable) -> Sampler:
-    """From a problem's `sampler`, the rows' patterns, and how values become what `simulate` returns."""
+def row_sampler(
+    draw: Callable[..., tuple], patterns: Callable[[slice], np.ndarray], convert: Callable, design: Columns | None
+) -> Sampler:
+    """From a problem's `sampler`, the rows' patterns, how values become what `simulate` returns, and any design."""
 
     def sample(rows: slice, rng: np.random.Generator) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
-        values, labels = draw(rows.stop - rows.start, patterns(rows), rng)
+        own = None if design is None else [column[rows] for column in design]
+        values, labels = draw(rows.stop - rows.start, patterns(rows), rng, own)
         return convert(values), lambda: labels
 
     return sample

@@ -7,7 +7,6 @@ import numpy as np
 from fastem.models.mixture import surgery
 from fastem.models.mixture.rows import Rows
 from fastem.parallel.workers import Workers
-from fastem.solver.problem import Problem
 from fastem.solver.protocol import COUNTS, FLOOR, LOGLIK, SIZE
 from fastem.solver.search.breeding import Probes
 
@@ -30,8 +29,7 @@ def random_starts(
     for k in range(0 if labels is None else problem.n_components):
         if len(own := np.flatnonzero(labels == k)):  # every other start follows the labels
             rows[:, ::2, k] = rng.choice(own, rows[:, ::2, k].shape)
-    amounts = data.features(rows)
-    amounts[..., 1:] += rng.standard_exponential(amounts[..., 1:].shape)
+    amounts = problem.blurred(data.features(rows), rng)
     return problem.space.normalise(amounts.swapaxes(-1, -2).reshape(len(sets), n, -1))
 
 
@@ -103,11 +101,11 @@ def may_lack_rare(problem: "MixtureProblem", data: Rows, theta: np.ndarray, work
     return before - after < data.misfit(both[0], workers)
 
 
-def lead_from(problem: "MixtureProblem", other: Problem, theta: np.ndarray) -> np.ndarray | None:
+def lead_from(problem: "MixtureProblem", other: "MixtureProblem", theta: np.ndarray) -> np.ndarray | None:
     """With the most similar components merged, or with empty ones added."""
     if (order := problem.order_of(other)) is None:
         return None
-    fitted = theta.reshape(len(theta), 1 + len(order), -1)[:, np.append(0, 1 + order)]
+    fitted = other.matrices(theta)[:, np.append(0, 1 + order)]
     rng = np.random.default_rng(0)
     while (n := fitted.shape[2]) > problem.n_components:
         freed = surgery.merge(fitted, surgery.pairs_by_cost(fitted)[:, 0], rng)

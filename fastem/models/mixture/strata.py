@@ -1,4 +1,4 @@
-"""The strata of a mixture's data. Rows with one pattern, that are all labelled or all not, form a stratum."""
+"""The strata of a mixture's data: rows with one pattern and design, that are all labelled or all not."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,35 +16,43 @@ if TYPE_CHECKING:
 class Strata(NamedTuple):
     patterns: np.ndarray
     is_labelled: np.ndarray
+    designs: np.ndarray
     of_row: np.ndarray
 
     @classmethod
     def of(cls, problem: "MixtureProblem", rows: Rows) -> "Strata":
         patterns = problem.patterns(problem.values(at_hand(rows)))
         labelled = np.zeros(rows.n_rows, bool) if rows.labels is None else rows.labels >= 0
-        first, which = distinct(np.column_stack([patterns, labelled]))
-        return cls(patterns[first], labelled[first], which)
+        first, which = distinct(with_design(np.column_stack([patterns, labelled]), rows))
+        return cls(patterns[first], labelled[first], rows.designs[first], which)
 
-    def n_cells(self, problem: "MixtureProblem", is_possible: np.ndarray) -> np.ndarray:
+    def n_cells(self, problem: "MixtureProblem", theta: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             n_labels = np.where(self.is_labelled, problem.n_components, 1)
-            return np.minimum(problem.count(self.patterns, is_possible) * n_labels, 1e300)
+            return np.minimum(problem.count(self.patterns, is_possible, theta) * n_labels, 1e300)
 
     def take(self, strata: np.ndarray) -> "Strata":
-        return Strata(self.patterns[strata], self.is_labelled[strata], self.of_row[:0])
+        return Strata(self.patterns[strata], self.is_labelled[strata], self.designs[strata], self.of_row[:0])
 
-    def listed(self, problem: "MixtureProblem") -> tuple[Rows, list[int]]:
+    def listed(self, problem: "MixtureProblem", theta: np.ndarray) -> tuple[Rows, list[int]]:
         """Every row that each stratum allows, and how many those are."""
         values, labels = [], []
         for pattern, is_labelled in zip(self.patterns, self.is_labelled, strict=True):
-            listing = problem.listing(pattern)
+            listing = problem.listing(pattern, theta)
             own = np.arange(problem.n_components) if is_labelled else np.array([-1])
             values.append(listing.repeat(len(own), axis=0))
             labels.append(np.tile(own, len(listing)))
+        lengths = list(map(len, values))
         reader = problem.reader(
-            np.concatenate(values), labels=np.concatenate(labels) if self.is_labelled.any() else None
+            np.concatenate(values),
+            labels=np.concatenate(labels) if self.is_labelled.any() else None,
+            design=self.designs.repeat(lengths, axis=0).T,
         )
-        return as_they_are(reader, reader.stack.bounds, Workers(1)), list(map(len, values))
+        return as_they_are(reader, reader.stack.bounds, Workers(1)), lengths
+
+
+def with_design(columns: np.ndarray, rows: Rows) -> np.ndarray:
+    return columns if rows.design is None else np.column_stack([columns, rows.designs])
 
 
 def at_hand(data: Data) -> Rows:
@@ -67,6 +75,6 @@ def row_logliks(rows: Rows, theta: np.ndarray) -> np.ndarray:
 def fingerprint(problem: "MixtureProblem", data: Rows) -> list[np.ndarray]:
     labels = at_hand(data).labels
     labels = np.full(data.n_rows, -1) if labels is None else labels
-    cells = np.column_stack([problem.values(data), labels]).astype(np.int64)[data.weights > 0]
+    cells = with_design(np.column_stack([problem.values(data), labels]), data).astype(float)[data.weights > 0]
     first, which = distinct(cells)
     return [cells[first], np.bincount(which, data.weights[data.weights > 0])]

@@ -2,6 +2,7 @@
 
 A row has features x, of which x[0] = 1, and theta[a, k] is component k's probability for feature a, so that
 theta[0] holds the weights. The joint log-probability of the row and k is sum_a x[a] log theta[a, k].
+With groups or covariates, theta[0] is ones, and the rows of `priors` follow the family's as further features.
 
 A pass fills the lanes in one of two ways. ACROSS: each lane has its own parameters and row weights, and all see the
 same row. Otherwise one fit at a time is spread over all lanes, each with its own row.
@@ -14,10 +15,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem.models.mixture.posterior import ACROSS, TILE, Tile, posterior, report_rows, rule_out
-from fastem.simd.buffers import NARROW, Buffer, arena, block, carve, gather, scalars, triangle, view
+from fastem.models.mixture.posterior import ACROSS, TILE, Span, Tile, posterior, report_rows, rule_out, write_sum
+from fastem.models.mixture.priors import (
+    Design,
+    accumulate_priors,
+    add_log_priors,
+    begin_priors,
+    pairs_times_term,
+    reserve_priors,
+)
+from fastem.models.mixture.products import write_sums
+from fastem.simd.buffers import (
+    NARROW,
+    Buffer,
+    arena,
+    block,
+    carve,
+    clear,
+    gather,
+    lanes_of,
+    rows_from,
+    scalars,
+    triangle,
+    view,
+    wide,
+)
 from fastem.simd.compiler import helper, inline, kernel_with_scratch
-from fastem.simd.lanes import LANES, Vector, lane_numbers, lane_sum, where
+from fastem.simd.lanes import LANES, Vector, lane_numbers, where
 from fastem.solver.protocol import COUNTS, COVARIANCES, LOGLIK, SIZE
 
 # A fit on its own costs this much more a row than its share of a block, and this many rows' worth to set up.
@@ -40,17 +64,21 @@ def mixture_pass(
     take_logs: Callable[..., None],
     begin: Callable[..., None],
     log_joint: Callable[..., None],
-    accumulate: Callable[..., None],
-    collect: Callable[..., None],
+    table_size: Callable[..., int],
+    add_to_table: Callable[..., None],
+    read_table: Callable[..., None],
+    add_pairs: Callable[..., None],
+    read_pairs: Callable[..., None],
 ) -> Callable[..., int]:
-    """A family's E pass, from its compiled helpers. `values` is its named tuple of arrays, with `n_features`.
+    """A family's E pass, from its compiled helpers. Each first takes `values`, its named tuple with `n_features`.
 
-    reserve(values, tile, free, may_go_across) carves its scratch, `work`. It returns that, what is left of `free`,
-        and whether it can go across.
-    take_logs(values, work, theta) prepares a block of fits, and begin(values, work, tile, lane) one sweep.
-    log_joint(values, work, tile, row, n, lane) fills `tile.joint` for the n vectors of rows from `row` on.
-    accumulate(values, work, tile, rows, n, lane) adds up their expected counts, and `tile.pairs`. `rows` is a range.
-    collect(values, work, tile, statistics, lane) writes the sums out, after the last row.
+    reserve(tile, free, may_go_across) carves its scratch, `work`. It returns that, what is left of `free`, and whether
+        it can go across.
+    take_logs(work, tile, theta) prepares a block of fits, and begin(work, tile, lane) one sweep.
+    log_joint(work, tile, row, n, lane) fills `tile.joint` for the n vectors of rows from `row` on.
+    A table of table_size(n_columns, across) vectors sums each feature times some amounts, such as responsibilities:
+        add_to_table(work, table, amounts, n_columns, span), then read_table(work, table, n_columns, out, stride, lane).
+    add_pairs(work, tile, span) and read_pairs(work, tile, out, lane) do so for each two features and `tile.pairs`.
     """
 
     @kernel_with_scratch
@@ -64,65 +92,102 @@ def mixture_pass(
         rows: tuple[int, int],
         annotations: tuple,
         fields: tuple,
+        design: Design | None,
     ) -> int:
         """One pass over a range of `rows`, or over each fit's own. Fit i has data set sets[i].
 
-        The last two are `Annotations` and `values_type` as plain tuples, whose types Numba tells faster.
+        `annotations` and `fields` are `Annotations` and `values_type` as plain tuples, whose types Numba tells faster.
+        Without a `design`, none of the code for one is compiled.
         """
         values = values_type(*fields)
         (first, stop), (frequencies, bounds, labels, report) = rows, annotations
-        tile, free = _new_tile(arena(scratch, block(thetas, 0)), thetas.shape[1] // values.n_features, task)
-        may_go_across = bounds.size == 0 and report.size == 0 and _is_cheaper_across(n_fits, stop - first)
+        n_own, n_terms, width = values.n_features, 0 if design is None else design.n_terms, thetas.shape[2]
+        n_components = thetas.shape[1] // (n_own + n_terms)
+        tile, free = _new_tile(arena(scratch, block(thetas, 0)), n_components, task, width)
+        n_pairs, stride = tile.n_pairs, tile.n_pairs + n_components
+        are_shared = bounds.size == 0 and report.size == 0
+        may_go_across = are_shared and width == LANES and _is_cheaper_across(n_fits, stop - first)
         work, free, may_go_across = reserve(values, tile, free, may_go_across)
+        counts, free = carve(free, table_size(values, n_components, may_go_across))
+        if design is not None:
+            priors, free = reserve_priors(design, tile, free)
+            crossed, free = carve(free, n_terms if n_pairs else 0, table_size(values, n_pairs, may_go_across))
         if len(free) < 0:
             return len(free) * LANES
 
-        for slot in range(0, n_fits, LANES):
-            theta, out = block(thetas, slot // LANES), block(statistics, slot // LANES)
-            take_logs(values, work, theta)
-            for i in range(len(out)):
-                out[i] = 0.0
-            n_lanes = min(LANES, n_fits - slot)
+        for slot in range(0, n_fits, width):
+            theta, out = lanes_of(thetas, slot // width), lanes_of(statistics, slot // width)
+            covariances = rows_from(out, COUNTS + thetas.shape[1])
+            take_logs(values, work, tile, theta)
+            if width == LANES:
+                clear(wide(out), statistics.shape[1])
+            n_lanes = min(width, n_fits - slot)
             across = may_go_across and _is_cheaper_across(n_lanes, stop - first)
             for visit in range(1 if across else n_lanes):
                 lane, rows_per_tile = (ACROSS, TILE) if across else (visit, TILE * LANES)
                 if bounds.size:
                     first, stop = bounds[sets[slot + lane]], bounds[sets[slot + lane] + 1]
                 begin(values, work, tile, lane)
+                clear(counts, table_size(values, n_components, across))
+                if design is not None:
+                    begin_priors(design, priors, rows_from(theta, n_own * n_components), lane)
+                    crossed_size = table_size(values, n_pairs, across) if n_pairs else 0
+                    clear(crossed, n_terms * crossed_size)
+
                 loglik = size = 0.0
                 for row in range(first, stop, rows_per_tile):
                     n = _read_weights(tile.weights, frequencies, sets, slot, lane, row, stop)
+                    span = Span(row, min(row + rows_per_tile, stop), n, lane)
                     log_joint(values, work, tile, row, n, lane)
+                    if design is not None:
+                        present = add_log_priors(design, priors, tile, span)
                     if labels.size:
                         rule_out(tile, labels, row, n, lane)
-                    posterior(tile, n, task)
+                    posterior(tile, n, task, not (frequencies.size or report.size))
                     if report.size:
                         report_rows(tile, report, row - first)
-                    else:
-                        accumulate(values, work, tile, (row, min(row + rows_per_tile, stop)), n, lane)
-                        tile_loglik, tile_size = _totals(tile, n)
-                        loglik += tile_loglik
-                        size += tile_size
-                collect(values, work, tile, out, lane)
-                if across:
-                    out[LOGLIK], out[SIZE] = loglik, size
-                else:
-                    scalars(out)[LOGLIK, lane], scalars(out)[SIZE, lane] = lane_sum(loglik), lane_sum(size)
+                        continue
+                    tile_loglik, tile_size = _totals(tile, n)
+                    loglik += tile_loglik
+                    size += tile_size
+                    add_to_table(values, work, counts, tile.joint, n_components, span)
+                    if n_pairs:
+                        add_pairs(values, work, tile, span)
+                    if design is not None:
+                        accumulate_priors(design, priors, tile, n, present)
+                        if n_pairs:
+                            for term in range(*present):
+                                amounts = pairs_times_term(priors, tile, term, n)
+                                add_to_table(values, work, view(crossed, term * crossed_size), amounts, n_pairs, span)
+
+                write_sum(out, LOGLIK, lane, loglik)
+                write_sum(out, SIZE, lane, size)
+                read_table(values, work, counts, n_components, rows_from(out, COUNTS), n_components, lane)
+                if n_pairs:
+                    read_pairs(values, work, tile, covariances, lane)
+                if design is not None:
+                    own = rows_from(out, COUNTS + n_own * n_components)
+                    write_sums(own, n_components, lane, priors.sums, n_terms, n_components)
+                    for term in range(n_terms if n_pairs else 0):
+                        own = rows_from(covariances, triangle(n_own + term + 1) * stride)
+                        read_table(values, work, view(crossed, term * crossed_size), n_pairs, own, stride, lane)
+                        sums = view(priors.pair_sums, triangle(term + 1) * n_pairs)
+                        write_sums(rows_from(own, n_own * stride), stride, lane, sums, term + 1, n_pairs)
             if task == COVARIANCES:
-                _complete_variances(view(out, COUNTS + len(theta)), values.n_features, tile.n_components)
+                _complete_variances(wide(covariances), n_own + n_terms, n_components)
         return 0
 
     return sweep
 
 
 @inline
-def _new_tile(free: Buffer, n_components: int, task: int) -> tuple[Tile, Buffer]:
+def _new_tile(free: Buffer, n_components: int, task: int, width: int) -> tuple[Tile, Buffer]:
     n_pairs = triangle(n_components) if task == COVARIANCES else 0
     joint, free = carve(free, TILE + NARROW, n_components)  # helpers that take several rows at once run over
     pairs, free = carve(free, TILE + NARROW, n_pairs)
     weights, free = carve(free, TILE)
     logliks, free = carve(free, TILE)
-    return Tile(joint, pairs, weights, logliks, n_components, n_pairs), free
+    return Tile(joint, pairs, weights, logliks, n_components, n_pairs, width), free
 
 
 @inline

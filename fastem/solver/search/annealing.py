@@ -7,12 +7,10 @@ and tempering (Ueda & Nakano 1998) keeps rows from being claimed outright while 
 import numpy as np
 
 from fastem.parallel.workers import Workers
-from fastem.simd.blocks import into_lanes, out_of_lanes, padded
-from fastem.simd.lanes import LANES
-from fastem.solver.data import Data
+from fastem.simd.blocks import for_kernel, into_lanes, out_of_lanes, padded
+from fastem.solver.chart import Chart
 from fastem.solver.protocol import EXPECTED
 from fastem.solver.search.annealed_step import POWER, PRIOR, annealed_m_step
-from fastem.solver.space import Space
 
 _STEPS = 9
 _LEAST_PSEUDOCOUNT, _MOST_PSEUDOCOUNT = 0.05, 6  # small ones matter too, as a prior hides tiny components
@@ -27,28 +25,29 @@ def random_heats(least_power: np.ndarray, unit: np.ndarray, rng: np.random.Gener
     return np.column_stack([pseudocounts, powers])
 
 
-def anneal(
-    data: Data, space: Space, starts: np.ndarray, sets: np.ndarray, heats: np.ndarray, workers: Workers
-) -> np.ndarray:
+def anneal(chart: Chart, starts: np.ndarray, sets: np.ndarray, heats: np.ndarray, workers: Workers) -> np.ndarray:
     """Where starts[i] has got to on data set sets[i], once heats[i] has faded."""
-    annealed = np.empty(starts.shape)
-    size = LANES * max(1, int(_BATCH_COST / (data.cost(space.size, EXPECTED) + 100 * space.size)) // LANES)
+    data, space, annealed = chart.data, chart.space, chart.inward(starts).copy()
+    width = data.width(space.size, len(starts), EXPECTED)
+    size = width * max(1, int(_BATCH_COST / (data.cost(space.size, EXPECTED) + 100 * space.size)) // width)
     size = size if data.is_at_hand else len(starts)
+    fixed = np.flatnonzero(~space.free & space.is_probability)
 
     def run_batch(first: int) -> None:
         own = slice(first, first + size)
-        n_fits, initial = len(sets[own]), into_lanes(heats[own])
-        thetas = space.floored(into_lanes(starts[own] ** heats[own, POWER, None]))
+        n_fits, initial = len(sets[own]), into_lanes(heats[own], width)
+        np.power(annealed[own], heats[own, POWER, None], out=annealed[own], where=space.is_probability)
+        thetas = space.floored(into_lanes(annealed[own], width))
         statistics, heat = data.new_statistics(thetas, EXPECTED), initial.copy()
-        run_pass = data.passes(thetas, statistics, padded(sets[own]), EXPECTED, workers)
+        run_pass = data.passes(thetas, statistics, padded(sets[own], width), EXPECTED, workers)
         for cooled in np.linspace(0, 1, _STEPS):
             workers.check()
             run_pass(n_fits)
             heat[:, PRIOR] = space.pseudocount + initial[:, PRIOR] * _FADED**cooled
             heat[:, POWER] = initial[:, POWER] ** (1 - cooled)
-            annealed_m_step(thetas, statistics, heat, space.fixed, space.simplexes)
+            annealed_m_step(*map(for_kernel, (thetas, statistics, heat)), (fixed, space.fixed[fixed]), chart.blocks)
             workers.count("passes", 1)
         annealed[own] = out_of_lanes(thetas, n_fits)
 
     workers.map(run_batch, range(0, len(starts), size))
-    return space.normalise(annealed)
+    return space.normalise(chart.outward(annealed))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.parallel.workers import spans
+from fastem.solver.chart import chart_of
 from fastem.solver.search.annealing import anneal, random_heats
 from fastem.solver.search.breeding import Parents
 from fastem.solver.search.multistart import MultiStart
@@ -112,7 +113,7 @@ class Evolution:
         if annealed is not None and (heated := wanted & annealed).any():
             owners = sets.repeat(heated.sum(axis=1))
             heats = random_heats(self._least_powers(owners), starts.unit[owners], self.rng)
-            theta[heated] = anneal(starts.data, starts.problem.space, theta[heated], owners, heats, starts.workers)
+            theta[heated] = anneal(chart_of(starts.problem, starts.data), theta[heated], owners, heats, starts.workers)
         objective = starts.climb(sets, theta, wanted, before)
         runs.admit(chosen, theta, objective, starts.resolution)
         return objective > (before + starts.resolution[sets])[:, None]

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastem.solver.batch import NO_RACE, Race
 from fastem.solver.driver import NEWTON_TO_CONVERGE, NEWTON_TO_FIND, Driver, information_cost, relative_newton_cost
-from fastem.solver.protocol import AUTO, EXPECTED, HARD, LARGEST_INFORMATION, PAUSED, RIDGE
+from fastem.solver.protocol import AUTO, EXPECTED, HARD, PAUSED, RIDGE
 from fastem.solver.solution import Agreement, Ascents, Solution, joined, ranks_within
 
 AGREEING = 3  # independent runs that must reach the best
@@ -36,7 +36,6 @@ class MultiStart:
         self._all: list[Ascents] = []
         self._n_passes: list[np.ndarray] = []
         self.pass_cost = data.cost(problem.space.size, EXPECTED)
-        self._has_information = problem.space.n_params <= LARGEST_INFORMATION
         newton_cost = relative_newton_cost(data, problem.space) if options.method == AUTO else np.inf
         self._newton = newton_cost < NEWTON_TO_CONVERGE
         self._finds_by_newton = self._newton and (newton_cost < NEWTON_TO_FIND or not racing)
@@ -168,7 +167,7 @@ class MultiStart:
         if self.racing:
             pending = self.is_at_maximum if checked and not self._finds_by_newton else best.status == PAUSED
             self._resume(np.flatnonzero(pending), checked)
-        if not checked and options.method != HARD and options.tol > 0 and self._has_information:
+        if not checked and options.method != HARD and options.tol > 0 and self.problem.space.has_information:
             spent = self.pass_cost * int(joined(self._n_passes).sum())
             cost = data.n_sets * information_cost(data, self.problem.space, data.n_sets)
             if checked := cost < max(spent / 8, _CHEAP_CHECK):

@@ -1,6 +1,7 @@
 """Which starts a call gets: a given one, a number of random ones, or the default search."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -54,10 +55,11 @@ def rearrange(solution: Solution, guide: np.ndarray | None, sets: np.ndarray) ->
     best = solution.best
     order = solution.problem.arrangement(best.theta, solution.data, guide)
     if order is not None:
-        best.theta[sets] = np.take_along_axis(best.theta, order, axis=1)[sets]
+        best.theta[sets] = solution.problem.rearranged(best.theta, order)[sets]
         if best.paths is not None:
             for s in sets:
-                best.paths[s] = best.paths[s][:, np.append(0, 1 + order[s])]
+                moved = solution.problem.rearranged(best.paths[s][:, 1:], order[s, None])
+                best.paths[s] = np.column_stack([best.paths[s][:, 0], moved])
 
 
 def _one_run(data: Data) -> Agreement:
@@ -68,9 +70,9 @@ def _one_run(data: Data) -> Agreement:
 def _only_maximum(starts: MultiStart) -> Agreement:
     """One start is enough. Where nothing is hidden, one EM step from anywhere is even exact."""
     space, data = starts.problem.space, starts.data
-    centre = space.normalise(np.ones((data.n_sets, space.size)))
+    centre = space.centre[None].repeat(data.n_sets, axis=0)
     counts = data.expect(centre, starts.everyone, starts.workers)[:, None, COUNTS:]
-    starts.climb(starts.everyone, space.normalise(counts + space.pseudocount))
+    starts.climb(starts.everyone, space.normalise(counts, space.pseudocount))
     return _one_run(data)
 
 
@@ -103,4 +105,9 @@ def aligned(solution: Solution, guide: np.ndarray) -> Solution:
     everyone = np.arange(solution.data.n_sets)
     copied = replace(solution, best=solution.best.take(everyone))
     rearrange(copied, guide, everyone)
+    if (covariances := solution.covariances) is not None:
+        order = solution.problem.arrangement(solution.best.theta, solution.data, guide)
+        for _ in range(2):  # rows, then columns
+            covariances = solution.problem.rearranged(covariances, cast(np.ndarray, order)[:, None]).swapaxes(1, 2)
+        copied.covariances = covariances
     return copied

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from scenarios import binary_table
 
+import fastem
 from fastem import LatentClass
 
 
@@ -58,3 +59,40 @@ def test_parameter_count():
     fit = LatentClass(2).fit(responses, tol=0, max_iter=3)
     assert (fit.n_params, fit.params["probs"].shape) == (15, (2, 3, 5))
     assert not fit.params["probs"][:, 0, 2:].any()
+
+
+def test_categories_and_missing_may_be_one_list_or_by_column(tmp_path):
+    frame = pd.DataFrame({"a": [1, 2, 9, 2], "b": [9, 1, 2, -1], "c": ["x", "y", "y", "x"]})
+    model = fastem.LatentClass(1, categories={"a": [3, 2, 1]}, missing={"a": 9, "b": [-1]})
+    fit = model.fit(frame)
+    assert fit.categories == [[3, 2, 1], [1, 2, 9], ["x", "y"]]
+    fit.save(tmp_path / "fit")
+    np.testing.assert_array_equal(
+        fastem.load(tmp_path / "fit").score_samples(frame[["c", "b", "a"]]), fit.score_samples(frame)
+    )
+    assert fastem.LatentClass(1, range(1, 4), [9, -1]).fit(frame[["a", "b"]]).categories == [[1, 2, 3]] * 2
+    assert fastem.LatentClass(1, missing={1: -1}).fit(frame[["a", "b"]].to_numpy()).categories == [[1, 2, 9]] * 2
+    with pytest.raises(ValueError, match="missing names the column 'z'"):
+        fastem.LatentClass(1, missing={"z": 9}).fit(frame)
+
+
+def test_labels_may_be_names():
+    x = np.array([[0, 0], [0, 1], [1, 1], [1, 0], [0, 0]])
+    named = fastem.LatentClass(2, pseudocount=1).fit(x, labels=pd.Series(["well", None, "ill", "ill", "well"]))
+    numbered = fastem.LatentClass(2, pseudocount=1).fit(x, labels=[1, -1, 0, 0, 1])
+    assert named.component_names == ["ill", "well"] and named.loglik == numbered.loglik
+    assert "well" in named.summary() and named.table["component"][:2].tolist() == ["ill", "well"]
+    with pytest.raises(ValueError, match="labels names 3 components"):
+        fastem.LatentClass(2).fit(x, labels=list("abcab"))
+    with pytest.raises(ValueError, match="labels has the text 'NA'"):
+        fastem.LatentClass(3).fit(x, labels=["a", "NA", "b", "a", "b"])
+
+
+def test_binary_items_may_give_one_probability():
+    model, ones = fastem.LatentClass(2), np.array([[0.2] * 4, [0.9] * 4])
+    full = {"probs": np.stack([1 - ones, ones], axis=-1)}
+    x = model.simulate({"probs": ones}, 300, seed=1)
+    np.testing.assert_array_equal(x, model.simulate(full, 300, seed=1))
+    assert model.fit(x, init={"probs": ones}).to_dict() == model.fit(x, init=full).to_dict()
+    studies = [fastem.study(model, truth, n=50, n_replicates=5, seed=1) for truth in ({"probs": ones}, full)]
+    assert studies[0].summary() == studies[1].summary()

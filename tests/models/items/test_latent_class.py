@@ -66,8 +66,8 @@ def test_columns_are_matched_by_name(frame):
 
 def test_the_summary_aligns_chinese():
     lines = LatentClass(2).fit(pd.DataFrame(MELONS), labels=GOOD).summary().splitlines()
-    starts = [line[: line.index(".") + 1] for line in lines if line.startswith("probs")]
-    assert any("蜷缩" in start for start in starts)
+    starts = [line[: line.index(".") + 1] for line in lines if line.startswith(tuple(MELONS))]
+    assert any(not start.isascii() for start in starts)
     assert len({sum(1 + (unicodedata.east_asian_width(c) == "W") for c in start) for start in starts}) == 1
 
 

@@ -1,0 +1,155 @@
+"""The E pass for counts that are nearly all zeros. One fit at a time, with narrow vectors across its components."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem.models.mixture.narrow import (
+    ONE,
+    THREE,
+    TWO,
+    copy_from_lane,
+    copy_into_lane,
+    log_each,
+    narrow_size,
+    narrow_width,
+    reserve_by_row,
+    reserve_logs,
+    transpose,
+)
+from fastem.models.mixture.posterior import Span, Tile
+from fastem.models.mixture.sweep import mixture_pass
+from fastem.simd.buffers import Buffer, carve, clear, narrow, triangle, view
+from fastem.simd.compiler import helper, inline
+from fastem.simd.lanes import LANES, any_lane
+
+
+class Entries(NamedTuple):
+    """Row i has the counts from starts[numbers[i]] to the next start, of rising features. The first is the constant."""
+
+    numbers: np.ndarray
+    starts: np.ndarray
+    features: np.ndarray
+    counts: np.ndarray
+    n_features: int
+    has_exposure: bool  # see `kernel`
+
+
+class _Work(NamedTuple):
+    block_logs: Buffer  # log theta of a block of fits
+    logs: Buffer  # that of one fit, a narrow row for each feature
+    pair_sums: Buffer  # a narrow row for each pair of features
+    by_row: Buffer
+
+
+@inline
+def _table_size(entries: Entries, n_columns: int, across: bool) -> int:
+    return narrow_size(entries.n_features, n_columns)
+
+
+@inline
+def _reserve(entries: Entries, tile: Tile, free: Buffer, may_go_across: bool) -> tuple[_Work, Buffer, bool]:
+    block_logs, free = reserve_logs(free, tile, entries.n_features)
+    logs, free = carve(free, narrow_size(entries.n_features, tile.n_components))
+    pair_sums, free = carve(free, narrow_size(triangle(entries.n_features + 1), tile.n_pairs))
+    by_row, free = reserve_by_row(free, tile)
+    return _Work(block_logs, logs, pair_sums, by_row), free, False
+
+
+@helper
+def _take_logs(entries: Entries, work: _Work, tile: Tile, theta: Buffer) -> None:
+    n, last = tile.n_components * tile.width, entries.n_features - 1
+    log_each(work.block_logs, theta, entries.n_features * n)
+    if entries.has_exposure:
+        totals = view(work.block_logs, last * n)
+        clear(totals, n)
+        for a in range(1, last):
+            for i in range(n):
+                totals[i] -= theta[a * n + i]
+
+
+@inline
+def _begin(entries: Entries, work: _Work, tile: Tile, lane: int) -> None:
+    clear(work.pair_sums, len(work.pair_sums))
+    copy_from_lane(work.logs, work.block_logs, lane, entries.n_features, tile.n_components)
+
+
+@inline
+def _stored(entries: Entries, row: int) -> tuple[np.ndarray, np.ndarray]:
+    """A row's features and counts."""
+    first, stop = entries.starts[entries.numbers[row]], entries.starts[entries.numbers[row] + 1]
+    return entries.features[first:stop], entries.counts[first:stop]
+
+
+@helper
+def _log_joint(entries: Entries, work: _Work, tile: Tile, row: int, n: int, lane: int) -> None:
+    width = narrow_width(tile.n_components)
+    for i in range(n * LANES):
+        features, counts = _stored(entries, row + i)
+        for c in range(width):
+            logs = view(narrow(work.logs), c, width)
+            first = second = third = fourth = 0.0  # so that no sum waits for the last
+            for odd in range(len(counts) % 4):
+                first += counts[odd] * logs[features[odd], 0]
+            for block in range(len(counts) // 4):
+                e = np.uint64(len(counts) % 4 + 4 * block)
+                first += counts[e] * logs[features[e], 0]
+                second += counts[e + ONE] * logs[features[e + ONE], 0]
+                third += counts[e + TWO] * logs[features[e + TWO], 0]
+                fourth += counts[e + THREE] * logs[features[e + THREE], 0]
+            narrow(work.by_row)[i * width + c] = (first + second) + (third + fourth)
+    transpose(work.by_row, tile.joint, n, tile.n_components, True)
+
+
+@helper
+def _add_to_table(entries: Entries, work: _Work, table: Buffer, amounts: Buffer, n_columns: int, rows: Span) -> None:
+    width = narrow_width(n_columns)
+    transpose(work.by_row, amounts, rows.n, n_columns, False)
+    for i in range(rows.stop - rows.first):
+        features, counts = _stored(entries, rows.first + i)
+        for c in range(width):
+            sums, amount = view(narrow(table), c, width), narrow(work.by_row)[i * width + c]
+            if any_lane(abs(amount) > 0.0):  # a long row has no share at all in most components
+                for e in range(np.uint64(len(counts))):
+                    sums[features[e], 0] += counts[e] * amount
+
+
+@inline
+def _read_table(
+    entries: Entries, work: _Work, table: Buffer, n_columns: int, out: Buffer, stride: int, lane: int
+) -> None:
+    copy_into_lane(out, stride, lane, table, entries.n_features, n_columns)
+
+
+@helper
+def _add_pairs(entries: Entries, work: _Work, tile: Tile, rows: Span) -> None:
+    width = narrow_width(tile.n_pairs)
+    transpose(work.by_row, tile.pairs, rows.n, tile.n_pairs, False)
+    for i in range(rows.stop - rows.first):
+        features, counts = _stored(entries, rows.first + i)
+        pairs = view(narrow(work.by_row), i * width)
+        for e in range(len(counts)):
+            sums = view(narrow(work.pair_sums), triangle(np.int64(features[e]) + 1) * width, width)
+            for earlier in range(e + 1):
+                for c in range(width):
+                    sums[features[earlier], c] += counts[e] * counts[earlier] * pairs[c]
+
+
+@inline
+def _read_pairs(entries: Entries, work: _Work, tile: Tile, out: Buffer, lane: int) -> None:
+    n_pairs = tile.n_pairs
+    copy_into_lane(out, n_pairs + tile.n_components, lane, work.pair_sums, triangle(entries.n_features + 1), n_pairs)
+
+
+sparse_pass = mixture_pass(
+    Entries,
+    reserve=_reserve,
+    take_logs=_take_logs,
+    begin=_begin,
+    log_joint=_log_joint,
+    table_size=_table_size,
+    add_to_table=_add_to_table,
+    read_table=_read_table,
+    add_pairs=_add_pairs,
+    read_pairs=_read_pairs,
+)

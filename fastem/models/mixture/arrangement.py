@@ -1,0 +1,53 @@
+"""Which of a mixture's components can trade places, and the order that they are put in."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastem.models.mixture import surgery
+from fastem.models.mixture.membership import Logit
+from fastem.models.mixture.rows import Rows
+from fastem.models.mixture.ties import split_kinds
+
+if TYPE_CHECKING:
+    from fastem.models.mixture.problem import MixtureProblem
+
+
+def kinds_of_component(problem: "MixtureProblem") -> np.ndarray:
+    """Those of one kind have the same fixed values and ties."""
+    space, n = problem.space, problem.n_components
+    fixed = space.fixed.reshape(-1, n).copy()
+    if isinstance(problem.membership, Logit):  # the first component's zeros only set the origin
+        coef = problem.membership_rows(fixed.reshape(-1))
+        coef[np.isnan(coef[:, 1:]).all(axis=1)] = np.nan
+        if np.nan_to_num(coef).any() or np.isnan(coef).any(axis=1)[~np.isnan(coef[:, 0])].any():
+            return np.arange(n)
+    if np.isnan(fixed).all() and space.structure.ties is None:
+        return np.zeros(n, np.int64)
+    kinds = np.unique(np.nan_to_num(fixed, nan=-1), axis=1, return_inverse=True)[1].ravel()
+    return kinds if space.structure.ties is None else split_kinds(kinds, space.structure.ties)
+
+
+def arrangement(
+    problem: "MixtureProblem", theta: np.ndarray, data: Rows | None, guide: np.ndarray | None
+) -> np.ndarray:
+    n = problem.n_components
+    kinds = problem.kinds[None].repeat(len(theta), axis=0)
+    if data is not None and data.has_labels:  # a component that a label names is of a kind of its own
+        kinds = np.where(data.label_counts(n)[:, 1:] > 0, n + np.arange(n), kinds)
+    if guide is None:
+        order, slots = np.empty((len(theta), n), np.int64), np.argsort(kinds, axis=1, kind="stable")
+        order[np.arange(len(theta))[:, None], slots] = np.lexsort([problem.rank(problem.matrices(theta)), kinds])
+    else:
+        cost = surgery.squared_distances(problem.comparable(np.atleast_2d(guide)), problem.comparable(theta))
+        order = surgery.cheapest_matching(np.where(kinds[:, :, None] == kinds[:, None], cost, 1e9))
+    return (np.arange(0, theta.shape[1], n)[:, None] + order[:, None]).reshape(len(theta), -1)
+
+
+def rearranged(problem: "MixtureProblem", theta: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Coefficients are then taken relative to the new first component's."""
+    moved = np.take_along_axis(theta, order, axis=-1)
+    if isinstance(problem.membership, Logit):
+        coef = problem.membership_rows(moved)
+        moved[..., problem.n_plain :] = (coef - coef[..., :1]).reshape(*theta.shape[:-1], -1)
+    return moved

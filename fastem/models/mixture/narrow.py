@@ -1,0 +1,78 @@
+"""Tables whose rows are a few narrow vectors that run across the components, for passes that look rows up."""
+
+import numpy as np
+
+from fastem.models.mixture.posterior import TILE, Tile
+from fastem.simd.buffers import NARROW, Buffer, carve, narrow, scalars, transposed, view, wide
+from fastem.simd.compiler import helper, inline
+from fastem.simd.elementary import log
+from fastem.simd.lanes import LANES
+
+ONE, TWO, THREE = np.arange(1, 4, dtype=np.uint64)  # unsigned indices need no test for wrapping around
+
+
+@inline
+def narrow_width(n: int) -> int:
+    return (n + NARROW - 1) // NARROW
+
+
+@inline
+def narrow_size(n_rows: int, n_columns: int) -> int:
+    """Of a table, in whole vectors."""
+    return 1 + n_rows * narrow_width(n_columns) * NARROW // LANES
+
+
+@inline
+def reserve_logs(free: Buffer, tile: Tile, n_features: int) -> tuple[Buffer, Buffer]:
+    """Room for the logarithms of a block of fits: floats, [entry, lane]."""
+    logs, free = carve(free, 1 + n_features * tile.n_components * tile.width // LANES)
+    return view(scalars(logs), 0, tile.width), free
+
+
+@helper
+def log_each(logs: Buffer, theta: Buffer, n: int) -> None:
+    """Of the first n floats."""
+    for i in range(n // LANES):
+        wide(logs)[i] = log(wide(theta)[i])
+    for i in range(n - n % LANES, n):
+        logs[i] = log(theta[i])
+
+
+@helper
+def copy_from_lane(table: Buffer, source: Buffer, lane: int, n_rows: int, n_columns: int) -> None:
+    """Spare columns repeat the last."""
+    n_padded = narrow_width(n_columns) * NARROW
+    target = view(scalars(table), 0, n_padded)
+    for i in range(n_rows):
+        for k in range(n_padded):
+            target[i, k] = source[i * n_columns + min(k, n_columns - 1), lane]
+
+
+@helper
+def copy_into_lane(target: Buffer, stride: int, lane: int, table: Buffer, n_rows: int, n_columns: int) -> None:
+    source = view(scalars(table), 0, narrow_width(n_columns) * NARROW)
+    for i in range(n_rows):
+        for k in range(n_columns):
+            target[i * stride + k, lane] = source[i, k]
+
+
+@inline
+def reserve_by_row(free: Buffer, tile: Tile) -> tuple[Buffer, Buffer]:
+    """Room for `transpose`."""
+    return carve(free, (TILE + 1) * NARROW * narrow_width(max(tile.n_components, tile.n_pairs)))
+
+
+@helper
+def transpose(by_row: Buffer, tile: Buffer, n: int, n_columns: int, into_tile: bool) -> None:
+    """Copy between a tile's (n, n_columns) vectors and a narrow row for each of its rows. Both run over a little."""
+    across, down = narrow(tile), narrow(by_row)
+    quarters, width = LANES // NARROW, narrow_width(n_columns)
+    for t in range(n):
+        for c in range(width):
+            for q in range(quarters):
+                columns = view(across, (t * n_columns + c * NARROW) * quarters + q, quarters)
+                rows = view(down, (t * LANES + q * NARROW) * width + c, width)
+                source, target = (rows, columns) if into_tile else (columns, rows)
+                target[0, 0], target[1, 0], target[2, 0], target[3, 0] = transposed(
+                    source[0, 0], source[1, 0], source[2, 0], source[3, 0]
+                )

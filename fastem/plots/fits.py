@@ -1,0 +1,131 @@
+"""Pictures of fits, and of the choice among them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastem.plots.axes import MOST_TICKS, add_legend, as_text, axes_for, colours, name_ticks, wide_enough
+
+_MOST_JOINED = 30  # points of a profile, past which lines are a tangle
+_FAR_ABOVE = 0.5  # times the range of the other criteria
+
+
+def plot_histogram(
+    ax: Any,
+    edges: np.ndarray,
+    observed: np.ndarray,
+    fitted: np.ndarray,
+    components: Sequence[str],
+    labels: tuple[str, str],
+) -> Any:
+    """`fitted` has a row for each component."""
+    ax, centres = axes_for(ax), (edges[:-1] + edges[1:]) / 2
+    handles = [ax.bar(centres, observed, 0.9 * np.diff(edges), color="0.85")]
+    handles += [ax.plot(centres, counts, ".--", linewidth=1)[0] for counts in fitted]
+    handles += ax.plot(centres, fitted.sum(axis=0), "ko-", markersize=4)
+    add_legend(ax, handles, ["observed", *components, "fitted"])
+    ax.set(xlabel=labels[0], ylabel=labels[1])
+    return ax
+
+
+def plot_cells(ax: Any, names: Sequence[str], observed: np.ndarray, fitted: np.ndarray) -> Any:
+    ax = axes_for(ax, size=(wide_enough(len(names)), 4))
+    add_legend(ax, [ax.bar(range(len(names)), observed, color="0.85"), *ax.plot(fitted, "ko")], ["observed", "fitted"])
+    name_ticks(ax.xaxis, names)
+    ax.set(xlabel="cell", ylabel="count")
+    return ax
+
+
+def plot_profiles(
+    ax: Any, names: Sequence[str], components: Sequence[str], profiles: np.ndarray, ends: np.ndarray, unit: str
+) -> Any:
+    """A line for each component's profile. `ends` is (components, 2, names), and NaN where there is no interval."""
+    ax, handles = axes_for(ax, size=(wide_enough(len(names)), 4.4)), []
+    for k, (profile, own, colour) in enumerate(zip(profiles, ends, colours(len(profiles)), strict=True)):
+        x = np.arange(len(names)) + 0.2 * ((k + 0.5) / len(profiles) - 0.5)
+        handles += ax.plot(
+            x,
+            profile,
+            "o-" if len(names) <= _MOST_JOINED else "o",
+            markersize=4,
+            linewidth=1,
+            color=colour,
+            clip_on=False,
+        )
+        ax.vlines(x, *own, color=colour, linewidth=2, alpha=0.45)
+    add_legend(ax, handles, components)
+    name_ticks(ax.xaxis, names)
+    as_text([ax.set_ylabel(unit)])
+    ax.set(ylim=(0, 1 if unit.startswith("probability") and profiles.max() > 0.5 else None))
+    return ax
+
+
+def plot_heat_map(ax: Any, values: np.ndarray, down: Any, across: Sequence[str], breaks: np.ndarray, unit: str) -> Any:
+    """With a rule before each row in `breaks`."""
+    size = 1.5 + wide_enough(len(across)), max(4, 1.5 + 0.19 * min(len(down), MOST_TICKS))
+    ax = axes_for(ax, size=size)
+    ax.figure.colorbar(ax.imshow(values, "Blues", vmin=0, aspect="auto", interpolation="nearest"), ax=ax, label=unit)
+    ax.hlines(breaks - 0.5, -0.5, len(across) - 0.5, color="black", linewidth=0.8)
+    name_ticks(ax.xaxis, across)
+    name_ticks(ax.yaxis, down)
+    return ax
+
+
+def plot_stacked(ax: Any, names: Sequence[str], shares: np.ndarray, components: Sequence[str], label: str) -> Any:
+    """A bar for each row of `shares`."""
+    ax, below = axes_for(ax, size=(wide_enough(len(names)), 4)), shares.cumsum(axis=1) - shares
+    bars = zip(shares.T, below.T, colours(len(components)), strict=True)
+    add_legend(
+        ax, [ax.bar(range(len(names)), own, bottom=bottom, color=colour) for own, bottom, colour in bars], components
+    )
+    name_ticks(ax.xaxis, names)
+    as_text([ax.set_xlabel(label)])
+    ax.set(ylabel="share", ylim=(0, 1))
+    return ax
+
+
+def plot_curves(ax: Any, x: np.ndarray, shares: np.ndarray, components: Sequence[str], label: str) -> Any:
+    ax = axes_for(ax)
+    add_legend(
+        ax,
+        [ax.plot(x, own, color=colour)[0] for own, colour in zip(shares.T, colours(len(components)), strict=True)],
+        components,
+    )
+    as_text([ax.set_xlabel(label)])
+    ax.set(ylabel="share", ylim=(0, 1))
+    return ax
+
+
+def plot_path(ax: Any, names: Sequence[str], paths: np.ndarray, loglik: np.ndarray) -> Any:
+    """Each parameter by iteration, with the log-likelihood on a second scale."""
+    ax = axes_for(ax)
+    handles = ax.plot(paths, ".-")
+    second = ax.twinx()
+    handles += second.plot(loglik, "k:")
+    add_legend(ax, handles, [*names, "log-likelihood"])
+    second.set(ylabel="log-likelihood")
+    ax.set(xlabel="iteration", ylabel="estimate")
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    return ax
+
+
+def plot_criteria(ax: Any, sizes: np.ndarray, curves: Mapping[str, np.ndarray], chosen: str) -> Any:
+    ax = axes_for(ax)
+    handles = [
+        ax.plot(sizes, values, "o-", linewidth=2.5 if name == chosen else 1, markersize=4)[0]
+        for name, values in curves.items()
+    ]
+    ax.plot(sizes[curves[chosen].argmin()], curves[chosen].min(), "ko", markersize=12, fillstyle="none")
+    add_legend(ax, handles, [name.upper().replace("ABIC", "adjusted BIC") for name in curves])
+    ax.set(xlabel="components", ylabel="criterion (lower is better)", xticks=sizes)
+    # Too few components, and ICL's entropy, would flatten the differences that decide.
+    scaled = np.array([values for name, values in curves.items() if name != "icl" or chosen == "icl"])
+    is_far = len(sizes) > 2 and scaled[:, 0].min() - scaled[:, 1:].max() > _FAR_ABOVE * np.ptp(scaled[:, 1:])
+    low, high = scaled[:, int(is_far) :].min(), scaled[:, int(is_far) :].max()
+    ax.set_ylim(low - 0.08 * (high - low) - 1, high + 0.3 * (high - low) + 1)
+    beyond = [f"{sizes[0]} (at {curves[chosen][0]:,.0f})"] * bool(is_far) + ["ICL"] * bool(
+        curves["icl"][1:].max(initial=0) > ax.get_ylim()[1]
+    )
+    ax.set_xlabel("components" + f"; off the scale: {' and '.join(beyond)}" * bool(beyond))
+    return ax

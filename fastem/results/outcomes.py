@@ -1,0 +1,86 @@
+"""An outcome's mean in each component."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from fastem.hints import Category, Floats
+from fastem.inference.intervals import normal_cutoff
+from fastem.report import Report, Summarised, show
+
+Number = TypeVar("Number")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class OutcomeMeans(Summarised, Generic[Number]):
+    """An outcome's mean in each component. From `Fits`, each figure has a leading axis of replicates.
+
+    Attributes
+    ----------
+    means, stderr : ndarray of shape (K,)
+        For a categorical outcome, its shares: (K, C). NaN if a component is no row's likeliest.
+    cov : ndarray
+        Of the flattened means.
+    statistic, pvalue : float
+        Wald's test that all components have the same means.
+    df : int
+    levels : list or None
+        Of a categorical outcome.
+    """
+
+    means: Floats
+    stderr: Floats
+    cov: Floats
+    statistic: Number
+    df: int
+    pvalue: Number
+    levels: list[Category] | None
+    _components: tuple[str, ...]
+
+    @property
+    def table(self) -> dict[str, np.ndarray]:
+        """Columns for pandas or Polars, with Wald's 95% intervals."""
+        axes: dict[str, Any] = {"replicate": range(len(self.means))} if self.cov.ndim > 2 else {}
+        axes |= {
+            "component": self._components,
+            **({} if self.levels is None else {"level": list(map(str, self.levels))}),
+        }
+        columns = dict(zip(axes, map(np.ravel, np.meshgrid(*axes.values(), indexing="ij")), strict=True))
+        means, stderr = self.means.ravel(), self.stderr.ravel()
+        margins = normal_cutoff(0.95) * stderr
+        return columns | {"estimate": means, "stderr": stderr, "low": means - margins, "high": means + margins}
+
+    def summary(self) -> Report:
+        """The means with their intervals, and the test. For replicates, the first few."""
+        heading = [f"The outcome's {'mean' if self.levels is None else 'shares'} in each component (BCH)"]
+        notes = ["The errors allow for those of the fit."]
+        if self.cov.ndim == 2:
+            heading.append(
+                f"test of equality: Wald {show(self.statistic)} on {self.df} df, p-value {show(self.pvalue)}"
+            )
+        if np.isnan(self.means).any():
+            notes.append("There are no means where a component is no row's likeliest.")
+        return Report.of(heading, self.table, notes, most_rows=40)
+
+
+def tested_means(
+    means: np.ndarray, cov: np.ndarray, levels: tuple | None, components: tuple[str, ...], public: Callable
+) -> "OutcomeMeans":
+    """From means (sets, components, outcomes). `public` drops the first axis for one fit."""
+    from scipy.special import chdtrc
+
+    n, n_outcomes = means.shape[1:]
+    # Shares sum to one, so the last level adds nothing.
+    contrasts = np.kron(np.diff(np.eye(n), axis=0), np.eye(n_outcomes)[: n_outcomes - (levels is not None)])
+    differences, spread = means.reshape(len(means), -1) @ contrasts.T, contrasts @ cov @ contrasts.T
+    is_known = np.isfinite(spread).all(axis=(1, 2)) & (spread.trace(axis1=1, axis2=2) > 0)
+    statistic = np.full(len(means), np.nan)
+    inverse = np.linalg.pinv(spread[is_known], hermitian=True)
+    statistic[is_known] = np.einsum("si,sij,sj->s", differences[is_known], inverse, differences[is_known])
+    shape = means.shape[: 2 + (levels is not None)]
+    stderr = np.sqrt(np.maximum(cov.diagonal(axis1=1, axis2=2), 0)).reshape(shape)
+    figures = map(public, (means.reshape(shape), stderr, cov, statistic))
+    pvalue = public(chdtrc(len(contrasts), statistic))
+    return OutcomeMeans(*figures, len(contrasts), pvalue, levels and list(levels), components)  # type: ignore[arg-type, call-arg]

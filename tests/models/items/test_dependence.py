@@ -1,0 +1,60 @@
+"""The score tests of pairs of items."""
+
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+import scenarios
+from scipy import special
+
+import fastem
+from fastem import LatentClass
+
+
+def test_the_statistic_matches_differences_of_the_larger_model():
+    case = scenarios.classes(np.random.default_rng(0), 600)
+    fit, pair = case.fit(), case.data[:, [2, 4]]
+    free, others = oracle.FreeParameters(fit.params), oracle.Classes(np.where(np.isin(range(5), [2, 4]), -1, case.data))
+    allowed = [(own[:, None] == np.arange(3)) | (own[:, None] < 0) for own in pair.T]
+
+    def loglik(x):
+        params = free.at(x[4:])
+        table = (
+            params["probs"][:, 2, :, None] * params["probs"][:, 4, None] * np.exp(np.pad(x[:4].reshape(2, 2), (1, 0)))
+        )
+        chances = np.einsum("kcd,rc,rd->rk", table / table.sum(axis=(1, 2), keepdims=True), *allowed)
+        return special.logsumexp(others.joint(params), b=chances, axis=1).sum()
+
+    x = np.append(np.zeros(4), free.vector)
+    score = oracle.gradient(loglik, x)
+    row = pd.DataFrame(fit.local_dependence().table).set_index(["first", "second"]).loc[2, 4]
+    assert row["df"] == 4
+    assert row["statistic"] == pytest.approx(-score @ np.linalg.solve(oracle.hessian(loglik, x), score), rel=1e-3)
+
+
+@pytest.mark.parametrize(("n", "n_levels", "gaps"), [(500, 2, False), (1000, 2, True), (1500, 3, True)])
+def test_it_holds_its_size(n, n_levels, gaps):
+    rng, model = np.random.default_rng(0), LatentClass(2)
+    profile = np.array([0.8, 0.2] if n_levels == 2 else [0.6, 0.3, 0.1])
+    truth = {"weights": [0.4, 0.6], "probs": [[profile] * 6, [profile[::-1]] * 6]}
+    responses = model.simulate(truth, n, n_replicates=250, dtype=float, seed=1)
+    if gaps:  # at random, but not completely
+        responses[:, :, 1:3][(responses[:, :, :1] == 1) & (rng.random((250, n, 2)) < 0.5)] = np.nan
+    tables = pd.concat(pd.DataFrame(fit.local_dependence().table) for fit in model.fit_many(responses, init=truth))
+    for pairs in (tables, tables[tables["second"] <= 2]):
+        assert pairs["pvalue"].notna().all() and 0.03 <= (pairs["pvalue"] < 0.05).mean() <= 0.075
+
+
+def test_it_finds_the_pair_and_says_when_it_cannot():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        LatentClass(2).simulate({"probs": [[0.2] * 7, [0.8] * 7]}, 800, seed=1), columns=list("abcdefg")
+    )
+    frame["f"] = np.where(rng.random(800) < 0.3, frame["b"], frame["f"])
+    test = LatentClass(2).fit(frame).local_dependence()
+    assert (test.table["first"][0], test.table["second"][0]) == ("b", "f") and test.table["pvalue"][0] < 1e-6
+    survey = LatentClass(2).fit(frame, sample_weight=rng.random(800), weight_type="sampling").local_dependence()
+    assert np.isnan(survey.table["pvalue"]).all() and "sampling weights" in survey.summary()
+    assert np.isnan(LatentClass(2).fit(frame[["a", "c", "d"]]).local_dependence().table["pvalue"]).all()
+    with pytest.raises(TypeError, match="no categorical items"):
+        fastem.BinomialMixture(1).fit([1, 2], tosses=3).local_dependence()

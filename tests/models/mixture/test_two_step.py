@@ -1,0 +1,108 @@
+"""Covariates and outcomes after the components are fixed."""
+
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+import scenarios
+from scenarios import assert_close, with_design
+from scipy import special, stats
+
+import fastem
+
+CLASSES = fastem.LatentClass(3)
+PROBS = np.array([[0.8] * 6, [0.8] * 3 + [0.2] * 3, [0.2] * 6])
+
+
+@pytest.mark.parametrize("scenario", [scenarios.ragged_coins, scenarios.classes, scenarios.events])
+def test_regress_matches_the_formula_by_differences(scenario, tmp_path):
+    case = with_design(scenario, "covariates", np.random.default_rng(0), 500)
+    plain = {key: value for key, value in case.keywords.items() if key != "covariates"}
+    first = case.model.fit(case.data, **plain)
+    second, slow = first.regress(case.data, **case.keywords), case.oracle()
+    assert_close(second.params, {slow.key: first.params[slow.key]}, atol=0)
+    assert_close(second.stderr, {slow.key: first.stderr[slow.key]}, atol=1e-12)
+
+    free, earlier = oracle.FreeParameters(second.params), oracle.FreeParameters(first.params)
+    n, n_weights = np.count_nonzero(second.params["coef"]), len(first.shares) - 1
+    information = -oracle.hessian(lambda x: slow.loglik(free.at(x)), free.vector)
+    np.testing.assert_allclose(oracle.gradient(lambda x: slow.loglik(free.at(x)), free.vector)[:n], 0, atol=1e-4)
+    plain_loglik = case.make_oracle(case.data, **plain).loglik
+    before = np.linalg.inv(-oracle.hessian(lambda x: plain_loglik(earlier.at(x)), earlier.vector))[
+        n_weights:, n_weights:
+    ]
+    own = np.linalg.inv(information[:n, :n])
+    expected = own + own @ information[:n, n:] @ before @ information[n:, :n] @ own
+    np.testing.assert_allclose(second.stderr["coef"][1:].ravel(), np.sqrt(expected.diagonal()), rtol=1e-3)
+    second.save(tmp_path / "fit")
+    assert_close(fastem.load(tmp_path / "fit").stderr, second.stderr, atol=0)
+    with pytest.raises(ValueError, match="two steps"):
+        second.bootstrap(5)
+
+
+def test_the_means_are_the_textbooks_weighted_ones():
+    responses, labels = CLASSES.simulate({"probs": PROBS}, 600, return_labels=True, seed=1)
+    outcome, fit = labels + np.random.default_rng(0).normal(size=600), CLASSES.fit(responses)
+    shares = oracle.Classes(responses).responsibilities(fit.params)
+    assigned = np.eye(3)[shares.argmax(axis=1)]
+    weights = assigned @ np.linalg.inv(shares.T @ assigned / shares.sum(axis=0)[:, None])
+    means = fit.outcome_means(responses, outcome=outcome)
+    np.testing.assert_allclose(means.means, outcome @ weights / weights.sum(axis=0))
+    assert means.pvalue < 1e-10 and pd.DataFrame(means.table).shape == (3, 5)
+
+    shares = fit.outcome_means(responses, outcome=np.where(outcome > 1, "high", "low"))
+    binary = fit.outcome_means(responses, outcome=outcome > 1)
+    assert shares.levels == ["high", "low"] and shares.pvalue == pytest.approx(binary.pvalue)
+    np.testing.assert_allclose([shares.means[:, 0], shares.stderr[:, 1]], [binary.means, binary.stderr])
+
+    counts = np.arange(600) % 3
+    weighted = CLASSES.fit(responses, sample_weight=counts)
+    repeated = weighted.outcome_means(
+        responses.repeat(counts, 0), outcome=outcome.repeat(counts), sample_weight=np.ones(600)
+    )
+    np.testing.assert_allclose(
+        weighted.outcome_means(responses, outcome=outcome, sample_weight=counts).cov, repeated.cov
+    )
+    with pytest.raises(ValueError, match="need theirs too"):
+        weighted.outcome_means(responses, outcome=outcome)
+    with pytest.raises(ValueError, match=r"outcome has a gap .* row 0"):
+        fit.outcome_means(responses, outcome=np.append(np.nan, outcome[1:]))
+
+
+def _draw(rng, chances, n_sets, variant):
+    """Responses and classes, and the keywords of a survey if the variant is one."""
+    labels = (np.log(chances) + rng.gumbel(size=(n_sets, 1000, 3))).argmax(axis=2)
+    responses = (rng.random((n_sets, 1000, 6)) < PROBS[labels]).astype(float)
+    if variant == "gaps":
+        responses[:, :, 3][(responses[:, :, 0] == 1) & (rng.random(labels.shape) < 0.4)] = np.nan
+    survey = {"sample_weight": rng.lognormal(0, 0.5, labels.shape), "weight_type": "sampling"}
+    return responses, labels, survey if variant == "survey" else {}
+
+
+VARIANTS = pytest.mark.parametrize("variant", ["plain", "gaps", "survey"])
+
+
+@VARIANTS
+def test_outcome_means_are_unbiased_and_cover(variant):
+    rng, truth = np.random.default_rng(1), np.array([-1, 1, 0])
+    responses, labels, rows = _draw(rng, np.ones(3), 600, variant)
+    outcome, noise = truth[labels] + rng.normal(size=labels.shape), rng.normal(size=labels.shape)
+    fits = CLASSES.fit_many(responses, init={"probs": PROBS}, **rows)
+    means = fits.outcome_means(responses, outcome=outcome, **rows)
+    is_second = fits.predict(responses) == 1
+    assert (outcome * is_second).sum() / is_second.sum() - 1 < -0.25
+    assert abs(means.means.mean(axis=0) - truth).max() < 0.03
+    assert (abs(means.means - truth) < 1.96 * means.stderr).mean(axis=0) == pytest.approx([0.95] * 3, abs=0.027)
+    assert 0.025 < (fits.outcome_means(responses, outcome=noise, **rows).pvalue < 0.05).mean() < 0.08
+
+
+@VARIANTS
+def test_regress_is_unbiased_and_covers(variant):
+    rng, truth = np.random.default_rng(2), np.array([[0, 0], [0.2, -1], [0.2, 1]])
+    z = rng.normal(size=(600, 1000))
+    responses, _, rows = _draw(rng, special.softmax(truth[:, 0] + z[..., None] * truth[:, 1], axis=2), 600, variant)
+    fits = CLASSES.fit_many(responses, init={"probs": PROBS}, **rows).regress(responses, covariates=z, **rows)
+    assert abs(np.median(fits.params["coef"], axis=0) - truth).max() < 0.04
+    low, high = np.moveaxis(fits.confint()["coef"][:, 1:], -1, 0)
+    assert ((low < truth[1:]) & (truth[1:] < high)).mean(axis=0) == pytest.approx(np.full((2, 2), 0.95), abs=0.028)
+    assert stats.kstest((fits.params["coef"] - truth)[:, 2, 1] / fits.stderr["coef"][:, 2, 1], "norm").statistic < 0.08
