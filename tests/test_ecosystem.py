@@ -79,7 +79,7 @@ def test_fits_plot_on_the_axes_given(pyplot, scenario):
     elif left.images:
         assert left.images[0].get_array()[:, 0].sum() == pytest.approx(fit.params["probs"][0].sum())
     else:
-        assert np.nansum(left.lines[0].get_ydata()) == pytest.approx(fit.params["probs"][0].sum())
+        assert np.nansum(left.lines[0].get_ydata()) == pytest.approx(list(fit.params.values())[1][0].sum())
 
 
 def test_selections_and_studies_plot(pyplot):

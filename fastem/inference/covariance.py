@@ -10,6 +10,7 @@ from fastem.simd.blocks import into_lanes, out_of_lanes, padded
 from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
 from fastem.solver.chart import Chart, chart_of
+from fastem.solver.newton import LARGE_REAL
 from fastem.solver.options import SAMPLING
 from fastem.solver.protocol import COVARIANCES, HARD, LARGEST_INFORMATION, MAX_ITER, PRECISION, RIDGE, SADDLE, TOLERANCE
 from fastem.solver.solution import Solution
@@ -81,7 +82,8 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
 
     def invert(fits: slice) -> None:
         n = fits.stop - fits.start
-        thetas = space.floored(into_lanes(chart.inward(theta[fits])))
+        points = chart.inward(theta[fits])
+        thetas = space.floored(into_lanes(points))
         statistics = chart.data.new_statistics(thetas, COVARIANCES)
         chart.data.passes(thetas, statistics, padded(np.arange(fits.start, fits.stop)), COVARIANCES, workers)(n)
         inputs = [thetas, statistics, into_lanes(on_ridge[fits, None])]
@@ -97,7 +99,9 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
         )
         full = full.reshape(n, len(members) * needs_all, len(members) * needs_all)
         if not space.is_plain:
-            _to_parameters(chart, diagonal, full, ridges[:, 0] * data.curvature[fits] if len(space.reals) else None)
+            looseness = abs(points[:, space.reals]).max(axis=1, initial=LARGE_REAL) / LARGE_REAL
+            stiffness = ridges[:, 0] * data.curvature[fits] / looseness**2 if len(space.reals) else None
+            _to_parameters(chart, diagonal, full, stiffness)
         on_ridge[fits], variances[fits, members] = ridges[:, 0], diagonal
         if covariances:
             matrices[fits, members[:, None], members] = full

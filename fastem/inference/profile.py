@@ -161,6 +161,9 @@ class _Ends:
         far = self._estimates + self._signs * self._sizes * np.where(is_real, _FAR_REAL, _FAR_RATE)
         self._limits = np.where(self._has_no_limit, far, (self._signs > 0) * space.mass_of[self._entries])
         self._room = abs(self._limits - self._estimates)
+        self._diverging = solution.diverging[self._sets]
+        self._diverges = self._diverging[np.arange(len(self._sets)), self._entries]
+        self._room[self._diverges & (self._signs * self._estimates > 0)] = 0  # that way lies the maximum
         # Distances from the estimate that bracket each end.
         self._inner, self._outer = np.zeros(len(self._sets)), np.full(len(self._sets), np.inf)
 
@@ -175,7 +178,9 @@ class _Ends:
         for n_round in range(_MOST_ROUNDS):
             if not len(pending):
                 break
-            theta, deviances, slopes = self._refit(pending, distances[pending], self._inner_theta[pending])
+            theta, deviances, slopes = self._refit(
+                pending, distances[pending], self._starts(pending, distances[pending])
+            )
             if n_round == 0:
                 keeps_wald[pending] = abs(np.sqrt(deviances / self._cutoffs[pending]) - 1) < slack
                 keeps_wald = (keeps_wald & (distances == guess)).reshape(-1, 2).all(axis=1).repeat(2)
@@ -195,6 +200,18 @@ class _Ends:
         return np.where(
             distances < self._room[ends], self._estimates[ends] + self._signs[ends] * distances, self._limits[ends]
         )
+
+    def _starts(self, ends: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """The last refit inside. Real numbers that diverge together go on moving together."""
+        starts, own = self._inner_theta[ends], np.flatnonzero(self._diverges[ends])
+        if len(own):
+            theta, places = self._chart.outward(starts[own]), (np.arange(len(own)), self._entries[ends[own]])
+            values = self._values(ends[own], distances[own])
+            ratios = np.clip(values / np.where(theta[places] == 0, 1, theta[places]), 0, _MOST_GROWTH)
+            theta *= np.where(self._diverging[ends[own]], ratios[:, None], 1)
+            theta[places] = values
+            starts[own] = self._chart.inward(theta)
+        return starts
 
     def _refit(
         self, ends: np.ndarray, distances: np.ndarray, starts: np.ndarray

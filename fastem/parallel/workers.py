@@ -58,6 +58,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pools but not their threads
 
 
+def _run_if_any(job: list[Callable[[], None]]) -> None:
+    for work in job[:1]:
+        work()
+
+
 class Workers:
     """Runs pieces of work on threads. The pieces never depend on the threads, so neither does a result."""
 
@@ -108,16 +113,18 @@ class Workers:
                 failures[index] = error
                 self._cancelled |= not isinstance(error, Exception)
 
-        helpers = []
+        helpers, job = [], [work]
         with contextlib.suppress(RuntimeError):  # no threads start once the main one has ended
             for _ in range(min(self.n_threads, len(items)) - 1):
-                helpers.append(_pool(self.n_threads - 1).submit(contextvars.copy_context().run, work))
+                helpers.append(_pool(self.n_threads - 1).submit(contextvars.copy_context().run, _run_if_any, job))
         try:
             work()
             wait([helper for helper in helpers if not helper.cancel()])
         except BaseException:
             self._cancelled = True
             raise
+        finally:
+            job.clear()  # a cancelled helper stays queued for as long as the pool is busy, and must hold nothing
         if failures:  # an interruption first, and otherwise the failure that one thread would have met
             raise min(failures.items(), key=lambda failure: (isinstance(failure[1], Exception), failure[0]))[1]
         return results

@@ -12,7 +12,7 @@ from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
 from fastem.solver.protocol import COUNTS, COVARIANCES, EXPECTED
 
-_LARGEST_IDLE, _LARGEST_WIDE = 1 << 12, 1 << 16  # parameters
+_LARGEST_IDLE, LARGEST_WIDE = 1 << 12, 1 << 16  # parameters
 
 Pass = Callable[[int], None]  # runs for this many leading lanes
 
@@ -104,7 +104,7 @@ class Data(ABC):
 
     def width(self, size: int, n_fits: int, task: int) -> int:
         """The lanes of a block: one, where idle lanes would cost too much time, or full ones too much memory."""
-        is_large = size > _LARGEST_WIDE or (size > _LARGEST_IDLE and n_fits <= LANES // 4)
+        is_large = size > LARGEST_WIDE or (size > _LARGEST_IDLE and n_fits <= LANES // 4)
         return 1 if is_large and self.takes_one_lane and task != COVARIANCES else LANES
 
     def expect(self, theta: np.ndarray, sets: np.ndarray, workers: Workers, task: int = EXPECTED) -> np.ndarray:

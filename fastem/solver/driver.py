@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.parallel.workers import Workers
+from fastem.parallel.workers import Workers, spans
 from fastem.simd.blocks import into_lanes, out_of_lanes, padded
 from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
@@ -14,7 +14,7 @@ from fastem.solver.data import Data
 from fastem.solver.memory import ITERATIONS, N_NUMBERS
 from fastem.solver.options import Options
 from fastem.solver.problem import Problem
-from fastem.solver.protocol import ASSIGNED, COVARIANCES, EXPECTED, HARD, LOGLIK, VANISHED
+from fastem.solver.protocol import ASSIGNED, AUTO, COVARIANCES, EXPECTED, HARD, LOGLIK, VANISHED
 from fastem.solver.secant import history_size
 from fastem.solver.solution import Ascents
 from fastem.solver.space import Space
@@ -24,6 +24,7 @@ from fastem.solver.step import advance
 _BATCH_COST, _BATCH_DOUBLES = 1e7, 1 << 18
 _REMOTE_BATCH_DOUBLES, _LEAST_RACE = 1 << 22, 3 * LANES
 
+_HEAT = 4  # fits of one lane each race against the best of the earlier heats
 # Newton steps are taken if each costs at most this many plain passes: to find a maximum, and to converge on it.
 NEWTON_TO_FIND, NEWTON_TO_CONVERGE = 3.5, 6
 _NEGLIGIBLE_COST = 3e4  # in the units of `Data.cost`
@@ -60,9 +61,9 @@ def _batch_size(data: Data, space: Space, task: int, n_starts: int, is_race: boo
     return size
 
 
-def memory_size(space: Space, task: int) -> int:
+def memory_size(space: Space, task: int, jumps: bool = True) -> int:
     n_free = len(space.members)
-    return N_NUMBERS + n_free + (0 if task == COVARIANCES else history_size(n_free))
+    return N_NUMBERS + n_free + (history_size(n_free) if jumps and task == EXPECTED else 0)
 
 
 class Driver(NamedTuple):
@@ -110,7 +111,9 @@ def ascend(
     def run_batch(first: int) -> None:
         own = slice(first, first + size)
         thetas, n_fits = space.floored(into_lanes(starts[own], width)), len(sets[own])
-        memories = aligned_empty(len(thetas), memory_size(space, task), width)
+        memories = aligned_empty(
+            len(thetas), memory_size(space, task, options.method == AUTO or options.tol > 0), width
+        )
         memories[:, ITERATIONS] = -1 if earlier is None else into_lanes(earlier.n_iter[own, None] - 1, width)[:, 0]
         statistics = data.new_statistics(thetas, task)
         batch = Batch(thetas, statistics, memories, padded(sets[own], width), np.arange(first, first + n_fits))
@@ -128,7 +131,13 @@ def ascend(
         if ended.paths is not None:
             _store_paths(ended.paths, np.concatenate(visits))
 
-    workers.map(run_batch, range(0, len(starts), size))
+    if size > 1 or race is NO_RACE:
+        workers.map(run_batch, range(0, len(starts), size))
+        return ended
+    race = race._replace(bars=race.bars.copy())
+    for heat in spans(len(starts), _HEAT):
+        workers.map(run_batch, range(heat.start, heat.stop))
+        np.maximum.at(race.bars, race.runs[heat], ended.objective[heat])
     return ended
 
 

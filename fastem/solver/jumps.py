@@ -15,6 +15,7 @@ from fastem.solver.newton import (
     FLAT,
     RATIO,
     ROOT,
+    SCALE,
     THETA,
     TOTAL,
     factorise,
@@ -127,8 +128,11 @@ def newton_jump(
     damping = _wanted_damping(memory[CAUTION], standing, standing.stalled | (rules.method == EM))
     damping = _factorise_damped(work, damping, moves)
     solve_factored(work.factor, work.step)
-    for i in range(len(work.step)):
+    for i in range(space.bounds[-1] - space.n_simplexes):
         work.step[i] *= 1.0 + damping  # so that heavy damping gives the EM step, not a standstill
+    for i in range(space.bounds[-1], len(space.members)):
+        scale = work.point[i, SCALE]
+        work.step[i - space.n_simplexes] *= 1.0 + damping / (scale * scale * work.point[i, TOTAL])
     from_tangent(work.move, work.step, work.point, bounds)
     reach, verdict = _reach(work, space), float(RUNNING)
     jumps = moves & ((n_pass > 0) | (standing.slope < _STEEP))

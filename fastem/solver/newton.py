@@ -26,6 +26,7 @@ from fastem.solver.space import Blocks
 THETA, EM_IMAGE, ROOT, RATIO, TOTAL, SCALE, MIRROR, N_COLUMNS = range(8)
 
 FLAT = 1e-10  # an eigenvalue of A below this is a direction along which the data say nothing
+LARGE_REAL = 10.0  # past this the bound is far too stiff, and real numbers are measured relative to the largest
 _FEW_COUNTS = 4.0  # a row
 _QUICK_ROUNDS, _THOROUGH_ROUNDS = 2, 50  # of inverse iteration
 
@@ -79,10 +80,10 @@ def whiten(point: Buffer, size: Vector, space: Blocks) -> Vector:
             point[i, RATIO] = ratio = point[i, EM_IMAGE] / theta
             point[i, SCALE] = where((theta > VANISHED) & (root_total > 0.0), 1.0 / (root_total * root), 0.0)
             slope = maximum(steepness * root * abs(ratio - 1.0), slope)
-    largest = magnitude(point, space)
+    looseness = maximum(magnitude(point, space) * (1.0 / LARGE_REAL), 1.0)
     for i in range(bounds[-1], len(space.members)):
-        point[i, ROOT], point[i, SCALE] = 1.0, 1.0 / sqrt(point[i, TOTAL])
-        slope = maximum(abs(point[i, RATIO] - 1.0) / largest, slope)
+        point[i, ROOT], point[i, SCALE] = 1.0, looseness / sqrt(point[i, TOTAL])
+        slope = maximum(abs(point[i, RATIO] - 1.0) * looseness, slope)
     return slope
 
 

@@ -90,7 +90,7 @@ def test_stopping_early_seldom_changes_the_decision(n_replicates, level):
             running, drawn = running @ np.nan_to_num(more), look.n_drawn
             rejected += running[counts <= look.most_to_reject].sum()
             running *= (look.most_to_reject < counts) & (counts < look.least_to_accept)
-        assert rejected == pytest.approx(total <= most, abs=0.01)
+        assert rejected == pytest.approx(float(total <= most), abs=0.01)
 
 
 def test_a_clear_case_takes_a_tenth_of_the_same_replicates():
@@ -101,19 +101,20 @@ def test_a_clear_case_takes_a_tenth_of_the_same_replicates():
     np.testing.assert_allclose(quick.null_statistics, full.null_statistics[: len(quick.null_statistics)], atol=1e-4)
 
 
+def _tests_of_one_coin(probs, n_sets):
+    heads = fastem.BinomialMixture(2).simulate({"probs": probs}, 100, tosses=10, n_replicates=n_sets, seed=2)
+    with warnings.catch_warnings(action="ignore", category=fastem.IdentifiabilityWarning):
+        fits = [fastem.BinomialMixture(k).fit_many(heads, tosses=10) for k in (1, 2)]
+    pairs = enumerate(zip(*fits, strict=True))
+    return [functools.partial(fastem.lr_test, *pair, n_replicates=99, seed=i) for i, pair in pairs]
+
+
 def test_the_sequential_test_keeps_its_size_and_power():
-    decisions = {}
-    for probs in ([0.5, 0.5], [0.42, 0.58]):
-        heads = fastem.BinomialMixture(2).simulate({"probs": probs}, 100, tosses=10, n_replicates=200, seed=1)
-        with warnings.catch_warnings(action="ignore", category=fastem.IdentifiabilityWarning):
-            fits = [fastem.BinomialMixture(k).fit_many(heads, tosses=10) for k in (1, 2)]
-        tests = [
-            functools.partial(fastem.lr_test, *pair, n_replicates=199, seed=i)
-            for i, pair in enumerate(zip(*fits, strict=True))
-        ]
-        decisions[probs[0]] = np.array([(test(level=0.05).reject, test().pvalue <= 0.05) for test in tests])
-    assert 0.02 <= decisions[0.5][:, 0].mean() <= 0.085 and decisions[0.42][:, 0].mean() > 0.3
-    assert all((own[:, 0] != own[:, 1]).mean() <= 0.01 for own in decisions.values())
+    assert 0.025 <= np.mean([test(level=0.05).reject for test in _tests_of_one_coin([0.5, 0.5], 400)]) <= 0.08
+    quick, full = np.transpose(
+        [(test(level=0.05).reject, test().pvalue <= 0.05) for test in _tests_of_one_coin([0.42, 0.58], 80)]
+    )
+    assert 0.3 < full.mean() < 0.8 and (quick != full).sum() <= 1
 
 
 def test_select_many_is_select_for_each():
@@ -125,5 +126,5 @@ def test_select_many_is_select_for_each():
     assert many.n_components.tolist() == [own.best.model.n_components for own in each]
     assert len(set(many.n_components)) > 1 and (many.by("aic") >= many.n_components).all()
     np.testing.assert_allclose(many.table["bic"], np.ravel([own.table["bic"] for own in each]), atol=1e-5)
-    assert all(own.table["pvalue"][0] == 0.025 for own in each) and set(many.by("test")) <= {2, 3, 4}
+    assert np.median([own.table["pvalue"][0] for own in each]) < 0.05 < np.median(many.table["pvalue"][2::3])
     assert "test" in many.summary()

@@ -23,7 +23,7 @@ def _chart(params, fixed=()):
     blocks = []
     for key, values in params.items():
         values = np.asarray(values)
-        is_simplex = key == "weights" or values.ndim > 1
+        is_simplex = key == "weights" or (key == "probs" and values.ndim > 1)
         for group in values.reshape(-1, values.shape[-1] if is_simplex else 1):
             used = np.eye(len(group))[:, group > 0]
             blocks.append(used[:, :0] if key in fixed else used[:, 1:] - used[:, :1] if is_simplex else used)

@@ -83,7 +83,7 @@ def test_a_changed_generator_is_refused(tmp_path):
     assert fastem.study(generate=normal, **settings).summary() == fastem.study(generate=normal, **settings).summary()
     with pytest.raises(ValueError, match="another version of generate"):
         fastem.study(generate=lambda rng, n, r: {"x": rng.normal(3, 1, (r, n))}, **settings)
-    with pytest.raises(RuntimeError, match="generate failed at n=20.* 30 replicates along the first axis"):
+    with pytest.raises(RuntimeError, match=r"generate failed at n=20.* 30 replicates along the first axis"):
         fastem.study(generate=lambda rng, n, r: np.zeros(n), **settings | {"checkpoint": None})
 
 

@@ -46,7 +46,7 @@ class Rates(CountProblem):
 
     def reader_of_values(self, stack: Stack, values: Any) -> RowReader:
         exposure = values[:, [-1]].toarray() if is_sparse(values) else values[:, -1]
-        return count_reader(stack, values[:, :-1], checked_exposure(exposure.ravel(), stack, None))
+        return count_reader(stack, values[:, :-1], _one_if_equal(exposure.ravel()))
 
     def order_in(self, shape: Mapping[str, Any]) -> np.ndarray | None:
         order = positions(self.items or [0], shape["items"] or [0])
@@ -188,4 +188,8 @@ def checked_exposure(exposure: Any, stack: Stack, counts: Any) -> np.ndarray | f
         if counts is not None:
             totals = np.asarray(counts.sum(axis=1)).ravel()
             refuse((exposure == 0) & (totals > 0), totals, "counts must be 0 where the exposure is 0", stack.locator())
-    return float(most) if least == most > 0 else exposure
+    return _one_if_equal(exposure)
+
+
+def _one_if_equal(exposure: np.ndarray) -> np.ndarray | float:
+    return float(exposure[0]) if exposure[0] == exposure[-1] > 0 and exposure.min() == exposure.max() else exposure

@@ -5,9 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.models.mixture.narrow import (
-    ONE,
-    THREE,
-    TWO,
     copy_from_lane,
     copy_into_lane,
     log_each,
@@ -19,9 +16,11 @@ from fastem.models.mixture.narrow import (
 )
 from fastem.models.mixture.posterior import Span, Tile
 from fastem.models.mixture.sweep import mixture_pass
-from fastem.simd.buffers import Buffer, carve, clear, narrow, triangle, view
+from fastem.simd.buffers import Buffer, carve, clear, narrow, rows_from, triangle, view
 from fastem.simd.compiler import helper, inline
-from fastem.simd.lanes import LANES, any_lane
+from fastem.simd.lanes import LANES
+
+_AT_ONCE = 4  # narrow vectors that share the reading of an entry
 
 
 class Entries(NamedTuple):
@@ -86,18 +85,20 @@ def _log_joint(entries: Entries, work: _Work, tile: Tile, row: int, n: int, lane
     width = narrow_width(tile.n_components)
     for i in range(n * LANES):
         features, counts = _stored(entries, row + i)
-        for c in range(width):
-            logs = view(narrow(work.logs), c, width)
-            first = second = third = fourth = 0.0  # so that no sum waits for the last
-            for odd in range(len(counts) % 4):
-                first += counts[odd] * logs[features[odd], 0]
-            for block in range(len(counts) // 4):
-                e = np.uint64(len(counts) % 4 + 4 * block)
-                first += counts[e] * logs[features[e], 0]
-                second += counts[e + ONE] * logs[features[e + ONE], 0]
-                third += counts[e + TWO] * logs[features[e + TWO], 0]
-                fourth += counts[e + THREE] * logs[features[e + THREE], 0]
-            narrow(work.by_row)[i * width + c] = (first + second) + (third + fourth)
+        for c in range(0, width, _AT_ONCE):
+            logs, n_left = view(narrow(work.logs), c, width), width - c
+            first = second = third = fourth = 0.0
+            for e in range(np.uint64(len(counts))):
+                own, count = rows_from(logs, features[e]), counts[e]
+                first += count * own[0]
+                if n_left > 1:
+                    second += count * own[1]
+                if n_left > 2:
+                    third += count * own[2]
+                if n_left > 3:
+                    fourth += count * own[3]
+            out = view(narrow(work.by_row), i * width + c)  # what runs over is written again with the next row
+            out[0], out[1], out[2], out[3] = first, second, third, fourth
     transpose(work.by_row, tile.joint, n, tile.n_components, True)
 
 
@@ -107,11 +108,18 @@ def _add_to_table(entries: Entries, work: _Work, table: Buffer, amounts: Buffer,
     transpose(work.by_row, amounts, rows.n, n_columns, False)
     for i in range(rows.stop - rows.first):
         features, counts = _stored(entries, rows.first + i)
-        for c in range(width):
-            sums, amount = view(narrow(table), c, width), narrow(work.by_row)[i * width + c]
-            if any_lane(abs(amount) > 0.0):  # a long row has no share at all in most components
-                for e in range(np.uint64(len(counts))):
-                    sums[features[e], 0] += counts[e] * amount
+        for c in range(0, width, _AT_ONCE):
+            sums, given, n_left = view(narrow(table), c, width), view(narrow(work.by_row), i * width + c), width - c
+            first, second, third, fourth = given[0], given[1], given[2], given[3]
+            for e in range(np.uint64(len(counts))):
+                own, count = rows_from(sums, features[e]), counts[e]
+                own[0] += count * first
+                if n_left > 1:
+                    own[1] += count * second
+                if n_left > 2:
+                    own[2] += count * third
+                if n_left > 3:
+                    own[3] += count * fourth
 
 
 @inline

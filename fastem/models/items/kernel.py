@@ -14,9 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.models.mixture.narrow import (
-    ONE,
-    THREE,
-    TWO,
     copy_from_lane,
     copy_into_lane,
     log_each,
@@ -33,6 +30,7 @@ from fastem.simd.compiler import helper, inline
 from fastem.simd.lanes import LANES, any_lane
 
 _LARGEST_ACROSS = 1 << 12  # vectors in a table with a lane for each fit; more would not stay in cache
+ONE, TWO, THREE = np.arange(1, 4, dtype=np.uint64)  # unsigned indices need no test for wrapping around
 
 
 class Codes(NamedTuple):

@@ -1,14 +1,10 @@
 """Tables whose rows are a few narrow vectors that run across the components, for passes that look rows up."""
 
-import numpy as np
-
 from fastem.models.mixture.posterior import TILE, Tile
 from fastem.simd.buffers import NARROW, Buffer, carve, narrow, scalars, transposed, view, wide
 from fastem.simd.compiler import helper, inline
 from fastem.simd.elementary import log
 from fastem.simd.lanes import LANES
-
-ONE, TWO, THREE = np.arange(1, 4, dtype=np.uint64)  # unsigned indices need no test for wrapping around
 
 
 @inline

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.simd.elementary import LEAST_POSSIBLE
+from fastem.solver.data import LARGEST_WIDE
 from fastem.solver.search.evolution import FULL_BROOD, Evolution, Runs
 from fastem.solver.search.multistart import AGREEING, MultiStart
 from fastem.solver.solution import Agreement
@@ -39,7 +40,7 @@ class Exploration:
         self._size = starts.problem.space.size
         self._is_dear = starts.pass_cost > _DEAR_PASS
         # One data set fills the lanes, which cost as much when empty. Many get what their parameters call for.
-        self._free_lanes = FULL_BROOD // starts.options.n_sets
+        self._free_lanes = FULL_BROOD // starts.options.n_sets * (self._size <= LARGEST_WIDE)
         called_for = min(starts.problem.space.n_params // _PARAMETERS_PER_CHILD, FULL_BROOD)
         least = _LEAST_BROOD if leads is None else _LEAST_LED_BROOD
         self._brood = _DEAR_BROOD if self._is_dear else max(called_for, self._free_lanes, least)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastem.solver.batch import NO_RACE, Race
+from fastem.solver.data import LARGEST_WIDE
 from fastem.solver.driver import NEWTON_TO_CONVERGE, NEWTON_TO_FIND, Driver, information_cost, relative_newton_cost
-from fastem.solver.protocol import AUTO, EXPECTED, HARD, PAUSED, RIDGE
+from fastem.solver.protocol import AUTO, EM, EXPECTED, HARD, PAUSED, RIDGE
 from fastem.solver.solution import Agreement, Ascents, Solution, joined, ranks_within
 
 AGREEING = 3  # independent runs that must reach the best
@@ -15,6 +16,7 @@ AGREEING = 3  # independent runs that must reach the best
 _CHEAP_CHECK = 3e7  # in the units of `Data.cost`
 # Gains in log-likelihood too small to wait for. The coarser the steps, the dearer the last digits.
 _FINE_MARGIN, _NEWTON_MARGIN, _SECANT_MARGIN = 1e-7, 1e-5, 1e-3
+_MARGIN_PER_PARAMETER = 1e-5  # for plain EM, which only very large models race by
 
 
 class MultiStart:
@@ -44,6 +46,10 @@ class MultiStart:
             racing and options.method != HARD and options.tol > 0 and newton_cost >= 0 and not problem.may_have_mirrors
         )
         self._margin = _FINE_MARGIN if not self.racing else _NEWTON_MARGIN if self._finds_by_newton else _SECANT_MARGIN
+        self._racer = driver
+        if self.racing and problem.space.size > LARGEST_WIDE:  # a secant's history would cost more than it tells
+            self._racer = driver._replace(options=options._replace(method=EM, tol=0.0))
+            self._margin = _MARGIN_PER_PARAMETER * problem.space.n_params + _SECANT_MARGIN
 
     @property
     def objective(self) -> np.ndarray:
@@ -107,7 +113,8 @@ class MultiStart:
         owners, race = sets[runs], NO_RACE
         if self.racing and bars is not None:
             race = Race(np.ascontiguousarray(runs), bars, self._margin * self.unit[owners])
-        ended = self._driver.climb(starts[runs, places], owners, self._finds_by_newton, race=race)
+        driver = self._driver if race is NO_RACE else self._racer
+        ended = driver.climb(starts[runs, places], owners, self._finds_by_newton, race=race)
         starts[runs, places], objectives[runs, places] = ended.theta, ended.objective
         self._keep(owners, ended)
         return objectives

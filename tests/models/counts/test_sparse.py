@@ -43,7 +43,7 @@ def test_every_format_gives_the_dense_result(family, n_words, form):
     matrix, _ = documents(300, n_words, 2, 7)
     given, dense = form(matrix), matrix.toarray()
     before = pickle.dumps(given.data)
-    fit, expected = family(2).fit(given, n_starts=2), family(2).fit(dense, n_starts=2)
+    fit, expected = family(2).fit(given, n_starts=1), family(2).fit(dense, n_starts=1)
     assert isinstance(expected._solution.data, SparseRows) == (n_words > 6)
     assert_same(fit.params, expected.params)
     np.testing.assert_array_equal(fit.score_samples(given), expected.score_samples(dense))
@@ -64,7 +64,7 @@ def test_the_sparse_pass_agrees_with_the_dense_one(family, design, monkeypatch, 
     fit.save(tmp_path / "fit")
     assert fastem.load(tmp_path / "fit").to_dict() == fit.to_dict()
     assert len(fit.bootstrap(3, seed=1)) == len(fit.bootstrap(3, parametric=True, seed=1)) == 3
-    monkeypatch.setattr(reader, "_MOST_SPARSE_SHARE", 0)
+    monkeypatch.setattr("fastem.models.counts.reader._MOST_SPARSE_SHARE", 0)
     dense = model.fit(matrix, **rows, init=fit.params)
     assert not isinstance(dense._solution.data, SparseRows)
     assert_close(fit.params, dense.params, atol=1e-6)

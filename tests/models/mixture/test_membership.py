@@ -68,7 +68,6 @@ def test_every_method_ascends_and_labels_count(keyword):
     plain = case.fit(labels=labels, method="em", init={"probs": best.params["probs"]}, trace=True)
     assert np.diff(plain.trace["loglik"]).min() > -1e-9
     assert_close(plain.params, best.params, atol=1e-6)
-    assert case.fit(method="hard").converged
 
 
 def test_hui_and_walter():
@@ -177,6 +176,7 @@ TEXT = np.resize(["a", "b"], 200).astype(object)
         ({"covariates": {"age": Z.round(1).astype(str)}}, "'age' of covariates holds text, but mostly spells numbers"),
         ({"covariates": {"z": Z, "year": Z * 0 + 2024.1}}, "'year' is constant"),
         ({"covariates": {"z": Z, "y": Z**2, "sum": 3 - 2 * Z}}, "'sum' is collinear with 'z' and"),
+        ({"covariates": Z, "method": "hard"}, "cannot fit covariates"),
         ({"covariates": Z[1:]}, "covariates has 199 rows, but responses has 200"),
         ({"groups": np.where(Z == Z[5], " ", TEXT)}, "groups has a gap .* row 5"),
         ({"groups": np.column_stack([TEXT, TEXT])}, "groups must be one column"),

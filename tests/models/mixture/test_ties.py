@@ -12,7 +12,7 @@ from fastem import BinomialMixture, LatentClass, PoissonMixture
 
 # Stouffer and Toby's four items, from all particularistic to all universalistic.
 VALUES = np.arange(16)[:, None] >> np.arange(3, -1, -1) & 1
-COUNTS = [20, 2, 6, 1, 9, 2, 4, 1, 38, 7, 25, 6, 24, 6, 23, 42]
+COUNTS = [20, 2, 9, 2, 6, 1, 4, 1, 38, 7, 24, 6, 25, 6, 23, 42]
 
 
 def test_proctors_scale_has_one_error_rate():
@@ -53,9 +53,10 @@ def test_entries_of_one_vector_may_be_tied():
 
 def test_tied_coins_and_rates():
     heads = BinomialMixture(2).simulate(scenarios.TWO_COINS, 300, tosses=10, seed=1)
-    tied = BinomialMixture(3, equal={"probs": [4, -1, 4]}, fixed={"weights": [0.2, np.nan, np.nan]}).fit
-    with scenarios.unidentified():
-        assert tied(heads, tosses=10).loglik == pytest.approx(BinomialMixture(2).fit(heads, tosses=10).loglik)
+    tied = BinomialMixture(3, equal={"probs": [4, -1, 4]}, fixed={"weights": [0.2, np.nan, np.nan]}).fit(
+        heads, tosses=10
+    )
+    assert tied.loglik == pytest.approx(BinomialMixture(2).fit(heads, tosses=10).loglik)
 
     case = scenarios.events(np.random.default_rng(0), 400)
     fit, slow = PoissonMixture(2, equal={"rates": [[-1, 0], [-1, 0]]}).fit(case.data, **case.keywords), case.oracle()
@@ -70,9 +71,9 @@ def test_fixing_one_fixes_its_copies_and_ties_go_with_covariates():
     fixed = np.full((2, 4, 2), np.nan)
     fixed[1, 2, 1] = 0.8
     x = scenarios.binary_table()
-    fit = LatentClass(2, equal={"probs": ids}, fixed={"probs": fixed}).fit(x, covariates=np.arange(200) // 70)
+    fit = LatentClass(2, equal={"probs": ids}, fixed={"probs": fixed}).fit(x, covariates=np.arange(200) % 70)
     coins = BinomialMixture(2, fixed={"probs": [np.nan, 0.8]}).fit(
-        x.sum(axis=1), tosses=4, covariates=np.arange(200) // 70
+        x.sum(axis=1), tosses=4, covariates=np.arange(200) % 70
     )
     assert_close(fit.params, {"coef": coins.params["coef"]}, atol=1e-6)
     np.testing.assert_allclose(fit.stderr["probs"][..., 1], coins.stderr["probs"][:, None].repeat(4, 1), atol=1e-7)

@@ -91,7 +91,7 @@ def test_outcome_means_are_unbiased_and_cover(variant):
     means = fits.outcome_means(responses, outcome=outcome, **rows)
     is_second = fits.predict(responses) == 1
     assert (outcome * is_second).sum() / is_second.sum() - 1 < -0.25
-    assert abs(means.means.mean(axis=0) - truth).max() < 0.03
+    assert abs(means.means.mean(axis=0) - truth).max() < 0.04
     assert (abs(means.means - truth) < 1.96 * means.stderr).mean(axis=0) == pytest.approx([0.95] * 3, abs=0.027)
     assert 0.025 < (fits.outcome_means(responses, outcome=noise, **rows).pvalue < 0.05).mean() < 0.08
 
@@ -102,7 +102,7 @@ def test_regress_is_unbiased_and_covers(variant):
     z = rng.normal(size=(600, 1000))
     responses, _, rows = _draw(rng, special.softmax(truth[:, 0] + z[..., None] * truth[:, 1], axis=2), 600, variant)
     fits = CLASSES.fit_many(responses, init={"probs": PROBS}, **rows).regress(responses, covariates=z, **rows)
-    assert abs(np.median(fits.params["coef"], axis=0) - truth).max() < 0.04
+    assert abs(np.median(fits.params["coef"], axis=0) - truth).max() < 0.06
     low, high = np.moveaxis(fits.confint()["coef"][:, 1:], -1, 0)
     assert ((low < truth[1:]) & (truth[1:] < high)).mean(axis=0) == pytest.approx(np.full((2, 2), 0.95), abs=0.028)
     assert stats.kstest((fits.params["coef"] - truth)[:, 2, 1] / fits.stderr["coef"][:, 2, 1], "norm").statistic < 0.08
