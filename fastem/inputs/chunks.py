@@ -106,7 +106,7 @@ def is_chunked(arguments: dict[str, Any]) -> bool:
     """False if all arguments are plainly in memory."""
     data = next(iter(arguments.values()))
     is_mapped = isinstance(data, np.memmap) and data.nbytes > LARGEST_MAPPED
-    return is_mapped or any(value is not None and is_dask(value) for value in arguments.values())
+    return is_mapped or any(map(is_dask, arguments.values()))
 
 
 def as_chunks(arguments: dict[str, Any], n_threads: int | None) -> tuple[Chunks, tuple[int, ...]]:

@@ -7,6 +7,8 @@ import numpy as np
 
 from fastem.inputs.checks import brief
 
+_UNLABELLED = {type(None), int, float, np.ndarray}
+
 
 def as_frame(data: Any) -> Any:
     """A Narwhals frame, or None if `data` is not a frame."""
@@ -60,6 +62,8 @@ def positions(ours: Sequence, theirs: Sequence) -> np.ndarray | None:
 
 def check_alignment(arguments: Mapping[str, Any]) -> None:
     """Arguments are paired by position, which is a mistake if pandas has labelled the same rows in another order."""
+    if sum(type(value) not in _UNLABELLED for value in arguments.values()) < 2:
+        return
     lists = {
         name: value
         for name, value in arguments.items()

@@ -145,6 +145,9 @@ class Workers:
         """Report finished work. The bar follows "fits" if their total is known, and otherwise "passes"."""
         if unit != self._unit:
             return
+        if unit == "passes" and self._bar is None and time.monotonic() < self._show_at:
+            self._done += amount  # without the lock: a count of passes may lose one
+            return
         with self._lock:
             self._done += amount
             if self._bar is not None:
@@ -164,5 +167,7 @@ class Workers:
 
 def spans(total: int, size: int) -> list[slice]:
     """Cut range(total) into equal pieces of at most `size`."""
+    if total <= size:
+        return [slice(0, total)]
     n = max(1, -(-total // max(size, 1)))
     return [slice(total * i // n, total * (i + 1) // n) for i in range(n)]

@@ -13,11 +13,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from fastem.simd.compiler import inline
-from fastem.simd.lanes import DOUBLE, INT32, INT64, LANES, VectorType, define, primitive, vector_type
+from fastem.simd.lanes import BYTE, DOUBLE, INT32, INT64, LANES, VectorType, define, prefetch, primitive, vector_type
 
 Buffer: TypeAlias = Any
 
 NARROW = 4  # lanes in the vectors that run across a few components
+_ROWS_AHEAD = 256
 
 
 class BufferType(types.Type):
@@ -192,6 +193,7 @@ def _regrouped(name: str, width: int) -> Any:
 # The same memory in other pieces: scalars(v)[i, lane] is a lane of v[i].
 scalars = _regrouped("scalars", 1)
 narrow = _regrouped("narrow", NARROW)
+paired = _regrouped("paired", 2 * NARROW)
 wide = _regrouped("wide", LANES)
 
 width_of = define(
@@ -254,6 +256,10 @@ def load_counts(typing: Any, columns: Any, itemsize: Any, column: Any, row: Any)
             last = builder.sub(builder.mul(builder.add(row, INT64(LANES)), size), INT64(1))
             cgutils.do_boundscheck(context, builder, last, stride)
         address = builder.gep(array.data, [start])
+        # A pass reads a little of each column in turn, which the processor does not foresee.
+        ahead = builder.add(builder.ptrtoint(address, INT64), builder.mul(size, INT64(_ROWS_AHEAD)))
+        prefetch(builder, ahead)
+        prefetch(builder, builder.add(ahead, INT64(64)))
         doubles = ir.VectorType(DOUBLE, LANES)
         result = cgutils.alloca_once(builder, doubles)
         done = builder.append_basic_block()
@@ -270,6 +276,23 @@ def load_counts(typing: Any, columns: Any, itemsize: Any, column: Any, row: Any)
         return builder.load(result)
 
     return VectorType(LANES)(columns, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def store_bytes(typing: Any, array: Any, start: Any, values: Any) -> Any:
+    """array[start:start + LANES] = values, which are whole numbers below 256."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target = context.make_array(array)(context, builder, arguments[0])
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, builder.add(arguments[1], INT64(LANES - 1)), target.nitems)
+        narrowed = builder.trunc(builder.fptosi(arguments[2], ir.VectorType(INT32, LANES)), ir.VectorType(BYTE, LANES))
+        builder.store(
+            narrowed, builder.bitcast(builder.gep(target.data, [arguments[1]]), narrowed.type.as_pointer()), align=1
+        )
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64, values), emit
 
 
 @inline

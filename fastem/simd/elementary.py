@@ -5,6 +5,7 @@ Numba's own would call the C library lane by lane. The coefficients are Chebyshe
 
 import math
 
+from fastem.simd.buffers import Buffer
 from fastem.simd.compiler import inline
 from fastem.simd.lanes import Vector, add_bits, into_exponent, out_of_exponent, subtract_bits, where
 
@@ -48,3 +49,17 @@ def log(x: Vector) -> Vector:
     series = (((series + 0.22222211130259878) * z + 0.2857142862600327) * z + 0.39999999999899444) * z
     series = (series + 0.666666666666667) * z * s + twos * _LN2_LOW
     return where(x > 0.0, twos * _LN2_HIGH + (series + 2.0 * s), LOG_ZERO)
+
+
+@inline
+def exp_each(x: Buffer, n: int) -> None:
+    """In place, of the first n vectors and perhaps one more. Two at a time, as each is one long chain."""
+    for i in range(0, n, 2):
+        x[i], x[i + 1] = exp(x[i]), exp(x[i + 1])
+
+
+@inline
+def log1p(x: Vector) -> Vector:
+    """log(1 + x), with what rounding takes from a small x put back."""
+    rounded = 1.0 + x
+    return log(rounded) + (x - (rounded - 1.0)) / rounded

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 LANES = 16
@@ -121,14 +122,21 @@ def call_llvm(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), arguments)
 
 
+def prefetch(builder: Any, address: Any) -> None:
+    pointer = builder.inttoptr(address, BYTE.as_pointer())
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
+
+
 def _call_math(builder: Any, name: str, x: Any) -> Any:
     suffix = f"v{x.type.count}f64" if isinstance(x.type, ir.VectorType) else "f64"
     return call_llvm(builder, f"{name}.{suffix}", x.type, x)
 
 
 def _to_mask(builder: Any, bits: Any) -> Any:
-    """Behind a fence, or LLVM would turn masks back into bits, and pack and unpack them at every use."""
+    """On a CPU without mask registers, behind a fence: LLVM would pack and unpack its bits at every use."""
     n = bits.type.count
+    if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]:
+        return builder.sext(bits, ir.VectorType(INT64, n))
     wide = builder.bitcast(builder.sext(bits, ir.VectorType(INT64, n)), ir.VectorType(DOUBLE, n))
     return builder.bitcast(_call_math(builder, "arithmetic.fence", wide), ir.VectorType(INT64, n))
 
@@ -168,6 +176,7 @@ _lanewise(abs, lambda b, x: _call_math(b, "fabs", x), (VectorType,))
 
 sqrt = _lanewise(primitive("sqrt"), lambda b, x: _call_math(b, "sqrt", x), (VectorType,), (types.Number,))
 
+floor = _lanewise(primitive("floor"), lambda b, x: _call_math(b, "floor", x), (VectorType,))
 # Both give their second operand where the first is NaN.
 maximum = _lanewise(primitive("maximum"), lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y), *_ANY_TWO)
 minimum = _lanewise(primitive("minimum"), lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y), *_ANY_TWO)
@@ -233,8 +242,16 @@ def _on_bits(name: str, emit: Callable[..., Any], arity: int) -> Any:
     return _lanewise(primitive(name), on_integers, *(_ANY_TWO if arity == 2 else [(VectorType,), (types.Number,)]))
 
 
-# Integer arithmetic on the bits of doubles: the exponent tricks behind exp and log.
+def left_shift(n: int) -> Any:
+    return _on_bits(f"left_shift_{n}", lambda b, t, x: b.shl(x, t(n)), 1)
+
+
+def right_shift(n: int) -> Any:
+    return _on_bits(f"right_shift_{n}", lambda b, t, x: b.lshr(x, t(n)), 1)
+
+
+# Integer arithmetic on the bits of doubles: the tricks behind exp, log and random numbers.
 add_bits = _on_bits("add_bits", lambda b, t, x, y: b.add(x, y), 2)
 subtract_bits = _on_bits("subtract_bits", lambda b, t, x, y: b.sub(x, y), 2)
-into_exponent = _on_bits("into_exponent", lambda b, t, x: b.shl(x, t(52)), 1)
-out_of_exponent = _on_bits("out_of_exponent", lambda b, t, x: b.lshr(x, t(52)), 1)
+xor_bits = _on_bits("xor_bits", lambda b, t, x, y: b.xor(x, y), 2)
+into_exponent, out_of_exponent = left_shift(52), right_shift(52)

@@ -30,7 +30,7 @@ from fastem.solver.memory import (
     SNAPPED,
     STEPPED,
 )
-from fastem.solver.newton import EM_IMAGE, RATIO, THETA, TOTAL, build_information, m_step, whiten
+from fastem.solver.newton import EM_IMAGE, THETA, TOTAL, build_information, m_step, whiten
 from fastem.solver.protocol import (
     AUTO,
     COUNTS,
@@ -127,7 +127,7 @@ def _review(
         for s in range(space.n_simplexes, len(space.masses)):
             objective -= space.pseudocount * space.masses[s] * theta[space.members[space.bounds[s]]]
     m_step(work.point, theta, statistics, space)
-    slope = whiten(work.point, size, space)
+    slope = whiten(work.point, size, space) if rules.method == AUTO or rules.tol > 0 else 1.0
 
     alive, slack = lane_numbers(size) < n_lanes, _SLACK * (abs(objective) + size)
     gain, jumped = objective - memory[BEST], memory[LAST_MOVE] > STEPPED
@@ -230,7 +230,7 @@ def _move(
     for i in range(len(space.members)):
         em_image, target = point[i, EM_IMAGE], work.move[i]
         if i < space.bounds[-1]:
-            false_zero = (point[i, THETA] <= VANISHED) & (point[i, RATIO] > RISING) & (rules.method != HARD)
+            false_zero = (point[i, THETA] <= VANISHED) & (em_image > RISING * point[i, THETA]) & (rules.method != HARD)
             em_image, target = maximum(em_image, where(false_zero, _LIFT, FLOOR)), maximum(target, FLOOR)
         fallback[i] = where(standing.accepted, em_image, fallback[i])
         following = where(jumps, target, fallback[i])

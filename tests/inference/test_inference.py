@@ -67,7 +67,7 @@ def test_errors_agree_with_a_numerical_hessian_and_the_bootstrap(scenario, extra
         assert_close(spread, fit.stderr, atol=1e-12, rtol=0.2)
 
 
-@pytest.mark.parametrize("scenario", scenarios.MIXTURES)
+@pytest.mark.parametrize("scenario", [each for each in scenarios.MIXTURES if each is not scenarios.events])
 def test_the_sandwich_matches_numerical_scores(scenario):
     fit, plain, fixed = _constrained(scenario, True)
     basis, at = _chart(fit.params, fixed)

@@ -80,7 +80,7 @@ def _begin(faces: Faces, work: _Work, tile: Tile, lane: int) -> None:
 @inline
 def _log_joint(faces: Faces, work: _Work, tile: Tile, row: int, n: int, lane: int) -> None:
     """log weight[k] + the sum over faces of count[d] × log probs[k, d]."""
-    for t in range(TILE):
+    for t in range(min(n + 3, TILE)):
         for k in range(tile.n_components):
             tile.joint[t, k] = work.log_theta[0, k]
     for first in range(1, faces.n_features, _FACES_AT_ONCE):

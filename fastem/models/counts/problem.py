@@ -9,6 +9,7 @@ import numpy as np
 
 from fastem.inputs.checks import check_counts, numeric, whole_number
 from fastem.inputs.stack import Stack
+from fastem.models.counts.draws import drawn_counts
 from fastem.models.counts.reader import count_reader
 from fastem.models.counts.sparse import SparseRows
 from fastem.models.mixture.problem import Draw, MixtureProblem
@@ -76,13 +77,9 @@ class TossProblem(CountProblem):
         return rows
 
     def drawer(self, probs: np.ndarray) -> Draw:
-        def draw(labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-            if self.n_faces > 2:
-                return rng.multinomial(patterns[:, 0], probs.T[labels])
-            heads = rng.binomial(patterns[:, 0], probs[0][labels])
-            return np.array([heads, patterns[:, 0] - heads][: self.n_faces]).T
-
-        return draw
+        tails = probs[::-1].cumsum(axis=0)[::-1]
+        chances = (probs / np.where(tails > 0, tails, 1))[:-1]
+        return lambda labels, patterns, rng: drawn_counts(labels, patterns, chances, False, rng)
 
     def too_few_for(self, n_params: int, data: Any) -> np.ndarray:
         """Trials of n tosses reveal only the first n moments of the dice."""
@@ -111,9 +108,11 @@ class Totals:
         if each.shape not in (shape, shape[-1:]):
             raise ValueError(f"tosses must be one number or have shape {shape[-1:]}, not {each.shape}")
         self.most = check_counts(each.ravel(), "tosses")
-        self.each = each.ravel().astype(np.int64)
+        self.each = each.ravel().astype(np.int64, copy=False)
 
     def patterns(self, rows: slice) -> np.ndarray:
         if self.each is None:
             return np.array([[self.most]])
+        if rows.stop <= len(self.each):
+            return self.each[rows, None]
         return self.each.take(np.arange(rows.start, rows.stop) % len(self.each))[:, None]

@@ -8,6 +8,7 @@ import numpy as np
 from fastem.inputs.checks import brief, real_number, refuse, unwrapped
 from fastem.inputs.frames import as_frame, positions
 from fastem.inputs.stack import Stack
+from fastem.models.counts.draws import drawn_counts
 from fastem.models.counts.problem import CountProblem
 from fastem.models.counts.reader import count_reader, is_sparse, read_table
 from fastem.models.mixture import surgery
@@ -115,10 +116,9 @@ class Rates(CountProblem):
 
     def drawer(self, probs: np.ndarray) -> Draw:
         def draw(labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-            means = patterns * probs[:-1].T[labels]
-            if means.max() > _MOST_MEAN:
-                raise ValueError(f"a rate times its exposure is {means.max():.3g}; the limit is {_MOST_MEAN:g}")
-            return np.column_stack([rng.poisson(means), np.broadcast_to(patterns, (len(labels), 1))])
+            if (most := patterns.max() * probs[:-1].max()) > _MOST_MEAN:
+                raise ValueError(f"a rate times its exposure is {most:.3g}; the limit is {_MOST_MEAN:g}")
+            return drawn_counts(labels, patterns, probs[:-1], True, rng)
 
         return draw
 

@@ -17,7 +17,7 @@ from fastem.parallel.workers import spans
 from fastem.solver.protocol import COVARIANCES
 
 _MOST_DENSE = 1 << 27  # values that may be written out in full
-_ENTRIES_PER_FEATURE = 200  # in a part of a pass, which must first take the logarithm of every parameter
+_ENTRIES_PER_FEATURE = 150  # in a part of a pass, which must first take the logarithm of every parameter
 
 
 class FeatureMatrix:

@@ -16,11 +16,9 @@ from fastem.models.mixture.narrow import (
 )
 from fastem.models.mixture.posterior import Span, Tile
 from fastem.models.mixture.sweep import mixture_pass
-from fastem.simd.buffers import Buffer, carve, clear, narrow, rows_from, triangle, view
+from fastem.simd.buffers import NARROW, Buffer, carve, clear, narrow, paired, rows_from, triangle, view
 from fastem.simd.compiler import helper, inline
 from fastem.simd.lanes import LANES
-
-_AT_ONCE = 4  # narrow vectors that share the reading of an entry
 
 
 class Entries(NamedTuple):
@@ -80,46 +78,49 @@ def _stored(entries: Entries, row: int) -> tuple[np.ndarray, np.ndarray]:
     return entries.features[first:stop], entries.counts[first:stop]
 
 
-@helper
+@inline
 def _log_joint(entries: Entries, work: _Work, tile: Tile, row: int, n: int, lane: int) -> None:
-    width = narrow_width(tile.n_components)
-    for i in range(n * LANES):
-        features, counts = _stored(entries, row + i)
-        for c in range(0, width, _AT_ONCE):
-            logs, n_left = view(narrow(work.logs), c, width), width - c
-            first = second = third = fourth = 0.0
-            for e in range(np.uint64(len(counts))):
-                own, count = rows_from(logs, features[e]), counts[e]
-                first += count * own[0]
-                if n_left > 1:
-                    second += count * own[1]
-                if n_left > 2:
-                    third += count * own[2]
-                if n_left > 3:
-                    fourth += count * own[3]
-            out = view(narrow(work.by_row), i * width + c)  # what runs over is written again with the next row
-            out[0], out[1], out[2], out[3] = first, second, third, fourth
+    if tile.n_components <= NARROW:
+        _look_up(narrow(work.by_row), narrow(work.logs), entries, row, n * LANES, 1)
+    else:
+        _look_up(paired(work.by_row), paired(work.logs), entries, row, n * LANES, narrow_width(tile.n_components) // 2)
     transpose(work.by_row, tile.joint, n, tile.n_components, True)
 
 
-@helper
+@inline
 def _add_to_table(entries: Entries, work: _Work, table: Buffer, amounts: Buffer, n_columns: int, rows: Span) -> None:
-    width = narrow_width(n_columns)
     transpose(work.by_row, amounts, rows.n, n_columns, False)
+    if n_columns <= NARROW:
+        _gather(narrow(table), narrow(work.by_row), entries, rows, 1)
+    else:
+        _gather(paired(table), paired(work.by_row), entries, rows, narrow_width(n_columns) // 2)
+
+
+@helper
+def _look_up(joint: Buffer, logs: Buffer, entries: Entries, row: int, n: int, width: int) -> None:
+    """Two vectors at a time share the reading of an entry."""
+    for i in range(n):
+        features, counts = _stored(entries, row + i)
+        for c in range(0, width, 2):
+            table, first, second = view(logs, c, width), 0.0, 0.0
+            for e in range(np.uint64(len(counts))):
+                first += counts[e] * table[features[e], 0]
+                if c + 1 < width:
+                    second += counts[e] * table[features[e], 1]
+            joint[i * width + c], joint[i * width + c + 1] = first, second  # the next row mends any overrun
+
+
+@helper
+def _gather(sums: Buffer, amounts: Buffer, entries: Entries, rows: Span, width: int) -> None:
     for i in range(rows.stop - rows.first):
         features, counts = _stored(entries, rows.first + i)
-        for c in range(0, width, _AT_ONCE):
-            sums, given, n_left = view(narrow(table), c, width), view(narrow(work.by_row), i * width + c), width - c
-            first, second, third, fourth = given[0], given[1], given[2], given[3]
+        for c in range(0, width, 2):
+            table, first, second = view(sums, c, width), amounts[i * width + c], amounts[i * width + c + 1]
             for e in range(np.uint64(len(counts))):
-                own, count = rows_from(sums, features[e]), counts[e]
+                own, count = rows_from(table, features[e]), counts[e]
                 own[0] += count * first
-                if n_left > 1:
+                if c + 1 < width:
                     own[1] += count * second
-                if n_left > 2:
-                    own[2] += count * third
-                if n_left > 3:
-                    own[3] += count * fourth
 
 
 @inline

@@ -25,10 +25,11 @@ from fastem.models.mixture.narrow import (
 )
 from fastem.models.mixture.posterior import ACROSS, Span, Tile
 from fastem.models.mixture.sweep import mixture_pass
-from fastem.simd.buffers import Buffer, carve, clear, narrow, triangle, view, wide
+from fastem.simd.buffers import NARROW, Buffer, carve, clear, narrow, paired, triangle, view, wide
 from fastem.simd.compiler import helper, inline
 from fastem.simd.lanes import LANES, any_lane
 
+_GROUPS_AT_ONCE = 16  # so that their tables stay in cache for a whole tile
 _LARGEST_ACROSS = 1 << 12  # vectors in a table with a lane for each fit; more would not stay in cache
 ONE, TWO, THREE = np.arange(1, 4, dtype=np.uint64)  # unsigned indices need no test for wrapping around
 
@@ -85,9 +86,12 @@ def _begin(items: Codes, work: _Work, tile: Tile, lane: int) -> None:
     clear(work.pair_sums, _size(items.first_sum[-1], tile.n_pairs, lane == ACROSS))
     if lane == ACROSS:
         _fill_table(work.logs, wide(work.block_logs), items.features_of, n_components)
+        return
+    copy_from_lane(work.by_feature, work.block_logs, lane, items.n_features, n_components)
+    if n_components <= NARROW:
+        _fill_table(narrow(work.logs), narrow(work.by_feature), items.features_of, 1)
     else:
-        copy_from_lane(work.by_feature, work.block_logs, lane, items.n_features, n_components)
-        _fill_table(narrow(work.logs), narrow(work.by_feature), items.features_of, narrow_width(n_components))
+        _fill_table(paired(work.logs), paired(work.by_feature), items.features_of, narrow_width(n_components) // 2)
 
 
 @inline
@@ -95,10 +99,13 @@ def _log_joint(items: Codes, work: _Work, tile: Tile, row: int, n: int, lane: in
     """log weight[k] + the sum over items of log probs[k, j, answer], one look-up for each group."""
     if lane == ACROSS:
         _look_up(tile.joint, work.logs, items.codes, items.offsets, row, n, tile.n_components)
+        return
+    if tile.n_components <= NARROW:
+        _look_up(narrow(work.by_row), narrow(work.logs), items.codes, items.offsets, row, n * LANES, 1)
     else:
-        width = narrow_width(tile.n_components)
-        _look_up(narrow(work.by_row), narrow(work.logs), items.codes, items.offsets, row, n * LANES, width)
-        transpose(work.by_row, tile.joint, n, tile.n_components, True)
+        width = narrow_width(tile.n_components) // 2
+        _look_up(paired(work.by_row), paired(work.logs), items.codes, items.offsets, row, n * LANES, width)
+    transpose(work.by_row, tile.joint, n, tile.n_components, True)
 
 
 @inline
@@ -106,10 +113,13 @@ def _add_to_table(items: Codes, work: _Work, table: Buffer, amounts: Buffer, n_c
     """Add each row's amounts under each of its codes."""
     if rows.lane == ACROSS:
         _gather(table, amounts, items.codes, items.offsets, rows.first, rows.n, n_columns)
+        return
+    transpose(work.by_row, amounts, rows.n, n_columns, False)
+    if n_columns <= NARROW:
+        _gather(narrow(table), narrow(work.by_row), items.codes, items.offsets, rows.first, rows.n * LANES, 1)
     else:
-        transpose(work.by_row, amounts, rows.n, n_columns, False)
-        width = narrow_width(n_columns)
-        _gather(narrow(table), narrow(work.by_row), items.codes, items.offsets, rows.first, rows.n * LANES, width)
+        width = narrow_width(n_columns) // 2
+        _gather(paired(table), paired(work.by_row), items.codes, items.offsets, rows.first, rows.n * LANES, width)
 
 
 @helper
@@ -117,11 +127,14 @@ def _read_table(items: Codes, work: _Work, table: Buffer, n_columns: int, out: B
     """A feature's sum is that over the codes that have it."""
     if lane == ACROSS:
         _fold(wide(out), table, items.features_of, n_columns, stride)
+        return
+    clear(work.by_feature, narrow_size(items.n_features, n_columns))
+    if n_columns <= NARROW:
+        _fold(narrow(work.by_feature), narrow(table), items.features_of, 1, 1)
     else:
-        width = narrow_width(n_columns)
-        clear(work.by_feature, narrow_size(items.n_features, n_columns))
-        _fold(narrow(work.by_feature), narrow(table), items.features_of, width, width)
-        copy_into_lane(out, stride, lane, work.by_feature, items.n_features, n_columns)
+        width = narrow_width(n_columns) // 2
+        _fold(paired(work.by_feature), paired(table), items.features_of, width, width)
+    copy_into_lane(out, stride, lane, work.by_feature, items.n_features, n_columns)
 
 
 @inline
@@ -162,17 +175,20 @@ def _fill_table(logs: Buffer, log_theta: Buffer, features_of: np.ndarray, width:
 
 @helper
 def _look_up(joint: Buffer, logs: Buffer, codes: np.ndarray, offsets: np.ndarray, row: int, n: int, width: int) -> None:
-    for i in range(0, n, 4):  # four rows at a time, or the loops would cost more than the additions
-        for c in range(width):
-            first = second = third = fourth = 0.0
-            for g in range(len(codes)):
-                table, own = view(logs, offsets[g] * width + c, width), np.uint64(row + i)
-                first += table[codes[g, own], 0]
-                second += table[codes[g, own + ONE], 0]
-                third += table[codes[g, own + TWO], 0]
-                fourth += table[codes[g, own + THREE], 0]
-            out = view(joint, i * width + c, width)
-            out[0, 0], out[1, 0], out[2, 0], out[3, 0] = first, second, third, fourth
+    for start in range(0, len(codes), _GROUPS_AT_ONCE):
+        for i in range(0, n, 4):  # four rows at a time, or the loops would cost more than the additions
+            for c in range(width):
+                out, own = view(joint, i * width + c, width), np.uint64(row + i)
+                first = second = third = fourth = 0.0
+                if start:
+                    first, second, third, fourth = out[0, 0], out[1, 0], out[2, 0], out[3, 0]
+                for g in range(np.uint64(start), np.uint64(min(start + _GROUPS_AT_ONCE, len(codes)))):
+                    table = view(logs, offsets[g] * width + c, width)
+                    first += table[codes[g, own], 0]
+                    second += table[codes[g, own + ONE], 0]
+                    third += table[codes[g, own + TWO], 0]
+                    fourth += table[codes[g, own + THREE], 0]
+                out[0, 0], out[1, 0], out[2, 0], out[3, 0] = first, second, third, fourth
 
 
 @helper
@@ -180,16 +196,17 @@ def _gather(sums: Buffer, shares: Buffer, codes: np.ndarray, offsets: np.ndarray
     for i in range(n, n + 3):
         for c in range(width):
             shares[i * width + c] = 0.0
-    for i in range(0, n, 4):
-        for c in range(width):
-            given = view(shares, i * width + c, width)
-            first, second, third, fourth = given[0, 0], given[1, 0], given[2, 0], given[3, 0]
-            for g in range(len(codes)):
-                table, own = view(sums, offsets[g] * width + c, width), np.uint64(row + i)
-                table[codes[g, own], 0] += first
-                table[codes[g, own + ONE], 0] += second
-                table[codes[g, own + TWO], 0] += third
-                table[codes[g, own + THREE], 0] += fourth
+    for start in range(0, len(codes), _GROUPS_AT_ONCE):
+        for i in range(0, n, 4):
+            for c in range(width):
+                given, own = view(shares, i * width + c, width), np.uint64(row + i)
+                first, second, third, fourth = given[0, 0], given[1, 0], given[2, 0], given[3, 0]
+                for g in range(np.uint64(start), np.uint64(min(start + _GROUPS_AT_ONCE, len(codes)))):
+                    table = view(sums, offsets[g] * width + c, width)
+                    table[codes[g, own], 0] += first
+                    table[codes[g, own + ONE], 0] += second
+                    table[codes[g, own + TWO], 0] += third
+                    table[codes[g, own + THREE], 0] += fourth
 
 
 @helper

@@ -17,6 +17,8 @@ from fastem.models.items.reader import ItemReader, item_reader
 from fastem.models.mixture.problem import Draw, MixtureProblem
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.scoring import score_rows, warn_impossible
+from fastem.simd.lanes import LANES
+from fastem.simd.uniforms import new_state
 from fastem.solver.layout import PADDING
 
 
@@ -105,11 +107,14 @@ class Classes(MixtureProblem):
         sizes = self._sizes.astype(np.int64)
         digit = np.arange(sizes.max())[:, None]
         cumulative = (probs.T[:, np.minimum(digit, sizes - 1) + self._first] * (digit < sizes)).cumsum(axis=1)
-        limits = (cumulative[:, :-1] / cumulative[:, -1:] * 2.0**63).astype(np.uint64, order="C")
+        padded = np.pad(cumulative[:, :-1] / cumulative[:, -1:], ((0, 0), (0, 0), (0, -len(sizes) % LANES)))
+        by_vector = padded.reshape(*padded.shape[:2], padded.shape[2] // LANES, LANES).swapaxes(1, 2)
+        limits = np.ascontiguousarray(by_vector).reshape(len(padded), padded[0].size // LANES, LANES)
 
         def draw(labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-            digits = np.empty((len(labels), len(sizes)), np.uint8)
-            draw_items(rng.bit_generator.random_raw(digits.shape), labels, limits, digits)
+            flat = np.empty(len(labels) * len(sizes) + LANES, np.uint8)
+            draw_items(new_state(rng), labels, limits, len(sizes), flat)
+            digits = flat[:-LANES].reshape(len(labels), -1)
             return np.where(patterns, self._sizes, digits) if patterns.any() else digits
 
         return draw

@@ -1,7 +1,7 @@
 """Tables whose rows are a few narrow vectors that run across the components, for passes that look rows up."""
 
 from fastem.models.mixture.posterior import TILE, Tile
-from fastem.simd.buffers import NARROW, Buffer, carve, narrow, scalars, transposed, view, wide
+from fastem.simd.buffers import NARROW, Buffer, carve, clear, narrow, scalars, transposed, view, wide
 from fastem.simd.compiler import helper, inline
 from fastem.simd.elementary import log
 from fastem.simd.lanes import LANES
@@ -9,7 +9,8 @@ from fastem.simd.lanes import LANES
 
 @inline
 def narrow_width(n: int) -> int:
-    return (n + NARROW - 1) // NARROW
+    """One or none, or else an even number, so that they can be `paired`."""
+    return (n + NARROW - 1) // NARROW if n <= NARROW else (n + 2 * NARROW - 1) // (2 * NARROW) * 2
 
 
 @inline
@@ -36,12 +37,14 @@ def log_each(logs: Buffer, theta: Buffer, n: int) -> None:
 
 @helper
 def copy_from_lane(table: Buffer, source: Buffer, lane: int, n_rows: int, n_columns: int) -> None:
-    """Spare columns repeat the last."""
+    """Spare columns get zeros."""
     n_padded = narrow_width(n_columns) * NARROW
     target = view(scalars(table), 0, n_padded)
     for i in range(n_rows):
-        for k in range(n_padded):
-            target[i, k] = source[i * n_columns + min(k, n_columns - 1), lane]
+        for k in range(n_columns):
+            target[i, k] = source[i * n_columns + k, lane]
+        for k in range(n_columns, n_padded):
+            target[i, k] = 0.0
 
 
 @helper
@@ -55,7 +58,10 @@ def copy_into_lane(target: Buffer, stride: int, lane: int, table: Buffer, n_rows
 @inline
 def reserve_by_row(free: Buffer, tile: Tile) -> tuple[Buffer, Buffer]:
     """Room for `transpose`."""
-    return carve(free, (TILE + 1) * NARROW * narrow_width(max(tile.n_components, tile.n_pairs)))
+    by_row, free = carve(free, (TILE + 1) * NARROW * narrow_width(max(tile.n_components, tile.n_pairs)))
+    if len(free) >= 0:
+        clear(by_row, len(by_row))  # spare columns are computed with, and stale numbers there could be slow ones
+    return by_row, free
 
 
 @helper
@@ -64,7 +70,7 @@ def transpose(by_row: Buffer, tile: Buffer, n: int, n_columns: int, into_tile: b
     across, down = narrow(tile), narrow(by_row)
     quarters, width = LANES // NARROW, narrow_width(n_columns)
     for t in range(n):
-        for c in range(width):
+        for c in range((n_columns + NARROW - 1) // NARROW):
             for q in range(quarters):
                 columns = view(across, (t * n_columns + c * NARROW) * quarters + q, quarters)
                 rows = view(down, (t * LANES + q * NARROW) * width + c, width)

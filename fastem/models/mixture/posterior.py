@@ -6,13 +6,13 @@ import numpy as np
 
 from fastem.simd.buffers import Buffer, load_counts, scalars, triangle, wide
 from fastem.simd.compiler import helper, inline
-from fastem.simd.elementary import LOG_ZERO, exp, log
+from fastem.simd.elementary import LOG_ZERO, exp_each, log
 from fastem.simd.lanes import LANES, Vector, lane_sum, maximum, where
 from fastem.solver.protocol import ASSIGNED, COVARIANCES
 
 ACROSS = -1  # in place of a lane: every lane holds a fit of its own
 
-TILE = 8  # vectors of rows handled at once: they stay in the first-level cache
+TILE = 16  # vectors of rows handled at once: they stay in the first-level cache
 
 
 class Tile(NamedTuple):
@@ -81,10 +81,9 @@ def posterior(tile: Tile, n: int, task: int, in_sum: bool) -> None:
         for k in range(1, n_components):
             top = maximum(joint[t, k], top)
         logliks[t] = top
-    # In separate loops, so that the processor can overlap the long chains of neighbouring rows.
-    for t in range(n):
         for k in range(n_components):
-            joint[t, k] = exp(joint[t, k] - logliks[t])
+            joint[t, k] -= top
+    exp_each(joint, n * n_components)
     product = 1.0
     for t in range(n):
         total = joint[t, 0]

@@ -12,7 +12,7 @@ from fastem.models.mixture.posterior import TILE, Span, Tile, read_column, read_
 from fastem.models.mixture.products import add_products, add_scores, add_square_products
 from fastem.simd.buffers import NARROW, Buffer, carve, clear, triangle, view
 from fastem.simd.compiler import helper, inline, kernel
-from fastem.simd.elementary import exp, log
+from fastem.simd.elementary import exp_each, log
 from fastem.simd.lanes import maximum, where
 
 
@@ -97,8 +97,7 @@ def _add_logit(design: Design, priors: Priors, tile: Tile, rows: Span) -> None:
         for k in range(n_components):
             chances[t, k] -= top
             tile.joint[t, k] += chances[t, k]
-    for i in range(rows.n * n_components):
-        chances[i] = exp(chances[i])
+    exp_each(chances, rows.n * n_components)
     for t in range(rows.n):
         total = chances[t, 0]
         for k in range(1, n_components):

@@ -96,7 +96,7 @@ class Rows(Data):
     def shares_rows(self) -> bool:
         return self.bounds.size == 0
 
-    @property
+    @cached_property
     def n_terms(self) -> int:
         """The parameters of one component."""
         return self.n_features + self.membership.n_terms
@@ -255,8 +255,8 @@ class Rows(Data):
         return tuple(Annotations(self.frequencies, self.bounds, labels, report)), tuple(self.kernel_values), design
 
     def _parts(self, cost: float) -> list[slice]:
-        n_parts = max(min(cost // _PART_COST, _MOST_PARTS), cost // _LONGEST_PART, 1)
-        return spans(self.n_rows, max(-(-self.n_rows // int(n_parts)), self.least_part))
+        n_parts = min(max(min(cost // _PART_COST, _MOST_PARTS), cost // _LONGEST_PART), self.n_rows // self.least_part)
+        return spans(self.n_rows, -(-self.n_rows // max(int(n_parts), 1)))
 
     def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
         cost, n_rows, arguments = self.cost(thetas.shape[1], task), self.n_rows, self._arguments()

@@ -37,13 +37,13 @@ def simulate_rows(
 
     def fill(rows: slice) -> None:
         rng = stream(entropy, rows.start)
-        for piece in spans(rows.stop - rows.start, BLOCK // 4 // width):  # these stay in cache
+        for piece in spans(rows.stop - rows.start, max(BLOCK // 4 // width, 256)):  # these stay in cache
             own = slice(rows.start + piece.start, rows.start + piece.stop)
             data[own], components = sampler(own, rng)
             if labels is not None:
                 labels[own] = components()
 
-    Workers().map(fill, spans(n_rows, 4 * BLOCK // width))
+    Workers().map(fill, spans(n_rows, max(4 * BLOCK // width, 256)))
     data = data.reshape(*shape, *row_shape)
     return data if labels is None else (data, labels.reshape(shape))
 

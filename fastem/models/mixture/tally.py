@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastem.simd.compiler import kernel
-from fastem.simd.lanes import BYTE, INT16, INT32, INT64, call_llvm, shuffle
+from fastem.simd.lanes import BYTE, INT16, INT32, INT64, call_llvm, prefetch, shuffle
 
 _STRIDE, _TOGETHER = 32, 4  # bytes, and values they are compared with, at once
 _RUN = 7168  # one-byte keys counted at once; at most 255 strides, which is what a byte can count
@@ -17,11 +17,6 @@ _FEW_VALUES = 64  # beyond this, one increment per key beats one comparison per 
 _NO_KEY = 255
 
 NARROWED_BYTES = _RUN + 3 * _STRIDE
-
-
-def _prefetch(builder: Any, address: Any) -> None:
-    pointer = builder.inttoptr(address, BYTE.as_pointer())
-    call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
 
 
 @intrinsic
@@ -37,7 +32,7 @@ def _narrow(typing: Any, narrowed: Any, keys: Any, start: Any, apart: Any, n_str
             for stream, first in enumerate((values[2], builder.add(values[2], values[3]))):
                 here = builder.gep(builder.bitcast(builder.gep(source, [first]), wide.as_pointer()), [loop.index])
                 for line in range(_STRIDE * key.width // 512):
-                    _prefetch(builder, builder.add(builder.ptrtoint(here, INT64), INT64(1536 + 64 * line)))
+                    prefetch(builder, builder.add(builder.ptrtoint(here, INT64), INT64(1536 + 64 * line)))
                 loaded = builder.load(here, align=1)
                 builder.store(builder.or_(builder.load(all_bits), loaded), all_bits)
                 index = builder.add(builder.add(loop.index, loop.index), INT64(stream))
@@ -63,8 +58,8 @@ def _count_equal(typing: Any, array: Any, n_strides: Any, value: Any, ahead: Any
         )
         matches = [cgutils.alloca_once_value(builder, stride(None)) for _ in range(_TOGETHER)]
         with cgutils.for_range(builder, values[1]) as loop:
-            _prefetch(builder, address := builder.add(values[3], builder.mul(loop.index, values[4])))
-            _prefetch(builder, builder.add(address, values[5]))
+            prefetch(builder, address := builder.add(values[3], builder.mul(loop.index, values[4])))
+            prefetch(builder, builder.add(address, values[5]))
             keys = builder.load(builder.gep(data, [loop.index]), align=1)
             for i, found in enumerate(matches):
                 equal = builder.icmp_unsigned("==", keys, builder.add(first, stride([i] * _STRIDE)))

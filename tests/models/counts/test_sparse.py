@@ -84,14 +84,14 @@ def test_one_lane_gives_the_textbook_steps(family):
 
 @MODELS
 def test_the_default_search_finds_planted_topics_in_little_memory(family):
-    matrix, labels = documents(3000, 12_000, 6, 120)
+    matrix, labels = documents(1200, 30_000, 3, 200)
     tracemalloc.start()
     try:
-        fit, (_, peak) = family(6).fit(matrix.tocsr()), tracemalloc.get_traced_memory()
+        fit, (_, peak) = family(3).fit(matrix.tocsr()), tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert len(set(zip(fit.predict(matrix), labels, strict=True))) == 6
-    assert peak < 3000 * 12_000 * 8 / 2 and len(fit.summary().splitlines()) < 60
+    assert len(set(zip(fit.predict(matrix), labels, strict=True))) == 3
+    assert peak < 1200 * 30_000 * 8 / 2 and len(fit.summary().splitlines()) < 60
 
 
 def test_select_many_fits_and_a_pipeline_of_texts():

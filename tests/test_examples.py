@@ -1,0 +1,29 @@
+"""The example studies, run small."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run(monkeypatch, name, n_replicates):
+    monkeypatch.setattr(sys, "argv", [name, str(n_replicates)])
+    return pd.DataFrame(runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")["study"].table)
+
+
+def test_number_of_classes(monkeypatch):
+    table = run(monkeypatch, "number_of_classes", 1)
+    assert len(table) == 4 * 3 * 4 and table.query("n == 1000 and parameter != 'aic'")["mean"].mean() > 0.7
+
+
+def test_classes_and_outcome(monkeypatch):
+    bias = run(monkeypatch, "classes_and_outcome", 20).query("condition == 0.8").groupby("parameter")["bias"].mean()
+    assert bias["naive[1]"] < -0.2 and abs(bias["BCH[1]"]) < 0.08
+
+
+def test_robust_intervals(monkeypatch):
+    coverage = run(monkeypatch, "robust_intervals", 200).groupby(["condition", "method"])["coverage"].mean()
+    assert coverage.pop(("varying coins", "wald")) < 0.87 and coverage.min() > 0.92
