@@ -12,6 +12,10 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--benchmark", action="store_true", help="run the benchmarks in bench/ instead of the tests")
+    parser.addoption("--save-gate", type=Path, help="with --benchmark: write each job's ratio and passes to this file")
+    parser.addoption(
+        "--gate", type=Path, help="with --benchmark: fail the jobs that are clearly worse than in this file"
+    )
 
 
 def pytest_ignore_collect(collection_path, config):

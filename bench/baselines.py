@@ -153,3 +153,51 @@ def draw_items(rng, probs, n):
     """From equally likely classes."""
     limits = probs.cumsum(axis=2)[:, :, :-1]
     return (rng.random((n, probs.shape[1], 1)) > limits[rng.integers(0, len(probs), n)]).sum(axis=2, dtype=np.int8)
+
+
+def _softmax(logits):
+    """Down the first axis, in place."""
+    logits -= logits.max(axis=0)
+    np.exp(np.maximum(logits, -300, out=logits), out=logits)
+    logits /= logits.sum(axis=0)
+    return logits
+
+
+def poisson_steps(counts, exposure, rates, iterations):
+    blocks = [
+        np.array([counts[i : i + 8192], exposure[i : i + 8192], np.ones(len(counts[i : i + 8192]))])
+        for i in range(0, len(counts), 8192)
+    ]
+    weights = np.ones(len(rates))
+    for _ in range(iterations):
+        slopes = np.column_stack([np.log(rates), -rates, np.log(weights)])
+        events, exposed, weights = sum(block @ _softmax(slopes @ block).T for block in blocks)
+        rates = events / exposed
+    return rates
+
+
+def sparse_steps(counts, probs, iterations):
+    probs, weights = probs.T, np.ones(len(probs))
+    for _ in range(iterations):
+        shares = _softmax((counts @ np.log(np.maximum(probs, 1e-300)) + np.log(weights)).T).T
+        probs, weights = counts.T @ shares, shares.sum(axis=0)
+        probs /= probs.sum(axis=0)
+    return probs.T
+
+
+def class_regression(responses, covariates, ones):
+    """Binary items. Each iteration takes one Newton step on the coefficients."""
+    x, z = responses.T.astype(float, order="C"), np.vstack([np.ones(len(responses)), covariates.T])
+    n, coef = len(ones) - 1, np.zeros((len(ones), len(z)))
+    products, change = (z[:, None] * z).reshape(-1, len(responses)), 1
+    while change > 1e-8:
+        logits, log_zeros = coef @ z, np.log1p(-ones)
+        shares = _softmax((np.log(ones) - log_zeros) @ x + log_zeros.sum(axis=1, keepdims=True) + logits)
+        chances = _softmax(logits)[1:]
+        spread = (chances[:, None] * (np.eye(n)[..., None] - chances)).reshape(n * n, -1)
+        information = (spread @ products.T).reshape(n, n, len(z), -1).swapaxes(1, 2).reshape(n * len(z), -1)
+        step = np.linalg.solve(information, ((shares[1:] - chances) @ z.T).ravel())
+        coef[1:] += step.reshape(n, -1)
+        before, ones = ones, np.clip(shares @ x.T / shares.sum(axis=1, keepdims=True), 1e-15, 1 - 1e-15)
+        change = max(abs(step).max(), abs(ones - before).max())
+    return ones

@@ -1,5 +1,7 @@
 """Each benchmark times fastem beside a reference in the same run, and reports the ratio."""
 
+import functools
+import json
 import time
 
 import numpy as np
@@ -8,28 +10,40 @@ from threadpoolctl import threadpool_limits
 
 from fastem.parallel.workers import default_threads
 
-_LINES = []
+_FIGURES = {}  # by benchmark
+_LEAST_SPEED, _MOST_PASSES = 0.7, 1.15  # as shares of the saved ones
+_TURNS, _TURN_SECONDS, _MOST_SECONDS = 5, 0.05, 4
 
 
-def best_time(function, budget=1.0):
-    """The shortest of up to five runs, and the last result."""
+def best_time(function, budget=1.0, clock=time.perf_counter, most=5):
+    """The shortest of some runs, and the last result."""
     times, began = [], time.perf_counter()
-    while not times or (len(times) < 5 and time.perf_counter() - began < budget):
-        start = time.perf_counter()
+    while not times or (len(times) < most and time.perf_counter() - began < budget):
+        start = clock()
         result = function()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times), result
+
+
+def regressions(figures, saved):
+    """Ratios and passes do not depend on how busy the machine is, as times do."""
+    for name in figures.keys() & saved.keys():
+        is_slower = name.startswith("speed") and figures[name] < _LEAST_SPEED * saved[name]
+        if is_slower or (name == "passes" and figures[name] > _MOST_PASSES * saved[name]):
+            yield f"{name} was {saved[name]:.3g}, and is {figures[name]:.3g}"
 
 
 @pytest.fixture
 def record(request, benchmark):
-    """Store figures with the benchmark, and show them at the end."""
+    """Store figures with the benchmark, show them at the end, and hold them to any gate."""
 
     def add(**figures):
         benchmark.extra_info.update(figures)
-        _LINES.append(
-            f"{request.node.name[5:]:58}" + "  ".join(f"{name} {value:,.3g}" for name, value in figures.items())
-        )
+        _FIGURES.setdefault(request.node.name, {}).update(figures)
+        if gate := request.config.getoption("--gate"):
+            saved = json.loads(gate.read_bytes()).get(request.node.name, {})
+            if worse := list(regressions(figures, saved)):
+                pytest.fail("; ".join(worse), pytrace=False)
 
     return add
 
@@ -48,23 +62,44 @@ def timed(benchmark):
 
 @pytest.fixture
 def race(timed, record):
-    """race(ours, theirs) returns both results. Both get one core, unless `threads` says otherwise."""
+    """race(ours, theirs) returns both results. Both get one core, unless `threads` says otherwise.
+
+    They take turns, so that both meet the same load. On one core the ratio is of processor time.
+    """
 
     def run(ours, theirs, against="numpy", threads=1):
+        clock = time.process_time if threads == 1 and against in ("numpy", "reading") else time.perf_counter
+        turn = functools.partial(best_time, budget=_TURN_SECONDS, clock=clock, most=200)
         with threadpool_limits(1), default_threads(threads):
-            first, _ = best_time(ours, 0)  # compiles
-            once = min(first, best_time(ours, 0)[0]) if first < 10 else first
-            own, result = timed(ours, rounds=int(np.clip(0.5 / once, 1, 200)))
-            seconds, reference = best_time(theirs)
-        figures = {"ms": 1e3 * own, f"speed_against_{against}": seconds / own}
+            ours()  # compiles
+            _, result = timed(ours)
+            own, other, began = np.inf, np.inf, time.perf_counter()
+            for _ in range(_TURNS):
+                seconds, reference = turn(theirs)
+                own, other = min(own, turn(ours)[0]), min(other, seconds)
+                if time.perf_counter() - began > _MOST_SECONDS:
+                    break
+        figures = {"ms": 1e3 * own, f"speed_against_{against}": other / own}
         record(**figures, **({"passes": float(np.mean(result.n_passes))} if hasattr(result, "n_passes") else {}))
         return result, reference
 
     return run
 
 
-def pytest_terminal_summary(terminalreporter):
-    if _LINES:
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Only the main jobs run, unless a marker or a file is named."""
+    for item in items:
+        if item.path.name != "test_fitting.py":
+            item.add_marker("extended")
+    if not config.getoption("markexpr") and config.args_source != config.ArgsSource.ARGS:
+        config.option.markexpr = "not extended"
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if _FIGURES:
         terminalreporter.section("ratios from this run")
-    for line in _LINES:
-        terminalreporter.line(line)
+    for name, figures in _FIGURES.items():
+        terminalreporter.line(f"{name[5:]:58}" + "  ".join(f"{key} {value:,.3g}" for key, value in figures.items()))
+    if _FIGURES and (path := config.getoption("--save-gate")):
+        path.write_text(json.dumps(_FIGURES, indent=1))

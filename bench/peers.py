@@ -2,8 +2,11 @@
 
 Everyone gets the same data, the same start and one core. The peers run plain EM, for exactly the iterations
 that bring it within 1e-6 of the maximum. Then each runs once more with its own default stopping rule.
+
+A second table has what users feel: the default call, against the time that a peer's random starts take to get as high.
 """
 
+import functools
 import importlib
 import os
 import platform
@@ -29,6 +32,8 @@ from llvmlite.binding import get_host_cpu_name
 import fastem
 
 ACCURACY = 1e-6
+SAME_HEIGHT, PATIENCE = 0.01, 60  # in log-likelihood, and in seconds
+SEARCH_HEADING = "The default call, against random starts of a peer until one is within 0.01 of its log-likelihood:"
 DOCS = Path(__file__).parents[1] / "docs"
 
 
@@ -134,7 +139,7 @@ def run_mixtools(job, iterations):
         return None
     rule = f", maxit = {iterations}, epsilon = 1e-10" if iterations else ""  # with less, it restarts on rounding
     call = f"multmixEM(cbind(x, n - x), lambda = rep(1 / k, k), theta = cbind(start, 1 - start), k = k{rule})"
-    return _in_r("mixtools", job, f"{call}$theta[, 1]")
+    return _timed_in_r("mixtools", job, f"{call}$theta[, 1]")
 
 
 def run_flexmix(job, iterations):
@@ -143,7 +148,7 @@ def run_flexmix(job, iterations):
     response, model = ("cbind(x, n - x)", 'FLXMRglm(family = "binomial")') if job.is_coins else ("x", "FLXMCmvbinary()")
     rule = f", control = list(iter.max = {iterations}, tolerance = 0)" if iterations else ""
     call = f"t(parameters(flexmix({response} ~ 1, cluster = prop.table({first}, 1), model = {model}{rule})))"
-    return _in_r("flexmix", job, f"plogis({call})" if job.is_coins else call)
+    return _timed_in_r("flexmix", job, f"plogis({call})" if job.is_coins else call)
 
 
 def _imported(module):
@@ -153,21 +158,29 @@ def _imported(module):
         raise AbsentError from None
 
 
-def _in_r(package, job, expression):
+def _in_r(package, tables, script):
+    """The numbers that the script leaves in `result`. It sees the `tables` as matrices."""
     if (
         not shutil.which("Rscript")
         or subprocess.run(["Rscript", "-e", f"library({package})"], capture_output=True).returncode
     ):
         raise AbsentError
-    script = f"""suppressMessages(library({package}))
-        x <- as.matrix(read.table("data")); start <- as.matrix(read.table("start")); k <- nrow(start); n <- {job.tosses}
-        seconds <- system.time(result <- {expression})[["elapsed"]]
-        writeLines(format(c(seconds, result), digits = 17), "result")"""
+    lines = [
+        f"suppressMessages(library({package}))",
+        *(f'{name} <- as.matrix(read.table("{name}"))' for name in tables),
+    ]
     with tempfile.TemporaryDirectory() as folder:
-        np.savetxt(f"{folder}/data", job.data, "%d")
-        np.savetxt(f"{folder}/start", job.start)
-        subprocess.run(["Rscript", "-e", script], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-        seconds, *values = np.loadtxt(f"{folder}/result")
+        for name, table in tables.items():
+            np.savetxt(f"{folder}/{name}", table, "%.17g")
+        text = "\n".join([*lines, script, 'writeLines(format(result, digits = 17), "result")'])
+        subprocess.run(["Rscript", "-e", text], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        return np.loadtxt(f"{folder}/result")
+
+
+def _timed_in_r(package, job, expression):
+    script = f"""k <- nrow(start); n <- {job.tosses}
+        seconds <- system.time(result <- {expression})[["elapsed"]]; result <- c(seconds, result)"""
+    seconds, *values = _in_r(package, {"x": job.data, "start": job.start}, script)
     return seconds, np.reshape(values, job.start.shape, order="F")
 
 
@@ -216,6 +229,56 @@ def bootstrap_tests():
         _imported("stepmix.stepmix").StepMix(k, measurement="bernoulli", progress_bar=0, random_state=0) for k in (2, 3)
     ]
     return ours, timed(lambda: _imported("stepmix.bootstrap").blrt(*models, responses, n_repetitions=30))[0] / 30
+
+
+def search_jobs():
+    """Each has a name, binary items, a number of classes and any covariate."""
+    rng, z = np.random.default_rng(1), np.random.default_rng(2).normal(size=(20_000, 1))
+    steps = np.where(np.arange(12) < np.array([[0], [6], [12]]), 0.8, 0.2)
+    yield "easy: 1,000 × 12, K = 3", fastem.LatentClass(3).simulate({"probs": steps}, 1000, seed=1), 3, None
+    yield "hard: 400 × 30, K = 8", baselines.draw_items(rng, rng.dirichlet([3, 3], (8, 30)), 400), 8, None
+    truth = {"probs": steps, "coef": [[0, 0], [0.3, 0.8], [-0.3, -0.6]]}
+    yield "a covariate: 20,000 × 12, K = 3", fastem.LatentClass(3).simulate(truth, len(z), covariates=z, seed=1), 3, z
+
+
+# Each restarts a peer until it reaches `target`. It returns the seconds, the starts and the best log-likelihood.
+
+
+def search_stepmix(x, k, z, target):
+    best, began, n_starts = -np.inf, time.perf_counter(), 0
+    covariate = {"structural": "covariate", "structural_params": {"method": "newton-raphson", "lr": 1.0}}
+    while best < target and time.perf_counter() - began < PATIENCE:
+        settings = {"measurement": "bernoulli", "progress_bar": 0, "random_state": n_starts}
+        model = _imported("stepmix.stepmix").StepMix(k, **settings, **({} if z is None else covariate))
+        best, n_starts = max(best, model.fit(x, z).score(x, z) * len(x)), n_starts + 1
+    return time.perf_counter() - began, n_starts, best
+
+
+def search_flexmix(x, k, z, target):
+    """Its default rule would stop too early to reach any maximum."""
+    concomitant = "" if z is None else "concomitant = FLXPmultinom(~ z), data = data.frame(z = z[, 1]), "
+    script = f"""set.seed(1); best <- -Inf; starts <- 0; began <- proc.time()[["elapsed"]]
+        while (best < {target} && proc.time()[["elapsed"]] - began < {PATIENCE}) {{
+            fit <- flexmix(x ~ 1, k = {k}, model = FLXMCmvbinary(), {concomitant}
+                           control = list(tolerance = 1e-9, iter.max = 5000, minprior = 0))
+            best <- max(best, logLik(fit)); starts <- starts + 1
+        }}
+        result <- c(proc.time()[["elapsed"]] - began, starts, best)"""
+    return _in_r("flexmix", {"x": x, **({} if z is None else {"z": z})}, script)
+
+
+def search_table(absent):
+    lines = ["| job | library | starts | seconds | against fastem |", "|" + " --- |" * 5]
+    for name, x, k, z in search_jobs():
+        ours, fit = timed(functools.partial(fastem.LatentClass(k).fit, x, covariates=z))
+        lines.append(f"| {name} | fastem | {len(fit.start_logliks):,} | {ours:.3f} | 1× |")
+        for peer, search in {"StepMix": search_stepmix, "flexmix": search_flexmix}.items():
+            if peer not in absent:
+                seconds, n_starts, best = search(x, k, z, fit.loglik - SAME_HEIGHT)
+                short = f" (gave up {fit.loglik - best:.2g} below)" * bool(best < fit.loglik - SAME_HEIGHT)
+                ratio = f"{'over ' * bool(short)}{seconds / ours:,.0f}×"
+                lines.append(f"|  | {peer}{short} | {n_starts:,.0f} | {seconds:.3f} | {ratio} |")
+    return lines
 
 
 def compile_seconds():
@@ -270,7 +333,7 @@ def main():
     notes.append(
         f"Run on a {get_host_cpu_name()} processor, with Python {platform.python_version()} and NumPy {np.__version__}."
     )
-    print(text := "\n".join([*lines, "", *notes]))
+    print(text := "\n".join([*lines, "", SEARCH_HEADING, "", *search_table(absent), "", *notes]))
 
     before, _, rest = (DOCS / "speed.md").read_text(encoding="utf-8").partition("<!-- peers -->\n")
     (DOCS / "speed.md").write_text(

@@ -1,8 +1,11 @@
 """The main jobs, on one core, against expert NumPy on one core."""
 
+from functools import partial
+
 import baselines
 import numpy as np
 import pytest
+from scipy import sparse
 
 import fastem
 
@@ -88,10 +91,58 @@ def test_500_000_fits_of_linkage(race):
     np.testing.assert_allclose(fits.params["t"], expected, atol=1e-7)
 
 
-def test_one_small_call(race):
+@pytest.mark.parametrize("options", [{"init": {"probs": START}}, {}], ids=["one_start", "default"])
+def test_one_small_call(race, options):
     heads = COINS.simulate(TRUTH, 200, tosses=10, seed=1)
-    fit, expected = race(lambda: COINS.fit(heads, tosses=10, init={"probs": START}), lambda: _numpy_coins(heads))
+    fit, expected = race(lambda: COINS.fit(heads, tosses=10, **options), lambda: _numpy_coins(heads))
     np.testing.assert_allclose(fit.params["probs"], expected, atol=1e-6)
+
+
+def test_wide_items(race, rng):
+    truth = rng.dirichlet([3, 3], (6, 4000))
+    responses, start = baselines.draw_items(rng, truth, 400), (truth + 0.5) / 2
+    fit, (_, expected) = race(
+        lambda: fastem.LatentClass(6).fit(responses, init={"probs": start}, **FIFTY_STEPS),
+        lambda: baselines.of_items(responses, 2).run(start.reshape(6, -1), 50),
+    )
+    np.testing.assert_allclose(fit.params["probs"].reshape(6, -1), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(("n_sets", "n"), [(1, 100_000), (200, 500)])
+def test_covariates(race, rng, n_sets, n):
+    ones, model = np.where(np.arange(9) < np.array([[0], [5], [9]]), 0.8, 0.15), fastem.LatentClass(3)
+    z, start = rng.normal(size=(n_sets, n, 2)), (ones + 0.5) / 2
+    truth = {"probs": ones, "coef": [[0, 0, 0], [0.2, 0.6, -0.3], [-0.2, -0.5, 0.4]]}
+    responses = model.simulate(truth, n, covariates=z, n_replicates=n_sets, dtype="uint8", seed=1)
+    fits, expected = race(
+        lambda: model.fit_many(responses, covariates=z, init={"probs": start}),
+        lambda: [baselines.class_regression(*each, start) for each in zip(responses, z, strict=True)],
+    )
+    np.testing.assert_allclose(fits.params["probs"][..., 1], expected, atol=1e-5)
+
+
+def test_a_million_counts_with_exposures(race, rng):
+    model, exposure, start = fastem.PoissonMixture(4), rng.uniform(2, 60, 10**6), np.array([0.7, 1.5, 2.5, 3.4])
+    counts = model.simulate({"rates": [1, 1.6, 2.3, 3]}, 10**6, exposure=exposure, seed=1)
+    fit, expected = race(
+        lambda: model.fit(counts, exposure, init={"rates": start}, **FIFTY_STEPS),
+        lambda: baselines.poisson_steps(counts, exposure, start, 50),
+    )
+    np.testing.assert_allclose(fit.params["rates"], expected, atol=1e-9)
+
+
+def test_sparse_documents(race, rng):
+    topics = rng.dirichlet(2e4 / np.arange(100, 12_100), 8)
+    words = np.concatenate([rng.choice(12_000, 2500 * 120, p=topic) for topic in topics])
+    counts, start = (
+        sparse.csr_array((np.ones(len(words)), (np.arange(len(words)) // 120, words)), (20_000, 12_000)),
+        0.2 * topics + 0.8 / 12_000,
+    )
+    fit, expected = race(
+        lambda: fastem.MultinomialMixture(8).fit(counts, init={"probs": start}, **FIFTY_STEPS),
+        lambda: baselines.sparse_steps(counts, start, 50),
+    )
+    np.testing.assert_allclose(fit.params["probs"], expected, atol=1e-9)
 
 
 def test_simulating_10_million_trials(race, rng):
@@ -100,3 +151,28 @@ def test_simulating_10_million_trials(race, rng):
         lambda: baselines.draw_coins(rng, *TRUTH.values(), 10**7, 10),
     )
     assert heads.mean() == pytest.approx(expected.mean(), abs=0.005)
+
+
+@pytest.mark.parametrize("kind", ["unequal_trials", "dice", "counts", "items"])
+def test_simulating(race, rng, kind):
+    n, tosses, faces, ones = 500_000, rng.integers(20, 5000, 500_000), rng.dirichlet([5] * 6, 2), rng.random((2, 30))
+    ours, theirs = {
+        "unequal_trials": (
+            partial(COINS.simulate, {"probs": START}, tosses=tosses),
+            lambda k: rng.binomial(tosses, np.take(START, k)),
+        ),
+        "dice": (
+            partial(fastem.MultinomialMixture(2).simulate, {"probs": faces}, tosses=200),
+            lambda k: rng.multinomial(200, faces[k]),
+        ),
+        "counts": (
+            partial(fastem.PoissonMixture(2).simulate, {"rates": [0.01, 0.02]}, exposure=tosses),
+            lambda k: rng.poisson(0.01 * (1 + k) * tosses),
+        ),
+        "items": (
+            partial(fastem.LatentClass(2).simulate, {"probs": ones}, dtype="uint8"),
+            lambda k: rng.random((n, 30)) < ones[k],
+        ),
+    }[kind]
+    drawn, expected = race(lambda: ours(n), lambda: theirs(rng.integers(0, 2, n)))
+    np.testing.assert_allclose(drawn.mean(axis=0), expected.mean(axis=0), rtol=0.02, atol=0.005)

@@ -9,6 +9,7 @@ import tracemalloc
 import baselines
 import numpy as np
 import pytest
+from scipy import sparse
 
 import fastem
 
@@ -94,3 +95,19 @@ def test_building_a_tree_of_31_parameters(timed, record):
     seconds, model = timed(lambda: fastem.SplitMultinomial(cells), rounds=20)
     assert len(model.split["0"]) == 8
     record(ms=1e3 * seconds)
+
+
+def test_the_default_fit_of_100_000_documents(timed, record):
+    rng, n_words = np.random.default_rng(0), 30_000
+    topics = rng.gamma(2, size=(20, n_words)) / np.arange(1, n_words + 1)
+    words = np.concatenate([rng.choice(n_words, 5000 * 150, p=topic / topic.sum()) for topic in topics]).astype(
+        np.int32
+    )
+    counts = sparse.csr_array((np.ones(len(words)), (np.arange(len(words), dtype=np.int32) // 150, words)))
+    tracemalloc.start()
+    try:
+        seconds, fit = timed(lambda: fastem.MultinomialMixture(20).fit(counts))
+        record(seconds=seconds, input_mb=12e-6 * counts.nnz, mb_beyond=1e-6 * tracemalloc.get_traced_memory()[1])
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_allclose(fit.shares, 0.05, atol=1e-3)

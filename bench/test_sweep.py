@@ -209,3 +209,30 @@ def test_ten_times_the(race, small, large):
     assert fit.n_iter == 10
     assert fit.loglik > large.model.e_step(large.truth, large.data, **large.keywords).loglik
     np.testing.assert_allclose(fit.params["probs"], large.truth["probs"], atol=0.15)
+
+
+def _with_covariates(n):
+    model, z = fastem.LatentClass(3), np.random.default_rng(0).normal(size=(n, 2))
+    truth = {
+        "probs": np.where(np.arange(9) < np.array([[0], [5], [9]]), 0.8, 0.15),
+        "coef": [[0, 0, 0], [0, 1, 0], [0, 0, 1]],
+    }
+    x, groups = model.simulate(truth, n, covariates=z, seed=1), np.arange(n) % 50
+    plain, fit = model.fit(x), model.fit(x, covariates=z)
+    return {
+        "covariates": lambda: model.fit(x, covariates=z).shares,
+        "groups": lambda: model.fit(x, groups=groups).shares,
+        "regress": lambda: plain.regress(x, covariates=z).shares,
+        "outcome_means": lambda: plain.outcome_means(x, outcome=z[:, 0] > 0).means,
+        "predict_proba": lambda: fit.predict_proba(x, covariates=z).mean(axis=0),
+        "local_dependence": lambda: np.median(fit.local_dependence().table["df"]),
+    }
+
+
+@pytest.mark.parametrize(
+    "call", ["covariates", "groups", "regress", "outcome_means", "predict_proba", "local_dependence"]
+)
+def test_ten_times_the_rows_with_a_design(race, call):
+    small, large = (_with_covariates(n)[call] for n in (40_000, 400_000))
+    ours, theirs = race(large, lambda: [small() for _ in range(10)], against="linear_growth")
+    np.testing.assert_allclose(np.sort(ours, axis=None), np.sort(theirs[0], axis=None), atol=0.02)

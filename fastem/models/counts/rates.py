@@ -21,7 +21,7 @@ from fastem.plots.fits import plot_histogram
 from fastem.solver.protocol import FLOOR
 
 _MOST_EXPOSURE, _LEAST_EXPOSURE, _MOST_MEAN = 1e30, 1e-30, 1e15
-_MOST_BARS = 60
+_MOST_BARS, _MOST_EXPOSURES = 60, 1000  # in a plot, which takes neighbouring exposures together
 
 
 class Rates(CountProblem):
@@ -146,7 +146,9 @@ class Rates(CountProblem):
         counts, (exposures, which) = rows.values[:, 0], np.unique(rows.values[:, 1], return_inverse=True)
         step = int(counts.max()) // _MOST_BARS + 1
         edges = np.arange(-0.5, float(counts.max()) + step, step)
-        sizes = np.bincount(which, rows.weights)
+        bins = which * min(len(exposures), _MOST_EXPOSURES) // len(exposures)
+        sizes = np.bincount(bins, rows.weights)
+        exposures = np.bincount(bins, rows.values[:, 1]) / np.bincount(bins)
         below = [np.where(edges > 0, pdtr(abs(edges) // 1, rate * exposures[:, None]), 0) for rate in rates]
         fitted = weights[:, None] * (sizes @ np.diff(below))
         observed = np.histogram(counts, edges, weights=rows.weights)[0]
