@@ -26,6 +26,10 @@ assert_type(fastem.lr_test(choice.fits[1], choice.best).pvalue, float)
 linkage = fastem.SplitMultinomial(["1/2 - t/4", "1/4 - t/4", "1/4 + t/4", "t/4"])
 print(round(linkage.fit([75, 18, 70, 34], init={"t": 0.5}).params["t"], 3))
 
+events = fastem.PoissonMixture(2).fit([0, 3, 9], exposure=[1, 2, 2], covariates={"age": [30, 40, 50]})
+assert_type(events.outcome_means([0, 3, 9], exposure=2, covariates=[1, 2, 3], outcome=[1, 2, 3]).pvalue, float)
+assert_type(fits.regress([[3, 9]] * 5, tosses=10, covariates=[1, 2]), fastem.Fits)
+
 methods = {"hard": lambda data: coins.fit_many(data, tosses=10, method="hard")}
 fastem.study(coins, truth, n=[50, 200], tosses=10, n_replicates=100, seed=1, methods=methods).save("coins.study")
 

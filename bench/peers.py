@@ -270,7 +270,9 @@ def search_flexmix(x, k, z, target):
 def search_table(absent):
     lines = ["| job | library | starts | seconds | against fastem |", "|" + " --- |" * 5]
     for name, x, k, z in search_jobs():
-        ours, fit = timed(functools.partial(fastem.LatentClass(k).fit, x, covariates=z))
+        call = functools.partial(fastem.LatentClass(k).fit, x, covariates=z)
+        call()  # compiles
+        ours, fit = timed(call)
         lines.append(f"| {name} | fastem | {len(fit.start_logliks):,} | {ours:.3f} | 1× |")
         for peer, search in {"StepMix": search_stepmix, "flexmix": search_flexmix}.items():
             if peer not in absent:

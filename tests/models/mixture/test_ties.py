@@ -20,7 +20,7 @@ def test_proctors_scale_has_one_error_rate():
     model = LatentClass(5, equal={"probs": np.stack([ideal, 1 - ideal], axis=-1)})
     fit = model.fit(VALUES, sample_weight=COUNTS)
     test = fit.goodness_of_fit()
-    assert (fit.n_params, test.df, round(test.g2, 2)) == (5, 10, 27.16)  # as in McCutcheon (1987)
+    assert (fit.n_params, test.df, round(test.g2, 2)) == (5, 10, 27.16)
     assert len(np.unique(fit.params["probs"])) == len(np.unique(fit.stderr["probs"].round(12))) + 1 == 2
 
 
