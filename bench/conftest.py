@@ -89,6 +89,8 @@ def race(timed, record):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Only the main jobs run, unless a marker or a file is named."""
+    if not config.getoption("--benchmark"):
+        return
     for item in items:
         if item.path.name != "test_fitting.py":
             item.add_marker("extended")

@@ -8,6 +8,8 @@ from scenarios import TWO_COINS
 import fastem
 from fastem import BinomialMixture, LatentClass, MultinomialMixture, SplitMultinomial
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 

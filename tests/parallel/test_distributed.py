@@ -88,7 +88,7 @@ def test_a_dask_array_gives_the_same_fit(client, scenario):
         da.from_array(case.data, chunks=(10_000, *[2] * (case.data.ndim - 1))),
     )
     fit, expected = (case.model.fit(lazy, **case.keywords, sample_weight=weights), case.fit(sample_weight=weights))
-    assert isinstance(fit._solutions[0].data, PartedRows) == (scenario in (scenarios.ragged_coins, scenarios.classes))
+    assert isinstance(fit._solutions[0].data, PartedRows) == (scenario not in (scenarios.coins, scenarios.dice))
     assert (fit.loglik, fit.n_obs) == (pytest.approx(expected.loglik, rel=1e-12), expected.n_obs)
     assert_close(fit.params, expected.params)
     assert_close(fit.stderr, expected.stderr)

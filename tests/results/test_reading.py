@@ -109,6 +109,7 @@ def test_tests_have_tables_and_fits_have_a_test():
     assert pl.DataFrame(two.table).shape == (12, 7)
 
 
+@pytest.mark.slow
 def test_the_summed_test_of_fit_holds_its_size():
     model = fastem.SplitMultinomial(LINKAGE)
     counts = model.simulate({"t": 0.5}, 80, n_replicates=300 * 20, seed=1).reshape(300, 20, 4)

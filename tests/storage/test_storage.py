@@ -177,3 +177,31 @@ def test_a_checkpoint_opens_finished_or_not(tmp_path):
     store = shutil.copytree(STORED / "checkpoint_v1", tmp_path / "old")
     (store / "n50-block0.npz").unlink()
     assert fastem.load(store).table["mean"] == pytest.approx([0.5979257923, 0.153], abs=1e-9)
+
+
+@pytest.mark.parametrize("name", ["groups", "two_step", "sparse_rates"])
+def test_format_1_files_with_a_design_open(name):
+    fit, expected = (
+        fastem.load(STORED / "format_1" / f"{name}.fit"),
+        json.loads((STORED / "format_1" / "designs.json").read_bytes())[name],
+    )
+    assert fit.loglik == pytest.approx(expected["loglik"]) and fit.entropy == pytest.approx(expected["entropy"])
+    for key, errors in expected["stderr"].items():
+        np.testing.assert_allclose(fit.stderr[key], np.array(errors, float), rtol=1e-6)
+
+
+def test_a_version_2_store_opens_whole_and_grows(tmp_path):
+    store = shutil.copytree(STORED / "checkpoint_v2", tmp_path / "store")
+    stored = fastem.load(store)
+    assert list(stored.estimates) == [("auto", "short", 50), ("auto", "long", 50)]
+    conditions = {"short": {"tosses": 6}, "long": {"tosses": 20}, "new": {"tosses": 9}}
+    grown = fastem.study(
+        fastem.BinomialMixture(2),
+        {"probs": [0.2, 0.8]},
+        n=50,
+        conditions=conditions,
+        n_replicates=20,
+        seed=1,
+        checkpoint=store,
+    )
+    np.testing.assert_array_equal(grown.table["rmse"][:8], stored.table["rmse"])

@@ -139,16 +139,19 @@ def _read_table(items: Codes, work: _Work, table: Buffer, n_columns: int, out: B
 
 @inline
 def _add_pairs(items: Codes, work: _Work, tile: Tile, rows: Span) -> None:
-    n_pairs, width = tile.n_pairs, narrow_width(tile.n_pairs)
+    n_pairs, width = tile.n_pairs, narrow_width(tile.n_pairs) // 2
     if rows.lane == ACROSS:
         for i in range(rows.n):
             if any_lane(tile.weights[i] > 0.0):
                 _gather_pairs(work.pair_sums, view(tile.pairs, i * n_pairs), items, np.uint64(rows.first + i), n_pairs)
-    else:
-        transpose(work.by_row, tile.pairs, rows.n, n_pairs, False)
-        for i in range(rows.stop - rows.first):
-            own = view(narrow(work.by_row), i * width)
-            _gather_pairs(narrow(work.pair_sums), own, items, np.uint64(rows.first + i), width)
+        return
+    transpose(work.by_row, tile.pairs, rows.n, n_pairs, False)
+    for i in range(rows.stop - rows.first):
+        row = np.uint64(rows.first + i)
+        if n_pairs <= NARROW:
+            _gather_pairs(narrow(work.pair_sums), view(narrow(work.by_row), i), items, row, 1)
+        else:
+            _gather_pairs(paired(work.pair_sums), view(paired(work.by_row), i * width), items, row, width)
 
 
 @helper

@@ -5,7 +5,7 @@ Each function stands in for its namesake in `starts`.
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fastem.models.mixture.problem import MixtureProblem
 
 _TILTED_PROBES, _TILTED_SHARE = 3, 0.25
+_SHARPENED_PROBES, _SHARPENED_SHARE, _SHARPEST, _FEW_ROWS = 12, 1.0, 50, 5000
 _MILDEST_TILT, _STEEPEST_TILT = 0.3, 5  # log-odds between groups, or for a standard deviation of a covariate
 
 
@@ -39,6 +40,21 @@ def _tilted(problem: "MixtureProblem", theta: np.ndarray, rng: np.random.Generat
         noise = np.linalg.solve(membership.pass_matrix, noise - noise[..., :1]) / np.sqrt(membership.n_terms)
     rows = rows + noise if isinstance(membership, Logit) else rows * np.exp(noise)
     return np.concatenate([theta[..., : problem.n_plain], rows.reshape(*theta.shape[:-1], -1)], axis=-1)
+
+
+def _sharpened(problem: "MixtureProblem", theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """With one component's boundary turned a little and made steep. In few rows, a separation may be highest."""
+    logit, theta = cast(Logit, problem.membership), theta.copy()
+    rows, shape = problem.membership_rows(theta), (*theta.shape[:-1], 1, 1)
+    standard = logit.to_pass(rows)
+    standard -= standard.mean(axis=-1, keepdims=True)
+    standard *= np.minimum(_STEEPEST_TILT / (abs(standard).max(axis=(-2, -1), keepdims=True) + FLOOR), 1)
+    standard += rng.uniform(0, 0.7, shape) * rng.standard_normal(standard.shape)
+    is_steep = rng.integers(problem.n_components + 1, size=shape) == np.arange(problem.n_components)
+    steepness = _SHARPEST ** rng.uniform(0.3, 1, shape)
+    standard *= np.where(is_steep | ~is_steep.any(axis=-1, keepdims=True), steepness, 1)
+    rows[:] = np.linalg.solve(logit.pass_matrix, standard - standard[..., :1])
+    return theta
 
 
 def random_starts(
@@ -63,8 +79,13 @@ def probes(
         return None
     level = lifted(problem, theta[:, None, : problem.n_plain])
     tilted = _tilted(problem, level.repeat(_TILTED_PROBES, axis=1), rng)
-    wanted = np.pad(plain.wanted, ((0, 0), (0, 1 + _TILTED_PROBES)), constant_values=True)
-    return Probes(problem.space.normalise(np.hstack([lifted(problem, plain.theta), level, tilted])), wanted)
+    points = [lifted(problem, plain.theta), level, tilted]
+    if _may_separate(problem, data):
+        points.append(_sharpened(problem, theta[:, None].repeat(_SHARPENED_PROBES, axis=1), rng))
+    joined = problem.space.normalise(np.hstack(points))
+    return Probes(
+        joined, np.pad(plain.wanted, ((0, 0), (0, joined.shape[1] - plain.wanted.shape[1])), constant_values=True)
+    )
 
 
 def may_lack_rare(problem: "MixtureProblem", data: Rows, theta: np.ndarray, workers: Workers) -> bool:
@@ -94,11 +115,15 @@ def lead_from(problem: "MixtureProblem", other: "MixtureProblem", theta: np.ndar
     return problem.space.normalise(lead)
 
 
-def lifted_kinds(kinds: list[Kind]) -> list[Kind]:
-    return [
-        *(kind._replace(make=functools.partial(_lifted_child, kind.make)) for kind in kinds),
-        Kind(_tilted_child, _TILTED_SHARE),
-    ]
+def lifted_kinds(problem: "MixtureProblem", kinds: list[Kind], data: Rows) -> list[Kind]:
+    kinds = [kind._replace(make=functools.partial(_lifted_child, kind.make)) for kind in kinds]
+    kinds.append(Kind(_tilted_child, _TILTED_SHARE))
+    return [*kinds, Kind(_sharpened_child, _SHARPENED_SHARE)] if _may_separate(problem, data) else kinds
+
+
+def _may_separate(problem: "MixtureProblem", data: Rows) -> bool:
+    """By chance."""
+    return len(problem.space.reals) > 0 and data.is_at_hand and data.rows_per_set < _FEW_ROWS
 
 
 def _lifted_child(make: Callable, parents: Parents, runs: np.ndarray) -> np.ndarray:
@@ -123,3 +148,9 @@ def _tilted_child(parents: Parents, runs: np.ndarray) -> np.ndarray:
     plain = parents.couples(runs)[0][:, : problem.n_plain]
     softened = offspring.softened(problem.matrices(plain).copy(), rng)
     return _tilted(problem, lifted(problem, softened), rng)
+
+
+def _sharpened_child(parents: Parents, runs: np.ndarray) -> np.ndarray:
+    problem, theta = parents.problem, parents.couples(runs)[0]
+    offspring.softened(problem.matrices(theta), parents.rng)
+    return _sharpened(problem, theta, parents.rng)

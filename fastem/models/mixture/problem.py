@@ -339,7 +339,7 @@ class MixtureProblem(Problem):
             return super().kinds_of_child(data)
         rows_are_few = data.is_at_hand and data.rows_per_set < 10 * MANY_ROWS
         kinds = offspring.kinds_of_child(self.plain, rows_are_few, not (data.has_labels or self.kinds.any()))
-        return lifting.lifted_kinds(kinds) if self.membership.n_terms else kinds
+        return lifting.lifted_kinds(self, kinds, data) if self.membership.n_terms else kinds
 
     def rank(self, fitted: np.ndarray) -> np.ndarray:
         """Interchangeable components are sorted by this, rising."""

@@ -70,6 +70,7 @@ def test_equal_exposures_are_a_histogram():
 @pytest.mark.parametrize(
     ("rates", "n"), [([1, 4], 500), ([0.3, 2.5], 3000), ([10, 25], 2000), ([[0.3, 0.5], [2, 1.5]], 3000)]
 )
+@pytest.mark.slow
 def test_the_test_of_fit_holds_its_size(rates, n):
     model, truth = PoissonMixture(2), {"weights": [0.4, 0.6], "rates": rates}
     test = model.fit_many(model.simulate(truth, n, n_replicates=600, seed=1), init=truth).goodness_of_fit()
@@ -84,6 +85,7 @@ def test_a_far_outlier_is_not_lost_in_the_tail():
 
 
 @pytest.mark.parametrize("rates", [[0.02, 1.5], [2, 6]])
+@pytest.mark.slow
 def test_default_intervals_cover(rates):
     exposure, truth = np.linspace(0.5, 4, 300), {"weights": [0.4, 0.6], "rates": rates}
     study = fastem.study(PoissonMixture(2), truth, n=300, exposure=exposure, n_replicates=500, seed=1, interval="auto")

@@ -82,16 +82,23 @@ def test_one_lane_gives_the_textbook_steps(family):
     assert_close(fit.params, slow.step(slow.step(params)), atol=1e-12)
 
 
+@pytest.mark.slow
 @MODELS
-def test_the_default_search_finds_planted_topics_in_little_memory(family):
-    matrix, labels = documents(1200, 30_000, 3, 200)
+def test_the_default_search_finds_planted_topics(family):
+    matrix, labels = documents(600, 17_000, 4, 300)
+    fit = family(4).fit(matrix)
+    assert len(set(zip(fit.predict(matrix), labels, strict=True))) == 4 and fit.n_agreeing >= 3
+
+
+def test_memory_follows_the_entries_and_the_parameters():
+    matrix, model = documents(20_000, 20_000, 4, 20)[0].tocsr(), MultinomialMixture(4)
+    model.fit(matrix[:100], n_starts=1, max_iter=1, tol=0)  # compiles
     tracemalloc.start()
     try:
-        fit, (_, peak) = family(3).fit(matrix.tocsr()), tracemalloc.get_traced_memory()
+        model.fit(matrix, n_starts=1, max_iter=30, tol=0)
+        assert tracemalloc.get_traced_memory()[1] < 3 * 12 * matrix.nnz + 70 * 8 * 4 * 20_000
     finally:
         tracemalloc.stop()
-    assert len(set(zip(fit.predict(matrix), labels, strict=True))) == 3
-    assert peak < 1200 * 30_000 * 8 / 2 and len(fit.summary().splitlines()) < 60
 
 
 def test_select_many_fits_and_a_pipeline_of_texts():

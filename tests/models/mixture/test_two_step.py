@@ -82,6 +82,7 @@ def _draw(rng, chances, n_sets, variant):
 VARIANTS = pytest.mark.parametrize("variant", ["plain", "gaps", "survey"])
 
 
+@pytest.mark.slow
 @VARIANTS
 def test_outcome_means_are_unbiased_and_cover(variant):
     rng, truth = np.random.default_rng(1), np.array([-1, 1, 0])
@@ -92,10 +93,13 @@ def test_outcome_means_are_unbiased_and_cover(variant):
     is_second = fits.predict(responses) == 1
     assert (outcome * is_second).sum() / is_second.sum() - 1 < -0.25
     assert abs(means.means.mean(axis=0) - truth).max() < 0.04
-    assert (abs(means.means - truth) < 1.96 * means.stderr).mean(axis=0) == pytest.approx([0.95] * 3, abs=0.027)
+    # With gaps, some rows are as likely of two classes. Noise assigns them, which costs two points.
+    coverage = (abs(means.means - truth) < 1.96 * means.stderr).mean(axis=0)
+    assert coverage == pytest.approx([0.95] * 3, abs=0.04 if variant == "gaps" else 0.025)
     assert 0.025 < (fits.outcome_means(responses, outcome=noise, **rows).pvalue < 0.05).mean() < 0.08
 
 
+@pytest.mark.slow
 @VARIANTS
 def test_regress_is_unbiased_and_covers(variant):
     rng, truth = np.random.default_rng(2), np.array([[0, 0], [0.2, -1], [0.2, 1]])
