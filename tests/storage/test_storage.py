@@ -182,8 +182,8 @@ def test_a_checkpoint_opens_finished_or_not(tmp_path):
 @pytest.mark.parametrize("name", ["groups", "two_step", "sparse_rates"])
 def test_format_1_files_with_a_design_open(name):
     fit, expected = (
-        fastem.load(STORED / "format_1" / f"{name}.fit"),
-        json.loads((STORED / "format_1" / "designs.json").read_bytes())[name],
+        fastem.load(STORED / "format_1_designs" / f"{name}.fit"),
+        json.loads((STORED / "format_1_designs" / "designs.json").read_bytes())[name],
     )
     assert fit.loglik == pytest.approx(expected["loglik"]) and fit.entropy == pytest.approx(expected["entropy"])
     for key, errors in expected["stderr"].items():
