@@ -37,9 +37,14 @@ def fit_and_tabulate(
     sizes = sorted({whole_number(k, "n_components", 1, MOST_COMPONENTS) for k in n_components})
     if not sizes:
         raise ValueError("n_components is empty")
+    if n_replicates is not None and sizes[-1] - sizes[0] >= len(sizes):
+        raise ValueError(
+            f"test=True tests each number against one fewer, so n_components can skip none: {brief(sizes)}"
+        )
     own = {each.name: keywords.pop(each.name) for each in fields(model) if each.name in keywords}
 
-    nulls = {k - 1 for k in sizes if k > 1 and n_replicates is not None}
+    has_null = n_replicates is not None and sizes[0] > 1 and keywords.get("labels") is None  # which may name them all
+    nulls = [sizes[0] - 1] * has_null
     models: dict[int, Any] = {k: model(k, **own) for k in sorted({*sizes, *nulls})}
     with quiet():  # too many components are expected to be unidentified; the table says which
         fits = _fit_in_turn({k: each.fit_many if many else each.fit for k, each in models.items()}, data, keywords)
@@ -61,7 +66,7 @@ def _figure(fits: dict[int, Any], name: str, k: int) -> Any:
 
 
 def _pvalues(fits: dict[int, Any], n_replicates: int, keywords: dict[str, Any], k: int) -> Any:
-    if k == 1:
+    if k - 1 not in fits:
         return np.nan
     seed = check_seed(keywords.get("seed", 0))
     null, alternative = fits[k - 1], fits[k]

@@ -119,6 +119,8 @@ def numeric(value: Any, name: str) -> np.ndarray:
         array = np.where(array.mask, filler, array.data) if np.ma.is_masked(array) else array.data
     if array.dtype.kind in "biuf":
         return array
+    if array.dtype.kind in "mM":
+        raise TypeError(f"{name} must hold numbers, not dates or durations. Convert it to a unit, such as days")
     flat = np.empty(array.size)
     for i, entry in enumerate(array.ravel().tolist()):
         if is_missing(entry) and array.ndim:

@@ -1,5 +1,6 @@
 """Columns that go with the rows and may hold numbers or labels: groups, covariates, outcomes, known components."""
 
+import datetime
 import numbers
 import re
 from collections.abc import Mapping, Sequence
@@ -43,6 +44,7 @@ class Column(NamedTuple):
     def factor(self) -> tuple[np.ndarray, tuple]:
         """Each row's level, or -1 for a gap, and the levels that occur: in their own order, or sorted."""
         values = self.values
+        distinct: Any
         if values.dtype.kind in "iu" and 0 <= values.min() <= values.max() < 1 << 16:
             distinct = np.flatnonzero(np.bincount(values))
             which = np.searchsorted(distinct, np.arange(distinct[-1] + 1))[values]
@@ -52,7 +54,11 @@ class Column(NamedTuple):
             distinct = np.fromiter(place, object, len(place))
         else:
             distinct, which = np.unique(values, return_inverse=True)
-        found = [_label(each) for each in (distinct.astype(str) if values.dtype.kind in "mM" else distinct).tolist()]
+        if values.dtype.kind in "mM":  # whatever their unit
+            is_date = values.dtype.kind == "M"
+            distinct = np.datetime_as_string(distinct, "auto") if is_date else distinct / np.timedelta64(1, "s")
+            distinct = np.where(distinct == "NaT", "", distinct) if is_date else distinct
+        found = [_label(each) for each in distinct.tolist()]
         present = set(found) - {None}
         levels = tuple(each for each in map(_label, self.order or ()) if each in present)
         levels += in_order(present - set(levels))
@@ -85,6 +91,9 @@ class Column(NamedTuple):
 
     def labels(self, stack: Stack) -> tuple[np.ndarray, tuple]:
         """`factor`, for a column that may have no gaps and that could have been meant as numbers."""
+        is_time = self.values.dtype.kind in "mM" or isinstance(self.values[0], datetime.date | datetime.timedelta)
+        if is_time and self.order is None:
+            raise TypeError(f"{self.title} holds dates or durations. Convert it to numbers, or to a categorical type")
         codes, levels = self.factor()
         self.refuse_gaps(codes < 0, stack)
         if self.order is None:
@@ -179,9 +188,11 @@ def _column(value: Any, own_name: Any, name: str) -> Column:
     kind, order = getattr(value, "dtype", getattr(value, "type", None)), None
     if re.match("categor|enum|dictionary", str(kind), re.IGNORECASE):
         order = tuple(kind.categories) if str(kind).startswith(("category", "Enum")) else ()  # type: ignore[union-attr]
+    if order is not None and hasattr(value, "unify_dictionaries"):  # of Arrow
+        order = tuple(value.combine_chunks().dictionary.to_pylist()) if value.type.ordered else ()
     values = np.array(value.to_pylist(), object) if hasattr(value, "to_pylist") else as_array(value, name)
     if values.ndim != 1:
-        raise ValueError(f"{name} must have a row for each row of the data, not shape {values.shape}")
+        raise ValueError(f"{name} must be dense, with a value for each row, not {brief(value)}")
     is_numeric = values.dtype.kind in "biuf" or (
         values.dtype == object and all(isinstance(each, numbers.Real | Decimal) or is_missing(each) for each in values)
     )

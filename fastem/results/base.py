@@ -1,34 +1,17 @@
 """The figures that one fit and many have in common."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from fastem.hints import (
-    Category,
-    CountsLike,
-    Floats,
-    Integers,
-    NewRows,
-    OutcomeRows,
-    ParamsLike,
-    RegressionRows,
-    RunningOptions,
-    Seed,
-    TableLike,
-)
+from fastem.hints import Category, Floats, ParamsLike
 from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, uncertainty
-from fastem.inference.goodness import GoodnessOfFit, goodness, summed
 from fastem.inference.intervals import INTERVAL_METHODS, confidence_intervals
-from fastem.inference.refits import rounding_of
-from fastem.inputs.checks import check_seed, one_of, real_number, whole_number
-from fastem.inputs.keywords import spelled_out
-from fastem.parallel.streams import substream
+from fastem.inputs.checks import one_of, real_number
 from fastem.parallel.workers import Workers, default_threads
 from fastem.report import Summarised
-from fastem.results.outcomes import OutcomeMeans, tested_means
 from fastem.results.params import Params
 from fastem.results.status import (
     STATUS_NAMES,
@@ -39,7 +22,7 @@ from fastem.results.status import (
     warn_unsure,
 )
 from fastem.results.stored import Stored
-from fastem.solver.options import AMBIGUOUS, SAMPLING, Options, new_workers
+from fastem.solver.options import AMBIGUOUS, SAMPLING, Options
 from fastem.solver.problem import Problem
 from fastem.solver.protocol import HARD, RIDGE
 from fastem.solver.search.strategy import aligned
@@ -407,187 +390,6 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     def _aligned(self, guide: np.ndarray) -> Self:
         return type(self)([aligned(solution, guide) for solution in self._solutions])
 
-    @spelled_out
-    def predict_proba(
-        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NewRows]
-    ) -> Floats:
-        """Each row's probability of each component.
-
-        Parameters
-        ----------
-        data : array_like or data frame
-            Rows as `fit` takes them, or `fit_many` for `Fits`. A frame's columns are matched by name.
-        tosses : int or array_like, optional
-            For coins: the tosses of each trial.
-        **named
-
-        Returns
-        -------
-        ndarray of shape (N, K)
-            NaN for a row that no component can produce.
-        """
-        return self._score(lambda scores: scores[:, :-1], data, tosses, named)
-
-    @spelled_out
-    def predict(
-        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NewRows]
-    ) -> Integers:
-        """Each row's likeliest component.
-
-        Parameters
-        ----------
-        data : array_like or data frame
-            Rows as `fit` takes them, or `fit_many` for `Fits`. A frame's columns are matched by name.
-        tosses : int or array_like, optional
-            For coins: the tosses of each trial.
-        **named
-
-        Returns
-        -------
-        ndarray of shape (N,)
-            The lowest of any that tie, or -1 if none can produce the row.
-        """
-        return self._score(_likeliest, data, tosses, named)
-
-    @spelled_out
-    def score_samples(
-        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[NewRows]
-    ) -> Floats:
-        """Each row's log-likelihood.
-
-        Parameters
-        ----------
-        data : array_like or data frame
-            Rows as `fit` takes them, or `fit_many` for `Fits`. A frame's columns are matched by name.
-        tosses : int or array_like, optional
-            For coins: the tosses of each trial.
-        **named
-
-        Returns
-        -------
-        ndarray of shape (N,)
-        """
-        return self._score(lambda scores: scores[:, -1], data, tosses, named)
-
-    def _score(self, pick: Callable, data: object, tosses: object, named: Mapping[str, object]) -> np.ndarray:
-        with default_threads(self._options.n_threads):
-            return self._problem.row_scores(self._theta, pick, _given(data=data, tosses=tosses, **named), self._many)
-
-    @spelled_out
-    def regress(
-        self,
-        data: TableLike | None = None,
-        tosses: TableLike | None = None,
-        *,
-        covariates: CountsLike,
-        **named: Unpack[RegressionRows],
-    ) -> Self:
-        """Regress membership on covariates with these components held: the two-step estimator (Bakk & Kuha 2018).
-
-        Parameters
-        ----------
-        data : array_like or data frame
-            Rows as `fit` takes them, or `fit_many` for `Fits`. A frame's columns are matched by name.
-        tosses : int or array_like, optional
-            For coins: the tosses of each trial.
-        covariates : array_like or data frame
-            Of those rows.
-        **named
-
-        Returns
-        -------
-        Fit or Fits
-            With "coef", whose standard errors allow for those of the components.
-        """
-        rows: dict[str, Any] = _given(data=data, tosses=tosses, **named)
-        weight_type = rows.pop("weight_type", None)
-        if covariates is None:
-            raise TypeError("covariates must be given, not None")
-        with default_threads(self._options.n_threads):
-            fitted = type(self)(
-                self._problem.regress(self._first_step(), rows | {"covariates": covariates}, weight_type, self._many)
-            )
-        fitted._warn()
-        return fitted
-
-    @spelled_out
-    def outcome_means(
-        self,
-        data: TableLike | None = None,
-        tosses: TableLike | None = None,
-        *,
-        outcome: TableLike,
-        **named: Unpack[OutcomeRows],
-    ) -> OutcomeMeans[Real]:
-        """An outcome's mean in each component, free of the bias of assigning rows (Bolck, Croon & Hagenaars 2004).
-
-        Parameters
-        ----------
-        data : array_like or data frame
-            Rows as `fit` takes them, or `fit_many` for `Fits`. A frame's columns are matched by name.
-        tosses : int or array_like, optional
-            For coins: the tosses of each trial.
-        outcome : array_like of shape (N,)
-            Numbers, or text or a categorical column, which gives its shares.
-        **named
-
-        Returns
-        -------
-        OutcomeMeans
-            With standard errors that allow for those of this fit.
-        """
-        rows = _given(data=data, tosses=tosses, **named)
-        weight_type = rows.pop("weight_type", None)
-        with default_threads(self._options.n_threads):
-            estimates = self._problem.outcome_means(self._first_step(), rows, outcome, weight_type, self._many)
-        return tested_means(*estimates, tuple(self.component_names), self._public)
-
-    def _first_step(self) -> list[tuple[Solution, Uncertainty]]:
-        self._check_weights("a second step")
-        return list(zip(self._solutions, self._invert(covariances=True), strict=True))
-
-    @spelled_out
-    def goodness_of_fit(
-        self, n_replicates: int | None = None, *, seed: Seed = 0, **running: Unpack[RunningOptions]
-    ) -> GoodnessOfFit:
-        """Test the model against the saturated one. For `Fits`, test each fit and their sum.
-
-        Parameters
-        ----------
-        n_replicates : int, optional
-            If given, the p-value is from this many parametric bootstrap replicates, and not from χ².
-        seed : int, SeedSequence, Generator or None, default 0
-            For the replicates.
-        **running
-
-        Returns
-        -------
-        GoodnessOfFit
-        """
-        n = None if n_replicates is None else whole_number(n_replicates, "n_replicates")
-        self._check_weights("a test")
-        self._check_one_step("a test of fit")
-        fits = [
-            solution.only(s) if self._many else solution
-            for solution in self._solutions
-            for s in range(solution.data.n_sets)
-        ]
-        entropy, identified = check_seed(seed), ~self._on_ridge
-        with self._workers(running, (n or 1) * len(fits)) as workers, default_threads(workers.n_threads):
-            if not self._many:
-                return goodness(fits[0], identified[0], n, entropy, workers)
-            tests = workers.map(
-                lambda i: goodness(fits[i], identified[i], n, substream(entropy, 2, i), workers), range(len(fits))
-            )
-        return summed(tests, 2 * len(fits) * rounding_of(fits[0]))
-
-    def _workers(self, running: RunningOptions, n_fits: int) -> Workers:
-        """On the fit's own number of threads, unless the call says otherwise."""
-        n_threads = running.get("n_threads")
-        return new_workers(
-            {**running, "n_threads": self._options.n_threads if n_threads is None else n_threads}, n_fits
-        )
-
     @cached_property
     def table(self) -> Params[np.ndarray]:
         """Columns for pandas or Polars: each parameter's names, `estimate`, `stderr`, and default 95% interval."""
@@ -654,11 +456,3 @@ def _plain(value: Any) -> Any:
     if array.dtype.kind == "f":
         array = np.ma.masked_invalid(array)  # masked entries become None
     return array.tolist()
-
-
-def _likeliest(scores: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(scores[:, -1]), scores[:, :-1].argmax(axis=1), -1)
-
-
-def _given(**arguments: Any) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if value is not None}

@@ -18,7 +18,7 @@ from fastem.inputs.keywords import spelled_out
 from fastem.parallel.workers import default_threads
 from fastem.plots.fits import plot_path
 from fastem.report import Report, show
-from fastem.results.base import Result
+from fastem.results.calls import Answering
 from fastem.results.params import Params
 from fastem.results.status import MIRRORS, STATUS_NAMES, longer_search
 from fastem.solver.options import AMBIGUOUS, SAMPLING
@@ -35,7 +35,7 @@ _MOST_LINES = 58
 _SPARE_LINES = 13  # for the tables' titles, the blank lines and the notes on what is left out
 
 
-class Fit(Result[float, int, bool, str]):
+class Fit(Answering[float, int, bool, str]):
     """One fitted model. It is immutable, can be saved or pickled, and prints as its summary."""
 
     _many = False
@@ -218,7 +218,7 @@ class Fit(Result[float, int, bool, str]):
         return [caveat for applies, caveat in caveats if applies]
 
 
-class Fits(Result[Floats, Integers, Booleans, Texts]):
+class Fits(Answering[Floats, Integers, Booleans, Texts]):
     """Fits of one model to many data sets: `Fit`'s figures with a leading axis of replicates. `fits[i]` is a `Fit`."""
 
     _many = True

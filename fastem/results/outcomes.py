@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fastem.hints import Category, Floats
+from fastem.hints import Category, Floats, Integers
 from fastem.inference.intervals import normal_cutoff
 from fastem.report import Report, Summarised, show
 
@@ -26,6 +26,7 @@ class OutcomeMeans(Summarised, Generic[Number]):
     statistic, pvalue : float
         Wald's test that all components have the same means.
     df : int
+        Fewer in a replicate that lacks a level.
     levels : list or None
         Of a categorical outcome.
     """
@@ -34,7 +35,7 @@ class OutcomeMeans(Summarised, Generic[Number]):
     stderr: Floats
     cov: Floats
     statistic: Number
-    df: int
+    df: int | Integers
     pvalue: Number
     levels: list[Category] | None
     _components: tuple[str, ...]
@@ -77,10 +78,12 @@ def tested_means(
     differences, spread = means.reshape(len(means), -1) @ contrasts.T, contrasts @ cov @ contrasts.T
     is_known = np.isfinite(spread).all(axis=(1, 2)) & (spread.trace(axis1=1, axis2=2) > 0)
     statistic = np.full(len(means), np.nan)
-    inverse = np.linalg.pinv(spread[is_known], hermitian=True)
+    inverse = np.linalg.pinv(spread[is_known], rtol=1e-10, hermitian=True)
+    df = np.full(len(means), len(contrasts))
+    df[is_known] = np.linalg.matrix_rank(spread[is_known], rtol=1e-10, hermitian=True)
     statistic[is_known] = np.einsum("si,sij,sj->s", differences[is_known], inverse, differences[is_known])
     shape = means.shape[: 2 + (levels is not None)]
     stderr = np.sqrt(np.maximum(cov.diagonal(axis1=1, axis2=2), 0)).reshape(shape)
-    figures = map(public, (means.reshape(shape), stderr, cov, statistic))
-    pvalue = public(chdtrc(len(contrasts), statistic))
-    return OutcomeMeans(*figures, len(contrasts), pvalue, levels and list(levels), components)  # type: ignore[arg-type, call-arg]
+    figures = map(public, (means.reshape(shape), stderr, cov, statistic, df))
+    pvalue = public(chdtrc(df, statistic))
+    return OutcomeMeans(*figures, pvalue, levels and list(levels), components)  # type: ignore[arg-type, call-arg]

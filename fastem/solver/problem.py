@@ -218,6 +218,9 @@ class Problem(ABC):
     def impute(self, theta: np.ndarray, data: Mapping[str, Any]) -> Any:
         raise self._lacks("gaps to impute")
 
+    def values_by_name(self, theta: np.ndarray) -> dict[str, float]:
+        return dict(zip(self.layout.names, theta[self.layout.shown].tolist(), strict=True))
+
     def with_names(self, values: AnyNamed) -> AnyNamed:
         values.source = type(self).__name__, self.shape()
         return values

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastem.inference.intervals import normal_cutoff
 from fastem.inputs.checks import brief, numeric
+from fastem.models.mixture.arrangement import in_order_of_names
+from fastem.models.mixture.problem import MixtureProblem
 from fastem.results.fit import Fits
 from fastem.solver.layout import PADDING
 from fastem.solver.problem import Problem
@@ -68,8 +70,7 @@ class Truth(NamedTuple):
 
     @property
     def by_name(self) -> dict[str, float]:
-        layout = self.problem.layout
-        return dict(zip(layout.names, self.theta[layout.shown].tolist(), strict=True))
+        return self.problem.values_by_name(self.theta)
 
 
 def record_of(result: Any, n: int, truth: Truth | None, interval: str) -> Record:
@@ -120,6 +121,11 @@ def _from_fits(fits: Fits, truth: Truth | None, interval: str) -> Record:
     names, source = problem.layout.names, problem.layout.shown
     truths = np.full(len(names), np.nan)
     if truth is not None and (places := truth.problem.places_of_other(problem)) is not None:
+        if isinstance(problem, MixtureProblem) and problem.component_names:  # which labels hold in their places
+            typical = np.append(truth.theta, 0)  # the last entry takes any padding
+            typical[places] = np.median(fits._theta, axis=0)
+            theta = in_order_of_names(cast(MixtureProblem, truth.problem), truth.theta, problem, typical[:-1])
+            truth = truth._replace(theta=theta)
         guide = np.where(places == PADDING, problem.space.centre, truth.theta[places])
         fits, layout = fits._aligned(guide), truth.problem.layout
         if (

@@ -1,7 +1,8 @@
 """Score tests of the independence of two items within the classes (Glas 1999; Oberski, van Kollenburg & Vermunt 2013).
 
 The alternative multiplies each class's probability of the pair's categories c and d by exp(δ[c, d]). The variance of
-the score is from the observed information, by Louis's formula, so it holds with gaps that are missing at random.
+the score is from the observed information, by Louis's formula, so it holds with gaps that are missing at random. In
+small samples that can come near 0, so a share of the spread of the rows' efficient scores is its floor.
 """
 
 from collections.abc import Callable
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 MOST_PAIRS, _MOST_CELLS = 125_000, 2500
 # A direction counts if it has this share of the pair's information, and the model leaves it this share of that.
 _LEAST_POSSIBLE, _LEAST_LEFT = 1e-9, 1e-4
+_FLOOR = 0.6  # of the spread. In simulations, more made the tests conservative
+_KEPT_SCORES, _FEWEST_KEPT_ROWS, _ROWS_PER_CELL = 1 << 19, 1000, 10  # a floor needs only a sample of the rows
 
 
 def local_dependence(
@@ -49,6 +52,11 @@ class _ScoreTests:
         self._with_sizes = self._with_counts(
             np.arange(rows.n_rows), lambda part: indicators[part] - self._shares[part, None]
         )
+        most = max(_KEPT_SCORES // len(theta), _FEWEST_KEPT_ROWS, _ROWS_PER_CELL * np.sort(problem.sizes)[-2:].prod())
+        self._kept, self._kept_weights = _sample(rows.weights, most)
+        counts = problem.terms(rows, self._kept)[:, :, None] * self._shares[self._kept, None]
+        # How far each row moves the estimates.
+        self._influences = problem.slopes(theta, counts.reshape(len(counts), -1))[:, self._used] @ self._covariance
 
     def _with_counts(self, chosen: np.ndarray, deviations: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Over these rows, the posterior covariance of some figures with each count: (figures, size).
@@ -115,10 +123,37 @@ class _ScoreTests:
 
         basis = _interactions(p, q, self._sizes)
         slopes = basis.T @ slopes.reshape(len(score), -1)[:, self._used]
-        left_over, directions = np.linalg.eigh(basis.T @ information @ basis - slopes @ self._covariance @ slopes.T)
-        is_kept = left_over > _LEAST_LEFT
-        statistic = ((score @ basis @ directions[:, is_kept]) ** 2 / left_over[is_kept]).sum()
-        return float(statistic) if is_kept.any() else np.nan, int(is_kept.sum())
+        observed = basis.T @ information @ basis - slopes @ self._covariance @ slopes.T
+
+        # Each row's score, less the part that the estimates take up.
+        shares, kept = self._shares[self._kept], cells[self._kept]
+        by_answers = np.zeros((has_gap.size, basis.shape[1]))
+        by_answers[~has_gap.ravel()] = basis
+        efficient = self._influences @ slopes.T - shares @ (independent @ basis) + by_answers[kept]
+        if len(gaps := np.flatnonzero(has_gap.ravel()[kept])):
+            kind = np.cumsum(has_gap.ravel())[kept[gaps]] - 1
+            efficient[gaps] += np.einsum("rk,krd->rd", shares[gaps], (guessed @ basis)[:, kind])
+        return _statistic(score @ basis, observed, _FLOOR * (efficient.T * self._kept_weights) @ efficient)
+
+
+def _sample(weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """All rows, or if they are too many a systematic sample, with weights of the same total."""
+    if len(weights) <= most:
+        return np.arange(len(weights)), weights
+    step = weights.sum() / most
+    rows, times = np.unique(np.searchsorted(weights.cumsum(), (np.arange(most) + 0.5) * step), return_counts=True)
+    return rows, times * step
+
+
+def _statistic(score: np.ndarray, observed: np.ndarray, spread: np.ndarray) -> tuple[float, int]:
+    """With its df. Along each of the axes that the two variances share, the larger counts."""
+    values, axes = np.linalg.eigh(observed)
+    totals, axes = np.linalg.eigh((axes * np.maximum(values, 0)) @ axes.T + spread)
+    if not (is_kept := totals > _LEAST_LEFT).any():
+        return np.nan, 0
+    whitening = axes[:, is_kept] / np.sqrt(totals[is_kept])
+    parts, axes = np.linalg.eigh(whitening.T @ spread @ whitening)
+    return float(((score @ whitening @ axes) ** 2 / np.maximum(parts, 1 - parts)).sum()), len(parts)
 
 
 def _interactions(p: np.ndarray, q: np.ndarray, sizes: np.ndarray) -> np.ndarray:

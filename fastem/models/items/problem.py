@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from fastem.inputs.checks import numeric
+from fastem.inputs.factors import in_order
 from fastem.inputs.frames import positions
 from fastem.inputs.stack import Stack
 from fastem.models.items.categories import Categories, find_category
@@ -47,12 +48,25 @@ class Classes(MixtureProblem):
                 params = {**params, "probs": np.stack([1 - probs * 1.0, probs], axis=-1)}
         return super().in_own_order(params)
 
+    def values_by_name(self, theta: np.ndarray) -> dict[str, float]:
+        """Binary items also under the short names."""
+        seconds = np.ndenumerate(self.matrices(theta)[2::2].T) if (self.sizes == 2).all() else ()
+        return super().values_by_name(theta) | {f"probs{list(place)}": float(value) for place, value in seconds}
+
     def features_of_other(self, other: "Classes") -> np.ndarray | None:
-        number = {
-            pair: i for i, pair in enumerate((j, value) for j, own in enumerate(self.categories) for value in own)
-        }
-        theirs = [number.get((j, value), PADDING) for j, own in enumerate(other.categories) for value in own]
-        return None if PADDING in theirs or len(other.sizes) != len(self.sizes) else np.array(theirs)
+        """By value. Where our categories are mere positions, and theirs are other values, by position."""
+        if len(other.sizes) != len(self.sizes):
+            return None
+        readings = [self.categories]
+        if all(own == tuple(range(len(own))) for own in self.categories):
+            readings += [other.categories, (in_order(set().union(*other.categories)),) * len(self.sizes)]
+        for categories in readings:
+            pairs = ((j, value) for j, own in enumerate(categories) for value in own)
+            number = {pair: i for i, pair in enumerate(pairs)}
+            theirs = [number.get((j, value), PADDING) for j, own in enumerate(other.categories) for value in own]
+            if PADDING not in theirs and np.array_equal(list(map(len, categories)), self.sizes):
+                return np.array(theirs)
+        return None
 
     def labeller(self, dtype: Any) -> tuple[Callable[[np.ndarray], np.ndarray], Any]:
         """From digits to categories, and the type of those: `dtype` if it holds them all."""

@@ -1,6 +1,7 @@
 """Which of a mixture's components can trade places, and the order that they are put in."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -51,3 +52,23 @@ def rearranged(problem: "MixtureProblem", theta: np.ndarray, order: np.ndarray) 
         coef = problem.membership_rows(moved)
         moved[..., problem.n_plain :] = (coef - coef[..., :1]).reshape(*theta.shape[:-1], -1)
     return moved
+
+
+def with_components(params: Mapping[str, Any], order: np.ndarray) -> Mapping[str, Any]:
+    """A fit's `params` with the components in this order, if it has as many."""
+    axes = {key: -1 if key == "weights" else 0 for key in params}
+    if any(np.shape(params[key])[axis] != len(order) for key, axis in axes.items()):
+        return params
+    moved = {key: np.take(params[key], order, axis) for key, axis in axes.items()}
+    return moved | ({"coef": moved["coef"] - moved["coef"][0]} if "coef" in moved else {})
+
+
+def in_order_of_names(
+    problem: "MixtureProblem", theta: np.ndarray, named: "MixtureProblem", fitted: np.ndarray
+) -> np.ndarray:
+    """`theta` with its components where the `named` problem has them: by name, or else nearest to `fitted`."""
+    if (components := named.components_named(problem.component_names)) is None:
+        order = arrangement(problem, theta[None], None, fitted)[0]
+    else:
+        order = np.arange(len(theta)).reshape(-1, len(components))[:, components].ravel()
+    return rearranged(problem, theta, order)

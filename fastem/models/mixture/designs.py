@@ -32,7 +32,8 @@ def read_design(data: Mapping[str, Any], stack: Stack) -> tuple[Membership, Colu
         return POOLED, None
     if data.get("groups") is not None:
         column = one_column(data["groups"], "groups", stack)
-        codes, labels = column._replace(order=None).factor()
+        is_ordered = getattr(getattr(data["groups"], "dtype", None), "ordered", False)
+        codes, labels = (column if is_ordered else column._replace(order=None)).factor()
         column.refuse_gaps(codes < 0, stack)
         if column.order is None:
             column.refuse_twins(labels)

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from fastem.inputs.chunks import as_chunks, is_chunked
-from fastem.inputs.frames import check_alignment
+from fastem.inputs.frames import check_alignment, positions
 from fastem.inputs.stack import BLOCK, Stack
 from fastem.models.mixture import (
     description,
@@ -24,7 +24,7 @@ from fastem.models.mixture import (
     surgery,
     two_step,
 )
-from fastem.models.mixture.arrangement import arrangement, kinds_of_component, rearranged
+from fastem.models.mixture.arrangement import arrangement, kinds_of_component, rearranged, with_components
 from fastem.models.mixture.compress import as_they_are, compress
 from fastem.models.mixture.designs import in_plain_arrays
 from fastem.models.mixture.draws import Categorical
@@ -199,7 +199,10 @@ class MixtureProblem(Problem):
 
     def in_own_order(self, params: Any) -> Any:
         """Plain weights also serve to start groups or covariates."""
-        shape, given = shape_behind(params, type(self)), params
+        shape = shape_behind(params, type(self))
+        if shape and (components := self.components_named(shape.get("components", ()))) is not None:
+            params = with_components(params, components)
+        given = params
         if (
             self.membership.n_terms
             and isinstance(params, Mapping)
@@ -211,6 +214,11 @@ class MixtureProblem(Problem):
             rows = self.membership.rows_for(shares)
             given = {key: values for key, values in params.items() if key != "weights"}
             given[self.membership.key] = rows.T if self.membership.key == "coef" else rows
+        if shape and "coef" in params and isinstance(self.membership, Logit):
+            theirs = membership_of(shape)
+            order = positions(self.membership.names, theirs.names) if isinstance(theirs, Logit) else None
+            if order is not None:
+                given = {**given, "coef": np.asarray(params["coef"])[:, np.append(0, 1 + order)]}
         own = np.asarray(params.get(self.key, ())) if shape else np.empty(0)
         if not shape or own.ndim < 2 or own.ndim != self.layout.index[self.key].ndim or len(own) != self.n_components:
             return given
@@ -219,6 +227,14 @@ class MixtureProblem(Problem):
         theta = np.zeros(self.space.size)
         self.matrices(theta)[1:] = self.flat_probs(own, shape)[:, order].T
         return {**given, self.key: self.layout.to_params(theta)[self.key]}
+
+    def components_named(self, names: Sequence) -> np.ndarray | None:
+        """Where each of our components is among others with these names, if any name is shared."""
+        shared = {k: names.index(name) for k, name in enumerate(self.component_names) if name in names}
+        if not shared or len(names) > self.n_components:
+            return None
+        rest = (k for k in range(self.n_components) if k not in shared.values())
+        return np.array([shared[k] if k in shared else next(rest) for k in range(self.n_components)])
 
     def order_of(self, other: Problem) -> np.ndarray | None:
         return self.order_in(other.shape()) if type(other) is type(self) else None
@@ -414,7 +430,8 @@ class MixtureProblem(Problem):
 
     def named(self, data: Mapping[str, Any]) -> dict[str, Any]:
         """A result's arguments under the names that `fit` has for them, checked."""
-        named = {self.data_names[0] if name == "data" else name: value for name, value in data.items()}
+        by_position = dict(zip(("data", "tosses"), self.data_names, strict=False))
+        named = {by_position.get(name, name): value for name, value in data.items()}
         given = [name for name in named if name not in ROW_KEYWORDS]
         optional = ["exposure"] * (self.has_exposure and not self.shape().get("needs_exposure"))
         if sorted({*given, *optional}) != sorted(self.data_names) or len(named) < len(data):

@@ -62,7 +62,7 @@ def test_equal_exposures_are_a_histogram():
     assert fit._solution.data.n_rows == len(np.unique(counts))
     assert_close(fit.params, truth, atol=0.005)
     assert_close(model.fit(da.from_array(counts, chunks=500_000), exposure=2.5).params, fit.params)
-    assert fit.score_samples([4], exposure=2) == pytest.approx(oracle.Poisson([4], 2).row_logliks(fit.params))
+    assert fit.score_samples([4], 2) == pytest.approx(oracle.Poisson([4], 2).row_logliks(fit.params))
     with pytest.raises(TypeError, match="counts and exposure"):
         fit.predict([4])
 

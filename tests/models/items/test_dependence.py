@@ -5,7 +5,7 @@ import oracle
 import pandas as pd
 import pytest
 import scenarios
-from scipy import special
+from scipy import linalg, special
 
 import fastem
 from fastem import LatentClass
@@ -17,19 +17,24 @@ def test_the_statistic_matches_differences_of_the_larger_model():
     free, others = oracle.FreeParameters(fit.params), oracle.Classes(np.where(np.isin(range(5), [2, 4]), -1, case.data))
     allowed = [(own[:, None] == np.arange(3)) | (own[:, None] < 0) for own in pair.T]
 
-    def loglik(x):
+    def of_rows(x):
         params = free.at(x[4:])
         table = (
             params["probs"][:, 2, :, None] * params["probs"][:, 4, None] * np.exp(np.pad(x[:4].reshape(2, 2), (1, 0)))
         )
         chances = np.einsum("kcd,rc,rd->rk", table / table.sum(axis=(1, 2), keepdims=True), *allowed)
-        return special.logsumexp(others.joint(params), b=chances, axis=1).sum()
+        return special.logsumexp(others.joint(params), b=chances, axis=1)
 
     x = np.append(np.zeros(4), free.vector)
-    score = oracle.gradient(loglik, x)
+    scores = np.array([of_rows(x + step) - of_rows(x - step) for step in 1e-6 * np.eye(len(x))]) / 2e-6
+    inverse = np.linalg.inv(-oracle.hessian(lambda x: of_rows(x).sum(), x))
+    observed = np.linalg.inv(inverse[:4, :4])
+    efficient = observed @ inverse[:4] @ scores
+    ratios, axes = linalg.eigh(efficient @ efficient.T, observed)
+    statistic = ((scores[:4].sum(axis=1) @ axes) ** 2 / np.maximum(0.6 * ratios, 1)).sum()
     row = pd.DataFrame(fit.local_dependence().table).set_index(["first", "second"]).loc[2, 4]
     assert row["df"] == 4
-    assert row["statistic"] == pytest.approx(-score @ np.linalg.solve(oracle.hessian(loglik, x), score), rel=1e-3)
+    assert row["statistic"] == pytest.approx(statistic, rel=1e-3)
 
 
 @pytest.mark.parametrize(("n", "n_levels", "gaps"), [(500, 2, False), (1000, 2, True), (1500, 3, True)])
@@ -59,3 +64,24 @@ def test_it_finds_the_pair_and_says_when_it_cannot():
     assert np.isnan(LatentClass(2).fit(frame[["a", "c", "d"]]).local_dependence().table["pvalue"]).all()
     with pytest.raises(TypeError, match="no categorical items"):
         fastem.BinomialMixture(1).fit([1, 2], tosses=3).local_dependence()
+
+
+@pytest.mark.slow
+def test_small_samples_give_no_wild_statistics():
+    model, truth = (
+        LatentClass(2),
+        {"weights": [0.4, 0.6], "probs": [[0.9, 0.8, 0.9, 0.8, 0.85], [0.1, 0.2, 0.2, 0.1, 0.3]]},
+    )
+    responses = model.simulate(truth, 300, n_replicates=400, dtype=float, seed=1)
+    responses[np.random.default_rng(0).random(responses.shape) < 0.25] = np.nan
+    pvalues = np.array([fit.local_dependence().table["pvalue"] for fit in model.fit_many(responses, init=truth)])
+    assert pvalues.min() > 1e-6 and (pvalues.min(axis=1) < 0.05 / 10).mean() <= 0.07
+
+
+def test_a_sample_of_the_rows_serves_where_they_are_many(monkeypatch):
+    fit = LatentClass(2).fit(LatentClass(2).simulate({"probs": [[0.3] * 20, [0.7] * 20]}, 20_000, seed=1))
+    monkeypatch.setattr("fastem.models.items.dependence._FLOOR", 10)  # so that the rows' scores decide
+    sampled = fit.local_dependence().table["statistic"]
+    monkeypatch.setattr("fastem.models.items.dependence._KEPT_SCORES", 1 << 30)
+    whole = fit.local_dependence().table["statistic"]
+    assert not np.array_equal(sampled, whole) and sampled == pytest.approx(whole, rel=0.2)

@@ -8,6 +8,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scenarios
 from scenarios import assert_close, assert_same, with_design
@@ -285,3 +286,31 @@ def test_threads_change_no_bit_and_memory_follows_the_input():
         tracemalloc.stop()
     assert_same(two.params, one.params)
     assert peak < case.data.nbytes + case.keywords["covariates"].nbytes
+
+
+def test_names_order_and_dates_survive():
+    case = designed("covariates")
+    frame = pd.DataFrame(case.keywords["covariates"], columns=["a", "b"])
+    fit = case.model.fit(case.data, covariates=frame)
+    assert case.model.fit(
+        case.data, covariates=frame[["b", "a"]], init=fit.params, max_iter=0, tol=0
+    ).loglik == pytest.approx(fit.loglik)
+
+    bands = pd.cut(frame["b"], [-10, 2, 3, 10.5, 20])
+    assert (
+        case.model.fit(case.data, groups=bands).groups
+        == ["(-10.0, 2.0]", "(2.0, 3.0]", "(3.0, 10.5]"][: bands.nunique()]
+    )
+    table = pa.Table.from_pandas(
+        pd.DataFrame({"g": pd.Categorical(np.resize(["s", "n"], 400), ["s", "n"], ordered=True)})
+    )
+    assert case.model.fit(case.data, covariates=table).covariate_names == ["g[n]"]
+
+    days = np.datetime64("2024-01-01", "us") + np.arange(400) % 2 * np.timedelta64(1, "D")
+    grouped = case.model.fit(case.data, groups=days)
+    assert (
+        grouped.groups == ["2024-01-01", "2024-01-02"]
+        and len(grouped.predict(case.data, groups=days.astype("M8[ns]"))) == 400
+    )
+    with pytest.raises(TypeError, match="dates or durations"):
+        case.model.fit(case.data, covariates=days)

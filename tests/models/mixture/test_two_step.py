@@ -110,3 +110,11 @@ def test_regress_is_unbiased_and_covers(variant):
     low, high = np.moveaxis(fits.confint()["coef"][:, 1:], -1, 0)
     assert ((low < truth[1:]) & (truth[1:] < high)).mean(axis=0) == pytest.approx(np.full((2, 2), 0.95), abs=0.028)
     assert stats.kstest((fits.params["coef"] - truth)[:, 2, 1] / fits.stderr["coef"][:, 2, 1], "norm").statistic < 0.08
+
+
+def test_a_replicate_that_lacks_a_level_has_its_own_test():
+    responses, outcome = CLASSES.simulate({"probs": PROBS}, 600, seed=1), np.resize(["a", "b", "c"], 600)
+    outcomes = np.array([outcome, np.where(outcome == "a", "b", outcome)])
+    means = CLASSES.fit_many([responses] * 2).outcome_means([responses] * 2, outcome=outcomes)
+    alone = CLASSES.fit(responses).outcome_means(responses, outcome=outcomes[1])
+    assert means.df.tolist() == [4, alone.df] == [4, 2] and means.pvalue[1] == pytest.approx(alone.pvalue, rel=1e-4)
