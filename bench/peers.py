@@ -137,9 +137,9 @@ def run_stepmix(job, iterations):
 def run_mixtools(job, iterations):
     if not job.is_coins:
         return None
-    rule = f", maxit = {iterations}, epsilon = 1e-10" if iterations else ""  # with less, it restarts on rounding
+    rule = f", maxit = {iterations}, epsilon = 5e-8" if iterations else ""  # with less, it restarts on rounding
     call = f"multmixEM(cbind(x, n - x), lambda = rep(1 / k, k), theta = cbind(start, 1 - start), k = k{rule})"
-    return _timed_in_r("mixtools", job, f"{call}$theta[, 1]")
+    return _timed_in_r("mixtools", job, f"sort({call}$theta[, 1])")  # a restart may swap the coins
 
 
 def run_flexmix(job, iterations):
