@@ -48,6 +48,11 @@ class Classes(MixtureProblem):
                 params = {**params, "probs": np.stack([1 - probs * 1.0, probs], axis=-1)}
         return super().in_own_order(params)
 
+    @property
+    def _are_positions(self) -> bool:
+        """Whether every item's categories are 0, 1, ..."""
+        return all(own == tuple(range(len(own))) for own in set(self.categories))
+
     def values_by_name(self, theta: np.ndarray) -> dict[str, float]:
         """Binary items also under the short names."""
         seconds = np.ndenumerate(self.matrices(theta)[2::2].T) if (self.sizes == 2).all() else ()
@@ -58,7 +63,7 @@ class Classes(MixtureProblem):
         if len(other.sizes) != len(self.sizes):
             return None
         readings = [self.categories]
-        if all(own == tuple(range(len(own))) for own in self.categories):
+        if self._are_positions:
             readings += [other.categories, (in_order(set().union(*other.categories)),) * len(self.sizes)]
         for categories in readings:
             pairs = ((j, value) for j, own in enumerate(categories) for value in own)
@@ -70,7 +75,7 @@ class Classes(MixtureProblem):
 
     def labeller(self, dtype: Any) -> tuple[Callable[[np.ndarray], np.ndarray], Any]:
         """From digits to categories, and the type of those: `dtype` if it holds them all."""
-        if all(own == tuple(range(len(own))) for own in self.categories):
+        if self._are_positions:
             return np.asarray, dtype
         values = np.array([own + own[:1] * (self.sizes.max() - len(own)) for own in self.categories], object)
         if all(isinstance(value, int) and abs(value) < 2**53 for value in values.flat):
