@@ -147,7 +147,8 @@ def test_replicates_in_dask_are_never_whole(scenario):
 
     def count(graph, keys, **options):
         results = dask.get(graph, keys)
-        computed.append(max(len(part) for part in dask.core.flatten(results, container=list) if np.ndim(part)))
+        parts = dask.core.flatten(results, container=(list, tuple))
+        computed.append(max((len(part) for part in parts if np.ndim(part)), default=0))
         return results
 
     with dask.config.set(scheduler=count):
