@@ -54,9 +54,8 @@ class _ScoreTests:
         )
         most = max(_KEPT_SCORES // len(theta), _FEWEST_KEPT_ROWS, _ROWS_PER_CELL * np.sort(problem.sizes)[-2:].prod())
         self._kept, self._kept_weights = _sample(rows.weights, most)
-        counts = problem.terms(rows, self._kept)[:, :, None] * self._shares[self._kept, None]
-        # How far each row moves the estimates.
-        self._influences = problem.slopes(theta, counts.reshape(len(counts), -1))[:, self._used] @ self._covariance
+        scores = problem.scores_of(rows, theta, self._kept, self._shares[self._kept])
+        self._influences = scores[:, self._used] @ self._covariance  # how far each row moves the estimates
 
     def _with_counts(self, chosen: np.ndarray, deviations: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Over these rows, the posterior covariance of some figures with each count: (figures, size).
@@ -100,8 +99,8 @@ class _ScoreTests:
         information = known - np.diag(counts @ flat) + (flat.T * counts) @ flat
         crossed = -independent.T @ self._with_sizes
         information -= independent.T @ self._with_sizes[:, :n] @ independent
+        kind = np.cumsum(has_gap.ravel())[cells] - 1  # of a row with a gap: its place in `guessed`
         if len(gaps := np.flatnonzero(has_gap.ravel()[cells])):
-            kind = np.cumsum(has_gap.ravel())[cells] - 1
 
             def deviations(rows: np.ndarray) -> np.ndarray:
                 own = guessed[:, kind[rows]].swapaxes(0, 1)
@@ -130,9 +129,8 @@ class _ScoreTests:
         by_answers = np.zeros((has_gap.size, basis.shape[1]))
         by_answers[~has_gap.ravel()] = basis
         efficient = self._influences @ slopes.T - shares @ (independent @ basis) + by_answers[kept]
-        if len(gaps := np.flatnonzero(has_gap.ravel()[kept])):
-            kind = np.cumsum(has_gap.ravel())[kept[gaps]] - 1
-            efficient[gaps] += np.einsum("rk,krd->rd", shares[gaps], (guessed @ basis)[:, kind])
+        gaps = has_gap.ravel()[kept]
+        efficient[gaps] += np.einsum("rk,krd->rd", shares[gaps], (guessed @ basis)[:, kind[self._kept[gaps]]])
         return _statistic(score @ basis, observed, _FLOOR * (efficient.T * self._kept_weights) @ efficient)
 
 

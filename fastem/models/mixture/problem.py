@@ -509,12 +509,16 @@ class MixtureProblem(Problem):
     def scores(self, data: Rows, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         shares = at_hand(data).report(theta, Workers())[:, :-1]
         for rows in spans(data.n_rows, max(BLOCK // len(theta), 16)):
-            terms = self.terms(data, rows)[:, :, None]
-            sums = terms * shares[rows, None]
-            if isinstance(self.membership, Logit):
-                chances = self.membership.chances(self.membership_rows(theta), data.designs[rows].T)
-                sums[:, data.n_features :] -= terms[:, data.n_features :] * chances[:, None]
-            yield data.weights[rows], self.slopes(theta, sums.reshape(len(sums), -1))
+            yield data.weights[rows], self.scores_of(data, theta, rows, shares[rows])
+
+    def scores_of(self, data: Rows, theta: np.ndarray, rows: slice | np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """The gradient of each of these rows' log-likelihoods, given their responsibilities."""
+        terms = self.terms(data, rows)[:, :, None]
+        sums = terms * shares[:, None]
+        if isinstance(self.membership, Logit):
+            chances = self.membership.chances(self.membership_rows(theta), data.designs[rows].T)
+            sums[:, data.n_features :] -= terms[:, data.n_features :] * chances[:, None]
+        return self.slopes(theta, sums.reshape(len(sums), -1))
 
     regress = two_step.regress
     outcome_means = two_step.outcome_means

@@ -85,3 +85,13 @@ def test_a_sample_of_the_rows_serves_where_they_are_many(monkeypatch):
     monkeypatch.setattr("fastem.models.items.dependence._KEPT_SCORES", 1 << 30)
     whole = fit.local_dependence().table["statistic"]
     assert not np.array_equal(sampled, whole) and sampled == pytest.approx(whole, rel=0.2)
+
+
+def test_the_floor_does_not_depend_on_a_covariates_origin_or_the_order_of_classes(monkeypatch):
+    monkeypatch.setattr("fastem.models.items.dependence._FLOOR", 10)  # so that the rows' scores decide
+    model, z = LatentClass(2), np.random.default_rng(0).normal(size=(600, 1))
+    probs = np.array([[0.8] * 5, [0.2] * 5])
+    responses = model.simulate({"coef": [[0, 0], [0.3, 1]], "probs": probs}, 600, covariates=z, seed=1)
+    one = model.fit(responses, covariates=z, init={"probs": probs}).local_dependence()
+    other = model.fit(responses, covariates=z + 3, init={"probs": probs[::-1]}).local_dependence()
+    assert one.table["statistic"] == pytest.approx(other.table["statistic"], rel=1e-4, abs=1e-8)
