@@ -2,6 +2,7 @@
 
 import html
 import math
+import numbers
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 Table = Sequence[tuple[str, Any]]  # each column's name and values
+_PVALUES = ("pvalue", "p-value")  # names of columns
 
 
 class Figure(str):
@@ -35,7 +37,7 @@ class Report(str):
     def of_tables(cls, heading: Sequence[str], tables: Sequence[Table], notes: Sequence[str]) -> "Report":
         texts, markups = [], []
         for table in tables:
-            cells = [[show(name), *map(show, values)] for name, values in table]
+            cells = [[show(name), *map(show_pvalue if name in _PVALUES else show, values)] for name, values in table]
             is_text = [
                 all(isinstance(value, str) and not isinstance(value, Figure) for value in values) for _, values in table
             ]
@@ -90,6 +92,22 @@ def show(value: Any) -> str:
     return (
         f"{value:,.2f}" if abs(value) >= 100 else f"{value:.6f}" if value == 0 or abs(value) >= 1e-4 else f"{value:.2e}"
     )
+
+
+def show_pvalue(value: Any) -> str:
+    """No p-value is exactly 0, though it may be too small for a float."""
+    return "<1e-300" if value == 0 else show(value)
+
+
+def name_column(names: Sequence) -> np.ndarray:
+    """Names as a column of a table: numbers if all are, or else text. None, for no name, is NaN or empty."""
+    given = [name for name in names if name is not None]
+    if all(isinstance(name, numbers.Real) for name in given):
+        if len(given) == len(names):
+            return np.array(names)
+        if all(float(name) == name for name in given):
+            return np.array(names, float)
+    return np.array(["" if name is None else str(name) for name in names])
 
 
 def rounded(value: float, scale: float = 1.0) -> Figure:

@@ -8,21 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from fastem.comparison.likelihood_ratio import lr_test
-from fastem.inference.refits import rounding_of
+from fastem.comparison.likelihood_ratio import falls_short, lr_test
 from fastem.inputs.checks import brief, check_seed, whole_number
 from fastem.models.base import Lead
+from fastem.models.mixture.labels import TooFewComponentsError
 from fastem.models.mixture.model import MOST_COMPONENTS, Mixture
 from fastem.parallel.streams import substream
 from fastem.parallel.tasks import run_tasks
 from fastem.parallel.workers import Workers
 from fastem.results.fit import Fit
 from fastem.results.status import quiet
-from fastem.solver.options import new_workers
+from fastem.solver.options import SAMPLING, new_workers, weight_type_of
 from fastem.solver.search.strategy import is_beaten_from
 
 CRITERIA = ("aic", "bic", "abic", "caic", "icl")
 LEVEL_OF_TESTS = 0.05
+_N_TRIED = 6
 _FIGURES = ("n_params", "loglik", *CRITERIA, "entropy", "smallest_share", "n_agreeing", "n_runs", "converged", "status")
 
 
@@ -32,22 +33,24 @@ def fit_and_tabulate(
     """The results by number of components, and columns (data sets, numbers). With `n_replicates`, tests too."""
     if not (isinstance(model, type) and issubclass(model, Mixture)):
         raise TypeError(f"model must be a mixture class such as fastem.LatentClass, not {brief(model)}")
-    if not np.iterable(n_components):
-        raise TypeError(f"n_components must list the numbers to try, such as range(1, 7), not {brief(n_components)}")
-    sizes = sorted({whole_number(k, "n_components", 1, MOST_COMPONENTS) for k in n_components})
-    if not sizes:
-        raise ValueError("n_components is empty")
-    if n_replicates is not None and sizes[-1] - sizes[0] >= len(sizes):
-        raise ValueError(
-            f"test=True tests each number against one fewer, so n_components can skip none: {brief(sizes)}"
-        )
+    if n_replicates is not None and weight_type_of(keywords) == SAMPLING:
+        raise ValueError("test=True has no p-values under sampling weights, which the model cannot draw. Go by BIC")
     own = {each.name: keywords.pop(each.name) for each in fields(model) if each.name in keywords}
 
-    has_null = n_replicates is not None and sizes[0] > 1 and keywords.get("labels") is None  # which may name them all
-    nulls = [sizes[0] - 1] * has_null
-    models: dict[int, Any] = {k: model(k, **own) for k in sorted({*sizes, *nulls})}
-    with quiet():  # too many components are expected to be unidentified; the table says which
-        fits = _fit_in_turn({k: each.fit_many if many else each.fit for k, each in models.items()}, data, keywords)
+    def fit_all(sizes: list[int]) -> dict[int, Any]:
+        has_null = n_replicates is not None and sizes[0] > 1 and keywords.get("labels") is None  # which may name all
+        models: dict[int, Any] = {k: model(k, **own) for k in range(sizes[0] - has_null, sizes[0])}
+        models |= {k: model(k, **own) for k in sizes}
+        with quiet():  # too many components are expected to be unidentified; the table says which
+            return _fit_in_turn({k: each.fit_many if many else each.fit for k, each in models.items()}, data, keywords)
+
+    sizes = _checked_sizes(range(1, 1 + _N_TRIED) if n_components is None else n_components, n_replicates is not None)
+    try:
+        fits = fit_all(sizes)
+    except TooFewComponentsError as error:
+        if n_components is not None:
+            raise ValueError(f"{error}. Start n_components at {error.n_needed}") from None
+        fits = fit_all(sizes := list(range(error.n_needed, max(error.n_needed + 1, _N_TRIED) + 1)))
     n_sets = len(fits[sizes[0]]._theta)
 
     def column(figure: Callable[[int], Any]) -> np.ndarray:
@@ -59,6 +62,19 @@ def fit_and_tabulate(
     if n_replicates is not None:
         table["pvalue"] = column(functools.partial(_pvalues, fits, n_replicates, keywords))
     return {k: fits[k] for k in sizes}, table
+
+
+def _checked_sizes(n_components: Any, are_tested: bool) -> list[int]:
+    if not np.iterable(n_components):
+        raise TypeError(f"n_components must list the numbers to try, such as range(1, 7), not {brief(n_components)}")
+    sizes = sorted({whole_number(k, "n_components", 1, MOST_COMPONENTS) for k in n_components})
+    if not sizes:
+        raise ValueError("n_components is empty")
+    if are_tested and sizes[-1] - sizes[0] >= len(sizes):
+        raise ValueError(
+            f"test=True tests each number against one fewer, so n_components can skip none: {brief(sizes)}"
+        )
+    return sizes
 
 
 def _figure(fits: dict[int, Any], name: str, k: int) -> Any:
@@ -82,7 +98,7 @@ def _pvalues(fits: dict[int, Any], n_replicates: int, keywords: dict[str, Any], 
 
 
 def _pvalue(null: Fit, alternative: Fit, n_replicates: int, seed: Any, workers: Workers) -> float:
-    if alternative._loglik < null._loglik - 2 * rounding_of(null._solution) and not null.model.pseudocount:
+    if falls_short(2 * (alternative.loglik - null.loglik), alternative._solution):
         return np.nan  # a few plain starts fell short
     options: Any = {"level": LEVEL_OF_TESTS, "n_threads": workers.n_threads, "progress": False}
     return lr_test(null, alternative, n_replicates=n_replicates, seed=seed, **options).pvalue

@@ -105,7 +105,7 @@ def lr_test(
     nulls, alternatives = ([fits] if isinstance(fits, Fit) else list(fits) for fits in (null, alternative))
     if len(nulls) != len(alternatives):
         raise ValueError(f"null has {len(nulls)} fits, but alternative has {len(alternatives)}")
-    pairs = [(small._solution, large._solution) for small, large in zip(nulls, alternatives, strict=True)]
+    pairs = [_paired(small._solution, large._solution) for small, large in zip(nulls, alternatives, strict=True)]
     for fits in (null, alternative):
         fits._check_weights("a test")
         fits._check_one_step("a likelihood-ratio test")
@@ -145,6 +145,10 @@ def lr_test(
     return replace(whole, each=each if isinstance(null, Fits) else (), reject=reject)
 
 
+def _paired(null: Solution, alternative: Solution) -> tuple[Solution, Solution]:
+    return replace(null, problem=null.problem.nested_in(null.data, alternative.problem, alternative.data)), alternative
+
+
 def _statistic(null: Solution, alternative: Solution, where: str) -> float:
     small = null.problem
     data = small.adopt(alternative.data, alternative.problem)
@@ -159,12 +163,19 @@ def _statistic(null: Solution, alternative: Solution, where: str) -> float:
         )
     statistic = float(2 * (alternative.logliks - null.logliks)[0])
     rounding = 2 * rounding_of(alternative)
-    if statistic < -rounding and not alternative.problem.space.pseudocount:
+    if falls_short(statistic, alternative):
         raise ValueError(
             f"alternative fits worse than null{where} (the statistic is {brief(statistic)}). It must be the larger "
             "model, fitted to its maximum: are they swapped?"
         )
     return statistic if statistic > rounding else 0.0
+
+
+def falls_short(statistics: np.ndarray | float, alternative: Solution) -> np.ndarray:
+    """Whether the larger model fits worse than its rounding, its prior or a maximum that it passed over can explain."""
+    problem = alternative.problem
+    slack = np.inf if problem.space.pseudocount else rounding_of(alternative) + problem.largest_handicap
+    return np.less(statistics, -2 * slack)
 
 
 def _check_nested(null: Solution, alternative: Solution) -> None:
@@ -203,18 +214,20 @@ class _NullStatistics:
         source, theta = null.problem.in_design_of(alternative.problem, null.theta)
         data = null.data if source is null.problem else source.adopt(alternative.data, alternative.problem)
         self._compare = functools.partial(_compare, source, (null.problem, refit_options(null, n, seed)), self._large)
-        self._simulator, self._rounding = source.simulator(data, theta), 2 * rounding_of(alternative)
+        self._simulator, self._alternative = source.simulator(data, theta), alternative
 
     def draw(self, n_drawn: int, workers: Workers) -> None:
         """Go on until there are this many."""
         wanted = range(len(self.statistics), n_drawn)
         parts = for_replicates(self._compare, self._simulator, *self._large, self._seed, workers, wanted)
         statistics, converged = np.hstack(parts)
-        fell_short = (statistics < -self._rounding) & (self._large[0].space.pseudocount == 0)
+        fell_short = falls_short(statistics, self._alternative)
         self._n_worse += int((fell_short & (statistics < -_CLEARLY_WORSE) & (converged > 0)).sum())
         if self._n_worse > 1 + _SEARCH_MISSES * n_drawn:
             raise ValueError(
                 "null is not a special case of alternative, which fits many replicates worse. Compare aic or bic"
             )
-        self.statistics = np.append(self.statistics, np.where(statistics > self._rounding, statistics, 0.0))
+        self.statistics = np.append(
+            self.statistics, np.where(statistics > 2 * rounding_of(self._alternative), statistics, 0.0)
+        )
         self.n_unconverged += int(((converged == 0) | fell_short).sum())

@@ -97,7 +97,7 @@ class Selections(Summarised):
 def select(
     model: type[Mixture],
     *data: TableLike,
-    n_components: Iterable[int] = range(1, 7),
+    n_components: Iterable[int] | None = None,
     criterion: Literal["aic", "bic", "abic", "caic", "icl"] = "bic",
     test: bool = False,
     n_replicates: int = 999,
@@ -111,8 +111,8 @@ def select(
         A mixture, such as `fastem.LatentClass`.
     *data : array_like or data frame
         As for its `fit`.
-    n_components : iterable of int, default range(1, 7)
-        The numbers to try.
+    n_components : iterable of int, optional
+        The numbers to try. By default 1 to 6, or from as many as `labels` has.
     criterion : {"aic", "bic", "abic", "caic", "icl"}, default "bic"
         The lowest wins. "abic" is BIC adjusted for the sample size.
     test : bool, default False
@@ -156,7 +156,7 @@ def select(
 def select_many(
     model: type[Mixture],
     *data: TableLike,
-    n_components: Iterable[int] = range(1, 7),
+    n_components: Iterable[int] | None = None,
     criterion: Literal["aic", "bic", "abic", "caic", "icl"] = "bic",
     test: bool = False,
     n_replicates: int = 999,
@@ -170,8 +170,8 @@ def select_many(
         A mixture, such as `fastem.LatentClass`.
     *data : array_like or data frame
         As for its `fit_many`.
-    n_components : iterable of int, default range(1, 7)
-        The numbers to try.
+    n_components : iterable of int, optional
+        The numbers to try. By default 1 to 6, or from as many as `labels` has.
     criterion : {"aic", "bic", "abic", "caic", "icl"}, default "bic"
         The lowest wins. "abic" is BIC adjusted for the sample size.
     test : bool, default False
@@ -194,6 +194,8 @@ def select_many(
     fits, table = fit_and_tabulate(
         model, data, n_components, dict(options), n_replicates if flag(test, "test") else None, many=True
     )
+    for caution in next(iter(fits.values()))._options.cautions:
+        warn(caution, UserWarning)
     choices = table["n_components"][0, table[name].argmin(axis=1)]
     if n_unconverged := np.count_nonzero(~table["converged"].all(axis=1)):
         warn(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.inference.inversion import INFLATED, invert_information
+from fastem.inference.survey import SurveyDesign
 from fastem.parallel.workers import Workers, spans
 from fastem.simd.blocks import into_lanes, out_of_lanes, padded
 from fastem.simd.compiler import aligned_empty
@@ -14,6 +15,7 @@ from fastem.solver.newton import LARGE_REAL
 from fastem.solver.options import SAMPLING
 from fastem.solver.protocol import COVARIANCES, HARD, LARGEST_INFORMATION, MAX_ITER, PRECISION, RIDGE, SADDLE, TOLERANCE
 from fastem.solver.solution import Solution
+from fastem.solver.space import Space
 
 UNDECIDED = -1
 
@@ -23,6 +25,7 @@ _RIDGE_BY_STATUS[:, [RIDGE, SADDLE]] = 1
 _RIDGE_BY_STATUS[1, [TOLERANCE, PRECISION]] = 0
 
 _BATCH_DOUBLES = 1 << 18
+_MANY_COVARIANCES = 1 << 17  # too many to hold in idle lanes too
 
 
 class Uncertainty(NamedTuple):
@@ -56,16 +59,17 @@ def uncertainty(solution: Solution, workers: Workers, covariances: bool, sandwic
 
 
 def _sandwich(solution: Solution, covariance: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(covariance), np.nan, sandwich_of(solution, np.nan_to_num(covariance)))
-
-
-def sandwich_of(solution: Solution, bread: np.ndarray) -> np.ndarray:
-    """White's (1982) covariance, which holds even if the model is wrong. Sampling weights enter it squared."""
-    robust, power = np.zeros(bread.shape), 2 if solution.options.weight_type == SAMPLING else 1
+    """White's (1982) covariance, which holds even if the model is wrong."""
+    bread, robust, design = np.nan_to_num(covariance), np.zeros(covariance.shape), survey_design(solution)
     for weights, scores in solution.problem.scores(solution.data, solution.theta):
         influences = scores @ bread
-        robust += influences.T @ (weights[:, None] ** power * influences)
-    return robust
+        robust += design.meat(weights, influences, influences)
+    return np.where(np.isnan(covariance), np.nan, robust)
+
+
+def survey_design(solution: Solution) -> SurveyDesign:
+    """Of one data set."""
+    return SurveyDesign(solution.options.weight_type == SAMPLING, solution.data.n_obs[0])
 
 
 def _inverse_information(solution: Solution, workers: Workers, covariances: bool) -> Uncertainty:
@@ -79,15 +83,18 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
     members, places, needs_all = space.members, chart.places, covariances or len(space.reals) > 0
     on_ridge, variances = known_ridges(solution), np.zeros(theta.shape)
     matrices = np.zeros((len(theta), space.size * covariances, space.size * covariances))
+    is_large = chart.data.n_covariances(space.size) > _MANY_COVARIANCES
 
     def invert(fits: slice) -> None:
         n = fits.stop - fits.start
         points = chart.inward(theta[fits])
-        thetas = space.floored(into_lanes(points))
+        is_alone = n < LANES // 4  # one fit at a time: a large matrix is not held LANES times over
+        width = 1 if is_alone and is_large and (data.takes_one_lane or not space.is_plain) else LANES
+        thetas = space.floored(into_lanes(points, width))
         statistics = chart.data.new_statistics(thetas, COVARIANCES)
-        chart.data.passes(thetas, statistics, padded(np.arange(fits.start, fits.stop)), COVARIANCES, workers)(n)
-        inputs = [thetas, statistics, into_lanes(on_ridge[fits, None])]
-        if n < LANES // 4:  # one fit at a time: a large matrix is not held LANES times over
+        chart.data.passes(thetas, statistics, padded(np.arange(fits.start, fits.stop), width), COVARIANCES, workers)(n)
+        inputs = [thetas, statistics, into_lanes(on_ridge[fits, None], width)]
+        if is_alone:
             inputs = [np.ascontiguousarray(out_of_lanes(array, n)) for array in inputs]
         outputs = [
             aligned_empty(len(inputs[0]), size, *inputs[0].shape[2:])
@@ -100,7 +107,7 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
         full = full.reshape(n, len(members) * needs_all, len(members) * needs_all)
         if not space.is_plain:
             looseness = abs(points[:, space.reals]).max(axis=1, initial=LARGE_REAL) / LARGE_REAL
-            stiffness = ridges[:, 0] * data.curvature[fits] / looseness**2 if len(space.reals) else None
+            stiffness = ridges[:, 0] * data.n_obs[fits] / looseness**2 if len(space.reals) else None
             _to_parameters(chart, diagonal, full, stiffness)
         on_ridge[fits], variances[fits, members] = ridges[:, 0], diagonal
         if covariances:
@@ -109,12 +116,12 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
     if solution.options.method == HARD:  # such a fit is not at a maximum of the likelihood
         variances[:] = np.nan
     elif space.n_params:
-        workers.map(
-            invert, spans(len(theta), max(LANES, _BATCH_DOUBLES // (data.n_covariances(space.size) + 4 * space.size)))
-        )
+        n_at_once = max(LANES, _BATCH_DOUBLES // (data.n_covariances(space.size) + 4 * space.size))
+        workers.map(invert, spans(len(theta), n_at_once))
     variances, boundary = space.spread(variances), solution.at_boundary
     unknown = np.isnan(variances) & ~boundary
     if on_ridge.any():
+        unknown = _with_complements(space, unknown, boundary)
         unknown = np.where(on_ridge[:, None] > 0, problem.spread_unknown(unknown, data), unknown)
     unknown = (unknown | boundary) & space.free
     variances[unknown] = np.nan
@@ -125,6 +132,14 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
         matrices[unknown[:, :, None] | unknown[:, None]] = np.nan
         matrices[:, ~space.free] = matrices[:, :, ~space.free] = 0
     return Uncertainty(on_ridge > 0, variances, matrices)
+
+
+def _with_complements(space: Space, unknown: np.ndarray, boundary: np.ndarray) -> np.ndarray:
+    """A probability cannot move along a ridge alone. If it seems to, the others of its simplex are just large."""
+    is_lone = space.totals(unknown[:, space.shares].astype(np.int32)) == 1
+    spread = unknown.copy()
+    spread[:, space.shares] |= is_lone & ~boundary[:, space.shares]
+    return space.spread(spread)
 
 
 def _to_parameters(chart: Chart, variances: np.ndarray, covariances: np.ndarray, stiffness: np.ndarray | None) -> None:

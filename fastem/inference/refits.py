@@ -20,7 +20,9 @@ from fastem.solver.solve import solve
 def refit_options(solution: Solution, n_replicates: int, seed: Entropy) -> Options:
     """Replicates get as many starts as the fit had, the first of them the estimate."""
     fits_in_memory(n_replicates * 8 * (solution.problem.space.size + 8), "the replicates' estimates")
-    return solution.options._replace(trace=False, start=solution.theta, seed=substream(seed, 0), n_sets=n_replicates)
+    return solution.options._replace(
+        trace=False, cautions=(), start=solution.theta, seed=substream(seed, 0), n_sets=n_replicates
+    )
 
 
 def refit_and_match(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> list[Solution]:

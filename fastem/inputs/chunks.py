@@ -1,13 +1,14 @@
 """Arrays too large to hold, a chunk of rows at a time: memory maps and Dask arrays."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem.inputs.checks import as_array, numeric, rows_counted_from
+from fastem.inputs.checks import as_array, numeric, rows_counted_from, unwrapped
+from fastem.inputs.frames import PLAIN_TYPES, check_alignment
 from fastem.parallel.workers import Workers, default_threads, spans
 
 LARGEST_MAPPED = 1 << 24  # bytes of a memory map that are read like any array
@@ -102,21 +103,35 @@ def _chunk(first_row: int, names: tuple[str, ...], *values: Any) -> Chunk:
     return Chunk(first_row, dict(zip(names, values, strict=True)))
 
 
-def is_chunked(arguments: dict[str, Any]) -> bool:
-    """False if all arguments are plainly in memory."""
-    data = next(iter(arguments.values()))
-    is_mapped = isinstance(data, np.memmap) and data.nbytes > LARGEST_MAPPED
-    return is_mapped or any(map(is_dask, arguments.values()))
+def is_lazy(value: Any) -> bool:
+    """Whether this is an array to be read a chunk at a time."""
+    return is_dask(value) or (isinstance(value, np.memmap) and value.nbytes > LARGEST_MAPPED)
+
+
+def loaded_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A call's arguments, checked to be of the same rows. Only arrays stay lazy, and only if the first argument is."""
+    if all(type(value) in PLAIN_TYPES for value in arguments.values()):
+        return arguments
+    stays_lazy = is_lazy(next(iter(arguments.values())))
+
+    def load(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: unwrapped(column) for key, column in value.items()}
+        if stays_lazy and is_dask(value):
+            return value.copy().compute_chunk_sizes() if np.isnan(value.shape).any() else value
+        return unwrapped(value)
+
+    loaded = {name: load(value) for name, value in arguments.items()}
+    check_alignment(loaded)
+    return loaded
 
 
 def as_chunks(arguments: dict[str, Any], n_threads: int | None) -> tuple[Chunks, tuple[int, ...]]:
-    """The chunks, and the shape of the first argument."""
+    """The chunks of `loaded_arguments`, and the shape of the first."""
     name, data = next(iter(arguments.items()))
     lazy = [value for value in arguments.values() if is_dask(value)]
     arrays: dict[str, Any] = {}
     for key, value in arguments.items():
-        if is_dask(value) and np.isnan(value.shape).any():
-            value = value.copy().compute_chunk_sizes()
         if is_dask(value) or np.iterable(value):
             arrays[key] = value if is_dask(value) else (numeric if key == name else as_array)(value, key)
             if arrays[key].shape[:1] != arrays[name].shape[:1]:

@@ -1,13 +1,14 @@
-"""Data frames of any library, through Narwhals."""
+"""What containers know beside their values: the names of columns, the order of levels, and the index of rows."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, SupportsFloat
 
 import numpy as np
 
 from fastem.inputs.checks import brief
 
-_UNLABELLED = {type(None), int, float, np.ndarray}
+PLAIN_TYPES = {type(None), int, float, np.ndarray}  # of arguments that know nothing beside their values
 
 
 def as_frame(data: Any) -> Any:
@@ -18,7 +19,6 @@ def as_frame(data: Any) -> Any:
 
     if type(data).__module__.startswith("pyarrow"):
         data = _plain_arrow(data)
-
     frame = narwhals.from_native(data)
     return frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
 
@@ -28,10 +28,43 @@ def _plain_arrow(data: Any) -> Any:
     import pyarrow
 
     def plain(column: Any) -> Any:
-        is_view = "string_view" in str(column.type)
-        return pyarrow.array(column.to_pylist(), pyarrow.large_string()) if is_view else column
+        if "string_view" not in str(column.type):
+            return column
+        if not (levels := declared_levels(column)):
+            return pyarrow.array(column.to_pylist(), pyarrow.large_string())
+        place = {level: i for i, level in enumerate(levels)}
+        codes = pyarrow.array(map(place.get, column.to_pylist()), pyarrow.int32())
+        return pyarrow.DictionaryArray.from_arrays(codes, list(levels), ordered=True)
 
     return pyarrow.table([plain(column) for column in data.columns], names=data.schema.names)
+
+
+def declared_levels(column: Any) -> tuple | None:
+    """The levels in the order of a categorical type, no levels if that type has no order, and None for other types."""
+    kind: Any = getattr(column, "dtype", getattr(column, "type", None))
+    if kind is None or isinstance(kind, np.dtype):
+        return None
+    if hasattr(kind, "pyarrow_dtype"):  # Arrow within pandas
+        import pyarrow
+
+        return declared_levels(pyarrow.array(column))
+    if hasattr(kind, "index_type"):  # Arrow's dictionary
+        chunks = getattr(column, "chunks", [column]) if kind.ordered else []
+        return tuple(dict.fromkeys(level for chunk in chunks for level in chunk.dictionary.to_pylist()))
+    if str(kind).startswith(("category", "Enum")):  # of pandas, and of Polars
+        return tuple(kind.categories)
+    return () if str(kind).startswith("Categorical") else None
+
+
+def plain_name(name: Any) -> Any:
+    """In a form that JSON holds, by which a stored name is still known."""
+    if isinstance(name, np.generic):
+        name = name.item()
+    if isinstance(name, tuple | list):
+        return tuple(map(plain_name, name))
+    if isinstance(name, str | int | None):
+        return name
+    return float(name) if isinstance(name, SupportsFloat) and math.isfinite(name) else str(name)
 
 
 def has_names(names: Any) -> bool:
@@ -39,15 +72,21 @@ def has_names(names: Any) -> bool:
     return list(names) != list(range(len(names)))
 
 
+def places_by_name(ours: Sequence, theirs: Sequence) -> list[int | None]:
+    """Where each of our names is among theirs, or None."""
+    place = {form(name): j for form in (str, plain_name) for j, name in enumerate(theirs)}
+    return [place.get(plain_name(name)) for name in ours]
+
+
 def matching(columns: list, items: Sequence | None, name: str) -> list:
     """The columns that stand for a fit's `items`: by name, or by position where either side has no names."""
     if items is None:
         return columns
-    present = {**{str(column): column for column in columns}, **{column: column for column in columns}}
-    if not (absent := [item for item in items if item not in present]):
-        return [present[item] for item in items] if has_names(items) or len(items) == len(columns) else columns
+    places = places_by_name(items, columns)
+    if None not in places and (has_names(items) or len(items) == len(columns)):
+        return [columns[j] for j in places if j is not None]
     if has_names(items) and has_names(columns):
-        raise ValueError(f"{name} lacks column {brief(absent[0])}")
+        raise ValueError(f"{name} lacks column {brief(items[places.index(None)])}")
     return columns
 
 
@@ -55,29 +94,44 @@ def positions(ours: Sequence, theirs: Sequence) -> np.ndarray | None:
     """Where each of our columns is among theirs: by name if they have the same names, or else by position."""
     if len(ours) != len(theirs):
         return None
-    place = {name: j for j, name in enumerate(theirs)}
-    is_named = len(place) == len(theirs) and place.keys() == set(ours)
-    return np.array([place[name] for name in ours]) if is_named else np.arange(len(ours))
+    if tuple(ours) != tuple(theirs) and len(set(places := places_by_name(ours, theirs)) - {None}) == len(ours):
+        return np.array(places)
+    return np.arange(len(ours))
 
 
 def check_alignment(arguments: Mapping[str, Any]) -> None:
     """Arguments are paired by position, which is a mistake if pandas has labelled the same rows in another order."""
-    if sum(type(value) not in _UNLABELLED for value in arguments.values()) < 2:
+    if all(type(value) in PLAIN_TYPES for value in arguments.values()):
         return
-    lists = {
+    columns = dict(_with_dicts_opened(arguments))
+    replicates = {
         name: value
-        for name, value in arguments.items()
-        if isinstance(value, list | tuple) and value and hasattr(value[0], "iloc")
+        for name, value in columns.items()
+        if isinstance(value, list | tuple) and value and (hasattr(value[0], "iloc") or isinstance(value[0], Mapping))
     }
-    for each in zip(*lists.values(), strict=False):
-        check_alignment(dict(zip(lists, each, strict=True)))
-    indexed = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
-    for name, index in indexed[1:]:
-        first_name, first = indexed[0]
-        if len(index) == len(first) and not index.equals(first) and index.isin(first).all() and first.isin(index).all():
-            row = int((index != first).argmax())
-            raise ValueError(
-                f"{name} has the index of {first_name} in another order: row {row} is {brief(index[row])} in one and "
-                f"{brief(first[row])} in the other. Pass {name}.loc[{first_name}.index] to pair them by label, or "
-                f"{name}.to_numpy() to pair them by position"
-            )
+    shared = {name: value for name, value in columns.items() if hasattr(value, "iloc")}
+    for each in zip(*replicates.values(), strict=False):
+        check_alignment({**dict(zip(replicates, each, strict=True)), **shared})
+    indexed = [(name, value.index) for name, value in shared.items()]
+    for i, (name, index) in enumerate(indexed[1:], 1):
+        if not index.equals(indexed[0][1]):
+            for earlier in indexed[:i]:
+                _refuse_reordered(*earlier, name, index)
+
+
+def _with_dicts_opened(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in arguments.items():
+        if isinstance(value, Mapping):
+            yield from ((f"{name}[{key!r}]", column) for key, column in value.items())
+        else:
+            yield name, value
+
+
+def _refuse_reordered(first_name: str, first: Any, name: str, index: Any) -> None:
+    if len(index) == len(first) and not index.equals(first) and index.isin(first).all() and first.isin(index).all():
+        row = int((index != first).argmax())
+        raise ValueError(
+            f"{name} has the index of {first_name} in another order: row {row} is {brief(index[row])} in one and "
+            f"{brief(first[row])} in the other. Pass {name}.loc[{first_name}.index] to pair them by label, or "
+            f"{name}.to_numpy() to pair them by position"
+        )

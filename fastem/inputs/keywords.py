@@ -11,7 +11,11 @@ Call = TypeVar("Call", bound=Callable[..., Any])
 
 _KEYWORDS: dict[str, tuple[object, str, str]] = {
     "sample_weight": (None, "array_like", "Each row's weight."),
-    "weight_type": (None, '{"frequency", "sampling"}', "Repeats of the row, or survey weights. Needed for fractions."),
+    "weight_type": (
+        None,
+        '{"frequency", "sampling"}',
+        "Repeats of the row, or survey weights. Needed unless the rows are a table.",
+    ),
     "labels": (None, "array_like", "Each row's known component: its number or -1, or its name or None."),
     "groups": (None, "array_like", "Each row's group, by any label. Each group has its own weights."),
     "covariates": (None, "array_like or data frame", "What each row's weights depend on, by a multinomial logit."),

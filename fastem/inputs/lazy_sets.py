@@ -20,10 +20,6 @@ class LazySets:
     def __init__(self, arguments: dict[str, Any]) -> None:
         self._arguments = arguments
         first = next(iter(arguments.values()))
-        if np.isnan(first.shape).any() or first.ndim < 2 or not first.size:
-            raise ValueError(
-                f"a Dask array of replicates needs known chunks and a shape (replicates, rows, ...), not {first.shape}"
-            )
         self.shape, self._bounds = first.shape, np.cumsum([0, *filter(None, first.chunks[0])])
         self._lock, self._chunk = threading.Lock(), functools.lru_cache(2)(self._compute)
 

@@ -86,15 +86,6 @@ class Stack:
             raise NothingToFitError(f"sample_weight is zero (or below 1e-30) in every row{where}")
         return weights
 
-    def labels(self, labels: Any, n_components: int) -> np.ndarray | None:
-        if labels is None:
-            return None
-        labels = self.column(labels, "labels")
-        if (largest := self.largest(labels, "labels", -1)) >= n_components:
-            rule = f"labels must be -1 (unknown) or a component from 0 to {n_components - 1}"
-            refuse(labels >= n_components, labels, rule, self.locator())
-        return labels if largest >= 0 else None
-
 
 def length_of(value: Any) -> int:
     """-1 for a single value."""

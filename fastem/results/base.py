@@ -15,6 +15,7 @@ from fastem.report import Summarised
 from fastem.results.params import Params
 from fastem.results.status import (
     STATUS_NAMES,
+    warn,
     warn_diverging,
     warn_mirrored,
     warn_unconverged,
@@ -70,6 +71,8 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 
     def _warn(self) -> None:
         if self._options.tol > 0:
+            for caution in self._options.cautions:
+                warn(caution, UserWarning)
             warn_unconverged(self._status, self._many)
             if np.count_nonzero(self._unsure):
                 warn_unsure(self._solutions[0].agreement, self._unsure, self._most_starts, self._many)
@@ -100,8 +103,8 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     def _check_weights(self, what: str) -> None:
         if self._options.weight_type == AMBIGUOUS:
             raise ValueError(
-                f"sample_weight has fractions, and {what} depends on what they mean. Fit with "
-                "weight_type='sampling' for survey weights, or weight_type='frequency' for repeats of a row"
+                f"sample_weight does not look like the counts of a table, and {what} depends on what it means. "
+                "Fit with weight_type='sampling' for survey weights, or weight_type='frequency' for repeats of a row"
             )
 
     @cached_property
@@ -207,8 +210,8 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 
     @cached_property
     def loglik(self) -> Real:
-        """The log-likelihood at `params`, without any prior."""
-        return self._public(self._gather(lambda each: each.reported(each.best.loglik)))
+        """The log-likelihood at `params`, without any prior. Sampling weights enter it scaled to mean 1."""
+        return self._public(self._loglik)
 
     @cached_property
     def converged(self) -> Flag:

@@ -25,6 +25,7 @@ from fastem.parallel.streams import substream
 from fastem.parallel.workers import Workers, default_threads
 from fastem.results.base import Flag, Real, Result, Text, Whole
 from fastem.results.outcomes import OutcomeMeans, tested_means
+from fastem.results.status import warn, warn_empty, warn_impossible
 from fastem.solver.options import new_workers
 from fastem.solver.solution import Solution
 
@@ -51,7 +52,7 @@ class Answering(Result[Real, Whole, Flag, Text]):
         ndarray of shape (N, K)
             NaN for a row that no component can produce.
         """
-        return self._score(lambda scores: scores[:, :-1], data, tosses, named)
+        return self._score(lambda scores: scores[:, :-1], data, tosses, named)[0]
 
     @spelled_out
     def predict(
@@ -72,7 +73,9 @@ class Answering(Result[Real, Whole, Flag, Text]):
         ndarray of shape (N,)
             The lowest of any that tie, or -1 if none can produce the row.
         """
-        return self._score(_likeliest, data, tosses, named)
+        components, n_empty = self._score(_likeliest, data, tosses, named)
+        warn_empty(n_empty)
+        return components
 
     @spelled_out
     def score_samples(
@@ -92,11 +95,17 @@ class Answering(Result[Real, Whole, Flag, Text]):
         -------
         ndarray of shape (N,)
         """
-        return self._score(lambda scores: scores[:, -1], data, tosses, named)
+        return self._score(lambda scores: scores[:, -1], data, tosses, named)[0]
 
-    def _score(self, pick: Callable, data: object, tosses: object, named: Mapping[str, object]) -> np.ndarray:
+    def _score(
+        self, pick: Callable, data: object, tosses: object, named: Mapping[str, object]
+    ) -> tuple[np.ndarray, int]:
+        """The answers, and the number of empty rows."""
+        rows = _given(data=data, tosses=tosses, **named)
         with default_threads(self._options.n_threads):
-            return self._problem.row_scores(self._theta, pick, _given(data=data, tosses=tosses, **named), self._many)
+            answers, (n_impossible, n_empty) = self._problem.row_scores(self._theta, pick, rows, self._many)
+        warn_impossible(n_impossible)
+        return answers, n_empty
 
     @spelled_out
     def regress(
@@ -161,11 +170,13 @@ class Answering(Result[Real, Whole, Flag, Text]):
         OutcomeMeans
             With standard errors that allow for those of this fit.
         """
-        rows = _given(data=data, tosses=tosses, **named)
+        rows: dict[str, Any] = _given(data=data, tosses=tosses, **named) | {"outcome": outcome}
         weight_type = rows.pop("weight_type", None)
         with default_threads(self._options.n_threads):
-            estimates = self._problem.outcome_means(self._first_step(), rows, outcome, weight_type, self._many)
-        return tested_means(*estimates, tuple(self.component_names), self._public)
+            estimates = self._problem.outcome_means(self._first_step(), rows, weight_type, self._many)
+        for caution in estimates.cautions:
+            warn(caution, UserWarning)
+        return tested_means(estimates, tuple(self.component_names), self._public)
 
     def _first_step(self) -> list[tuple[Solution, Uncertainty]]:
         self._check_weights("a second step")

@@ -206,7 +206,10 @@ class Fit(Answering[float, int, bool, str]):
         n_edge = np.count_nonzero(self._solution.at_boundary[0, self._problem.layout.shown])
         weight_type, is_small = self._options.weight_type, self._problem.space.has_information
         caveats = [
-            (weight_type == AMBIGUOUS, "The weights have fractions. For errors and criteria, give weight_type=."),
+            (
+                weight_type == AMBIGUOUS,
+                "The weights may be a survey's or frequencies. For errors and criteria, give weight_type=.",
+            ),
             (not is_small, f"There are no errors past {LARGEST_INFORMATION:,} free parameters."),
             (weight_type == SAMPLING, "The errors are sandwich ones, for sampling weights."),
             (self._solution.covariances is not None, "The components were held, and the errors allow for theirs."),
@@ -215,7 +218,7 @@ class Fit(Answering[float, int, bool, str]):
             (self._has_mirrors[0], f"Not identified: the fit has mirror images. {MIRRORS}"),
             (self._unsure[0], f"A higher maximum may exist. {longer_search(self._most_starts)}"),
         ]
-        return [caveat for applies, caveat in caveats if applies]
+        return [*(caveat for applies, caveat in caveats if applies), *self._options.cautions]
 
 
 class Fits(Answering[Floats, Integers, Booleans, Texts]):

@@ -2,15 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastem.hints import Category, Floats, Integers
 from fastem.inference.intervals import normal_cutoff
-from fastem.report import Report, Summarised, show
+from fastem.report import Report, Summarised, name_column, show, show_pvalue
 
 Number = TypeVar("Number")
+
+
+class Means(NamedTuple):
+    """What a mixture estimates of an outcome in each of some data sets."""
+
+    means: np.ndarray  # (sets, components, outcomes)
+    cov: np.ndarray
+    levels: tuple | None  # of a categorical outcome
+    n_obs: np.ndarray
+    n_empty: np.ndarray
+    design: str  # "groups" or "covariates", if the fit had any
+    cautions: list[str]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,6 +41,8 @@ class OutcomeMeans(Summarised, Generic[Number]):
         Fewer in a replicate that lacks a level.
     levels : list or None
         Of a categorical outcome.
+    n_obs : float
+        The rows that were used. Those with no answers are left out.
     """
 
     means: Floats
@@ -38,16 +52,15 @@ class OutcomeMeans(Summarised, Generic[Number]):
     df: int | Integers
     pvalue: Number
     levels: list[Category] | None
+    n_obs: Number
     _components: tuple[str, ...]
+    _notes: tuple[str, ...]
 
     @property
     def table(self) -> dict[str, np.ndarray]:
         """Columns for pandas or Polars, with Wald's 95% intervals."""
         axes: dict[str, Any] = {"replicate": range(len(self.means))} if self.cov.ndim > 2 else {}
-        axes |= {
-            "component": self._components,
-            **({} if self.levels is None else {"level": list(map(str, self.levels))}),
-        }
+        axes |= {"component": self._components, **({} if self.levels is None else {"level": name_column(self.levels)})}
         columns = dict(zip(axes, map(np.ravel, np.meshgrid(*axes.values(), indexing="ij")), strict=True))
         means, stderr = self.means.ravel(), self.stderr.ravel()
         margins = normal_cutoff(0.95) * stderr
@@ -56,22 +69,21 @@ class OutcomeMeans(Summarised, Generic[Number]):
     def summary(self) -> Report:
         """The means with their intervals, and the test. For replicates, the first few."""
         heading = [f"The outcome's {'mean' if self.levels is None else 'shares'} in each component (BCH)"]
-        notes = ["The errors allow for those of the fit."]
+        notes = ["The errors allow for those of the fit.", *self._notes]
         if self.cov.ndim == 2:
             heading.append(
-                f"test of equality: Wald {show(self.statistic)} on {self.df} df, p-value {show(self.pvalue)}"
+                f"test of equality: Wald {show(self.statistic)} on {self.df} df, p-value {show_pvalue(self.pvalue)}"
             )
         if np.isnan(self.means).any():
             notes.append("There are no means where a component is no row's likeliest.")
         return Report.of(heading, self.table, notes, most_rows=40)
 
 
-def tested_means(
-    means: np.ndarray, cov: np.ndarray, levels: tuple | None, components: tuple[str, ...], public: Callable
-) -> "OutcomeMeans":
-    """From means (sets, components, outcomes). `public` drops the first axis for one fit."""
+def tested_means(estimates: Means, components: tuple[str, ...], public: Callable) -> "OutcomeMeans":
+    """`public` drops the first axis for one fit."""
     from scipy.special import chdtrc
 
+    means, cov, levels, n_obs, *_ = estimates
     n, n_outcomes = means.shape[1:]
     # Shares sum to one, so the last level adds nothing.
     contrasts = np.kron(np.diff(np.eye(n), axis=0), np.eye(n_outcomes)[: n_outcomes - (levels is not None)])
@@ -86,4 +98,16 @@ def tested_means(
     stderr = np.sqrt(np.maximum(cov.diagonal(axis1=1, axis2=2), 0)).reshape(shape)
     figures = map(public, (means.reshape(shape), stderr, cov, statistic, df))
     pvalue = public(chdtrc(df, statistic))
-    return OutcomeMeans(*figures, pvalue, levels and list(levels), components)  # type: ignore[arg-type, call-arg]
+    return OutcomeMeans(*figures, pvalue, levels and list(levels), public(n_obs), components, _notes(estimates))  # type: ignore[arg-type, call-arg]
+
+
+def _notes(estimates: Means) -> tuple[str, ...]:
+    notes = []
+    if n_empty := estimates.n_empty.sum():
+        notes.append(f"{n_empty:,.0f} empty rows are left out.")
+    if estimates.design:
+        notes.append(
+            f"The means are not adjusted for the {estimates.design}, which only give each row its chances of the "
+            "components."
+        )
+    return (*notes, *estimates.cautions)

@@ -97,3 +97,20 @@ def warn_mirrored(has_mirrors: np.ndarray, many: bool) -> None:
 
 def warn_diverging(flags: np.ndarray, cause: str, many: bool) -> None:
     warn(f"In {_subject(flags, many).lower()}, {cause}.", IdentifiabilityWarning)
+
+
+def warn_impossible(n_rows: int) -> None:
+    if n_rows:
+        warn(
+            f"No component can produce {n_rows:,} of the rows. A pseudocount keeps probabilities off zero.",
+            RuntimeWarning,
+        )
+
+
+def warn_empty(n_rows: int) -> None:
+    if n_rows:
+        warn(
+            f"{n_rows:,} of the rows are empty, with no observation. Each gets the component that is likeliest "
+            "beforehand, so leave them out of any count by component.",
+            UserWarning,
+        )

@@ -1,8 +1,8 @@
 """The coordinates that the solver steps in, which are linear in the parameters.
 
 Tied entries are one, worth their sum within its simplex. Rates are relative to the data's typical rate. Real numbers
-are whitened by the bound on their information, so that a step of the gradient over `Data.curvature` always ascends
-(Böhning & Lindsay 1988). A pass then gives the solver each rate's exposure, and that curvature, after the counts.
+are whitened by the bound on their information, so that the gradient over the summed weight is a step that ascends
+(Böhning & Lindsay 1988). A pass then gives the solver each rate's exposure, and that weight, after the counts.
 """
 
 from collections.abc import Callable
@@ -82,6 +82,8 @@ class LinearChart(Chart):
 
     @cached_property
     def places(self) -> np.ndarray:  # type: ignore[override]
+        if self.space.members_are_entries:
+            return self.given_places
         return self.n_totals + triangle_places(np.arange(len(self.space.members), dtype=np.int32))
 
     @property
@@ -128,6 +130,8 @@ class LinearChart(Chart):
             copies = np.flatnonzero(space.free & space.is_rate)
             totals = COUNTS + size + np.searchsorted(space.rates, space.source[copies])
             terms.append((totals, COUNTS + space.structure.exposures[copies], self._rate))
+        if len(space.reals):
+            terms.append((np.array([COUNTS + size + len(space.rates)]), SIZE, 1.0))
         return forward, LinearMap.of(COUNTS + size + self.n_totals, *terms)
 
 
@@ -150,8 +154,8 @@ def whitening(space: Space) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def triangle_places(entries: np.ndarray) -> np.ndarray:
     """The place of each pair of entries in a lower triangle that is stored row by row."""
-    high = np.maximum.outer(entries, entries)
-    return high * (high + 1) // 2 + np.minimum.outer(entries, entries)
+    places = (entries * (entries + 1) // 2)[:, None] + entries  # right where the row's entry is the higher
+    return np.where(entries[:, None] >= entries, places, places.T)
 
 
 class ChartedData(DerivedData):
@@ -166,20 +170,19 @@ class ChartedData(DerivedData):
         forward, backward = map(tuple, self._maps)
         taken, averages = aligned_empty(*thetas.shape), space.structure.averages
         given = self.base.new_statistics(taken, task)
-        run_pass = self.base.passes(taken, given, sets, task, workers)
+        run_pass = self.base.passes_of_any_width(taken, given, sets, task, workers)
         points, parameters, counts, mapped = map(for_kernel, (thetas, taken, given, statistics))
         rates = len(space.shares), len(space.shares) + len(space.rates)
-        curvature = self.base.curvature if len(space.reals) else None
 
         def run(n_fits: int) -> None:
             n_blocks = -(-n_fits // thetas.shape[2])
             apply_map(forward, points, parameters, n_blocks, 1.0)
             run_pass(n_fits)
             apply_map(backward, counts, mapped, n_blocks, 0.0)
-            if task == COVARIANCES:
+            if task == COVARIANCES and space.members_are_entries:
+                statistics[:n_blocks, COUNTS + space.size :] = given[:n_blocks, COUNTS + space.size :]
+            elif task == COVARIANCES:
                 map_covariances(backward, space.members, rates, chart.given_places, points, counts, mapped, n_blocks)
-            if curvature is not None:
-                statistics[:, COUNTS + space.size + len(space.rates)] = curvature[sets].reshape(len(thetas), -1)
             if averages is not None:
                 sizes = np.maximum(given[:n_blocks, SIZE, None], FLOOR)
                 thetas[:n_blocks, averages] = given[:n_blocks, COUNTS + averages] / sizes
@@ -194,6 +197,8 @@ class ChartedData(DerivedData):
         return super().n_statistics(size, task) + self._chart.n_totals
 
     def n_covariances(self, size: int) -> int:
+        if self._chart.space.members_are_entries:
+            return self.base.n_covariances(size)
         return len(self._chart.space.members) * (len(self._chart.space.members) + 1) // 2
 
     def cost(self, size: int, task: int) -> float:

@@ -57,11 +57,6 @@ class Data(ABC):
         return np.ones(self.n_sets)
 
     @property
-    def weight_scales(self) -> np.ndarray | float:
-        """What each data set's weights were divided by. Log-likelihoods are reported without that."""
-        return 1.0
-
-    @property
     def weighting_effects(self) -> np.ndarray:
         """Kish's design effect of each data set's sampling weights."""
         return np.ones(self.n_sets)
@@ -74,11 +69,6 @@ class Data(ABC):
     @property
     def typical_rate(self) -> float:
         """For a space with rates: what they are measured against."""
-        raise NotImplementedError
-
-    @property
-    def curvature(self) -> np.ndarray:
-        """For a space with real numbers: each data set's factor in the bound on their information."""
         raise NotImplementedError
 
     def is_large(self, size: int) -> bool:
@@ -106,6 +96,18 @@ class Data(ABC):
         """The lanes of a block: one, where idle lanes would cost too much time, or full ones too much memory."""
         is_large = size > LARGEST_WIDE or (size > _LARGEST_IDLE and n_fits <= LANES // 4)
         return 1 if is_large and self.takes_one_lane and task != COVARIANCES else LANES
+
+    def passes_of_any_width(
+        self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers
+    ) -> Pass:
+        """`passes`, also for blocks of one lane that these data do not take."""
+        if thetas.shape[2] == LANES or self.takes_one_lane:
+            return self.passes(thetas, statistics, sets, task, workers)
+
+        def run(n_fits: int) -> None:
+            statistics[:n_fits, :, 0] = Data.expect(self, thetas[:n_fits, :, 0], sets[:n_fits], workers, task)
+
+        return run
 
     def expect(self, theta: np.ndarray, sets: np.ndarray, workers: Workers, task: int = EXPECTED) -> np.ndarray:
         """One pass's statistics, a row for each row of `theta`."""

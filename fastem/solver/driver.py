@@ -32,7 +32,7 @@ _NEGLIGIBLE_COST = 3e4  # in the units of `Data.cost`
 
 def information_cost(data: Data, space: Space, n_fits: int = LANES) -> float:
     """One fit's pass and step with the information matrix, in the units of `Data.cost`. Idle lanes cost too."""
-    step = 4 * len(space.members) ** 2 + space.n_params**3 / 3 + (0 if space.is_plain else 3 * space.size**2)
+    step = 4 * len(space.members) ** 2 + space.n_params**3 / 3 + (0 if space.members_are_entries else 3 * space.size**2)
     return data.cost(space.size, COVARIANCES) + step * LANES / min(n_fits, LANES)
 
 
@@ -63,7 +63,7 @@ def _batch_size(data: Data, space: Space, task: int, n_starts: int, is_race: boo
 
 def memory_size(space: Space, task: int, jumps: bool = True) -> int:
     n_free = len(space.members)
-    return N_NUMBERS + n_free + (history_size(n_free) if jumps and task == EXPECTED else 0)
+    return N_NUMBERS + n_free + len(space.reals) + (history_size(n_free) if jumps and task == EXPECTED else 0)
 
 
 class Driver(NamedTuple):

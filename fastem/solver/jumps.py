@@ -131,8 +131,8 @@ def newton_jump(
     for i in range(space.bounds[-1] - space.n_simplexes):
         work.step[i] *= 1.0 + damping  # so that heavy damping gives the EM step, not a standstill
     for i in range(space.bounds[-1], len(space.members)):
-        scale = work.point[i, SCALE]
-        work.step[i - space.n_simplexes] *= 1.0 + damping / (scale * scale * work.point[i, TOTAL])
+        j, bound = i - space.n_simplexes, work.point[i, SCALE] * work.point[i, SCALE] * work.point[i, TOTAL]
+        work.step[j] *= 1.0 + damping / maximum(work.information[j, j], bound)  # which an outlier can pass
     from_tangent(work.move, work.step, work.point, bounds)
     reach, verdict = _reach(work, space), float(RUNNING)
     jumps = moves & ((n_pass > 0) | (standing.slope < _STEEP))
@@ -153,7 +153,7 @@ def secant_jump(
     work: Workspace, memory: Buffer, standing: Standing, space: Blocks, tol: float, n_pass: int
 ) -> tuple[Vector, Mask, Vector]:
     """The same from the fit's own recent steps."""
-    history = view(memory, N_NUMBERS + len(work.move))
+    history = view(memory, N_NUMBERS + 2 * len(work.move) - space.bounds[-1])
     curvature = remember(history, work.point, work.move, space.bounds[-1], n_pass, standing.accepted)
     memory[CURVATURE] = curvature = minimum(curvature, _FORGETTING * memory[CURVATURE])
     secant_step(work.move, history, work.point, space.bounds[-1], n_pass, work.row)

@@ -25,6 +25,13 @@ class Named(dict[Any, Value]):
 class ShapeError(ValueError):
     """Parameters do not have the shape that the data imply."""
 
+    @classmethod
+    def of(cls, label: str, wanted: tuple[int, ...], given: tuple[int, ...]) -> "ShapeError":
+        message = f"{label} must have shape {wanted}, not {given}"
+        if len(wanted) == len(given) == 3 and wanted[:2] == given[:2] and wanted[2] < given[2]:
+            message += ". If the data lack some categories, list them in categories="
+        return cls(message)
+
 
 class Layout:
     """index[key] has the shape of params[key], and holds each entry's place in the vector, or PADDING.
@@ -117,7 +124,7 @@ class Layout:
         for key, values in self._arrays(params, name).items():
             label, places = f"{name}[{key!r}]", self.index[key]
             if values.shape != places.shape:
-                raise ShapeError(f"{label} must have shape {places.shape}, not {values.shape}")
+                raise ShapeError.of(label, places.shape, values.shape)
             self._check_entries(label, values, places, theta[places], gaps)
             theta[places] = np.fmax(values, theta[places])
         theta = theta[:-1] if ties is None else self._shared(theta[:-1], ties, name)
@@ -152,7 +159,8 @@ class Layout:
         )
         rules = {
             f"must be {allowed}": outside & ~np.isnan(values) if gaps else outside,
-            "must be 0, as there is no such category": (places == PADDING) & (values > 0),
+            "must be 0, as there is no such category (categories= lists any that the data lack)": (places == PADDING)
+            & (values > 0),
             "must be 0, as the others are relative to it": abs(values - self._given[places]) > 0,
             "must match the parameter that it is tied to": (places != PADDING) & (abs(values - earlier) > 0),
         }

@@ -1,5 +1,5 @@
 """What the solver remembers of a fit between passes: these numbers, then the EM step to fall back on,
-then any secant history."""
+the real numbers at the last accepted point, and any secant history."""
 
 import numpy as np
 

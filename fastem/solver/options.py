@@ -13,7 +13,7 @@ from fastem.solver.problem import Problem
 from fastem.solver.protocol import AUTO, EM, HARD
 
 METHODS = {"auto": AUTO, "em": EM, "hard": HARD}
-# What weights mean. Fractions are AMBIGUOUS until the user says.
+# What weights mean. Those that could be either are AMBIGUOUS until the user says.
 FREQUENCY, SAMPLING, AMBIGUOUS = "frequency", "sampling", "ambiguous"
 MOST_STARTS, MOST_THREADS = 1_000_000, 1024
 MOST_PLAIN_STARTS = 100  # an `n_starts` up to this means random starts, each run to the end
@@ -35,6 +35,7 @@ class Options(NamedTuple):
     weight_type: str = FREQUENCY
     has_weights: bool = False
     n_sets: int = 1  # in the whole call
+    cautions: tuple[str, ...] = ()  # about values in the data that may be mistakes
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -79,11 +80,6 @@ def weight_type_of(keywords: Mapping[str, Any]) -> str:
     given = keywords.get("weight_type")
     weight_type = FREQUENCY if given is None else one_of(given, "weight_type", (FREQUENCY, SAMPLING))
     return FREQUENCY if keywords.get("sample_weight") is None else weight_type
-
-
-def settled_weight_type(keywords: Mapping[str, Any], are_fractions: bool) -> str:
-    """Once the weights have been seen."""
-    return AMBIGUOUS if are_fractions and keywords.get("weight_type") is None else weight_type_of(keywords)
 
 
 def _optional(value: object, name: str, most: int) -> int | None:

@@ -44,6 +44,7 @@ class Problem(ABC):
     has_components = False
     has_named_parameters = False  # whether a name means the same in another model
 
+    largest_handicap = 0.0  # see `handicaps`
     few_starts = 8  # random starts for each of very many data sets
 
     def __init__(self, model: Any, layout: Layout) -> None:
@@ -52,8 +53,8 @@ class Problem(ABC):
 
     @cached_property
     def places(self) -> np.ndarray:
-        """Where among a pass's covariances that of each two members is, or entries, unless the space is plain."""
-        entries = self.space.members if self.space.is_plain else np.arange(self.space.size)
+        """Where among a pass's covariances that of each two members is, or entries, unless those are the same."""
+        entries = self.space.members if self.space.members_are_entries else np.arange(self.space.size)
         return self.covariance_places(entries.astype(np.int32))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -95,6 +96,10 @@ class Problem(ABC):
     def least_power(self, data: Any, sets: np.ndarray, theta: np.ndarray, workers: Workers) -> np.ndarray:
         """How far annealing may temper each data set's likelihood, judging by its fit `theta`."""
         return np.ones(len(sets))
+
+    def handicaps(self, theta: np.ndarray) -> np.ndarray:
+        """By how much each of these maxima must beat the others to be the estimate, as chance can make it high."""
+        return np.zeros(len(theta))
 
     def untied(self, theta: np.ndarray) -> np.ndarray:
         """One start, nudged if it has a symmetry that only the information matrix would break."""
@@ -158,6 +163,10 @@ class Problem(ABC):
         """Equal for two data sets exactly if they hold the same observations."""
         raise self._lacks("likelihood-ratio test")
 
+    def nested_in(self, data: Any, other: "Problem", other_data: Any) -> "Problem":
+        """This problem, knowing what it takes to `adopt` the data of a larger one, given a data set of each."""
+        return self
+
     def adopt(self, data: Any, other: "Problem") -> Any:
         """Data that were prepared for another problem, or None if they are not of the same variables."""
         return data if type(other) is type(self) else None
@@ -192,16 +201,17 @@ class Problem(ABC):
         raise self._lacks("categorical items")
 
     def row_scores(self, theta: np.ndarray, pick: Callable, data: Mapping[str, Any], many: bool) -> Any:
-        """What `pick` makes of new rows' scores under each fit: responsibilities, and last the log-likelihood."""
+        """What `pick` makes of new rows' scores under each fit: responsibilities, and last the log-likelihood.
+
+        With it come the numbers of impossible rows and of empty ones.
+        """
         raise self._lacks("components to predict; e_step shows what is hidden")
 
     def regress(self, firsts: Any, data: Mapping[str, Any], weight_type: str | None, many: bool) -> list:
         """From each solution and its uncertainty, those of a second step."""
         raise self._lacks("components")
 
-    def outcome_means(
-        self, firsts: Any, data: Mapping[str, Any], outcome: Any, weight_type: str | None, many: bool
-    ) -> tuple[np.ndarray, np.ndarray, tuple | None]:
+    def outcome_means(self, firsts: Any, data: Mapping[str, Any], weight_type: str | None, many: bool) -> Any:
         raise self._lacks("components")
 
     def shares(self, data: Any, theta: np.ndarray, at_maximum: bool) -> np.ndarray:

@@ -18,7 +18,7 @@ class Ascents(NamedTuple):
 
     theta: np.ndarray  # (fits, size)
     loglik: np.ndarray
-    objective: np.ndarray  # with the prior; the very same array if there is none
+    objective: np.ndarray  # with any prior and handicap; the very same array if there can be none
     status: np.ndarray
     n_iter: np.ndarray
     n_passes: np.ndarray
@@ -88,7 +88,6 @@ class Solution:
 
     @property
     def logliks(self) -> np.ndarray:
-        """With sampling weights scaled to mean 1."""
         return self.best.loglik + self.data.constants
 
     @property
@@ -109,8 +108,8 @@ class Solution:
         return self.problem.space.on_boundary(self.best.theta) | self.diverging
 
     def reported(self, logliks: np.ndarray) -> np.ndarray:
-        """From log-likelihoods as passes give them, (sets, n), to those of the data as the user gave them."""
-        return ((logliks.T + self.data.constants) * self.data.weight_scales).T
+        """From log-likelihoods as passes give them, (sets, n), to those with all their constants."""
+        return (logliks.T + self.data.constants).T
 
     def only(self, index: int) -> "Solution":
         """That of one data set."""

@@ -32,7 +32,7 @@ class Reals(NamedTuple):
 
     entries: np.ndarray
     to_pass: np.ndarray  # a pass takes this matrix times them
-    root: np.ndarray  # in a pass's terms, their information is at most rootᵀ root times `Data.curvature`
+    root: np.ndarray  # in a pass's terms, rootᵀ root bounds their information for a unit of weight, outliers aside
 
 
 class Structure(NamedTuple):
@@ -68,6 +68,8 @@ class Space:
     ) -> None:
         self.simplex, self.pseudocount, self.structure, self.size = simplex, pseudocount, structure, len(simplex)
         self.is_plain = all(part is None for part in structure)
+        # If so, the solver takes each member's count, and its covariances, as a pass gives them.
+        self.members_are_entries = structure.ties is None and structure.exposures is None and structure.reals is None
         self.is_rate, self.is_real = structure.kinds(self.size)
         self.is_probability = ~(self.is_rate | self.is_real)
         self.source = np.arange(self.size) if structure.ties is None else structure.ties

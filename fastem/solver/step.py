@@ -1,6 +1,6 @@
 """The solver's step: given a pass's statistics, judge each fit and name its next parameters.
 
-A fit moves by EM steps, which always ascend, and by jumps, which are kept only if the objective did not fall. It
+A fit moves by EM steps, which ascend, and by jumps, which are kept only if the objective did not fall. It
 has converged when its estimated distance from the maximum is within `tol`. A fit that stops improving before that
 has stalled, and its curvature tells whether on a ridge, on a saddle or at the limit of precision.
 """
@@ -52,6 +52,7 @@ from fastem.solver.space import Blocks
 
 _SLACK = 4e-15  # a smaller relative change of the objective is rounding
 _ESCAPED = 1e3  # a gain of this many slacks means that a saddle has been left
+_OVERSHOT, _SHORTENED = 1e3, 0.125  # an EM step that loses this many slacks is cut to this share
 _LIFT = 1e-12  # where an EM step restarts a false zero
 _NEWTON_PATIENCE, _SECANT_PATIENCE = 8, 40  # passes without progress that make a stall
 _STILL_SLOPING = 50  # times the rounding noise: plain steps can be this slow, and still be getting there
@@ -131,11 +132,14 @@ def _review(
 
     alive, slack = lane_numbers(size) < n_lanes, _SLACK * (abs(objective) + size)
     gain, jumped = objective - memory[BEST], memory[LAST_MOVE] > STEPPED
-    accepted = alive & (~jumped | (gain >= -slack))
+    overshot = ~jumped & (gain < -_OVERSHOT * slack) & _have_reals_moved(work, memory, space)
+    accepted = alive & ~overshot & (~jumped | (gain >= -slack))
     most_retries = _MOST_RETRIES if _jumps_by_newton(work, rules) else 0
-    retries = alive & ~accepted & (memory[MISSES] < most_retries) & (slope < _RETRY_SLOPE)
+    retries = alive & jumped & ~accepted & (memory[MISSES] < most_retries) & (slope < _RETRY_SLOPE)
     at_once = jumped & accepted & (memory[MISSES] == 0.0)
-    caution = memory[CAUTION] * where(~(accepted | retries), _AFTER_FAILURE, where(at_once, _AFTER_SUCCESS, 1.0))
+    caution = memory[CAUTION] * where(
+        jumped & ~(accepted | retries), _AFTER_FAILURE, where(at_once, _AFTER_SUCCESS, 1.0)
+    )
     memory[CAUTION] = minimum(maximum(caution, _LEAST_CAUTION), _MOST_CAUTION)
     memory[MISSES] = where(retries, memory[MISSES] + 1.0, 0.0)
     memory[SNAP_BELOW] *= where(~accepted & (memory[LAST_MOVE] == SNAPPED), _AFTER_FALSE_SNAP, 1.0)
@@ -151,6 +155,15 @@ def _review(
         memory[IDLE] = where(slope > _STILL_SLOPING * rounding_noise(objective, size), 0.0, memory[IDLE])
     stalled = accepted & (rules.tol > 0) & ((slope < 10 * ROUNDING) | (memory[IDLE] >= patience))
     return Standing(objective, size, slope, alive, accepted, retries, stalled)
+
+
+@inline
+def _have_reals_moved(work: Workspace, memory: Buffer, space: Blocks) -> Mask:
+    """From the last accepted point, if there is one."""
+    anchor, distance = view(memory, N_NUMBERS + len(space.members)), 0.0
+    for i in range(space.bounds[-1], len(space.members)):
+        distance += abs(work.point[i, THETA] - anchor[i - space.bounds[-1]])
+    return (memory[BEST] > LEAST_POSSIBLE) & (distance > 0.0)
 
 
 @inline
@@ -225,13 +238,20 @@ def _move(
     space: Blocks,
     rules: Rules,
 ) -> None:
-    """Send the running fits to their jump's target, or else to the EM step from their last accepted point."""
-    point, fallback = work.point, view(memory, N_NUMBERS)
+    """Send the running fits to their jump's target, or else to the EM step from their last accepted point.
+
+    An outlier can break the bound that the real numbers step by. If that step has lost, it is shortened.
+    """
+    point, fallback, anchor = work.point, view(memory, N_NUMBERS), view(memory, N_NUMBERS + len(space.members))
     for i in range(len(space.members)):
         em_image, target = point[i, EM_IMAGE], work.move[i]
         if i < space.bounds[-1]:
             false_zero = (point[i, THETA] <= VANISHED) & (em_image > RISING * point[i, THETA]) & (rules.method != HARD)
             em_image, target = maximum(em_image, where(false_zero, _LIFT, FLOOR)), maximum(target, FLOOR)
+        else:
+            last = where(standing.accepted, point[i, THETA], anchor[i - space.bounds[-1]])
+            anchor[i - space.bounds[-1]] = last
+            fallback[i] = where(memory[LAST_MOVE] == STEPPED, last + _SHORTENED * (fallback[i] - last), fallback[i])
         fallback[i] = where(standing.accepted, em_image, fallback[i])
         following = where(jumps, target, fallback[i])
         theta[space.members[i]] = where(standing.alive & (status == RUNNING), following, point[i, THETA])

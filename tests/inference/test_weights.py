@@ -16,7 +16,8 @@ def test_one_coin_has_the_error_of_a_weighted_mean():
     fit = fastem.BinomialMixture(1).fit(HEADS, 10, sample_weight=WEIGHTS, weight_type="sampling")
     mean = np.average(HEADS / 10, weights=WEIGHTS)
     assert fit.params["probs"] == pytest.approx([mean])
-    assert fit.stderr["probs"] == pytest.approx([np.linalg.norm(WEIGHTS * (HEADS / 10 - mean)) / WEIGHTS.sum()])
+    influences = WEIGHTS * (HEADS / 10 - mean) / WEIGHTS.sum()
+    assert fit.stderr["probs"] == pytest.approx([np.sqrt(500 * influences.var(ddof=1))])
 
 
 @pytest.mark.parametrize("scenario", [each for each in scenarios.ALL if each is not scenarios.tree])
@@ -33,7 +34,7 @@ def test_the_scale_of_sampling_weights_changes_nothing(scenario, tmp_path):
 
 def test_whole_sampling_weights_are_not_frequencies():
     plain, doubled = COINS.fit(HEADS, 10), COINS.fit(HEADS, 10, sample_weight=np.full(500, 2), weight_type="sampling")
-    assert_close(doubled.confint(method="wald"), plain.confint(method="sandwich"), atol=1e-7)
+    assert_close(doubled.confint(method="wald"), plain.confint(method="sandwich"), atol=2e-4)  # but for n/(n − 1)
     assert doubled.bic == pytest.approx(plain.bic)
 
 
@@ -52,7 +53,8 @@ def test_fractions_of_no_type_give_what_does_not_depend_on_it():
     )
     for other in typed:
         assert_close(fit.params, other.params, atol=1e-7)
-        assert fit.loglik == pytest.approx(other.loglik)
+    assert fit.loglik == pytest.approx(typed[0].loglik)
+    assert fit.loglik == pytest.approx(typed[1].loglik * WEIGHTS.mean())
     assert "weight_type" in fit.summary()
     assert fit.predict([1, 9], tosses=10).tolist() == [0, 1]
     assert fit.to_dict()["loglik"] == fit.loglik

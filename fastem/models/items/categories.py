@@ -3,13 +3,12 @@
 import functools
 import numbers
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fastem.inputs.checks import brief, is_missing
-from fastem.inputs.factors import GAP_LIKE, NUMBER, in_order, plain_value
+from fastem.inputs.levels import GAP_LIKE, in_order, is_marked, meaning_of, plain_value
 from fastem.inputs.stack import BLOCK, length_of
 from fastem.models.items.responses import MOST_CATEGORIES, Responses, column_name
 from fastem.parallel.workers import Workers, spans
@@ -84,7 +83,7 @@ class ItemValues:
                 raise TypeError(f"{name} must hold numbers, strings or booleans, not {brief(value)}")
             if not isinstance(value, str | int):
                 self._refuse(j, byte, "but a fractional value is not a category")
-            meaning = _by_value(value)
+            meaning = meaning_of(value)
             if GAP_LIKE.fullmatch(meaning) if isinstance(meaning, str) else meaning < 0:
                 self._refuse(
                     j, byte, f"which may be a category or a gap. Say which, with categories= or missing={value!r}"
@@ -93,8 +92,7 @@ class ItemValues:
                 twin := spellings.setdefault(meaning.casefold() if isinstance(meaning, str) else meaning, value)
             ) != value:
                 self._refuse(j, byte, f"and also {brief(twin)}. Spell them alike, or list both in categories=")
-        values = tuple(spellings.values())
-        return values if j in self.responses.ordered else in_order(values)
+        return in_order(spellings.values(), self.responses.declared.get(j))
 
     def digits(self, categories: Categories) -> np.ndarray:
         """For each item and byte, the number of its category. A gap comes after the last."""
@@ -109,7 +107,9 @@ class ItemValues:
             digits[j] = len(own) * self.has_gaps[j]
             for byte, value in self._present[column].items():
                 if (digit := find_category(value, own)) < 0:
-                    self._refuse(j, byte, f"which is not among its categories {brief(list(own))}")
+                    self._refuse(
+                        j, byte, f"which is not among its categories {brief(list(own))}. List it in categories="
+                    )
                 digits[j, byte] = digit
         return digits[first]
 
@@ -125,33 +125,17 @@ def check_found(categories: Categories, names: list | None) -> Categories:
     return categories
 
 
-def _by_value(value: Any) -> Any:
-    """Text without surrounding spaces, or the number that it spells."""
-    if not isinstance(value, str):
-        return value
-    text = value.strip()
-    if not NUMBER.fullmatch(text):
-        return text
-    return Decimal(text) if float(text).is_integer() else float(text)
-
-
 def find_category(value: Any, categories: Sequence) -> int:
     """Its place among the categories, or else that of the one that is the same number, or else -1."""
     if value in categories:
         return categories.index(value)
-    meaning = _by_value(value)
-    same = [] if isinstance(meaning, str) else [c for c, each in enumerate(categories) if _by_value(each) == meaning]
+    meaning = meaning_of(value)
+    same = [] if isinstance(meaning, str) else [c for c, each in enumerate(categories) if meaning_of(each) == meaning]
     return same[0] if len(same) == 1 else -1
 
 
 def _is_gap(value: Any, missing: tuple) -> bool:
-    """A marker counts however it is spelt: as a number or as text."""
-    meaning = _by_value(value)
-    return (
-        is_missing(value)
-        or (isinstance(meaning, str) and not meaning)
-        or any(meaning == _by_value(marker) for marker in missing)
-    )
+    return is_missing(value) or (isinstance(value, str) and not value.strip()) or is_marked(value, missing)
 
 
 def _is_list(value: Any) -> bool:

@@ -19,13 +19,14 @@ from fastem.hints import (
     Simulated,
     TableLike,
 )
-from fastem.inputs.checks import NothingToFitError, holds
+from fastem.inputs.checks import NothingToFitError, holds, numeric
 from fastem.inputs.chunks import Chunks
-from fastem.inputs.factors import in_order
 from fastem.inputs.keywords import spelled_out
 from fastem.inputs.lazy_sets import LazySets
+from fastem.inputs.levels import in_order
 from fastem.models.base import Expectation
 from fastem.models.items.categories import Categories, ItemValues, by_item, check_categories, check_found, check_missing
+from fastem.models.items.completion import completed
 from fastem.models.items.problem import Classes
 from fastem.models.items.reader import item_reader
 from fastem.models.items.responses import MOST_CATEGORIES, read_responses
@@ -35,7 +36,6 @@ from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.simulation import row_sampler, simulate_rows, simulation_shape
 from fastem.parallel.workers import Workers
 from fastem.results.fit import Fit, Fits
-from fastem.solver.layout import ShapeError
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -129,12 +129,7 @@ class LatentClass(Mixture):
         Expectation
             The log-likelihood, responsibilities and expected counts.
         """
-        try:
-            return self._e_step(params, rows, responses=responses)
-        except ShapeError as error:
-            if self.categories is None:
-                error.add_note("The categories were taken from responses. If it lacks some, list them in categories=.")
-            raise
+        return self._e_step(params, rows, responses=responses)
 
     @overload
     def simulate(
@@ -208,6 +203,11 @@ class LatentClass(Mixture):
         sampler = row_sampler(problem.sampler(theta), lambda rows: no_gaps, label, columns)
         return simulate_rows(sampler, shape, (len(problem.sizes),), dtype, return_labels, seed)
 
+    @property
+    def _markers(self) -> tuple:
+        markers = check_missing(self.missing)
+        return markers if isinstance(markers, tuple) else ()
+
     def _listed(self, items: Sequence) -> list[tuple]:
         """Each item's categories, or nothing where the data are to tell."""
         return by_item(self.categories, items, "categories")
@@ -243,7 +243,8 @@ class LatentClass(Mixture):
         listed = self._listed(items := names or range(values.responses.raw.shape[1]))
         if not all(listed):
             check_stray(values, listed)
-        categories = check_found(values.categories(listed), names)
+        found = check_found(values.categories(listed), names)
+        categories = completed(found, listed, values.responses.declared, self._tie_numbers(), names)
         return {"items": items, "categories": categories}, item_reader(values, categories)
 
     def _chunk_categories(self, data: dict[str, Any], many: bool) -> Categories | None:
@@ -264,7 +265,11 @@ class LatentClass(Mixture):
         examples = np.array(
             [[own[i % len(own)] for own in check_found(merged, None)] for i in range(max(map(len, merged)))], object
         )
-        return {"items": None, "categories": self._item_values(examples).categories(listed)}
+        categories = completed(self._item_values(examples).categories(listed), listed, {}, self._tie_numbers(), None)
+        return {"items": None, "categories": categories}
+
+    def _tie_numbers(self) -> np.ndarray | None:
+        return None if self.equal is None else numeric(self.equal["probs"], "equal['probs']")
 
     def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
         """Without `categories`, they are 0, 1, ... up to each item's last that any class can have."""

@@ -7,8 +7,8 @@ from typing import Any, cast
 import numpy as np
 
 from fastem.inputs.checks import numeric
-from fastem.inputs.factors import in_order
 from fastem.inputs.frames import positions
+from fastem.inputs.levels import in_order
 from fastem.inputs.stack import Stack
 from fastem.models.items.categories import Categories, find_category
 from fastem.models.items.dependence import local_dependence
@@ -17,7 +17,8 @@ from fastem.models.items.imputation import Imputation
 from fastem.models.items.reader import ItemReader, item_reader
 from fastem.models.mixture.problem import Draw, MixtureProblem
 from fastem.models.mixture.reader import RowReader
-from fastem.models.mixture.scoring import score_rows, warn_impossible
+from fastem.models.mixture.scoring import score_rows
+from fastem.results.status import warn_impossible
 from fastem.simd.lanes import LANES
 from fastem.simd.uniforms import new_state
 from fastem.solver.layout import PADDING
@@ -93,7 +94,7 @@ class Classes(MixtureProblem):
 
     def impute(self, theta: np.ndarray, data: Mapping[str, Any]) -> Imputation:
         reader = cast(ItemReader, self.read(self.named(data)))
-        classes, n_impossible = score_rows(reader, theta, self.n_components, lambda scores: scores[:, :-1])
+        classes, (n_impossible, _) = score_rows(reader, theta, self.n_components, lambda scores: scores[:, :-1])
         warn_impossible(n_impossible)
         rows, items = reader.gaps()
         probs = self.layout.to_params(theta)["probs"]

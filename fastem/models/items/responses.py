@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem.inputs.checks import as_array, brief, is_missing
-from fastem.inputs.frames import as_frame, matching
+from fastem.inputs.frames import as_frame, declared_levels, matching
+from fastem.inputs.levels import merged_levels
 from fastem.inputs.stack import BLOCK, Stack, is_ragged, shaped
 from fastem.models.mixture.register import Register
 from fastem.parallel.workers import Workers, spans
@@ -22,7 +23,7 @@ class Responses(NamedTuple):
     raw: np.ndarray  # (rows, items) of bytes
     values: list[list]  # for each item, the value of each byte
     names: list | None
-    ordered: set[int]  # the items whose values have an order of their own
+    declared: dict[int, tuple]  # the levels of the items whose type puts them in order
 
 
 def column_name(names: list | None, j: int) -> str:
@@ -50,12 +51,12 @@ def read_responses(data: Any, many: bool, wanted: tuple | None, workers: Workers
     mask = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
     array = np.asarray(array)
     if array.dtype.kind in "biuf" and (coded := _small_numbers(array, mask, workers)):
-        return Responses(stack, coded[0], [coded[1]] * array.shape[1], None, set())
+        return Responses(stack, coded[0], [coded[1]] * array.shape[1], None, {})
     columns = [
         _factorise(array[:, j], None if mask is None else mask[:, j], column_name(None, j))
         for j in range(array.shape[1])
     ]
-    return _from_columns(stack, columns, None, set())
+    return _from_columns(stack, columns, None, {})
 
 
 def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers) -> Coded | None:
@@ -129,11 +130,11 @@ def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Coded:
     return np.fromiter(map(byte_of.__getitem__, entries), np.uint8, len(entries)), values
 
 
-def _from_columns(stack: Stack, columns: list[Coded], names: list | None, ordered: set[int]) -> Responses:
+def _from_columns(stack: Stack, columns: list[Coded], names: list | None, declared: dict[int, tuple]) -> Responses:
     raw = np.empty((stack.n_rows, len(columns)), np.uint8)
     for rows in spans(len(raw), max(BLOCK // len(columns), 1024)):  # transposed in pieces that stay in cache
         raw[rows] = np.array([column[rows] for column, _ in columns]).T
-    return Responses(stack, raw, [values + [None] * (256 - len(values)) for _, values in columns], names, ordered)
+    return Responses(stack, raw, [values + [None] * (256 - len(values)) for _, values in columns], names, declared)
 
 
 def _from_frames(frames: list, many: bool, wanted: tuple | None) -> Responses:
@@ -143,57 +144,59 @@ def _from_frames(frames: list, many: bool, wanted: tuple | None) -> Responses:
     chosen = [matching(list(frame.columns), names, "responses") for frame in frames]
     if len(set(map(len, chosen))) > 1:
         raise ValueError("the data sets of responses differ in their number of columns")
-    columns, ordered = [], set()
+    columns, declared = [], {}
     for j in range(len(names)):
         name = column_name(names, j)
-        read = [_from_series(frame.get_column(own[j]), name) for frame, own in zip(frames, chosen, strict=True)]
-        ordered |= {j} if read[0][1] else set()
-        columns.append(_merge([column for column, _ in read], j in ordered, name))
-    return _from_columns(stack, columns, names, ordered)
+        series = [frame.get_column(own[j]) for frame, own in zip(frames, chosen, strict=True)]
+        columns.append(_merge([_from_series(each, name) for each in series], name))
+        if levels := merged_levels(declared_levels(each.to_native()) for each in series):
+            declared[j] = tuple(map(_as_category, levels))
+    return _from_columns(stack, columns, names, declared)
 
 
-def _from_series(series: Any, name: str) -> tuple[Coded, bool]:
-    """The column, and whether its values are in an order of their own."""
+def _as_category(level: Any) -> Any:
+    """Levels of other types, such as the intervals of `pandas.cut`, go by their text."""
+    return level if isinstance(level, str | numbers.Number) else str(level)
+
+
+def _from_series(series: Any, name: str) -> Coded:
     import narwhals
 
-    native, is_ordered = series.to_native(), series.dtype == narwhals.Enum
+    native = series.to_native()
     if series.dtype.is_float() or series.dtype.is_integer():
-        return _factorise(series.to_numpy(), None, name), False
+        return _factorise(series.to_numpy(), None, name)
     if series.implementation.is_pandas():
-        if is_ordered := native.dtype.name == "category":
+        if native.dtype.name == "category":
             native = native.cat.remove_unused_categories() if len(native.cat.categories) > MOST_CATEGORIES else native
-            codes, values = native.cat.codes.to_numpy(), native.cat.categories.tolist()
-            values = [
-                value if isinstance(value, str | numbers.Number) else str(value) for value in values
-            ]  # as pd.cut's
-        elif native.dtype == object:
-            return _factorise(native.to_numpy(), None, name), False
-        elif "string_view" in str(native.dtype):
-            return _factorise(np.array(native.tolist(), object), None, name), False
+            codes, values = native.cat.codes.to_numpy(), list(map(_as_category, native.cat.categories.tolist()))
+        elif native.dtype == object or "string_view" in str(native.dtype) or declared_levels(native) is not None:
+            return _factorise(
+                native.to_numpy() if native.dtype == object else np.array(native.tolist(), object), None, name
+            )
         else:
             codes, values = native.factorize()
             values = values.tolist()
         _limit(values, name)
-        return (codes.astype(np.uint8), values), is_ordered  # a missing -1 becomes _NULL
+        return codes.astype(np.uint8), values  # a missing -1 becomes _NULL
+    if hasattr(native, "chunks") and declared_levels(native) is not None:  # Arrow's levels may be of any type
+        return _factorise(np.array(native.to_pylist(), object), None, name)
     if series.dtype not in (narwhals.String, narwhals.Categorical, narwhals.Enum, narwhals.Boolean):
-        return _factorise(series.to_numpy(), None, name), False
-    series = series.cast(narwhals.String) if series.dtype == narwhals.Categorical else series
-    is_short = is_ordered and len(series.dtype.categories) <= MOST_CATEGORIES
-    values = list(series.dtype.categories) if is_short else series.unique().drop_nulls().sort().to_list()
-    _limit(values, name)
+        return _factorise(series.to_numpy(), None, name)
+    series = series if series.dtype == narwhals.Boolean else series.cast(narwhals.String)
+    _limit(values := series.unique().drop_nulls().sort().to_list(), name)
     codes = series.replace_strict(values, list(range(len(values))), default=_NULL, return_dtype=narwhals.UInt8)
-    return (codes.fill_null(_NULL).to_numpy(), values), is_ordered
+    return codes.fill_null(_NULL).to_numpy(), values
 
 
-def _merge(columns: list[Coded], is_ordered: bool, name: str) -> Coded:
-    """One item's columns from several data sets, on one set of bytes. An order counts its unused values too."""
+def _merge(columns: list[Coded], name: str) -> Coded:
+    """One item's columns from several data sets, on one set of bytes."""
     if len(columns) == 1:
         return columns[0]
     byte_of: dict = {None: _NULL}
     pieces = []
     for raw, values in columns:
         recode = np.full(256, _NULL)
-        for byte in np.flatnonzero(np.bincount(raw, minlength=256)[: len(values)] + is_ordered):
+        for byte in np.flatnonzero(np.bincount(raw, minlength=256)[: len(values)]):
             recode[byte] = byte_of.setdefault(values[byte], len(byte_of) - 1)
         pieces.append(recode.astype(np.uint8)[raw])
     _limit(list(byte_of)[1:], name)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fastem.inputs.checks import brief, has_fractions
+from fastem.inputs.checks import brief
+from fastem.inputs.weights import are_plainly_frequencies
 from fastem.models.items.categories import ItemValues
 from fastem.models.items.responses import Responses, column_name
 
@@ -26,8 +27,7 @@ def check_stray(values: ItemValues, listed: list[tuple]) -> None:
     for s in range(1 if responses.names is None else stack.n_sets):
         rows = np.arange(*stack.bounds[s : s + 2])
         weights = np.ones(len(rows)) if values.weights is None else values.weights[rows]
-        # A whole weight is a frequency. Any other counts its row once.
-        repeats = (weights > 0) * 1.0 if has_fractions(weights) else weights
+        repeats = weights if are_plainly_frequencies(weights) else (weights > 0) * 1.0
         if repeats.sum() >= _FEWEST_ROWS:
             raw = responses.raw[rows[0] : rows[-1] + 1]
             counts = is_answer * np.array([np.bincount(column, repeats, 256) for column in raw.T])

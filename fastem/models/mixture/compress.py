@@ -6,6 +6,7 @@ import numpy as np
 
 from fastem.inputs.checks import NothingToFitError, set_name
 from fastem.inputs.stack import BLOCK
+from fastem.models.mixture.annotations import Annotations
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.register import Register
 from fastem.models.mixture.rows import NO_BOUNDS, NO_FREQUENCIES, Rows, as_columns
@@ -20,36 +21,35 @@ _PROBE = 1 << 13  # rows sampled to learn whether rows repeat
 _GLANCE = 1 << 10
 _UNWEIGHTED = np.empty(0)
 
-# Distinct rows: their columns, each one's label + 1 (or None), each data set's frequencies, and any design.
-Distinct = tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray | None]
+# Distinct rows: their columns, each data set's frequencies, and their annotations.
+Distinct = tuple[np.ndarray, np.ndarray, Annotations]
 
 
 def compress(reader: RowReader, sets: slice, workers: Workers) -> Rows:
     """The rows of these data sets, as few as can be."""
     bounds = reader.stack.bounds[sets.start : sets.stop + 1]
     typical = int(bounds[-1] - bounds[0]) // (len(bounds) - 1)
-    n_labels = 1 if reader.labels is None else int(reader.labels[bounds[0] : bounds[-1]].max()) + 2
+    labels = reader.annotations.label_column
+    n_labels = 1 if labels is None else int(labels[bounds[0] : bounds[-1]].max()) + 1
     # Data sets that share rows all pay for each, so sharing must not add many.
     most_shared = typical * 3 // 2 + 4 * LANES
-    if reader.design is None and reader.n_keys * n_labels <= min(4 * most_shared, _MOST_KEYS):
+    if reader.annotations.design is None and reader.n_keys * n_labels <= min(4 * most_shared, _MOST_KEYS):
         distinct: Distinct | None = _by_keys(reader, bounds, n_labels, workers)
     else:
         distinct = _by_hashing(reader, bounds, most_shared, workers) if _may_repeat(reader, bounds) else None
     if distinct is None or distinct[0].shape[1] > most_shared:
-        rows = as_they_are(reader, bounds, workers)
+        rows = as_they_are(reader, bounds, workers).in_group_order()
     else:
-        columns, labels, frequencies, design = distinct
-        label_column = None if labels is None else as_columns(labels[:, None], np.uint16)
-        rows = reader.to_rows(as_columns(columns.T, reader.dtype), frequencies, NO_BOUNDS, label_column)
-        rows = reader.finished(rows, design).repacked()
+        columns, frequencies, annotations = distinct
+        rows = reader.to_rows(as_columns(columns.T, reader.dtype), frequencies, NO_BOUNDS, annotations).repacked()
     return _without_empty(rows, reader, sets.start)
 
 
 def survey_rows(reader: RowReader, sets: slice, workers: Workers) -> Rows:
     """The rows of these data sets with sampling weights. Errors and resampling need each row's own."""
     rows = as_they_are(reader, reader.stack.bounds[sets.start : sets.stop + 1], workers)
-    n_empty = replace(rows, frequencies=(rows.frequencies > 0) * 1.0).total(~rows.occupied)
-    return replace(_without_empty(rows, reader, sets.start), n_empty=n_empty).as_survey()
+    n_empty = rows.reweighted(rows.frequencies > 0, rows.bounds).total(~rows.occupied)
+    return replace(_without_empty(rows, reader, sets.start), n_empty=n_empty).as_survey().in_group_order()
 
 
 def as_they_are(reader: RowReader, bounds: np.ndarray, workers: Workers) -> Rows:
@@ -62,28 +62,20 @@ def as_they_are(reader: RowReader, bounds: np.ndarray, workers: Workers) -> Rows
 
     workers.map(copy, _blocks(first, stop, BLOCK // len(columns)))
     frequencies = NO_FREQUENCIES if reader.weights is None else reader.weights[None, first:stop].astype(float)
-    labels = (
-        None if reader.labels is None else as_columns(_shifted_labels(reader, slice(first, stop))[:, None], np.uint16)
-    )
-    rows = reader.to_rows(columns, frequencies, bounds - first if len(bounds) > 2 else NO_BOUNDS, labels)
-    return reader.finished(rows, None if reader.design is None else [column[first:stop] for column in reader.design])
+    annotations = reader.annotations.take(slice(first, stop))
+    return reader.to_rows(columns, frequencies, bounds - first if len(bounds) > 2 else NO_BOUNDS, annotations)
 
 
 def _may_repeat(reader: RowReader, bounds: np.ndarray) -> bool:
     """A glance at a measured covariate tells that rows do not, unless they are so many that a probe costs little."""
-    if reader.design is None or bounds[-1] - bounds[0] > _GLANCE**2:
+    if (design := reader.annotations.design) is None or bounds[-1] - bounds[0] > _GLANCE**2:
         return reader.may_repeat
-    glances = (column[bounds[0] : bounds[1]][:_GLANCE] for column in reader.design)
+    glances = (column[bounds[0] : bounds[1]][:_GLANCE] for column in design)
     return reader.may_repeat and all(len(np.unique(glance)) < 0.99 * len(glance) for glance in glances)
 
 
 def _blocks(first: int, stop: int, size: int) -> list[slice]:
     return [slice(first + rows.start, first + rows.stop) for rows in spans(stop - first, size)]
-
-
-def _shifted_labels(reader: RowReader, rows: slice) -> np.ndarray:
-    assert reader.labels is not None
-    return reader.labels[rows].astype(np.int16) + 1
 
 
 def _add(counts: np.ndarray, keys: np.ndarray, reader: RowReader, rows: slice, bounds: np.ndarray) -> bool:
@@ -100,15 +92,16 @@ def _by_keys(reader: RowReader, bounds: np.ndarray, n_labels: int, workers: Work
     """Count each possible row."""
     first, stop, n_sets = int(bounds[0]), int(bounds[-1]), len(bounds) - 1
     blocks = _blocks(first, stop, _TALLY_BLOCK) if n_sets == 1 else [slice(first, stop)]
+    labels = reader.annotations.label_column
 
     def count(part: slice) -> np.ndarray:
         counts = np.zeros((n_sets, reader.n_keys * n_labels))
         for rows in blocks[part]:
             workers.check()
             keys = reader.keys(rows)
-            if reader.labels is not None:
+            if labels is not None:
                 keys = np.minimum(keys, np.uint32(reader.n_keys)).astype(np.uint32) * n_labels
-                keys += _shifted_labels(reader, rows).view(np.uint16)
+                keys += labels[rows]
             if not _add(counts, keys, reader, rows, bounds):
                 reader.read(rows)  # raises, and names the bad row
         return counts
@@ -119,15 +112,17 @@ def _by_keys(reader: RowReader, bounds: np.ndarray, n_labels: int, workers: Work
     seen = _seen(counts)
     if len(seen) < counts.shape[1]:
         counts = counts.take(seen, axis=1)
-    return reader.decode(seen // n_labels), None if reader.labels is None else seen % n_labels, counts, None
+    annotations = Annotations(len(seen), None if labels is None else seen % n_labels)
+    return reader.decode(seen // n_labels), counts, annotations.take(slice(None))
 
 
 def _by_hashing(reader: RowReader, bounds: np.ndarray, most_shared: int, workers: Workers) -> Distinct | None:
     """Count the rows that occur, or give up if they hardly repeat."""
     first, stop, n_sets = int(bounds[0]), int(bounds[-1]), len(bounds) - 1
     width = len(reader.radices) * np.dtype(reader.dtype).itemsize
-    design = [] if reader.design is None else reader.design
-    n_words = len(design) + -(-(width + 2 * (reader.labels is not None)) // 8)
+    given = reader.annotations
+    design, has_labels = [] if given.design is None else given.design, given.label_column is not None
+    n_words = len(design) + -(-(width + 2 * has_labels) // 8)
 
     def words(rows: slice) -> np.ndarray:
         columns = reader.read(rows)
@@ -135,8 +130,8 @@ def _by_hashing(reader: RowReader, bounds: np.ndarray, most_shared: int, workers
         for word, column in enumerate(design):
             packed.view(float)[:, word] = column[rows] + 0.0  # which makes -0.0 the same as 0.0
         packed[:, len(design) :].view(reader.dtype)[:, : len(columns)] = columns.T
-        if reader.labels is not None:
-            packed.view(np.uint16)[:, -1] = _shifted_labels(reader, rows)
+        if given.label_column is not None:
+            packed.view(np.uint16)[:, -1] = given.label_column[rows]
         return packed
 
     most = most_shared if n_sets > 1 else max((stop - first) // 3, 4 * _PROBE)
@@ -160,19 +155,14 @@ def _by_hashing(reader: RowReader, bounds: np.ndarray, most_shared: int, workers
 
     seen = _seen(counts)
     columns = register.words[:, len(design) :].view(reader.dtype)[:, : len(reader.radices)].T
-    labels = None if reader.labels is None else register.words.view(np.uint16)[:, -1]
+    labels = register.words.view(np.uint16)[:, -1] if has_labels else None
     designs = register.words.view(float)[:, : len(design)].T
     if len(seen) <= _PROBE and len(columns) <= 16:  # in the order of keys, so that the rows' order leaves no trace
         seen = seen[np.lexsort([*([] if labels is None else [labels[seen]]), *columns[::-1, seen]])]
     if len(design):  # a tile of rows then has few groups
         seen = seen[np.lexsort(designs[::-1, seen])]
-    frequencies = counts.take(seen, axis=1)
-    return (
-        columns[:, seen],
-        None if labels is None else labels[seen],
-        frequencies,
-        designs[:, seen] if len(design) else None,
-    )
+    annotations = Annotations(register.size, labels, given.membership, designs if len(design) else None)
+    return columns[:, seen], counts.take(seen, axis=1), annotations.take(seen)
 
 
 def _without_empty(rows: Rows, reader: RowReader, first_set: int) -> Rows:
@@ -185,9 +175,9 @@ def _without_empty(rows: Rows, reader: RowReader, first_set: int) -> Rows:
         raise NothingToFitError(
             f"{reader.stack.name} has no observations{where}: every row is empty or has weight zero"
         )
-    keep, n_empty = occupied if rows.labels is None else occupied | (rows.labels >= 0), rows.total(~occupied)
-    if not rows.shares_rows:
-        return replace(rows, frequencies=(rows.weights * keep)[None], n_empty=n_empty)
-    return replace(
-        rows.select(keep, rows.frequencies[:, keep] if rows.is_weighted else NO_FREQUENCIES), n_empty=n_empty
-    )
+    keep, n_empty = occupied | (rows.annotations.labels >= 0), rows.total(~occupied)
+    if rows.shares_rows:
+        kept = rows.select(np.flatnonzero(keep), rows.frequencies[:, keep] if rows.is_weighted else NO_FREQUENCIES)
+    else:
+        kept = rows.reweighted((rows.weights * keep)[None], rows.bounds)
+    return replace(kept, n_empty=n_empty)

@@ -1,16 +1,14 @@
-"""Learning a `Membership`, and the components' names, from the rows that are to be fitted."""
+"""Learning a `Membership` from the groups or covariates of the rows that are to be fitted."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem.inputs.checks import as_array, brief, numeric, unwrapped
-from fastem.inputs.chunks import Chunks, is_dask
-from fastem.inputs.factors import GAP_LIKE, NUMBER, in_order, one_column, read_columns
-from fastem.inputs.lazy_sets import LazySets
-from fastem.inputs.stack import Stack, is_ragged
+from fastem.inputs.checks import brief, numeric
+from fastem.inputs.columns import one_column, read_columns
+from fastem.inputs.stack import Stack
+from fastem.inputs.strays import far_values, stray_levels, tamed
 from fastem.models.mixture.membership import POOLED, Columns, Groups, Logit, Membership, indicators
 from fastem.parallel.workers import spans
 
@@ -20,41 +18,53 @@ _QR_ROWS = 4096
 _LEAST_OWN, _LEAST_VARYING = 1e-6, 1e-13
 
 
+class Learnt(NamedTuple):
+    """What the groups or covariates of some rows tell."""
+
+    membership: Membership
+    design: Columns | None
+    cautions: list[str]
+
+    def to_fit(self, weights: np.ndarray | None) -> Membership:
+        """The membership, with any covariates made orthonormal."""
+        if not isinstance(self.membership, Logit) or self.design is None:
+            return self.membership
+        return orthonormal(self.membership, [triangular_factor(self.design, weights)])
+
+
 def is_designed(data: Mapping[str, Any]) -> bool:
     if data.get("groups") is not None and data.get("covariates") is not None:
         raise ValueError("give groups or covariates, not both. To have both, put the group among the covariates")
     return data.get("groups") is not None or data.get("covariates") is not None
 
 
-def read_design(data: Mapping[str, Any], stack: Stack) -> tuple[Membership, Columns | None]:
-    """A logit is not yet `orthonormal`."""
+def read_design(data: Mapping[str, Any], stack: Stack, markers: Sequence = ()) -> Learnt:
+    """No value may be among the `markers` of a gap."""
     if not is_designed(data):
-        return POOLED, None
+        return Learnt(POOLED, None, [])
     if data.get("groups") is not None:
-        column = one_column(data["groups"], "groups", stack)
-        is_ordered = getattr(getattr(data["groups"], "dtype", None), "ordered", False)
-        codes, labels = (column if is_ordered else column._replace(order=None)).factor()
-        column.refuse_gaps(codes < 0, stack)
-        if column.order is None:
-            column.refuse_twins(labels)
-        return groups_of(labels), [codes]
-
-    columns, design = read_columns(data["covariates"], "covariates", stack), []
+        column = one_column(data["groups"], "groups", stack, markers)
+        codes, labels = column.labels()
+        return Learnt(groups_of(labels), [codes], stray_levels(column, codes, labels))
+    columns = read_columns(data["covariates"], "covariates", stack, markers)
+    design, cautions = [], []
     levels: list[tuple | None] = []
     for column in columns:
         if column.is_numeric:
             levels.append(None)
-            design.append(column.numbers(stack))
+            design.append(column.numbers())
+            cautions += far_values(column)
         else:
-            codes, own = column.labels(stack)
+            codes, own = column.nominal()
             if not 1 < len(own) <= MOST_COVARIATES:
                 cause = "is constant" if len(own) == 1 else f"has {len(own):,} levels. Is it an ID column?"
                 raise ValueError(f"{column.title} {cause}")
             levels.append(own)
             design += indicators(codes, len(own))
+            cautions += stray_levels(column, codes, own)
         if len(design) > MOST_COVARIATES:
             raise ValueError(f"covariates, with their indicators, are limited to {MOST_COVARIATES} columns")
-    return Logit(tuple(column.name for column in columns), tuple(levels)), design
+    return Learnt(Logit(tuple(column.name for column in columns), tuple(levels)), design, cautions)
 
 
 def groups_of(labels: Sequence) -> Groups:
@@ -66,7 +76,8 @@ def groups_of(labels: Sequence) -> Groups:
 
 
 def triangular_factor(design: Columns, weights: np.ndarray | None) -> np.ndarray:
-    """R of the QR factorisation of 1 and the design, with each row times the root of its weight."""
+    """R of the QR factorisation of 1 and the design, with each row times the root of its weight, and `tamed`."""
+    design = [tamed(column) for column in design]
     factor: Any = np.zeros((1 + len(design),) * 2)
     for rows in spans(len(design[0]), _QR_ROWS):
         block = np.ones((len(factor), len(factor) + rows.stop - rows.start))
@@ -95,15 +106,6 @@ def orthonormal(logit: Logit, factors: Sequence[np.ndarray]) -> Logit:
     return logit
 
 
-def design_to_fit(
-    data: Mapping[str, Any], stack: Stack, weights: np.ndarray | None
-) -> tuple[Membership, Columns | None]:
-    membership, design = read_design(data, stack)
-    if isinstance(membership, Logit) and design is not None:
-        membership = orthonormal(membership, [triangular_factor(design, weights)])
-    return membership, design
-
-
 def implied_membership(params: Mapping[str, Any], name: str) -> Membership:
     """By the shapes of parameters alone."""
     if "coef" in params:
@@ -112,68 +114,3 @@ def implied_membership(params: Mapping[str, Any], name: str) -> Membership:
         return Logit(*[(None,) * (shape[1] - 1)] * 2)
     weights = numeric(params.get("weights", ()), f"{name}['weights']")
     return Groups(range(len(weights))) if weights.ndim == 2 and len(weights) else POOLED
-
-
-def component_names(labels: Any, stack: Stack) -> tuple:
-    """Those of labels that are text, in order. Numbers have none."""
-    if labels is None or not np.iterable(labels):
-        return ()
-    if all(as_array(each, "labels").dtype.kind in "biuf" for each in (labels if is_ragged(labels) else [labels])):
-        return ()
-    column = one_column(labels, "labels", stack)
-    levels = () if column.is_numeric else column.factor()[1]
-    names = tuple(level for level in levels if level != -1)
-    if not any(isinstance(name, str) for name in names):
-        return ()
-    for name in names if column.order is None else ():
-        if GAP_LIKE.fullmatch(str(name)) or NUMBER.fullmatch(str(name)):
-            raise ValueError(f"labels has the text {brief(name)}. Give names, with None where unknown, or else numbers")
-    column.refuse_twins(names if column.order is None else ())
-    return names
-
-
-def _chunk_stack(value: Any, name: str) -> Stack:
-    return Stack(np.array([0, len(value)]), False, name)
-
-
-def in_plain_arrays(data: dict[str, Any], membership: Membership | None = None) -> tuple[dict[str, Any], Membership]:
-    """Data whose covariates are numbers that can be cut into chunks, and a logit that knows their names."""
-    given = data.get("covariates")
-    if not is_designed(data) or given is None:
-        return data, membership or POOLED
-    if is_dask(given) or (isinstance(given, np.ndarray) and given.dtype.kind in "biuf"):
-        return data, membership or Logit(*[(None,) * math.prod(given.shape[1:])] * 2)
-    given = unwrapped(given)
-    stack = _chunk_stack(next(iter(given.values())) if isinstance(given, Mapping) else given, "covariates")
-    membership, design = (
-        read_design(data, stack) if membership is None else (membership, membership.design_in(data, stack))
-    )
-    assert design is not None
-    return {**data, "covariates": np.column_stack(list(design))}, membership
-
-
-def _survey(data: dict[str, Any], many: bool) -> tuple[tuple, Membership, np.ndarray | None]:
-    """A chunk's names of components, its membership, and the factor of any covariates."""
-    shape = np.shape(next(iter(data.values())))
-    stack = Stack(np.arange(shape[0] + 1) * shape[1] if many else np.array([0, shape[0]]), many, "the data")
-    (membership, design), weights, factor = read_design(data, stack), data.get("sample_weight"), None
-    if isinstance(membership, Logit) and design is not None:
-        factor = triangular_factor(
-            design, None if weights is None else np.fmax(stack.column(weights, "sample_weight"), 0)
-        )
-    return component_names(data.get("labels"), stack), membership, factor
-
-
-def shape_of_chunks(
-    chunks: Chunks | LazySets, data: Mapping[str, Any], logit: Membership | None, many: bool
-) -> dict[str, Any]:
-    """What the rows add to a problem's shape. A `logit` from `in_plain_arrays` knows the covariates' names."""
-    if not is_designed(data) and data.get("labels") is None:
-        return {}
-    names, memberships, factors = zip(*chunks.gather(_survey, many), strict=True)
-    membership = memberships[0]
-    if isinstance(membership, Logit):
-        membership = orthonormal(logit if isinstance(logit, Logit) else membership, factors)
-    elif isinstance(membership, Groups):
-        membership = groups_of(in_order({label for each in memberships for label in each.labels}))
-    return {**membership.shape(), "components": in_order(set().union(*names))}

@@ -5,7 +5,7 @@ Each function stands in for its namesake in `starts`.
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from fastem.models.mixture.problem import MixtureProblem
 
 _TILTED_PROBES, _TILTED_SHARE = 3, 0.25
-_SHARPENED_PROBES, _SHARPENED_SHARE, _SHARPEST, _FEW_ROWS = 12, 1.0, 50, 5000
 _MILDEST_TILT, _STEEPEST_TILT = 0.3, 5  # log-odds between groups, or for a standard deviation of a covariate
 
 
@@ -31,7 +30,7 @@ def lifted(problem: "MixtureProblem", plain: np.ndarray) -> np.ndarray:
     return np.concatenate([plain, rows.reshape(*plain.shape[:-1], -1)], axis=-1)
 
 
-def _tilted(problem: "MixtureProblem", theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def tilted(problem: "MixtureProblem", theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """With chances that differ from row to row at random."""
     rows, membership = problem.membership_rows(theta), problem.membership
     steepness = _MILDEST_TILT * (_STEEPEST_TILT / _MILDEST_TILT) ** rng.random((*rows.shape[:-2], 1, 1))
@@ -42,27 +41,12 @@ def _tilted(problem: "MixtureProblem", theta: np.ndarray, rng: np.random.Generat
     return np.concatenate([theta[..., : problem.n_plain], rows.reshape(*theta.shape[:-1], -1)], axis=-1)
 
 
-def _sharpened(problem: "MixtureProblem", theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """With one component's boundary turned a little and made steep. In few rows, a separation may be highest."""
-    logit, theta = cast(Logit, problem.membership), theta.copy()
-    rows, shape = problem.membership_rows(theta), (*theta.shape[:-1], 1, 1)
-    standard = logit.to_pass(rows)
-    standard -= standard.mean(axis=-1, keepdims=True)
-    standard *= np.minimum(_STEEPEST_TILT / (abs(standard).max(axis=(-2, -1), keepdims=True) + FLOOR), 1)
-    standard += rng.uniform(0, 0.7, shape) * rng.standard_normal(standard.shape)
-    is_steep = rng.integers(problem.n_components + 1, size=shape) == np.arange(problem.n_components)
-    steepness = _SHARPEST ** rng.uniform(0.3, 1, shape)
-    standard *= np.where(is_steep | ~is_steep.any(axis=-1, keepdims=True), steepness, 1)
-    rows[:] = np.linalg.solve(logit.pass_matrix, standard - standard[..., :1])
-    return theta
-
-
 def random_starts(
     problem: "MixtureProblem", data: Rows, sets: np.ndarray, n: int, rng: np.random.Generator
 ) -> np.ndarray:
     theta = lifted(problem, starts.random_starts(problem.plain, data.plain, sets, n, rng))
     if n > 1:
-        theta[:, 1::2] = _tilted(problem, theta[:, 1::2], rng)
+        theta[:, 1::2] = tilted(problem, theta[:, 1::2], rng)
     return problem.space.normalise(theta)
 
 
@@ -78,10 +62,7 @@ def probes(
     if (plain := starts.probes(problem.plain, data.plain, sets, theta[:, : problem.n_plain], rng, workers)) is None:
         return None
     level = lifted(problem, theta[:, None, : problem.n_plain])
-    tilted = _tilted(problem, level.repeat(_TILTED_PROBES, axis=1), rng)
-    points = [lifted(problem, plain.theta), level, tilted]
-    if _may_separate(problem, data):
-        points.append(_sharpened(problem, theta[:, None].repeat(_SHARPENED_PROBES, axis=1), rng))
+    points = [lifted(problem, plain.theta), level, tilted(problem, level.repeat(_TILTED_PROBES, axis=1), rng)]
     joined = problem.space.normalise(np.hstack(points))
     return Probes(
         joined, np.pad(plain.wanted, ((0, 0), (0, joined.shape[1] - plain.wanted.shape[1])), constant_values=True)
@@ -105,25 +86,18 @@ def lead_from(problem: "MixtureProblem", other: "MixtureProblem", theta: np.ndar
     if (plain := starts.lead_from(problem.plain, other, theta)) is None:
         return None
     lead, n = lifted(problem, plain), other.n_components
-    columns = other.membership.columns_in(problem.membership)
-    if columns and n <= problem.n_components:
-        rows, theirs = problem.membership_rows(lead), other.membership_rows(theta)
-        if isinstance(problem.membership, Logit):
-            rows[:, np.append(0, np.add(columns, 1)), :n] = theirs
-        else:
-            rows[..., :n] = theirs
+    if other.membership.n_terms and n <= problem.n_components:
+        theirs = other.membership_rows(theta)
+        if other.membership.shape() == problem.membership.shape():
+            problem.membership_rows(lead)[..., :n] = theirs
+        elif other.nesting is not None:
+            problem.membership_rows(lead)[..., :n] = other.nesting.outer_rows(theirs)
     return problem.space.normalise(lead)
 
 
-def lifted_kinds(problem: "MixtureProblem", kinds: list[Kind], data: Rows) -> list[Kind]:
+def lifted_kinds(kinds: list[Kind]) -> list[Kind]:
     kinds = [kind._replace(make=functools.partial(_lifted_child, kind.make)) for kind in kinds]
-    kinds.append(Kind(_tilted_child, _TILTED_SHARE))
-    return [*kinds, Kind(_sharpened_child, _SHARPENED_SHARE)] if _may_separate(problem, data) else kinds
-
-
-def _may_separate(problem: "MixtureProblem", data: Rows) -> bool:
-    """By chance."""
-    return len(problem.space.reals) > 0 and data.is_at_hand and data.rows_per_set < _FEW_ROWS
+    return [*kinds, Kind(_tilted_child, _TILTED_SHARE)]
 
 
 def _lifted_child(make: Callable, parents: Parents, runs: np.ndarray) -> np.ndarray:
@@ -147,10 +121,4 @@ def _tilted_child(parents: Parents, runs: np.ndarray) -> np.ndarray:
     problem, rng = parents.problem, parents.rng
     plain = parents.couples(runs)[0][:, : problem.n_plain]
     softened = offspring.softened(problem.matrices(plain).copy(), rng)
-    return _tilted(problem, lifted(problem, softened), rng)
-
-
-def _sharpened_child(parents: Parents, runs: np.ndarray) -> np.ndarray:
-    problem, theta = parents.problem, parents.couples(runs)[0]
-    offspring.softened(problem.matrices(theta), parents.rng)
-    return _sharpened(problem, theta, parents.rng)
+    return tilted(problem, lifted(problem, softened), rng)

@@ -10,36 +10,30 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastem.hints import Floats, ParamsLike
-from fastem.inputs.checks import brief, has_fractions, numeric, whole_number
-from fastem.inputs.chunks import Chunks, as_chunks, is_chunked, is_dask
-from fastem.inputs.frames import check_alignment
+from fastem.inputs.checks import NothingToFitError, brief, numeric, whole_number
+from fastem.inputs.chunks import Chunks, as_chunks, is_dask, is_lazy, loaded_arguments
 from fastem.inputs.lazy_sets import LazySets
 from fastem.models.base import AnyResult, Expectation, Model, fit_parts
+from fastem.models.mixture.annotations import Annotations
+from fastem.models.mixture.chunk_annotations import Findings, read_by_chunk, read_in_memory
 from fastem.models.mixture.chunked import reduce_chunks
 from fastem.models.mixture.compress import as_they_are, compress, survey_rows
-from fastem.models.mixture.designs import (
-    component_names,
-    design_to_fit,
-    implied_membership,
-    in_plain_arrays,
-    is_designed,
-    orthonormal,
-    read_design,
-    shape_of_chunks,
-    triangular_factor,
-)
+from fastem.models.mixture.designs import implied_membership, is_designed, orthonormal, read_design, triangular_factor
+from fastem.models.mixture.labels import read_labels
 from fastem.models.mixture.membership import POOLED, Columns, Logit, Membership
 from fastem.models.mixture.problem import ROW_KEYWORDS, MixtureProblem
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.rows import Rows
-from fastem.models.mixture.scoring import score_rows, warn_impossible
+from fastem.models.mixture.scoring import score_rows
 from fastem.models.mixture.simulation import simulation_stack
 from fastem.models.mixture.strata import Strata
+from fastem.models.mixture.weights import settled_weight_type
 from fastem.parallel.workers import Workers
 from fastem.results.params import Params
+from fastem.results.status import warn_impossible
 from fastem.simd.elementary import LEAST_POSSIBLE
 from fastem.solver.layout import Named, shape_behind
-from fastem.solver.options import SAMPLING, Options, settled_weight_type, weight_type_of
+from fastem.solver.options import AMBIGUOUS, FREQUENCY, SAMPLING, Options, weight_type_of
 from fastem.solver.problem import Problem
 from fastem.solver.protocol import COUNTS, LOGLIK
 from fastem.solver.solve import ImpossibleDataError
@@ -63,6 +57,11 @@ class Mixture(Model):
             if not isinstance(self.equal, Mapping) or set(self.equal) - {self._family.key}:
                 raise TypeError(f"equal must be a dict with the key {self._family.key!r}, not {brief(self.equal)}")
             self._set("equal", Params(copy.deepcopy(dict(self.equal))) or None)
+
+    @property
+    def _markers(self) -> tuple:
+        """What marks a gap in any column."""
+        return ()
 
     def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
         """The family's part of the problem's shape, and a reader of the values alone."""
@@ -94,31 +93,34 @@ class Mixture(Model):
             shape = {**self._shape_for(values, name), **membership.shape()}
         return self._problem_of(shape)
 
+    def _problem_with(self, own_shape: Mapping[str, Any], found: Findings) -> MixtureProblem:
+        names = {"components": found.names} if found.names else {}
+        return self._problem_of({**own_shape, **found.membership.shape(), **names})
+
     def _read(
         self, many: bool, n_threads: int | None, data: dict[str, Any], to_fit: bool
-    ) -> tuple[MixtureProblem, RowReader]:
+    ) -> tuple[MixtureProblem, RowReader, list[str]]:
+        """With any cautions about the rows."""
         shape, reader = self._read_values(many, n_threads, data)
         stack, reader.weights = reader.stack, reader.stack.weights(data.get("sample_weight"))
-        reader.membership, reader.design = (
-            design_to_fit(data, stack, reader.weights) if to_fit else read_design(data, stack)
-        )
-        names = component_names(data["labels"], stack)
-        reader.annotate(data, self.n_components, names)
-        return self._problem_of(
-            {**shape, **reader.membership.shape(), **({"components": names} if names else {})}
-        ), reader
+        learnt = read_design(data, stack, self._markers)
+        labels = read_labels(data["labels"], stack, self.n_components, self._markers)
+        membership = learnt.to_fit(reader.weights) if to_fit else learnt.membership
+        reader.annotations = Annotations.of(stack.n_rows, labels.codes, membership, learnt.design)
+        found = Findings(membership, labels.names, learnt.cautions + labels.cautions)
+        return self._problem_with(shape, found), reader, found.cautions
 
     def _fit(self, result: type[AnyResult], keywords: Mapping[str, Any], **data: Any) -> AnyResult:
         options = Options.of(keywords)
-        data |= {name: keywords.get(name) for name in ROW_KEYWORDS}
-        check_alignment(data)
-        if result._many and is_dask(next(iter(data.values()))):
-            return self._fit_lazy_sets(result, options, keywords, LazySets(data), data)
-        if is_chunked(data) and not result._many and options.weight_type != SAMPLING:
+        data = loaded_arguments(data | {name: keywords.get(name) for name in ROW_KEYWORDS})
+        values = next(iter(data.values()))
+        if result._many and is_dask(values):
+            return self._fit_lazy_sets(result, options, keywords, data)
+        if is_lazy(values) and not result._many and options.weight_type != SAMPLING:
             return self._fit_chunks(result, options, keywords, data)
-        problem, reader = self._read(result._many, options.n_threads, data, to_fit=True)
-        if reader.weights is not None:
-            options = options._replace(weight_type=settled_weight_type(keywords, has_fractions(reader.weights)))
+        problem, reader, cautions = self._read(result._many, options.n_threads, data, to_fit=True)
+        if cautions or options.has_weights:
+            options = options._replace(weight_type=settled_weight_type(keywords, reader), cautions=tuple(cautions))
         prepare = functools.partial(survey_rows if options.weight_type == SAMPLING else compress, reader)
         stack = reader.stack
         size = stack.n_sets, stack.n_rows * _row_size(reader)
@@ -136,27 +138,37 @@ class Mixture(Model):
     def _fit_chunks(
         self, result: type[AnyResult], options: Options, keywords: Mapping[str, Any], data: dict[str, Any]
     ) -> AnyResult:
-        data, membership = in_plain_arrays(data)
+        data, found = read_in_memory(data, False, self.n_components, self._markers)
         chunks, shape = as_chunks(data, options.n_threads)
-        problem = self._problem_of(
-            {**self._shape_of_chunks(chunks, shape, data, False), **shape_of_chunks(chunks, data, membership, False)}
-        )
+        problem, options = self._read_chunks(chunks, shape, data, found, options, keywords)
         reduced = reduce_chunks(problem, chunks, shape[0], problem.data_names[0])
-        return fit_parts(result, problem, lambda *part: reduced, (1, 1), _weighed(options, keywords, chunks), keywords)
+        return fit_parts(result, problem, lambda *part: reduced, (1, 1), options, keywords)
 
-    def _fit_lazy_sets(
+    def _read_chunks(
         self,
-        result: type[AnyResult],
+        chunks: Chunks | LazySets,
+        shape: tuple[int, ...],
+        data: dict[str, Any],
+        found: Findings,
         options: Options,
         keywords: Mapping[str, Any],
-        sets: LazySets,
-        data: dict[str, Any],
+    ) -> tuple[MixtureProblem, Options]:
+        """The problem, and the options with the type of any weights settled."""
+        many = isinstance(chunks, LazySets)
+        own_shape = self._shape_of_chunks(chunks, shape, data, many)
+        found = read_by_chunk(chunks, data, found, self.n_components, self._markers)
+        problem, options = self._problem_with(own_shape, found), options._replace(cautions=tuple(found.cautions))
+        is_untyped = options.has_weights and keywords.get("weight_type") is None
+        if is_untyped and AMBIGUOUS in chunks.gather(_weight_type_of_chunk, problem, many):
+            options = options._replace(weight_type=AMBIGUOUS)
+        return problem, options
+
+    def _fit_lazy_sets(
+        self, result: type[AnyResult], options: Options, keywords: Mapping[str, Any], data: dict[str, Any]
     ) -> AnyResult:
-        own_shape = self._shape_of_chunks(sets, sets.shape, data, True)
-        problem, options = (
-            self._problem_of({**own_shape, **shape_of_chunks(sets, data, None, True)}),
-            _weighed(options, keywords, sets),
-        )
+        data, found = read_in_memory(data, True, self.n_components, self._markers)
+        sets = LazySets(data)
+        problem, options = self._read_chunks(sets, sets.shape, data, found, options, keywords)
 
         def reduce(arguments: dict[str, Any], workers: Workers) -> Rows:
             reader = problem.read(arguments, many=True)
@@ -174,20 +186,19 @@ class Mixture(Model):
         )
 
     def _e_step(self, params: ParamsLike, keywords: Mapping[str, Any], **data: Any) -> Expectation:
-        weight_type_of(keywords)
-        check_alignment({**data, **keywords})
-        data |= {name: keywords.get(name) for name in ROW_KEYWORDS if name != "sample_weight"}
+        data = loaded_arguments(data | {name: keywords.get(name) for name in ROW_KEYWORDS})
+        weights = data.pop("sample_weight")  # a row without weight is scored too
         if (shape := self._known_shape(params)) is None:
-            problem, reader = self._read(False, None, data, to_fit=False)
+            problem, reader, _ = self._read(False, None, data, to_fit=False)
         else:
             problem = self._problem_of(shape)
             reader = problem.read(data)
-        reader.weights = reader.stack.weights(keywords.get("sample_weight"))  # a row without weight is scored too
+        reader.weights = reader.stack.weights(weights)
         params = problem.in_own_order(params)
         theta, workers = problem.layout.to_theta(params, "params"), Workers()
-        scores, n_impossible = score_rows(reader, theta, self.n_components, lambda scores: scores[:, :-1])
+        scores, (n_impossible, _) = score_rows(reader, theta, self.n_components, lambda scores: scores[:, :-1])
         warn_impossible(n_impossible)
-        rows = compress(reader, slice(0, 1), workers)
+        rows = (survey_rows if weight_type_of(keywords) == SAMPLING else compress)(reader, slice(0, 1), workers)
         statistics = rows.expect(theta[None], np.zeros(1, np.int64), workers)[0]
         loglik, expected = float(statistics[LOGLIK] + rows.constants[0]), np.append(statistics[COUNTS:], 0)
         if isinstance(problem.membership, Logit):
@@ -228,9 +239,9 @@ class Mixture(Model):
         self, params: Any, name: str, shape: tuple[int, ...], keywords: Mapping[str, Any]
     ) -> tuple[MixtureProblem, np.ndarray, Columns | None]:
         """The problem, its vector and the design, for rows of this `simulation_shape`."""
-        stack = simulation_stack(shape)
+        stack, keywords = simulation_stack(shape), loaded_arguments({"n": None, **keywords})
         if self._known_shape(params) is None and is_designed(keywords):
-            membership, design = read_design(keywords, stack)
+            membership, design, *_ = read_design(keywords, stack)
             problem = self._problem_for(params, name, membership)
         else:
             problem = self._problem_for(params, name)
@@ -248,11 +259,11 @@ class Mixture(Model):
             raise TypeError(f"a {type(self).__name__} has no {name}")
         example = problem.example_rows(n, keywords)
         example = example if design is None else np.broadcast_to(example, (n, example.shape[1]))
-        reader = problem.reader(example, weights=np.full(len(example), n / len(example)), design=design)
         if isinstance(problem.membership, Logit) and design is not None:
             logit = orthonormal(problem.membership, [triangular_factor(design, None)])
             problem = self._problem_of({**problem.shape(), **logit.shape()})
-            reader.membership = problem.membership
+        annotations = Annotations.of(len(example), None, problem.membership, design)
+        reader = problem.reader(example, annotations, weights=np.full(len(example), n / len(example)))
         rows = as_they_are(reader, reader.stack.bounds, Workers(1))
         # Replicates come stratum by stratum; this puts each row where its tosses are.
         order = (
@@ -266,12 +277,11 @@ def _as_data(problem: MixtureProblem, order: Any, raw: np.ndarray) -> np.ndarray
 
 
 def _row_size(reader: RowReader) -> int:
-    return len(reader.radices) + 8 * reader.membership.n_terms
+    return len(reader.radices) + 8 * reader.annotations.membership.n_terms
 
 
-def _weighed(options: Options, keywords: Mapping[str, Any], chunks: Chunks | LazySets) -> Options:
-    """With the type of the chunks' weights settled."""
-    if not options.has_weights or keywords.get("weight_type") is not None:
-        return options
-    are_fractions = chunks.gather(lambda chunk: has_fractions(numeric(chunk["sample_weight"], "sample_weight")))
-    return options._replace(weight_type=settled_weight_type(keywords, any(are_fractions)))
+def _weight_type_of_chunk(arguments: dict[str, Any], problem: MixtureProblem, many: bool) -> str:
+    try:
+        return settled_weight_type({"sample_weight": arguments["sample_weight"]}, problem.read(arguments, many))
+    except NothingToFitError:
+        return FREQUENCY

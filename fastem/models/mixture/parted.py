@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastem.inputs.chunks import Chunks
+from fastem.models.mixture.annotations import Annotations
 from fastem.models.mixture.compress import as_they_are
 from fastem.models.mixture.rows import Rows, sample_size
 from fastem.parallel.streams import stream
@@ -61,8 +62,8 @@ class PartedRows(Data):
     @cached_property
     def _example(self) -> Rows:
         """Rows of the same kind, to tell costs and sizes."""
-        example, membership = self.facts["example"], self._problem.membership
-        reader = self._problem.reader(example, design=self.facts["design"].T if membership.n_terms else None)
+        annotations = Annotations.from_arrays(1, self.facts, self._problem.membership)
+        reader = self._problem.reader(self.facts["example"], annotations)
         return as_they_are(reader, reader.stack.bounds, Workers(1))
 
     @property
@@ -103,10 +104,6 @@ class PartedRows(Data):
         if self._parts is None and "emptied" not in self.facts:
             return super().emptied
         return self._sum("emptied", lambda rows: rows.emptied)
-
-    @property
-    def curvature(self) -> np.ndarray:
-        return self._sum("curvature", lambda rows: rows.curvature)
 
     @property
     def typical_rate(self) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from fastem.models.mixture.posterior import TILE, Span, Tile, read_column, read_parameter
 from fastem.models.mixture.products import add_products, add_scores, add_square_products
 from fastem.simd.buffers import NARROW, Buffer, carve, clear, triangle, view
-from fastem.simd.compiler import helper, inline, kernel
+from fastem.simd.compiler import helper, inline
 from fastem.simd.elementary import exp_each, log
 from fastem.simd.lanes import maximum, where
 
@@ -33,7 +33,7 @@ class Priors(NamedTuple):
     chances: Buffer  # (rows, components)
     amounts: Buffer  # (rows, pairs of components)
     sums: Buffer  # (terms, components): expected counts, or the gradient
-    pair_sums: Buffer  # (pairs of terms, pairs of components)
+    pair_sums: Buffer  # (groups, or pairs of a logit's terms; pairs of components)
 
 
 @inline
@@ -44,7 +44,7 @@ def reserve_priors(design: Design, tile: Tile, free: Buffer) -> tuple[Priors, Bu
     chances, free = carve(free, TILE, tile.n_components)
     amounts, free = carve(free, TILE + NARROW, tile.n_pairs)
     sums, free = carve(free, design.n_terms, tile.n_components)
-    pair_sums, free = carve(free, triangle(design.n_terms + 1), tile.n_pairs)
+    pair_sums, free = carve(free, triangle(design.n_terms + 1) if design.centre.size else design.n_terms, tile.n_pairs)
     return Priors(slopes, z, products, chances, amounts, sums, pair_sums), free
 
 
@@ -114,9 +114,7 @@ def accumulate_priors(design: Design, priors: Priors, tile: Tile, n: int, presen
     z, chances, n_components, n_pairs = priors.z, priors.chances, tile.n_components, tile.n_pairs
     if not design.centre.size:
         add_products(priors.sums, z, tile.joint, n, present, n_components)
-        for g in range(*present):
-            own = view(priors.pair_sums, triangle(g + 1) * n_pairs, n_pairs)
-            add_products(own, z, tile.pairs, n, (g, g + 1), n_pairs)
+        add_products(priors.pair_sums, z, tile.pairs, n, present, n_pairs)
         return
     if n_pairs:
         for t in range(n):
@@ -140,21 +138,9 @@ def pairs_times_term(priors: Priors, tile: Tile, term: int, n: int) -> Buffer:
     return priors.amounts
 
 
-@kernel
-def add_moments(
-    columns: np.ndarray, centre: np.ndarray, weights: np.ndarray, bounds: np.ndarray, out: np.ndarray
-) -> None:
-    """To the lower triangle of out[s], the sums of squares and products of 1 and the centred columns in data set s.
-
-    `weights` and `bounds` are those of `Rows`, but that sets which share their rows have the bounds of one.
-    """
-    for s in range(len(out)):
-        own, frequencies = min(s, len(bounds) - 2), weights[min(s, len(weights) - 1)]
-        for p in range(1 + len(centre)):
-            for q in range(p + 1):
-                total = 0.0
-                for i in range(np.uint64(bounds[own]), np.uint64(bounds[own + 1])):
-                    left = columns[p - 1, i] - centre[p - 1] if p else 1.0
-                    right = columns[q - 1, i] - centre[q - 1] if q else 1.0
-                    total += left * right * (frequencies[i] if frequencies.size else 1.0)
-                out[s, p, q] += total
+@inline
+def pairs_of_term(design: Design, priors: Priors, n_features: int, term: int, n_pairs: int) -> tuple[int, Buffer, int]:
+    """How many pairs of features are stored before this term's; its sums with the terms; and how many those are."""
+    if design.centre.size:
+        return triangle(n_features + term + 1), view(priors.pair_sums, triangle(term + 1) * n_pairs), term + 1
+    return triangle(n_features + 1) + term * (n_features + 1), view(priors.pair_sums, term * n_pairs), 1

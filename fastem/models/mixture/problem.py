@@ -1,5 +1,6 @@
 """A mixture once its faces or items are known."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,32 +9,37 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastem.inputs.chunks import as_chunks, is_chunked
-from fastem.inputs.frames import check_alignment, positions
+from fastem.inputs.checks import brief
+from fastem.inputs.chunks import as_chunks, is_lazy, loaded_arguments
+from fastem.inputs.distinct import distinct
 from fastem.inputs.stack import BLOCK, Stack
 from fastem.models.mixture import (
     description,
     lifting,
     offspring,
+    outcomes,
     pictures,
+    regression,
     replicates,
     saturation,
     separation,
     starts,
     strata,
     surgery,
-    two_step,
 )
+from fastem.models.mixture.annotations import Annotations
 from fastem.models.mixture.arrangement import arrangement, kinds_of_component, rearranged, with_components
+from fastem.models.mixture.chunk_annotations import encoded_for
 from fastem.models.mixture.compress import as_they_are, compress
-from fastem.models.mixture.designs import in_plain_arrays
 from fastem.models.mixture.draws import Categorical
+from fastem.models.mixture.labels import TooFewComponentsError, read_labels
 from fastem.models.mixture.membership import POOLED, Columns, Logit, Membership, membership_of
+from fastem.models.mixture.nesting import Nesting, find_nesting
 from fastem.models.mixture.parted import PartedRows
 from fastem.models.mixture.reader import RowReader
-from fastem.models.mixture.rows import MANY_ROWS, Rows, as_columns
-from fastem.models.mixture.scoring import Pick, score_rows, score_sets, warn_impossible
-from fastem.models.mixture.strata import at_hand, distinct
+from fastem.models.mixture.rows import MANY_ROWS, Rows
+from fastem.models.mixture.scoring import Oddities, Pick, score_rows, score_sets
+from fastem.models.mixture.strata import at_hand
 from fastem.models.mixture.vector import mixture_layout
 from fastem.parallel.workers import Workers, spans
 from fastem.solver.layout import PADDING, shape_behind
@@ -68,6 +74,7 @@ class MixtureProblem(Problem):
     has_components = True
     newcomer_weight = 0.005
     candidates_are_ordered = False  # whether they lie along one line, and cover it
+    nesting: Nesting | None = None  # see `nested_in`
 
     def __init__(self, model: Any, shape: Mapping[str, Any], sizes: np.ndarray, places: np.ndarray) -> None:
         n = self.n_components = model.n_components
@@ -77,9 +84,14 @@ class MixtureProblem(Problem):
             what = "rates" if self.has_exposure else "probabilities"
             raise ValueError(f"the model has {self.n_plain - n:,} {what}; the limit is {MOST_PARAMETERS:,}")
         if len(self.component_names) > n:
-            raise ValueError(f"labels names {len(self.component_names)} components, but the model has {n}")
+            n_named = len(self.component_names)
+            raise TooFewComponentsError(
+                f"labels names {n_named} components, {brief(list(self.component_names))}, but the model has {n}",
+                n_named,
+            )
         if isinstance(self.membership, Logit):
             self.covariate_names = list(map(str, self.membership.names))
+            self.largest_handicap = separation.chance_gain(self.membership)
         super().__init__(model, mixture_layout(self, model, self.places_of(places)))
 
     # What each family says.
@@ -214,11 +226,10 @@ class MixtureProblem(Problem):
             rows = self.membership.rows_for(shares)
             given = {key: values for key, values in params.items() if key != "weights"}
             given[self.membership.key] = rows.T if self.membership.key == "coef" else rows
-        if shape and "coef" in params and isinstance(self.membership, Logit):
+        if shape and self.membership.n_terms and (key := self.membership.key) in params:
             theirs = membership_of(shape)
-            order = positions(self.membership.names, theirs.names) if isinstance(theirs, Logit) else None
-            if order is not None:
-                given = {**given, "coef": np.asarray(params["coef"])[:, np.append(0, 1 + order)]}
+            if None not in (terms := theirs.terms_of(self.membership)) and theirs.n_terms:
+                given = {**given, key: np.take(params[key], cast(list[int], terms), axis=1 if key == "coef" else 0)}
         own = np.asarray(params.get(self.key, ())) if shape else np.empty(0)
         if not shape or own.ndim < 2 or own.ndim != self.layout.index[self.key].ndim or len(own) != self.n_components:
             return given
@@ -239,21 +250,31 @@ class MixtureProblem(Problem):
     def order_of(self, other: Problem) -> np.ndarray | None:
         return self.order_in(other.shape()) if type(other) is type(self) else None
 
+    def nested_in(self, data: Rows, other: Problem, other_data: Rows) -> "MixtureProblem":
+        if not self.membership.n_terms or (order := self.order_of(other)) is None:
+            return self
+        assert isinstance(other, MixtureProblem)
+        if not other.membership.n_terms or other.membership.shape() == self.membership.shape():
+            return self
+        nested, theirs = copy.copy(self), self.in_our_columns(other.values(at_hand(other_data)), other, order)
+        nested.nesting = find_nesting(at_hand(data), self.values(data), other_data, theirs)
+        return nested
+
     def adopt(self, data: Rows, other: Problem) -> Rows | PartedRows | None:
         if (order := self.order_of(other)) is None:
             return None
         assert isinstance(other, MixtureProblem)
-        if (columns := self.membership.columns_in(other.membership)) is None:
-            return None
+        if not self.membership.n_terms:
+            data = data.plain
+        elif self.membership.shape() != other.membership.shape():
+            if self.nesting is None:
+                return None
+            annotations = at_hand(data).annotations.with_design(self.membership, self.nesting.design_of(data.designs))
+            data = replace(data, annotations=annotations.take(slice(None))).in_group_order()
         if np.array_equal(order, np.arange(len(order))):
-            if not columns or self.membership.shape() == other.membership.shape():
-                return data if columns else data.plain
-            return replace(
-                at_hand(data), membership=self.membership, design=as_columns(data.designs[:, columns], float)
-            )
+            return data
         arrays = {name: array for name, array in other.to_arrays(at_hand(data)).items() if "values" not in name}
-        values = self.in_our_columns(other.values(data), other, order)
-        return self.from_arrays({**arrays, "values": values, "design": data.designs[:, columns]})
+        return self.from_arrays({**arrays, "values": self.in_our_columns(other.values(data), other, order)})
 
     def in_design_of(self, other: Problem, theta: np.ndarray) -> tuple[Problem, np.ndarray]:
         if not isinstance(other, MixtureProblem) or other.membership.shape() == self.membership.shape():
@@ -273,16 +294,21 @@ class MixtureProblem(Problem):
 
     def features_of_other(self, other: Any) -> np.ndarray | None:
         """Where each category of another problem of this family is among ours."""
-        return np.arange(self.sizes.sum()) if other.n_plain == self.n_plain else None
+        return other.order_of(self) if other.n_plain == self.n_plain else None
 
     def places_of_other(self, other: Problem) -> np.ndarray | None:
         if not isinstance(other, type(self)) or other.n_components != self.n_components:
             return None
         if (features := self.features_of_other(other)) is None:
             return None
-        is_alike = (other.membership.key, other.membership.n_terms) == (self.membership.key, self.membership.n_terms)
-        terms = (
-            np.arange(self.n_plain, self.space.size) if is_alike else np.full(other.space.size - other.n_plain, PADDING)
+        first, n = self.n_plain, self.n_components
+        terms = np.array(
+            [
+                PADDING if p is None else first + p * n + k
+                for p in self.membership.terms_of(other.membership)
+                for k in range(n)
+            ],
+            np.int64,
         )
         return np.concatenate([np.arange(self.n_components), self.places_of(features).T.ravel(), terms])
 
@@ -306,12 +332,15 @@ class MixtureProblem(Problem):
         return amounts / totals.repeat(self.sizes, axis=axis)
 
     def covariance_places(self, entries: np.ndarray) -> np.ndarray:
-        n_pairs = self.n_components * (self.n_components - 1) // 2
-        feature, component = np.divmod(entries, self.n_components)
-        a, b = np.maximum.outer(feature, feature), np.minimum.outer(feature, feature)
-        k, other = np.maximum.outer(component, component), np.minimum.outer(component, component)
-        pair = np.where(k == other, n_pairs, k * (k - 1) // 2) + other
-        return (a * (a + 1) // 2 + b) * (n_pairs + self.n_components) + pair
+        n, n_features = self.n_components, self.n_plain // self.n_components
+        n_pairs, (feature, component) = n * (n - 1) // 2, np.divmod(entries, n)
+        places = np.empty((len(entries), len(entries)), np.int32)
+        for rows in spans(len(entries), BLOCK // max(len(entries), 1)):  # which bounds the temporary arrays
+            a, b = np.maximum.outer(feature[rows], feature), np.minimum.outer(feature[rows], feature)
+            k, other = np.maximum.outer(component[rows], component), np.minimum.outer(component[rows], component)
+            pair = np.where(k == other, n_pairs, k * (k - 1) // 2) + other
+            places[rows] = self.membership.pair_places(a, b, n_features) * (n_pairs + n) + pair
+        return places
 
     # The search.
 
@@ -355,7 +384,7 @@ class MixtureProblem(Problem):
             return super().kinds_of_child(data)
         rows_are_few = data.is_at_hand and data.rows_per_set < 10 * MANY_ROWS
         kinds = offspring.kinds_of_child(self.plain, rows_are_few, not (data.has_labels or self.kinds.any()))
-        return lifting.lifted_kinds(self, kinds, data) if self.membership.n_terms else kinds
+        return lifting.lifted_kinds(kinds) if self.membership.n_terms else kinds
 
     def rank(self, fitted: np.ndarray) -> np.ndarray:
         """Interchangeable components are sorted by this, rising."""
@@ -391,68 +420,61 @@ class MixtureProblem(Problem):
         self.matrices(spread)[:] |= self.matrices(unknown)[:, :1]
         return spread
 
+    handicaps = separation.handicaps
     diverging = separation.diverging
     cause_of_divergence = separation.cause_of_divergence
 
     # Rows.
 
-    def reader(
-        self, values: Any, n_sets: int = 1, weights: Any = None, labels: Any = None, design: Columns | None = None
-    ) -> RowReader:
+    def reader(self, values: Any, annotations: Annotations, n_sets: int = 1, weights: Any = None) -> RowReader:
         """Data sets of equal size, laid end to end."""
         stack = Stack(np.arange(n_sets + 1) * values.shape[0] // n_sets, n_sets > 1, "the data")
         reader = self.reader_of_values(stack, values)
-        reader.weights, reader.labels = weights, labels
-        reader.membership, reader.design = self.membership, design if self.membership.n_terms else None
+        reader.weights, reader.annotations = weights, annotations
         return reader
 
     def read(self, data: Mapping[str, Any], many: bool = False) -> RowReader:
         """Other data of the same shape, with their weights, labels and design."""
-        reader = self.new_reader(data, many)
-        reader.weights = reader.stack.weights(data.get("sample_weight"))
-        reader.membership, reader.design = self.membership, self.membership.design_in(data, reader.stack)
-        reader.annotate(data, self.n_components, self.component_names)
+        reader, markers = self.new_reader(data, many), self.model._markers
+        stack, reader.weights = reader.stack, reader.stack.weights(data.get("sample_weight"))
+        labels = read_labels(data.get("labels"), stack, self.n_components, markers, self.component_names)
+        design = self.membership.design_in(data, stack, markers)
+        reader.annotations = Annotations.of(stack.n_rows, labels.codes, self.membership, design)
         return reader
 
     def join(self, parts: Sequence[Rows | None]) -> Rows:
         """One data set with the rows of several."""
         present = [rows for rows in parts if rows is not None and rows.n_rows]
-        labels = [np.full(rows.n_rows, -1) if rows.labels is None else rows.labels for rows in present]
         reader = self.reader(
             np.concatenate([self.values(rows) for rows in present]),
+            Annotations.concatenate([rows.annotations for rows in present]),
             weights=np.concatenate([rows.weights for rows in present]),
-            labels=np.concatenate(labels) if any(rows.has_labels for rows in present) else None,
-            design=np.concatenate([rows.designs for rows in present]).T,
         )
-        return replace(
-            compress(reader, slice(0, 1), Workers(1)), n_empty=np.sum([rows.emptied for rows in present], axis=0)
-        )
+        n_empty = np.sum([rows.emptied for rows in present], axis=0)
+        return replace(compress(reader, slice(0, 1), Workers(1)), n_empty=n_empty)
 
     def named(self, data: Mapping[str, Any]) -> dict[str, Any]:
         """A result's arguments under the names that `fit` has for them, checked."""
         by_position = dict(zip(("data", "tosses"), self.data_names, strict=False))
         named = {by_position.get(name, name): value for name, value in data.items()}
-        given = [name for name in named if name not in ROW_KEYWORDS]
+        given = [name for name in named if name not in (*ROW_KEYWORDS, "outcome")]
         optional = ["exposure"] * (self.has_exposure and not self.shape().get("needs_exposure"))
         if sorted({*given, *optional}) != sorted(self.data_names) or len(named) < len(data):
             needed = " and ".join(name for name in self.data_names if name not in optional)
             raise TypeError(f"this {type(self.model).__name__} predicts from {needed}, not {given}")
-        check_alignment(named)
-        return {self.data_names[0]: None, **named}
+        return loaded_arguments({self.data_names[0]: None, **named})
 
     def row_scores(self, theta: np.ndarray, pick: Pick, data: Mapping[str, Any], many: bool) -> Any:
         data = self.named(data)
         if many:
-            return score_sets(self.read(data, many), theta, self.n_components, pick)
-        if is_chunked(data):
-            chunks, _ = as_chunks(in_plain_arrays(data, self.membership)[0], None)
-            parts = chunks.gather(self._score, theta[0], pick)
-        else:
-            parts = [self._score(data, theta[0], pick)]
-        warn_impossible(sum(n_impossible for _, n_impossible in parts))
-        return joined([answers for answers, _ in parts])
+            return score_sets(self.read(data, many), theta, pick)
+        if not is_lazy(data[self.data_names[0]]):
+            return self._score(data, theta[0], pick)
+        chunks, _ = as_chunks(encoded_for(self.membership, data, self.model._markers), None)
+        answers, oddities = zip(*chunks.gather(self._score, theta[0], pick), strict=True)
+        return joined(list(answers)), Oddities(*np.sum(oddities, axis=0).tolist())
 
-    def _score(self, data: dict[str, Any], theta: np.ndarray, pick: Pick) -> tuple[np.ndarray, int]:
+    def _score(self, data: dict[str, Any], theta: np.ndarray, pick: Pick) -> tuple[np.ndarray, Oddities]:
         return score_rows(self.read(data), theta, self.n_components, pick)
 
     def sampler(self, theta: np.ndarray) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
@@ -493,7 +515,7 @@ class MixtureProblem(Problem):
     def terms(self, data: Rows, rows: slice | np.ndarray) -> np.ndarray:
         """These rows' features, then the terms of their design."""
         features = data.features(rows)
-        return features if data.design is None else np.hstack([features, self.membership.terms(data.designs[rows].T)])
+        return np.hstack([features, self.membership.terms(data.designs[rows].T)]) if data.has_design else features
 
     def slopes(self, theta: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """Sums of each term times an amount for each component, (..., size), as a gradient: 0 at a zero of theta.
@@ -520,8 +542,8 @@ class MixtureProblem(Problem):
             sums[:, data.n_features :] -= terms[:, data.n_features :] * chances[:, None]
         return self.slopes(theta, sums.reshape(len(sums), -1))
 
-    regress = two_step.regress
-    outcome_means = two_step.outcome_means
+    regress = regression.regress
+    outcome_means = outcomes.outcome_means
 
     # Results and storage.
 
@@ -567,23 +589,15 @@ class MixtureProblem(Problem):
             rows = data.gathered()
             return data.facts if rows is None else self.to_arrays(rows)
         arrays = {**self.stored_values(data), "frequencies": data.frequencies, "bounds": data.bounds}
-        labels, design = (
-            None if data.labels is None else data.labels.astype(np.int16),
-            None if data.design is None else data.designs,
+        optional = {"scales": data.scales, "n_empty": data.n_empty}
+        return (
+            arrays | data.annotations.to_arrays() | {name: each for name, each in optional.items() if each is not None}
         )
-        optional = {"labels": labels, "scales": data.scales, "n_empty": data.n_empty, "design": design}
-        return arrays | {name: array for name, array in optional.items() if array is not None}
 
     def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> Rows | PartedRows:
         if (values := self.values_from(arrays)) is None:
             return PartedRows(None, dict(arrays), self)
-        bounds, design = arrays["bounds"], arrays["design"].T if "design" in arrays else None
-        reader = self.reader(values, max(len(bounds) - 1, 1), None, arrays.get("labels"), design)
-        rows = as_they_are(reader, np.array([0, values.shape[0]]), Workers(1))
-        return replace(
-            rows,
-            frequencies=np.ascontiguousarray(arrays["frequencies"]),
-            bounds=bounds,
-            scales=arrays.get("scales"),
-            n_empty=arrays.get("n_empty"),
-        )
+        n_rows, bounds = values.shape[0], arrays["bounds"]
+        reader = self.reader(values, Annotations.from_arrays(n_rows, arrays, self.membership), max(len(bounds) - 1, 1))
+        rows = as_they_are(reader, np.array([0, n_rows]), Workers(1)).reweighted(arrays["frequencies"], bounds)
+        return replace(rows, scales=arrays.get("scales"), n_empty=arrays.get("n_empty"))

@@ -1,12 +1,12 @@
 """Drawing replicates of a mixture's data set, from its rows or from a fit."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastem.inputs.checks import fits_in_memory
+from fastem.models.mixture.annotations import Annotations
 from fastem.models.mixture.compress import compress
 from fastem.models.mixture.rows import NO_BOUNDS, Rows
 from fastem.models.mixture.strata import Strata, at_hand, row_logliks
@@ -67,8 +67,8 @@ class _Listed(Replicator):
         frequencies = self._frequencies(n_sets, rng)
         seen = frequencies.any(axis=0)
         if seen.all():
-            return replace(self._rows, frequencies=frequencies.astype(float))
-        return self._rows.select(seen, frequencies[:, seen])
+            return self._rows.reweighted(frequencies, NO_BOUNDS)
+        return self._rows.select(np.flatnonzero(seen), frequencies[:, seen])
 
     def raw(self, n_sets: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         values, frequencies = self._problem.values(self._rows), self._frequencies(n_sets, rng)
@@ -91,18 +91,17 @@ class _RowByRow(Replicator):
         self.values_per_set = int(totals.sum()) * (width + strata.designs.shape[1])
         fits_in_memory(64 * self.values_per_set, "drawing one replicate")
 
-    def _rows(self, n_sets: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        """Their values, labels and design."""
+    def _rows(self, n_sets: int, rng: np.random.Generator) -> tuple[np.ndarray, Annotations]:
         strata = np.tile(np.arange(len(self._totals)).repeat(self._totals), n_sets)
         patterns, is_labelled, designs, _ = self._strata
         design = designs[strata].T
         draw = self._problem.sampler(self._theta)
         values, labels = draw(len(strata), patterns[strata if len(self._totals) > 1 else [0]], rng, design)
-        return values, np.where(is_labelled[strata], labels, -1) if is_labelled.any() else None, design
+        known = np.where(is_labelled[strata], labels, -1) if is_labelled.any() else None
+        return values, Annotations.of(len(strata), known, self._problem.membership, design)
 
     def draw(self, n_sets: int, rng: np.random.Generator) -> Rows:
-        values, labels, design = self._rows(n_sets, rng)
-        return compress(self._problem.reader(values, n_sets, None, labels, design), slice(0, n_sets), Workers(1))
+        return compress(self._problem.reader(*self._rows(n_sets, rng), n_sets), slice(0, n_sets), Workers(1))
 
     def raw(self, n_sets: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         yield self._rows(n_sets, rng)[0].reshape(n_sets, self._totals.sum(), -1)
@@ -118,4 +117,4 @@ class _Respondents(Replicator):
     def draw(self, n_sets: int, rng: np.random.Generator) -> Rows:
         drawn = rng.choice(self._counted, n_sets * len(self._counted))
         bounds = np.arange(n_sets + 1) * len(self._counted) if n_sets > 1 else NO_BOUNDS
-        return self._rows.select(drawn, self._rows.weights[None, drawn] * self._rows.weight_scales, bounds).as_survey()
+        return self._rows.select(drawn, self._rows.weights[None, drawn], bounds).as_survey().in_group_order()

@@ -9,11 +9,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastem.models.mixture import separation
-from fastem.models.mixture.membership import POOLED, Logit, Membership
-from fastem.models.mixture.priors import add_moments
-from fastem.models.mixture.sweep import Annotations
+from fastem.models.mixture.annotations import Annotations
+from fastem.models.mixture.membership import POOLED, Groups, Logit, Membership
 from fastem.parallel.workers import Workers, spans
-from fastem.simd.blocks import into_lanes
+from fastem.simd.blocks import into_lanes, padded
 from fastem.simd.lanes import LANES
 from fastem.solver.data import Data, Pass, plogp
 from fastem.solver.protocol import COVARIANCES, EXPECTED, FLOOR
@@ -22,6 +21,7 @@ from fastem.solver.protocol import COVARIANCES, EXPECTED, FLOOR
 _PART_COST, _LONGEST_PART, _MOST_PARTS = 6e6, 4e8, 32
 MANY_ROWS = 1000  # distinct rows, among which random draws would miss a few odd ones
 _REPORTED_ROWS = 1 << 15  # at once
+_FEW_GROUPS = 4
 _RARE = 500  # a sample may lack a component that has one row in this many
 _NO_REPORT, _NO_LABELS = np.empty((0, 0)), np.empty((0, 0), np.uint8)
 NO_BOUNDS, NO_FREQUENCIES = np.empty(0, np.int64), np.empty((1, 0))
@@ -45,13 +45,11 @@ class Rows(Data):
     columns: np.ndarray  # see `as_columns`
     frequencies: np.ndarray
     bounds: np.ndarray
-    label_column: np.ndarray | None  # each row's known component + 1, or 0
+    annotations: Annotations  # from `take`
 
     # With sampling weights no rows are merged, and each data set's weights are divided by these to have mean 1.
     scales: np.ndarray | None = field(default=None, kw_only=True)
     n_empty: np.ndarray | None = field(default=None, kw_only=True)  # each data set's rows that held nothing
-    membership: Membership = field(default=POOLED, kw_only=True)
-    design: np.ndarray | None = field(default=None, kw_only=True)  # the membership's columns, like `columns`
 
     _kernel: ClassVar[Any]  # the E pass
 
@@ -102,22 +100,29 @@ class Rows(Data):
         return self.n_features + self.membership.n_terms
 
     @property
+    def membership(self) -> Membership:
+        return self.annotations.membership
+
+    @property
     def designs(self) -> np.ndarray:
-        """(rows, columns), with no columns if there is no design."""
-        return np.empty((self.n_rows, 0)) if self.design is None else self.design[:, : self.n_rows].T
+        return self.annotations.designs
+
+    @property
+    def has_design(self) -> bool:
+        return self.annotations.design is not None
 
     @property
     def plain(self) -> Self:
         """Without groups or covariates."""
-        return self if self.design is None else self._without_design
+        return self._without_design if self.has_design else self
 
     @cached_property
     def _without_design(self) -> Self:
-        return replace(self, membership=POOLED, design=None)
+        return replace(self, annotations=self.annotations.with_design(POOLED, None))
 
     def for_pass(self, theta: np.ndarray) -> np.ndarray:
         """Rows of parameters as `passes` takes them."""
-        if self.design is None:
+        if not self.has_design:
             return theta
         matrices = theta.reshape(len(theta), self.n_terms, -1).copy()
         matrices[:, 0], matrices[:, self.n_features :] = 1, self.membership.to_pass(matrices[:, self.n_features :])
@@ -125,18 +130,6 @@ class Rows(Data):
 
     def expect(self, theta: np.ndarray, sets: np.ndarray, workers: Workers, task: int = EXPECTED) -> np.ndarray:
         return super().expect(self.for_pass(theta), sets, workers, task)
-
-    @cached_property
-    def curvature(self) -> np.ndarray:
-        """The largest eigenvalue of each data set's sums of squares and products of terms."""
-        logit = self.membership
-        assert isinstance(logit, Logit)
-        moments, basis = np.zeros((self.n_sets, logit.n_terms, logit.n_terms)), np.eye(logit.n_terms)
-        bounds = np.array([0, self.n_rows]) if self.shares_rows else self.bounds
-        add_moments(self.design, logit.centre, self.frequencies, bounds, moments)
-        basis[1:, 1:] = logit.basis
-        moments += np.tril(moments, -1).swapaxes(1, 2)
-        return np.maximum(np.linalg.eigvalsh(basis.T @ moments @ basis)[:, -1], FLOOR)
 
     def may_be_certain(self, theta: np.ndarray) -> np.ndarray:
         """False for the fits of a logit that give no row long odds."""
@@ -171,13 +164,14 @@ class Rows(Data):
         return self.columns[:, : self.n_rows].T
 
     @property
-    def labels(self) -> np.ndarray | None:
-        return None if self.label_column is None else self.label_column[0, : self.n_rows].astype(np.int64) - 1
-
-    @property
     def weights(self) -> np.ndarray:
         """The first data set's frequency of each row."""
         return self.frequencies[0] if self.is_weighted else np.broadcast_to(1.0, self.n_rows)
+
+    @property
+    def given_weights(self) -> np.ndarray:
+        """`weights` before any scaling."""
+        return self.weights if self.scales is None else self.weights * self.scales[0]
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Each data set's weighted sum of one value a row."""
@@ -213,10 +207,6 @@ class Rows(Data):
         return np.minimum(self.n_obs / n_rows, 1)
 
     @property
-    def weight_scales(self) -> np.ndarray | float:
-        return 1.0 if self.scales is None else self.scales
-
-    @property
     def emptied(self) -> np.ndarray:
         return super().emptied if self.n_empty is None else self.n_empty
 
@@ -224,13 +214,17 @@ class Rows(Data):
     def weighting_effects(self) -> np.ndarray:
         return self.total(self.weights) / self.n_obs
 
+    @property
+    def set_bounds(self) -> np.ndarray:
+        """`bounds`, for data sets that have rows of their own, or for just one."""
+        return np.array([0, self.n_rows]) if self.shares_rows else self.bounds
+
     def as_survey(self) -> Self:
         """These unmerged rows, with their weights taken as sampling weights."""
-        bounds = np.array([0, self.n_rows]) if self.shares_rows else self.bounds
         counted = self.occupied & (self.weights > 0)
-        scales = self.n_obs / np.add.reduceat(counted, bounds[:-1], dtype=int)
-        frequencies = (self.weights / scales.repeat(np.diff(bounds)))[None]
-        return replace(self, frequencies=frequencies, scales=scales * self.weight_scales)
+        scales = self.n_obs / np.add.reduceat(counted, self.set_bounds[:-1], dtype=int)
+        frequencies = (self.weights / scales.repeat(np.diff(self.set_bounds)))[None]
+        return replace(self, frequencies=frequencies, scales=scales)
 
     def cost(self, size: int, task: int) -> float:
         return self.rows_per_set * self.full_row_cost(size // self.n_terms, task)
@@ -247,12 +241,13 @@ class Rows(Data):
 
     def n_covariances(self, size: int) -> int:
         n_components = size // self.n_terms
-        return self.n_terms * (self.n_terms + 1) * n_components * (n_components + 1) // 4
+        return self.membership.n_pairs(self.n_features) * n_components * (n_components + 1) // 2
 
     def _arguments(self, report: np.ndarray = _NO_REPORT) -> tuple:
-        labels = _NO_LABELS if self.label_column is None else self.label_column.view(np.uint8)
-        design = None if self.design is None else self.membership.kernel_values(self.design)
-        return tuple(Annotations(self.frequencies, self.bounds, labels, report)), tuple(self.kernel_values), design
+        labels, columns = self.annotations.label_column, self.annotations.design
+        label_bytes = _NO_LABELS if labels is None else labels[None].view(np.uint8)
+        design = None if columns is None else self.membership.kernel_values(np.asarray(columns))
+        return (self.frequencies, self.bounds, label_bytes, report), tuple(self.kernel_values), design
 
     def _parts(self, cost: float) -> list[slice]:
         n_parts = min(max(min(cost // _PART_COST, _MOST_PARTS), cost // _LONGEST_PART), self.n_rows // self.least_part)
@@ -281,7 +276,7 @@ class Rows(Data):
 
     def _report_on(self, theta: np.ndarray, rows: slice, report: np.ndarray) -> np.ndarray:
         thetas = into_lanes(self.for_pass(theta[None]), self.width(len(theta), 1, EXPECTED))
-        unweighted = replace(self, frequencies=NO_FREQUENCIES, bounds=NO_BOUNDS)
+        unweighted = self.reweighted(NO_FREQUENCIES, NO_BOUNDS)
         outputs = thetas, self.new_statistics(thetas, EXPECTED), np.zeros(LANES, np.int64), 1, EXPECTED
         self._kernel(*outputs, (rows.start, rows.stop), *unweighted._arguments(report))
         return report
@@ -290,8 +285,45 @@ class Rows(Data):
         """For each row, its responsibilities and then its log-likelihood without `constants_of`."""
         n_components = len(theta) // self.n_terms
         report, cost = np.empty((self.n_rows, n_components + 1)), self.n_rows * self.row_cost(n_components, EXPECTED)
-        workers.map(lambda rows: self._report_on(theta, rows, report[rows]), self._parts(cost))
+        if (order := self._group_order()) is not None:
+            report[order] = self.select(order, NO_FREQUENCIES, self.bounds).report(theta, workers)
+        else:
+            workers.map(lambda rows: self._report_on(theta, rows, report[rows]), self._parts(cost))
         return report
+
+    def report_each(self, theta: np.ndarray, workers: Workers) -> np.ndarray:
+        """The same for data sets with rows of their own, each under its own row of `theta`."""
+        if len(theta) == 1:
+            return self.report(theta[0], workers)
+        report = np.empty((self.n_rows, theta.shape[1] // self.n_terms + 1))
+        arguments = self.reweighted(NO_FREQUENCIES, self.bounds)._arguments(report)
+
+        def score(part: slice) -> None:
+            sets = np.arange(part.start, part.stop)
+            width = self.width(theta.shape[1], len(sets), EXPECTED)
+            thetas = into_lanes(self.for_pass(theta[part]), width)
+            outputs = thetas, self.new_statistics(thetas, EXPECTED), padded(sets, width), len(sets), EXPECTED
+            self._kernel(*outputs, (0, self.n_rows), *arguments)
+
+        workers.map(score, spans(len(theta), int(_PART_COST / (self.cost(theta.shape[1], EXPECTED) + theta.shape[1]))))
+        return report
+
+    def _group_order(self) -> np.ndarray | None:
+        """A sweep visits each group between a tile's lowest and highest, so rows of many groups must be sorted."""
+        if not isinstance(self.membership, Groups) or self.membership.n_terms <= _FEW_GROUPS:
+            return None
+        sets = np.arange(len(self.set_bounds) - 1).repeat(np.diff(self.set_bounds))
+        groups = self.designs[:, 0].astype(np.uint16)
+        if (np.diff(sets * self.membership.n_terms + groups) >= 0).all():
+            return None
+        return np.lexsort((groups, sets))
+
+    def in_group_order(self) -> Self:
+        """The same data sets."""
+        if (order := self._group_order()) is None:
+            return self
+        ordered = self.select(order, self.frequencies[:, order] if self.is_weighted else NO_FREQUENCIES, self.bounds)
+        return replace(ordered, scales=self.scales, n_empty=self.n_empty)
 
     def _weighted_logliks(self, own: int, theta: np.ndarray, workers: Workers) -> tuple[int, np.ndarray, np.ndarray]:
         """One data set's first row, and from there on each row's weight and log-likelihood."""
@@ -330,19 +362,15 @@ class Rows(Data):
                 features[i, : len(worst)] = worst
         return features
 
-    def select(self, rows: Any, frequencies: np.ndarray, bounds: np.ndarray = NO_BOUNDS) -> Self:
-        """Other data sets over some of these rows."""
-        labels = self.label_column
-        return replace(
-            self,
-            columns=as_columns(self.values[rows], self.columns.dtype),
-            frequencies=np.ascontiguousarray(frequencies, float),
-            bounds=bounds,
-            scales=None,
-            n_empty=None,
-            design=None if self.design is None else as_columns(self.designs[rows], float),
-            label_column=None if labels is None else as_columns(labels.T[: self.n_rows][rows], labels.dtype),
-        ).repacked()
+    def reweighted(self, frequencies: np.ndarray, bounds: np.ndarray) -> Self:
+        """Other data sets over the same rows. What was known of each of these is dropped."""
+        frequencies = np.ascontiguousarray(frequencies, float)
+        return replace(self, frequencies=frequencies, bounds=bounds, scales=None, n_empty=None)
+
+    def select(self, rows: slice | np.ndarray, frequencies: np.ndarray, bounds: np.ndarray = NO_BOUNDS) -> Self:
+        """Other data sets over a range of the rows, or over those with these numbers."""
+        columns, annotations = as_columns(self.values[rows], self.columns.dtype), self.annotations.take(rows)
+        return replace(self.reweighted(frequencies, bounds), columns=columns, annotations=annotations).repacked()
 
     def repacked(self) -> Self:
         """In the layout that suits the number of rows that are left."""
@@ -365,10 +393,10 @@ class Rows(Data):
         """Data set i has about shares[i] of the rows of sets[i], and the others with weight zero."""
         if self.shares_rows:
             weights = self.frequencies[sets] if self.is_weighted else 1.0
-            return replace(self, frequencies=weights * (rng.random((len(sets), self.n_rows)) < shares[:, None]))
+            return self.reweighted(weights * (rng.random((len(sets), self.n_rows)) < shares[:, None]), NO_BOUNDS)
         copies = self.take(sets)
         kept = rng.random(copies.n_rows) < shares.repeat(np.diff(self.bounds)[sets])
-        return replace(copies, frequencies=(copies.weights * kept)[None])
+        return copies.reweighted((copies.weights * kept)[None], copies.bounds)
 
     def draw_rows(self, sets: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """Rows of each data set, (sets, *shape). Every distinct row is as likely, so rare ones get their turn."""
@@ -388,7 +416,7 @@ class Rows(Data):
     def thinned(self, unit: float, rng: np.random.Generator) -> Self:
         """An unbiased sample, in which a light row stands in for `unit` of weight. Heavy rows are all kept."""
         units: Any = np.float32(unit)
-        if self.labels is not None and (labelled := self.labels >= 0).any():  # few labels must not get lost
+        if self.has_labels and (labelled := self.annotations.labels >= 0).any():  # few labels must not get lost
             units = np.where(labelled, min(unit, self.weights[labelled].sum() / 1024), unit)
         rows = np.flatnonzero(rng.random(self.n_rows, np.float32) * units < self.weights)
         return self.select(rows, np.maximum(self.weights[rows], np.broadcast_to(units, self.n_rows)[rows])[None])
@@ -398,11 +426,11 @@ class Rows(Data):
 
     @property
     def has_labels(self) -> bool:
-        return self.label_column is not None
+        return self.annotations.label_column is not None
 
     def label_counts(self, n_components: int) -> np.ndarray:
         """Each data set's weight of unlabelled rows, then of each label: (sets, 1 + components)."""
-        labels = np.full(self.n_rows, -1) if self.labels is None else self.labels
+        labels = self.annotations.labels
         return np.column_stack([self.total(labels == k) for k in range(-1, n_components)])
 
     def _responsibilities(self, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastem.inference.saturated import saturated_chances
+from fastem.inputs.distinct import distinct
 from fastem.models.mixture.rows import Rows
-from fastem.models.mixture.strata import Strata, at_hand, distinct, row_logliks, with_design
+from fastem.models.mixture.strata import Strata, at_hand, row_logliks, with_design
 from fastem.parallel.workers import Workers
 from fastem.solver.data import plogp
 from fastem.solver.problem import Contingency, TooLargeError
@@ -39,12 +40,12 @@ class _Observations(NamedTuple):
 
     @classmethod
     def of(cls, problem: "MixtureProblem", rows: Rows) -> "_Observations":
-        values, labels, n = problem.values(at_hand(rows)), rows.labels, problem.n_components
-        known = np.zeros(rows.n_rows, np.int16) if labels is None else np.where(labels < 0, n, labels).astype(np.int16)
+        values, labels, n = problem.values(at_hand(rows)), rows.annotations.labels, problem.n_components
+        known = np.where(labels < 0, n if rows.has_labels else 0, labels).astype(np.int16)
         first, of_row = distinct(with_design(np.column_stack([values, known]), rows))
         values, known = values[first], known[first]
         is_gap = np.column_stack([problem.gaps(values), known == n])
-        n_choices = np.append(np.resize(problem.sizes, values.shape[1]), 1 if labels is None else n)
+        n_choices = np.append(np.resize(problem.sizes, values.shape[1]), n if rows.has_labels else 1)
         strata = distinct(np.column_stack([problem.fixed_by_design(values), *rows.designs[first].T]))[1]
         return cls(first, of_row, np.column_stack([values, known]), is_gap, n_choices, strata, rows.designs[first])
 
@@ -98,7 +99,7 @@ def saturated(problem: "MixtureProblem", data: Rows, workers: Workers) -> np.nda
 
 def contingency(problem: "MixtureProblem", data: Rows, theta: np.ndarray, workers: Workers) -> Contingency:
     data = at_hand(data)
-    data = data.select(data.weights > 0, data.weights[None, data.weights > 0])
+    data = data.select(np.flatnonzero(data.weights > 0), data.weights[None, data.weights > 0])
     seen = _Observations.of(problem, data)
     counts = _counts(data, seen.of_row)
     if seen.is_gap.any():
@@ -129,7 +130,7 @@ def contingency(problem: "MixtureProblem", data: Rows, theta: np.ndarray, worker
 
 def _cells(problem: "MixtureProblem", listed: Rows, seen: _Observations, theta: np.ndarray) -> list[np.ndarray]:
     """The cell of the table that each listed row is in, and each observation. An endless tail shares one."""
-    labels = np.zeros(listed.n_rows, np.int16) if listed.labels is None else listed.labels
+    labels = np.maximum(listed.annotations.labels, 0)
     values = problem.capped(np.vstack([problem.values(listed), seen.values[:, :-1]]), seen.values[:, :-1], theta)
     rows = np.column_stack([values, np.append(labels, seen.values[:, -1]), np.vstack([listed.designs, seen.designs])])
     return np.split(distinct(rows)[1], [listed.n_rows])

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastem.inputs.checks import brief
 from fastem.inputs.stack import BLOCK
+from fastem.models.mixture import surgery
 from fastem.models.mixture.membership import Logit
 from fastem.parallel.workers import spans
 from fastem.solver.chart import whitening
@@ -16,6 +17,21 @@ if TYPE_CHECKING:
 # A direction is flat if the information of known components along it is below this share of its bound.
 _FLAT = 1e-8
 _LEAST_LOADING = 1e-3
+# Chances are a step, or nearly, if the log-odds between two components have this standard deviation over the rows.
+_STEP_LIKE = 10.0
+_LEAST_GAIN, _MOST_GAIN = 6.0, 16.0
+
+
+def chance_gain(logit: Logit) -> float:
+    """What a step seldom gains by chance on the best finite maximum, in log-likelihood. Each covariate helps it."""
+    return min(_LEAST_GAIN + len(logit.names), _MOST_GAIN)
+
+
+def handicaps(problem: "MixtureProblem", theta: np.ndarray) -> np.ndarray:
+    """In few rows, some step in the chances always fits a little better than the truth does."""
+    slopes = problem.membership.to_pass(problem.membership_rows(theta))[:, 1:]
+    variances = surgery.squared_distances(slopes, slopes).max(axis=(1, 2))
+    return np.where(variances > _STEP_LIKE**2, problem.largest_handicap, 0.0)
 
 
 def logit_information(rows: Any, own: int, theta: np.ndarray) -> np.ndarray:
@@ -23,15 +39,18 @@ def logit_information(rows: Any, own: int, theta: np.ndarray) -> np.ndarray:
     logit, n = rows.membership, len(theta) // rows.n_terms
     coef, (first, weights) = theta[rows.n_features * n :].reshape(-1, n), rows.weights_of(own)
     information, bound = np.zeros((2, logit.n_terms, n, logit.n_terms, n))
+    total = weights.sum()
     for part in spans(len(weights), BLOCK // coef.size):
-        design = rows.design[:, first + part.start : first + part.stop]
+        design = rows.designs[first + part.start : first + part.stop].T
         terms, chances = logit.terms(logit.basis.T @ (design - logit.centre[:, None])), logit.chances(coef, design)
         weighted = terms.T * weights[part]
         for k, other in np.argwhere(np.tri(n, k=-1)):  # pair by pair, so that nothing cancels
             contrast = np.eye(n)[k] - np.eye(n)[other]
             moments = (weighted * (chances[:, k] * chances[:, other])) @ terms
             information += np.einsum("pq,k,l->pkql", moments, contrast, contrast)
-        bound += np.einsum("pq,kl->pkql", weighted @ terms, (np.eye(n) - 1 / n) / 2)
+        # No ordinary row has a leverage above 1. An outlier's would make the others' information look like none.
+        leverages = np.maximum((weighted.T * terms).sum(axis=1) / total, 1)
+        bound += np.einsum("pq,kl->pkql", (weighted / leverages) @ terms, (np.eye(n) - 1 / n) / 2)
     return np.array([information, bound]).reshape(2, coef.size, coef.size)
 
 

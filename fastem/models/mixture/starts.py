@@ -25,9 +25,9 @@ def random_starts(
     """Each component starts near a row: anywhere else, a component of many tosses would get no rows."""
     if not data.is_at_hand:
         return data.on_sample(lambda sample: random_starts(problem, sample, sets, n, rng), problem.space.size, rng)
-    rows, labels = data.draw_rows(sets, (n, problem.n_components), rng), data.labels
-    for k in range(0 if labels is None else problem.n_components):
-        if len(own := np.flatnonzero(labels == k)):  # every other start follows the labels
+    rows, annotations = data.draw_rows(sets, (n, problem.n_components), rng), data.annotations
+    for k in range(problem.n_components if data.has_labels else 0):
+        if len(own := np.flatnonzero(annotations.labels == k)):  # every other start follows the labels
             rows[:, ::2, k] = rng.choice(own, rows[:, ::2, k].shape)
     amounts = problem.blurred(data.features(rows), rng)
     return problem.space.normalise(amounts.swapaxes(-1, -2).reshape(len(sets), n, -1))

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fastem.inputs.distinct import distinct
+from fastem.models.mixture.annotations import Annotations
 from fastem.models.mixture.compress import as_they_are
 from fastem.models.mixture.rows import Rows
 from fastem.parallel.workers import Workers
@@ -22,7 +24,7 @@ class Strata(NamedTuple):
     @classmethod
     def of(cls, problem: "MixtureProblem", rows: Rows) -> "Strata":
         patterns = problem.patterns(problem.values(at_hand(rows)))
-        labelled = np.zeros(rows.n_rows, bool) if rows.labels is None else rows.labels >= 0
+        labelled = rows.annotations.labels >= 0
         first, which = distinct(with_design(np.column_stack([patterns, labelled]), rows))
         return cls(patterns[first], labelled[first], rows.designs[first], which)
 
@@ -43,16 +45,14 @@ class Strata(NamedTuple):
             values.append(listing.repeat(len(own), axis=0))
             labels.append(np.tile(own, len(listing)))
         lengths = list(map(len, values))
-        reader = problem.reader(
-            np.concatenate(values),
-            labels=np.concatenate(labels) if self.is_labelled.any() else None,
-            design=self.designs.repeat(lengths, axis=0).T,
-        )
+        known = np.concatenate(labels) if self.is_labelled.any() else None
+        annotations = Annotations.of(sum(lengths), known, problem.membership, self.designs.repeat(lengths, axis=0).T)
+        reader = problem.reader(np.concatenate(values), annotations)
         return as_they_are(reader, reader.stack.bounds, Workers(1)), lengths
 
 
 def with_design(columns: np.ndarray, rows: Rows) -> np.ndarray:
-    return columns if rows.design is None else np.column_stack([columns, rows.designs])
+    return np.column_stack([columns, rows.designs]) if rows.has_design else columns
 
 
 def at_hand(data: Data) -> Rows:
@@ -61,20 +61,11 @@ def at_hand(data: Data) -> Rows:
     return data
 
 
-def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each distinct row, in sorted order, and which of those each row is."""
-    rows = np.ascontiguousarray(np.packbits(rows, axis=1) if rows.dtype == bool else rows)
-    _, first, which = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True)
-    return first, which
-
-
 def row_logliks(rows: Rows, theta: np.ndarray) -> np.ndarray:
     return rows.report(theta, Workers())[:, -1] + rows.constants_of(slice(None))
 
 
 def fingerprint(problem: "MixtureProblem", data: Rows) -> list[np.ndarray]:
-    labels = at_hand(data).labels
-    labels = np.full(data.n_rows, -1) if labels is None else labels
-    cells = with_design(np.column_stack([problem.values(data), labels]), data).astype(float)[data.weights > 0]
+    cells = at_hand(data).annotations.beside(problem.values(data))[data.weights > 0]
     first, which = distinct(cells)
     return [cells[first], np.bincount(which, data.weights[data.weights > 0])]

@@ -7,11 +7,12 @@ With groups or covariates, theta[0] is ones, and the rows of `priors` follow the
 A pass fills the lanes in one of two ways. ACROSS: each lane has its own parameters and row weights, and all see the
 same row. Otherwise one fit at a time is spread over all lanes, each with its own row.
 
-Covariances are stored for each pair of features b <= a: first the pairs of components l < k, then the K variances.
+Covariances are stored for pairs of features, at `Membership.pair_places`: first the pairs of components l < k, then
+the K variances.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from fastem.models.mixture.priors import (
     accumulate_priors,
     add_log_priors,
     begin_priors,
+    pairs_of_term,
     pairs_times_term,
     reserve_priors,
 )
@@ -46,15 +48,6 @@ from fastem.solver.protocol import COUNTS, COVARIANCES, LOGLIK, SIZE
 
 # A fit on its own costs this much more a row than its share of a block, and this many rows' worth to set up.
 _SOLO_ROW, _SOLO_SET_UP = 1.3, 8 * LANES
-
-
-class Annotations(NamedTuple):
-    """What the rows of any family have beside their values. A kernel has no None, so what is absent is empty."""
-
-    frequencies: np.ndarray  # (sets, rows), or (1, rows) if the data sets have rows of their own
-    bounds: np.ndarray  # if they do, set s has rows bounds[s]..bounds[s + 1]
-    labels: np.ndarray  # the bytes of each row's label + 1
-    report: np.ndarray  # where to write each row's posterior, in place of the statistics
 
 
 def mixture_pass(
@@ -96,8 +89,9 @@ def mixture_pass(
     ) -> int:
         """One pass over a range of `rows`, or over each fit's own. Fit i has data set sets[i].
 
-        `annotations` and `fields` are `Annotations` and `values_type` as plain tuples, whose types Numba tells faster.
-        Without a `design`, none of the code for one is compiled.
+        `annotations` has the frequencies and bounds of `Rows`, the bytes of each row's label + 1, and where to report
+        each row's posterior in place of the statistics. What is absent is empty. `fields` is a `values_type` as a plain
+        tuple, whose type Numba tells faster. Without a `design`, none of the code for one is compiled.
         """
         values = values_type(*fields)
         (first, stop), (frequencies, bounds, labels, report) = rows, annotations
@@ -121,6 +115,8 @@ def mixture_pass(
             take_logs(values, work, tile, theta)
             if width == LANES:
                 clear(wide(out), statistics.shape[1])
+            elif task == COVARIANCES:
+                clear(out, statistics.shape[1])
             n_lanes = min(width, n_fits - slot)
             across = may_go_across and _is_cheaper_across(n_lanes, stop - first)
             for visit in range(1 if across else n_lanes):
@@ -145,7 +141,7 @@ def mixture_pass(
                         rule_out(tile, labels, row, n, lane)
                     posterior(tile, n, task, not (frequencies.size or report.size))
                     if report.size:
-                        report_rows(tile, report, row - first)
+                        report_rows(tile, report[: stop - rows[0]], row - rows[0])
                         continue
                     tile_loglik, tile_size = _totals(tile, n)
                     loglik += tile_loglik
@@ -169,12 +165,16 @@ def mixture_pass(
                     own = rows_from(out, COUNTS + n_own * n_components)
                     write_sums(own, n_components, lane, priors.sums, n_terms, n_components)
                     for term in range(n_terms if n_pairs else 0):
-                        own = rows_from(covariances, triangle(n_own + term + 1) * stride)
+                        before, sums, n_sums = pairs_of_term(design, priors, n_own, term, n_pairs)
+                        own = rows_from(covariances, before * stride)
                         read_table(values, work, view(crossed, term * crossed_size), n_pairs, own, stride, lane)
-                        sums = view(priors.pair_sums, triangle(term + 1) * n_pairs)
-                        write_sums(rows_from(own, n_own * stride), stride, lane, sums, term + 1, n_pairs)
+                        write_sums(rows_from(own, n_own * stride), stride, lane, sums, n_sums, n_pairs)
             if task == COVARIANCES:
-                _complete_variances(wide(covariances), n_own + n_terms, n_components)
+                n_feature_pairs = (statistics.shape[1] - COUNTS - thetas.shape[1]) // stride
+                if width == LANES:
+                    _complete_variances(wide(covariances), n_feature_pairs, n_components)
+                else:
+                    _complete_variances(covariances, n_feature_pairs, n_components)
         return 0
 
     return sweep
@@ -231,10 +231,10 @@ def _read_weights(
 
 
 @helper
-def _complete_variances(covariances: Buffer, n_features: int, n_components: int) -> None:
+def _complete_variances(covariances: Buffer, n_feature_pairs: int, n_components: int) -> None:
     """Indicators sum to one, so a variance is minus the sum of its covariances, free of cancellation."""
     n_pairs = triangle(n_components)
-    for features in range(triangle(n_features + 1)):
+    for features in range(n_feature_pairs):
         pairs = view(covariances, features * (n_pairs + n_components))
         variances = view(pairs, n_pairs)
         for k in range(n_components):

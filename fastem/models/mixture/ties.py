@@ -13,7 +13,7 @@ def tied_entries(numbers: Any, key: str, places: np.ndarray, simplex: np.ndarray
     label = f"equal[{key!r}]"
     numbers = numeric(numbers, label)
     if numbers.shape != places.shape:
-        raise ShapeError(f"{label} must have shape {places.shape}, not {numbers.shape}")
+        raise ShapeError.of(label, places.shape, numbers.shape)
     is_real = places != PADDING
     check_counts(numbers[is_real], label, lambda i: f"entry {np.argwhere(is_real)[i].tolist()}", -1)
     number = np.full(len(simplex), -1)

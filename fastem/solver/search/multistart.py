@@ -96,7 +96,9 @@ class MultiStart:
         if self.options.method == AUTO and not self._newton:
             start = self.problem.untied(start)
         starts = start[None].repeat(self.data.n_sets, axis=0)
-        self._keep(self.everyone, self._driver.climb(starts, self.everyone, self._newton))
+        self._keep(
+            self.everyone, self._handicapped(self._driver.climb(starts, self.everyone, self._newton), self.everyone)
+        )
 
     def climb(
         self, sets: np.ndarray, starts: np.ndarray, wanted: np.ndarray | None = None, bars: np.ndarray | None = None
@@ -115,9 +117,26 @@ class MultiStart:
             race = Race(np.ascontiguousarray(runs), bars, self._margin * self.unit[owners])
         driver = self._driver if race is NO_RACE else self._racer
         ended = driver.climb(starts[runs, places], owners, self._finds_by_newton, race=race)
+        if self.problem.largest_handicap:
+            self._rerun_outrun(ended, runs, owners)
+            ended = self._handicapped(ended, owners)
         starts[runs, places], objectives[runs, places] = ended.theta, ended.objective
         self._keep(owners, ended)
         return objectives
+
+    def _handicapped(self, ended: Ascents, sets: np.ndarray) -> Ascents:
+        if not self.problem.largest_handicap:
+            return ended
+        return ended._replace(objective=ended.objective - self.problem.handicaps(ended.theta) * self.unit[sets])
+
+    def _rerun_outrun(self, ended: Ascents, runs: np.ndarray, sets: np.ndarray) -> None:
+        """A race knows no handicaps, so the starts that lost to one with a handicap go on, each against itself."""
+        has_handicap = self.problem.handicaps(ended.theta) > 0
+        outrun = np.flatnonzero((ended.status == PAUSED) & ~has_handicap & np.isin(runs, runs[has_handicap]))
+        if len(outrun):
+            earlier, sets = ended.take(outrun), sets[outrun]
+            race = Race(np.arange(len(sets)), np.full(len(sets), -np.inf), self._margin * self.unit[sets])
+            ended.put(outrun, self._racer.climb(earlier.theta, sets, self._finds_by_newton, race, earlier))
 
     def _keep(self, sets: np.ndarray, ended: Ascents) -> None:
         n_earlier = sum(map(len, self._start_sets))
@@ -165,7 +184,9 @@ class MultiStart:
     def _resume(self, sets: np.ndarray, newton: bool) -> None:
         if len(sets):
             earlier = self.best.take(sets)
-            self.best.put(sets, self._driver.climb(earlier.theta, sets, newton, earlier=earlier))
+            self.best.put(
+                sets, self._handicapped(self._driver.climb(earlier.theta, sets, newton, earlier=earlier), sets)
+            )
 
     def finish(self, agreement: Agreement) -> Solution:
         """Take the winners to `tol`, and confirm them with the information matrix if it costs less than they did."""

@@ -44,7 +44,7 @@ def test_the_maximum_and_its_errors_match_differences(scenario, keyword):
     np.testing.assert_allclose(fit.predict_proba(case.data, **case.keywords), shares, atol=1e-10)
     np.testing.assert_allclose(fit.shares, np.average(shares, 0, slow.weights), atol=1e-10)
     survey = case.fit(**rows, weight_type="sampling")
-    sandwich = bread @ (scores.T * slow.weights**2) @ scores @ bread
+    sandwich = bread @ (scores.T * slow.weights**2) @ scores @ bread * survey.n_obs / (survey.n_obs - 1)
     np.testing.assert_allclose(free.flat(survey.stderr), np.sqrt(sandwich.diagonal()), rtol=1e-3)
 
 
