@@ -1,27 +1,62 @@
-"""Writing a file so that a kill leaves all of it or none."""
+"""Writing a file so that a kill leaves all of it or none, and reading one that may be damaged."""
 
 import contextlib
 import os
+import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
+
+import numpy as np
 
 DRAFT = ".draft"
 
 
 @contextlib.contextmanager
 def drafted(path: Path, publish: Callable[[Path, Path], None] = os.replace) -> Iterator[IO[bytes]]:
-    """A file to write, which gets its name only once it is whole and on disk."""
+    """A file to write, which gets its name only once it is whole and on disk.
+
+    A file that it replaces keeps its permissions, and a symbolic link stays one.
+    """
+    path = Path(os.path.realpath(path))
     draft = path.with_name(f"{uuid.uuid4().hex}{DRAFT}")
     try:
         with open(draft, "wb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(path, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
         publish(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def replace_keeping_links(draft: Path, path: Path) -> None:
+    """A file with several names, or another's group, can only be written over."""
+    if path.exists() and (path.stat().st_nlink > 1 or _owners(path) != _owners(draft)):
+        shutil.copyfile(draft, path)
+    else:
+        os.replace(draft, path)
+
+
+def _owners(path: Path) -> tuple[int, int]:
+    return path.stat().st_uid, path.stat().st_gid
+
+
+def read_arrays(file: IO[bytes]) -> dict[str, np.ndarray]:
+    """Those of an .npz archive. Any damage is a ValueError."""
+    try:
+        with np.load(file, allow_pickle=False) as stored:
+            arrays = dict(stored)
+            if any(entry.comment for entry in stored.zip.infolist()):  # a damaged length hides entries in one
+                raise ValueError("its directory is cut short")
+            return arrays
+    except MemoryError:
+        raise
+    except Exception as error:  # the readers of zip files, of each kind of compression and of NumPy all have their own
+        raise ValueError(str(error)) from error
 
 
 def write_if_new(path: Path, content: bytes) -> None:

@@ -4,7 +4,7 @@ import html
 import math
 import numbers
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,11 @@ def name_column(names: Sequence) -> np.ndarray:
         if all(float(name) == name for name in given):
             return np.array(names, float)
     return np.array(["" if name is None else str(name) for name in names])
+
+
+def as_text(names: Iterable) -> list[str]:
+    """Of a `name_column`."""
+    return [name if isinstance(name, str) else "" if math.isnan(name) else f"{name:.15g}" for name in names]
 
 
 def rounded(value: float, scale: float = 1.0) -> Figure:

@@ -124,9 +124,7 @@ def test_profiles_have_intervals_and_categories_a_heat_map(pyplot, n_items):
     model, rng = fastem.LatentClass(2), np.random.default_rng(0)
     fit = model.fit(model.simulate({"probs": [[0.2] * n_items, [0.7] * n_items]}, 400, seed=1))
     ax = fit.plot()
-    np.testing.assert_allclose(
-        np.array(ax.collections[1].get_segments())[..., 1], fit.confint(method="wald")["probs"][1, :, 1]
-    )
+    np.testing.assert_allclose(np.array(ax.collections[1].get_segments())[..., 1], fit.confint()["probs"][1, :, 1])
     assert not _covers_data(ax)
     fit = model.fit(model.simulate({"probs": rng.dirichlet([1] * 5, (2, n_items))}, 400, seed=1))
     assert sorted(fit.plot().images[0].get_array().ravel()) == sorted(fit.params["probs"].ravel())

@@ -8,22 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from fastem.inference.chi_squared import SMALL, chi_squared
 from fastem.inference.covariance import known_ridges
-from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of
+from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of, roundings
+from fastem.inputs.distinct import distinct
 from fastem.parallel.streams import Entropy
 from fastem.parallel.workers import Workers
 from fastem.report import Report, Summarised
 from fastem.solver.data import Data
 from fastem.solver.options import SAMPLING, Options
-from fastem.solver.problem import Contingency, Problem, TooLargeError
+from fastem.solver.problem import Problem, TooLargeError
 from fastem.solver.protocol import COUNTS, HARD, RIDGE
 from fastem.solver.solution import Solution
 from fastem.solver.solve import solve
+from fastem.solver.space import Space
 
 _REMEDY = "Pass n_replicates= for a bootstrap p-value."
-_SMALL, _POOL = 2, 4  # expected counts: of a cell that is pooled, and of a pool
-_MOST_POOLED, _MOST_SMALL_WITH_GAPS = 0.05, 0.1  # shares of the observations, and of the cells, that may be small
-_MOST_BIAS = 0.05  # of G², in its standard deviations
+_TOO_SPARSE = f"No p-value: the cells are too sparse for chi-squared. {_REMEDY}"
+_TOO_LARGE = "No p-value: gaps need a fit of the table of all complete rows, and that table is too large."
+_WITHOUT_COVARIATES = "of the model without covariates, which take too many values for a table"
+_HEADING = "Goodness of fit"
+_FIGURES = "g2", "pearson", "df", "pvalue", "_statistic", "_statistic_df", "_pooled_pearson"
 _MOST_PRIOR = 1.0  # a larger pseudocount pulls the estimate too far from the maximum
 
 
@@ -41,7 +46,7 @@ class GoodnessOfFit(Summarised):
         NaN where no valid one can be given.
     note : str
         Where `pvalue` is from, or why there is none.
-    each : tuple of GoodnessOfFit
+    each : sequence of GoodnessOfFit
         Of `Fits`, every fit's test. The other figures are then those of their sum.
     """
 
@@ -50,60 +55,98 @@ class GoodnessOfFit(Summarised):
     df: int | float
     pvalue: float
     note: str
-    each: tuple["GoodnessOfFit", ...] = ()
-    _pooled: tuple[float, float] = field(default=(math.nan, math.nan), compare=False)  # Pearson's X² and df, as tested
+    each: Sequence["GoodnessOfFit"] = ()
+    # The statistic that the p-value is of. A bootstrap has no df.
+    _name: str = field(default="G2", compare=False)
+    _statistic: float = field(default=math.nan, compare=False)
+    _statistic_df: float = field(default=math.nan, compare=False)
+    _pooled_pearson: float = field(default=math.nan, compare=False)  # on the same df
     _replicated: np.ndarray | None = field(default=None, compare=False)
+    _heading: str = field(default=_HEADING, compare=False)
 
     @property
     def table(self) -> dict[str, np.ndarray]:
-        """Columns for pandas or Polars. Of `Fits`, the sum comes first and then each fit."""
+        """Columns for pandas or Polars. Of `Fits`, the sum comes first and then each fit.
+
+        `pvalue` is that of `statistic` on `statistic_df`, which allow for any pooling and for the boundary.
+        """
         tests = [self, *self.each]
         columns = {"data set": np.array(["sum", *map(str, range(len(self.each)))])} if self.each else {}
-        return columns | {
-            name: np.array([getattr(test, name) for test in tests]) for name in ("g2", "pearson", "df", "pvalue")
-        }
+        names = "g2", "pearson", "df", "_statistic", "_statistic_df", "pvalue"
+        return columns | {name.lstrip("_"): np.array([getattr(test, name) for test in tests]) for name in names}
 
     def summary(self) -> Report:
-        """The statistics and the p-value, as a table."""
-        titles = {"g2": "G2", "pearson": "Pearson X2", "pvalue": "p-value"}
-        return Report.of(
-            ["Goodness of fit"],
-            {titles.get(name, name): column for name, column in self.table.items()},
-            [self.note],
-            40,
+        """The statistics, with the p-value beside the one that it is of."""
+        titles, tested = ["statistic", "value", "df", "p-value"], self._row()
+        if self.each:
+            titles = ["data set", *titles]
+            rows = [("sum", *tested), *((str(i), *test._row()) for i, test in enumerate(self.each))]
+        else:
+            rows = [("G2", self.g2, self.df, math.nan), ("Pearson X2", self.pearson, self.df, math.nan)]
+            rows = [tested, *(row for row in rows if row[0] != tested[0] or abs(row[2] - tested[2]) > 0)]
+        return Report.of([self._heading], dict(zip(titles, zip(*rows, strict=True), strict=True)), [self.note], 40)
+
+    def _row(self) -> tuple:
+        if math.isnan(self._statistic_df):
+            return "G2", self.g2, self.df, self.pvalue
+        return self._name, self._statistic, round(self._statistic_df), self.pvalue
+
+
+class Tests(Sequence[GoodnessOfFit]):
+    """Those of many fits, as an array for each field of `GoodnessOfFit` that is not left at its default."""
+
+    def __init__(self, **columns: np.ndarray) -> None:
+        self.columns = columns
+
+    @classmethod
+    def of(cls, tests: Sequence[GoodnessOfFit]) -> "Tests":
+        return cls(**{name: np.fromiter((vars(test)[name] for test in tests), object) for name in vars(tests[0])})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Tests"], order: np.ndarray | slice = slice(None)) -> "Tests":
+        return cls(**{name: np.concatenate([part.columns[name] for part in parts])[order] for name in parts[0].columns})
+
+    def __len__(self) -> int:
+        return len(self.columns["g2"])
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return tuple(self[i] for i in range(len(self))[index])
+        return GoodnessOfFit(**{name: column.item(index) for name, column in self.columns.items()})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+
+    def summed(self, rounding: float) -> GoodnessOfFit:
+        """Of independent data sets. Pearson's X² is summed, as the small bias of each G² would add up."""
+        from scipy.special import chdtrc
+
+        def total(name: str) -> Any:
+            return sum(self.columns[name].tolist())
+
+        heading = max(self.columns.get("_heading", [_HEADING]), key=len)
+        test = GoodnessOfFit(total("g2"), total("pearson"), total("df"), math.nan, self[0].note, self, _heading=heading)
+        if len(lacking := np.flatnonzero(np.isnan(self.columns["pvalue"].astype(float)))):
+            note = f"{len(lacking):,} of the fits have no p-value. For fit {lacking[0]}: {self[lacking[0]].note}"
+            return replace(test, note=note)
+        if self[0]._replicated is not None:
+            return replace(test, pvalue=bootstrap_pvalue(test.g2, total("_replicated"), rounding), _statistic=test.g2)
+        value, df = total("_pooled_pearson"), total("_statistic_df")
+        note = f"The sum's p-value is Pearson's, from chi-squared on {df:,.0f} df."
+        return replace(
+            test, pvalue=float(chdtrc(df, value)), note=note, _name="Pearson X2", _statistic=value, _statistic_df=df
         )
 
 
-def summed(tests: Sequence[GoodnessOfFit], rounding: float) -> GoodnessOfFit:
-    """Of independent data sets. Pearson's X² is summed, as the small bias of each G² would add up."""
-    from scipy.special import chdtrc
-
-    g2, pearson, df = (sum(getattr(test, name) for test in tests) for name in ("g2", "pearson", "df"))
-    if lacking := [i for i, test in enumerate(tests) if math.isnan(test.pvalue)]:
-        pvalue, note = (
-            math.nan,
-            f"{len(lacking):,} of the fits have no p-value. For fit {lacking[0]}: {tests[lacking[0]].note}",
-        )
-    elif tests[0]._replicated is not None:
-        pvalue, note = bootstrap_pvalue(g2, sum(test._replicated for test in tests), rounding), tests[0].note  # type: ignore[misc, arg-type]
-    else:
-        statistic, used_df = np.sum([test._pooled for test in tests], axis=0)
-        pvalue, note = (
-            float(chdtrc(used_df, statistic)),
-            f"The sum's p-value is Pearson's, from chi-squared on {used_df:,.0f} df.",
-        )
-    return GoodnessOfFit(g2, pearson, df, pvalue, note, tuple(tests))
-
-
-def why_no_test(solution: Solution, identified: bool) -> str:
-    """The reason that statistics of this fit are not chi-squared, if there is one."""
+def why_no_test(solution: Solution, identified: bool, own: int = 0) -> str:
+    """The reason that statistics of one data set's fit are not chi-squared, if there is one."""
     if solution.options.weight_type == SAMPLING:
         return "No p-value: under sampling weights, the statistics do not have their usual distribution."
     if not identified:
         return "No p-value: the model is not identified, so df is wrong."
     if (
         solution.options.method == HARD
-        or solution.best.status[0] > RIDGE
+        or solution.best.status[own] > RIDGE
         or solution.problem.space.pseudocount > _MOST_PRIOR
     ):
         return "No p-value: the estimate is not the maximum of the likelihood."
@@ -114,110 +157,95 @@ def _replicated_g2(problem: Problem, options: Options, data: Data, part: int, wo
     return 2 * (problem.saturated(data, workers) - logliks(solve(problem, data, options, part, None, workers)))
 
 
-def _n_estimated(solution: Solution, workers: Workers) -> tuple[int, int]:
-    """The free parameters, less those of a simplex that no observation touches; and how many are at zero."""
-    space, theta = solution.problem.space, solution.theta
-    counts = space.pooled(solution.data.expect(theta[None], np.zeros(1, np.int64), workers)[0, COUNTS:])
-    is_used = space.totals(counts[space.shares]) > 0
-    n_zeros = (is_used & (theta[space.shares] == 0)).sum() + (theta[space.rates] == 0).sum()
-    return int(is_used.sum() - is_used[space.bounds[:-1]].sum()) + len(space.rates) + len(space.reals), int(n_zeros)
+def _n_estimated(space: Space, data: Data, theta: np.ndarray, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
+    """Each fit's free parameters, less those of a simplex that no observation touches; and how many are at zero."""
+    counts = space.pooled(data.expect(theta, np.arange(len(theta)), workers)[:, COUNTS:])
+    is_used = space.totals(counts[:, space.shares]) > 0
+    n_zeros = (is_used & (theta[:, space.shares] == 0)).sum(axis=1) + (theta[:, space.rates] == 0).sum(axis=1)
+    n_shares = is_used.sum(axis=1) - is_used[:, space.bounds[:-1]].sum(axis=1)
+    return n_shares + len(space.rates) + len(space.reals), n_zeros
 
 
 def goodness(
     solution: Solution, identified: bool, n_replicates: int | None, seed: Entropy, workers: Workers
 ) -> GoodnessOfFit:
-    if (simpler := solution.problem.stand_in(solution.data, solution.theta)) is not None:
+    """Of one data set."""
+    problem, data = solution.problem, solution.data
+    if (simpler := problem.stand_in(data, solution.theta)) is not None:
         problem, data, start = simpler
-        (refit,) = solve(
-            problem, data, solution.options._replace(start=start, n_starts=1, trace=False), 0, None, workers
-        )
+        options = solution.options._replace(start=start, n_starts=1, trace=False)
+        (refit,) = solve(problem, data, options, 0, None, workers)
         test = goodness(refit, known_ridges(refit)[0] < 1, n_replicates, seed, workers)
-        return replace(test, note=f"{test.note} The table is of all rows together, without covariates.")
-    problem, data, rounding = solution.problem, solution.data, 2 * rounding_of(solution)
-    try:
-        table = problem.contingency(data, solution.theta, workers)
-    except TooLargeError:
-        note = "No p-value: gaps need a fit of the table of all complete rows, and that table is too large."
-        return GoodnessOfFit(math.nan, math.nan, math.nan, math.nan, note)
-    g2 = float(2 * table.weights @ table.log_ratios)
-    with np.errstate(over="ignore"):  # for a complete table, this is the sum of (observed - expected)² / expected
-        pearson = float(table.weights @ np.expm1(table.log_ratios))
-    g2, pearson = (g2, pearson) if g2 > rounding else (0.0, 0.0)
-    n_estimated, n_zeros = _n_estimated(solution, workers)
-    df = round(table.df - n_estimated) if table.df < 2**53 else table.df - n_estimated
-
-    def result(pvalue: float, note: str, pooled: tuple = (math.nan, math.nan), replicated: Any = None) -> GoodnessOfFit:
-        return GoodnessOfFit(g2, pearson, df, pvalue, note, (), pooled, replicated)
-
-    if solution.options.weight_type == SAMPLING:
-        return result(math.nan, why_no_test(solution, identified))
-    if n_replicates is not None:
-        options, simulator = refit_options(solution, n_replicates, seed), problem.simulator(data, solution.theta)
-        function = functools.partial(_replicated_g2, problem, options)
-        replicated = np.concatenate(for_replicates(function, simulator, problem, options, seed, workers))
-        note = f"The p-value is from {n_replicates:,} parametric bootstrap replicates of G2."
-        return result(bootstrap_pvalue(g2, replicated, rounding), note, replicated=replicated)
-    if df <= 0:
-        return result(math.nan, "No p-value: the model leaves no degrees of freedom.")
-    if reason := why_no_test(solution, identified):
-        return result(math.nan, f"{reason} {_REMEDY}")
-    return result(*_chi_squared_pvalue(table, g2, pearson, df, n_zeros))
+        note = f"The test is {_WITHOUT_COVARIATES}. {test.note}"
+        return replace(test, note=note, _heading=f"{test._heading} {_WITHOUT_COVARIATES}")
+    (test,) = chi_squared_tests(solution, np.zeros(1, np.int64), np.array([identified]), workers)
+    if n_replicates is None or solution.options.weight_type == SAMPLING or math.isnan(test.g2):
+        return test
+    options, simulator = refit_options(solution, n_replicates, seed), problem.simulator(data, solution.theta)
+    function = functools.partial(_replicated_g2, problem, options)
+    replicated = np.concatenate(for_replicates(function, simulator, problem, options, seed, workers))
+    return replace(
+        test,
+        pvalue=bootstrap_pvalue(test.g2, replicated, 2 * rounding_of(solution)),
+        note=f"The p-value is from {n_replicates:,} parametric bootstrap replicates of G2.",
+        _statistic=test.g2,
+        _statistic_df=math.nan,
+        _replicated=replicated,
+    )
 
 
-def _chi_squared_pvalue(table: Contingency, g2: float, pearson: float, df: float, n_zeros: int) -> tuple:
-    """From G² where the table is full enough, and else from Pearson's X², which bears smaller cells.
+def goodness_of_each(solution: Solution, identified: np.ndarray, workers: Workers) -> Tests:
+    """By chi-squared, for a problem without a stand-in. Data sets with tables of one shape are tested together."""
+    batches = solution.problem.alike_tables(solution.data, solution.best.theta)
+    parts = workers.map(lambda sets: chi_squared_tests(solution, sets, identified[sets], workers), batches)
+    return Tests.concatenate(parts, np.argsort(np.concatenate(batches)))
 
-    Returns the p-value, a note and, if there is a test, Pearson's X² and the df after pooling.
-    """
+
+def chi_squared_tests(solution: Solution, sets: np.ndarray, identified: np.ndarray, workers: Workers) -> Tests:
     from scipy.special import chdtrc
 
-    too_sparse = math.nan, f"No p-value: the cells are too sparse for chi-squared. {_REMEDY}"
-    expected, observed, strata = table.expected, table.observed, table.strata
-    if expected is None or strata is None:
-        return too_sparse
+    problem, data, theta = solution.problem, solution.data.take(sets), solution.best.theta[sets]
+    try:
+        table = problem.contingency(data, theta, workers)
+    except TooLargeError:
+        unknown = dict.fromkeys(_FIGURES, np.full(len(sets), np.nan))
+        return Tests(**unknown, note=np.full(len(sets), _TOO_LARGE, object), _name=np.full(len(sets), "G2", object))
+    log_ratios = np.where(table.weights > 0, table.log_ratios, 0)
+    g2 = 2 * (table.weights * log_ratios).sum(axis=1)
+    with np.errstate(over="ignore"):  # for a complete table, this is the sum of (observed - expected)² / expected
+        pearson = (table.weights * np.expm1(log_ratios)).sum(axis=1)
+    g2, pearson = np.where(g2 > 2 * roundings(solution)[sets], [g2, pearson], 0)
+    n_estimated, n_zeros = _n_estimated(problem.space, data, theta, workers)
+    df = float(table.df) - n_estimated
     # Given which estimates are zero, the test is that of the model with those fixed (Wollan & Dykstra 1986).
-    used_df, remarks = (
-        df + n_zeros - (expected == 0).sum(),
-        f", with {n_zeros} estimates on the boundary held" * (n_zeros > 0),
-    )
-    is_small = (expected > 0) & (expected < _SMALL)
-    if is_small.any() and observed is not None:
-        if expected[is_small].sum() > _MOST_POOLED * expected.sum():
-            return too_sparse
-        cells = _pooled_cells(expected, strata)
-        used_df -= (expected > 0).sum() - (cells.max() + 1)
-        expected, observed = (np.bincount(cells, counts[expected > 0]) for counts in (expected, observed))
-        pearson = float(((observed - expected) ** 2 / expected).sum())
-        remarks += f", after pooling the cells that expect under {_SMALL}"
-    expected = expected[expected > 0]
-    if used_df < 1 or (observed is None and (expected < _SMALL).mean() > _MOST_SMALL_WITH_GAPS):
-        return too_sparse
-    inverses = float((1 / np.maximum(expected, _SMALL)).sum())
-    # G² is too large by about 1/6 of the inverse of each expected count (Williams 1976).
-    if not is_small.any() and inverses / 6 < _MOST_BIAS * math.sqrt(2 * used_df):
-        return (
-            float(chdtrc(used_df, g2)),
-            f"The p-value is G2's, from chi-squared on {used_df:,.0f} df{remarks}.",
-            (pearson, used_df),
-        )
-    return (
-        float(chdtrc(used_df, pearson)),
-        f"The p-value is Pearson's, from chi-squared on {used_df:,.0f} df{remarks}.",
-        (pearson, used_df),
-    )
+    used = chi_squared(table, pearson, df + n_zeros)
+    values = np.where(used.is_by_g2, g2, used.pearson)
+    pvalues = chdtrc(np.maximum(used.df, 1), values)
+
+    refusals = np.where(used.is_sparse, _TOO_SPARSE, "").astype(object)
+    has_reason = ~identified | (solution.best.status[sets] > RIDGE) | bool(why_no_test(solution, True, sets[0]))
+    for i in np.flatnonzero(has_reason).tolist():
+        if reason := why_no_test(solution, identified[i], sets[i]):
+            refusals[i] = f"{reason} {_REMEDY}"
+    refusals[df <= 0] = "No p-value: the model leaves no degrees of freedom."
+    if solution.options.weight_type == SAMPLING:
+        refusals[:] = why_no_test(solution, True)
+
+    kinds = np.column_stack([used.is_by_g2, used.is_pooled, used.df, n_zeros])
+    first, which = distinct(kinds)
+    names, notes = np.array([_described(*kind) for kind in kinds[first].tolist()], object)[which].T
+    is_refused = refusals != ""
+    tested = np.where(is_refused, np.nan, [pvalues, values, used.df, used.pearson])
+    figures = g2, pearson, df.round().astype(np.int64) if table.df < 2**53 else df, *tested
+    return Tests(**dict(zip(_FIGURES, figures, strict=True)), note=np.where(is_refused, refusals, notes), _name=names)
 
 
-def _pooled_cells(expected: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """A number for each possible outcome. Within a stratum, small ones share theirs until together they are not."""
-    expected, strata = expected[expected > 0], strata[expected > 0]
-    order = np.lexsort([expected, strata])
-    expected, strata = expected[order], strata[order]
-    first = np.searchsorted(strata, strata)
-    below = np.cumsum(expected) - expected
-    below -= below[first]
-    joins = (expected < _SMALL) | (below < _SMALL)
-    n_pools = np.maximum(np.bincount(strata, joins * expected) // _POOL, 1)
-    pools = first + np.minimum(below // _POOL, n_pools[strata] - 1)
-    cells = np.empty(len(order), np.int64)
-    cells[order] = np.unique(np.where(joins, pools, np.arange(len(order))), return_inverse=True)[1]
-    return cells
+def _described(is_by_g2: bool, is_pooled: bool, df: float, n_zeros: float) -> tuple[str, str]:
+    """The name of the statistic that was tested, and a note."""
+    name, owner = ("G2", "G2's") if is_by_g2 else ("Pearson X2", "Pearson's")
+    note = f"The p-value is {owner}, from chi-squared on {df:,.0f} df"
+    if n_zeros:
+        note += f", with {n_zeros:.0f} estimates on the boundary held"
+    if is_pooled:
+        name, note = f"{name}, pooled", f"{note}, after pooling the cells that expect under {SMALL}"
+    return name, f"{note}."

@@ -5,6 +5,7 @@ from statistics import NormalDist
 import numpy as np
 
 from fastem.inference.covariance import uncertainty
+from fastem.inference.local_profile import local_intervals
 from fastem.inference.profile import profile_intervals, real_units
 from fastem.parallel.workers import Workers
 from fastem.solver.chart import chart_of
@@ -19,6 +20,7 @@ INTERVAL_METHODS = ("auto", "wald", "sandwich", "profile")
 _QUADRATIC = 0.05
 # That is not even tested for an error on the logit scale below these, unless it or another is near the boundary.
 _PRECISE, _PRECISE_DESPITE_BOUNDARY, _NEAR_BOUNDARY = 0.1, 0.03, 0.5
+_MOST_REFITTED = 200  # entries of one fit. More are profiled locally, where that is sound
 
 
 def normal_cutoff(level: float) -> float:
@@ -57,25 +59,34 @@ def confidence_intervals(
     wald = wald_interval(space, theta, stderr, level)
     if method in ("wald", "sandwich") or solution.options.method == HARD or solution.covariances is not None:
         return wald
-    cutoffs = normal_cutoff(level) ** 2 * _design_effects(solution, stderr, workers)
-    wanted = np.broadcast_to(space.free, theta.shape)
+    cutoffs, variances = np.full(theta.shape, normal_cutoff(level) ** 2), stderr**2
+    if solution.options.weight_type == SAMPLING:
+        variances = uncertainty(solution, workers, covariances=False, sandwich=False).variances
+        cutoffs *= _design_effects(solution, stderr, variances)
+    margins = normal_cutoff(level) * stderr
     if method == "profile":
-        return profile_intervals(solution, wald, wanted, cutoffs, 0, workers)
+        return profile_intervals(solution, wald, np.broadcast_to(space.free, theta.shape), margins, cutoffs, 0, workers)
+    wanted = _are_in_doubt(solution, stderr)
+    for fit in np.flatnonzero(np.count_nonzero(wanted[:, space.members], axis=1) > _MOST_REFITTED).tolist():
+        entries, ends = local_intervals(solution.only(fit), wanted[fit], variances[fit], cutoffs[fit])
+        wald[fit, entries], wanted[fit, entries] = ends, False
+    return profile_intervals(solution, wald, wanted, margins, cutoffs, _QUADRATIC, workers)
 
+
+def _are_in_doubt(solution: Solution, stderr: np.ndarray) -> np.ndarray:
+    """The entries at a maximum whose likelihood may be far from quadratic."""
+    space, theta = solution.problem.space, solution.best.theta
     with np.errstate(divide="ignore", invalid="ignore"):
-        logit_errors = np.where(wanted, stderr / np.where(space.is_rate, theta, theta * (1 - theta)), 0)
+        logit_errors = np.where(space.free, stderr / np.where(space.is_rate, theta, theta * (1 - theta)), 0)
     logit_errors[:, space.reals] = stderr[:, space.reals] / real_units(chart_of(solution.problem, solution.data))
     is_regular = (logit_errors <= _NEAR_BOUNDARY).all(axis=1, keepdims=True)
     is_precise = logit_errors <= np.where(is_regular, _PRECISE, _PRECISE_DESPITE_BOUNDARY)
-    has_maximum = solution.best.status[:, None] <= RIDGE
-    return profile_intervals(solution, wald, ~is_precise & has_maximum, cutoffs, _QUADRATIC, workers)
+    return ~is_precise & (solution.best.status[:, None] <= RIDGE)
 
 
-def _design_effects(solution: Solution, stderr: np.ndarray, workers: Workers) -> np.ndarray:
-    """What sampling weights multiply each entry's deviance by (Rao & Scott 1984), or else 1."""
-    if solution.options.weight_type != SAMPLING:
-        return np.ones(stderr.shape)
+def _design_effects(solution: Solution, stderr: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """What sampling weights multiply each entry's deviance by (Rao & Scott 1984), given the model's `variances`."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        effects = stderr**2 / uncertainty(solution, workers, covariances=False, sandwich=False).variances
+        effects = stderr**2 / variances
     # Few rows bear on an estimate near the boundary, and they may all be light, so Kish's effect is the least.
     return np.fmax(effects, solution.data.weighting_effects[:, None])

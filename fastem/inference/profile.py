@@ -20,6 +20,8 @@ _LONGEST_STEP, _MOST_GROWTH = 0.1, 4  # outwards: short steps let components kee
 # Steps are this many times longer for a real number, in its unit, and grow with it or with a rate.
 _REAL_STEPS, _RELATIVE_STEPS = 4, 3
 _FAR_REAL, _FAR_RATE = 3, 1e4  # in those sizes: an interval that reaches this far has no end
+_MOST_MARGINS = 2  # in the first step. Near a boundary, Wald's end on the logit scale can be far too far
+_SHORT_STEP = 0.02  # in those sizes: one that cannot pass over a ridge
 _MOST_ROUNDS = 80
 _OFF_BOUNDARY = 0.3  # how far the second start is drawn towards the middle
 _WILD, _HOPELESS = 4, 1e30  # deviances: a multiple of the cut-off from which no short step is trusted, and any
@@ -93,11 +95,18 @@ def real_units(chart: Chart) -> np.ndarray:
 
 
 def profile_intervals(
-    solution: Solution, wald: np.ndarray, wanted: np.ndarray, cutoffs: np.ndarray, slack: float, workers: Workers
+    solution: Solution,
+    wald: np.ndarray,
+    wanted: np.ndarray,
+    margins: np.ndarray,
+    cutoffs: np.ndarray,
+    slack: float,
+    workers: Workers,
 ) -> np.ndarray:
-    """For the `wanted` entries (fits, size), the values around the estimate whose deviance is below the cut-off.
+    """For the `wanted` entries (fits, size), the values out to where the deviance first reaches the cut-off.
 
     The others keep their interval in `wald`, and so does one whose root deviance there is off by under `slack`.
+    `margins` are how far the ends would be if the likelihood were quadratic.
     """
     problem, space, intervals = solution.problem, solution.problem.space, wald.copy()
     chart = chart_of(problem, solution.data)
@@ -120,7 +129,11 @@ def profile_intervals(
         own, unit, sets, entries = job
         if len(sets):
             ends = _Ends(solution, own, unit, sets, entries, cutoffs[sets, entries], workers)
-            found = ends.find((wald[sets, entries] / scales[entries, None]).ravel(), slack)
+            found = ends.find(
+                (wald[sets, entries] / scales[entries, None]).ravel(),
+                (margins[sets, entries] / scales[entries]).repeat(2),
+                slack,
+            )
             intervals[sets, entries] = found.reshape(-1, 2) * scales[entries, None]
 
     workers.map(find, jobs)
@@ -166,21 +179,21 @@ class _Ends:
         self._room[self._diverges & (self._signs * self._estimates > 0)] = 0  # that way lies the maximum
         # Distances from the estimate that bracket each end.
         self._inner, self._outer = np.zeros(len(self._sets)), np.full(len(self._sets), np.inf)
+        self._inner_deviances = np.zeros(len(self._sets))
 
-    def find(self, wald: np.ndarray, slack: float) -> np.ndarray:
+    def find(self, wald: np.ndarray, margins: np.ndarray, slack: float) -> np.ndarray:
         guess = abs(wald - self._estimates)
         unknown = np.minimum(1 / self._solution.data.n_obs[self._sets], 0.01)
         unknown = np.where(self._chart.space.is_real[self._entries], _LONGEST_STEP * self._sizes, unknown)
-        distances = np.where(guess > 0, np.minimum(guess, 3 * _LONGEST_STEP * self._sizes), unknown)
+        longest = np.fmin(_MOST_MARGINS * margins, 3 * _LONGEST_STEP * self._sizes)
+        distances = np.where(guess > 0, np.minimum(guess, longest), unknown)
         distances = np.minimum(distances, self._room)
         keeps_wald, pending = np.zeros(len(wald), bool), np.flatnonzero(self._room > 0)
 
         for n_round in range(_MOST_ROUNDS):
             if not len(pending):
                 break
-            theta, deviances, slopes = self._refit(
-                pending, distances[pending], self._starts(pending, distances[pending])
-            )
+            theta, deviances, slopes = self._step(pending, distances)
             if n_round == 0:
                 keeps_wald[pending] = abs(np.sqrt(deviances / self._cutoffs[pending]) - 1) < slack
                 keeps_wald = (keeps_wald & (distances == guess)).reshape(-1, 2).all(axis=1).repeat(2)
@@ -195,6 +208,32 @@ class _Ends:
         return np.where(
             keeps_wald, wald, np.where(is_endless, self._signs * np.inf, self._values(slice(None), distances))
         )
+
+    def _step(self, ends: np.ndarray, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`_refit` at these ends' distances, each of which is shortened for as long as it leads to another maximum."""
+        refits = self._refit(ends, distances[ends], self._starts(ends, distances[ends]))
+        checked = np.arange(len(ends))
+        while len(
+            checked := checked[self._have_strayed(ends[checked], distances, *(each[checked] for each in refits))]
+        ):
+            own = ends[checked]
+            distances[own] = self._inner[own] + (distances[own] - self._inner[own]) / 3
+            for known, new in zip(
+                refits, self._refit(own, distances[own], self._starts(own, distances[own])), strict=True
+            ):
+                known[checked] = new
+        return refits
+
+    def _have_strayed(
+        self, ends: np.ndarray, distances: np.ndarray, theta: np.ndarray, deviances: np.ndarray, slopes: np.ndarray
+    ) -> np.ndarray:
+        """Where a long step has ended on falling deviance, or with the components in another order."""
+        is_long = distances[ends] - self._inner[ends] > _SHORT_STEP * self._sizes[ends]
+        has_fallen = (slopes * distances[ends] < -_BETTER) | (deviances < self._inner_deviances[ends] - _BETTER)
+        strayed, long = is_long & has_fallen, np.flatnonzero(is_long & ~has_fallen)
+        if len(long):
+            strayed[long] = ~self._keeps_order(theta[long], self._inner_theta[ends[long]])
+        return strayed
 
     def _values(self, ends: np.ndarray | slice, distances: np.ndarray) -> np.ndarray:
         return np.where(
@@ -260,6 +299,7 @@ class _Ends:
         """Newton's step for a deviance that is a power of the distance: 2 inside the space, 1 from its boundary."""
         is_inside = deviances < self._cutoffs[ends]
         self._inner[ends[is_inside]], self._inner_theta[ends[is_inside]] = distances[is_inside], theta[is_inside]
+        self._inner_deviances[ends[is_inside]] = deviances[is_inside]
         self._outer[ends[~is_inside]] = distances[~is_inside]
         inner, outer = self._inner[ends], self._outer[ends]
         with np.errstate(all="ignore"):

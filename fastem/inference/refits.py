@@ -71,7 +71,10 @@ def bootstrap_pvalue(observed: float, replicated: np.ndarray, rounding: float) -
     return float(1 + (replicated >= observed - rounding).sum()) / (len(replicated) + 1)
 
 
+def roundings(solution: Solution) -> np.ndarray:
+    """For each data set, the difference of log-likelihood below which it says nothing."""
+    return 1e-9 + 2e-13 * abs(solution.best.loglik) + 8 * solution.data.n_obs * solution.options.tol**2
+
+
 def rounding_of(solution: Solution) -> float:
-    """Differences of log-likelihood below this say nothing."""
-    n_obs, tol = solution.data.n_obs[0], solution.options.tol
-    return float(1e-9 + 2e-13 * abs(solution.best.loglik[0]) + 8 * n_obs * tol**2)
+    return float(roundings(solution)[0])

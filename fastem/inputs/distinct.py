@@ -1,4 +1,4 @@
-"""Telling the rows of a table apart."""
+"""Telling the rows of a table apart, and summing over equals."""
 
 import numpy as np
 
@@ -8,3 +8,15 @@ def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = np.ascontiguousarray(np.packbits(rows, axis=1) if rows.dtype == bool else rows)
     _, first, which = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True)
     return first, which
+
+
+def equal_rows(rows: np.ndarray) -> list[np.ndarray]:
+    """The numbers of the rows, in sets that are equal."""
+    which = distinct(rows)[1]
+    return np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
+
+
+def sums_within(amounts: np.ndarray, groups: np.ndarray, n: int) -> np.ndarray:
+    """Each row's amounts, summed within each of n groups of columns."""
+    cells = np.arange(len(amounts))[:, None] * n + groups
+    return np.bincount(cells.ravel(), amounts.ravel(), len(amounts) * n).reshape(-1, n)

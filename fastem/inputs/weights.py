@@ -7,8 +7,8 @@ from fastem.inputs.distinct import distinct
 
 _SHORT_TABLE = 100  # rows
 _LARGE_WEIGHT = 20
-_RARE_ROW, _RARE_SHARE = 3, 0.01
-_FULL_SHARE = 0.01  # of all combinations of the columns' values
+_RARE_ROW, _RARE_SHARE = 3, 0.002
+_FULL_SHARE = 0.2  # of all combinations of the columns' values
 
 
 def are_plainly_frequencies(weights: np.ndarray, n_sets: int = 1) -> bool:

@@ -10,11 +10,13 @@ from fastem.hints import Category, Floats, ParamsLike
 from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, uncertainty
 from fastem.inference.intervals import INTERVAL_METHODS, confidence_intervals
 from fastem.inputs.checks import one_of, real_number
+from fastem.inputs.frames import plain_name
 from fastem.parallel.workers import Workers, default_threads
 from fastem.report import Summarised
 from fastem.results.params import Params
 from fastem.results.status import (
     STATUS_NAMES,
+    is_quiet,
     warn,
     warn_diverging,
     warn_mirrored,
@@ -75,7 +77,7 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
                 warn(caution, UserWarning)
             warn_unconverged(self._status, self._many)
             if np.count_nonzero(self._unsure):
-                warn_unsure(self._solutions[0].agreement, self._unsure, self._most_starts, self._many)
+                warn_unsure(self._agreement, self._unsure, self._most_starts, self._many)
             self._warn_of_ridges()
             if self._options.start is None and any(len(solution.mirrors.sets) for solution in self._solutions):
                 warn_mirrored(self._has_mirrors, self._many)
@@ -86,7 +88,23 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
             is_diverging = self._diverging.max(axis=1)
             warn_diverging(is_diverging, self._cause_of_divergence, self._many)
             on_ridge &= ~is_diverging
-        warn_unidentified(on_ridge, self._many)
+        self._warn_unidentified(on_ridge)
+
+    def _warn_unidentified(self, on_ridge: np.ndarray) -> None:
+        if np.count_nonzero(on_ridge) and not is_quiet():
+            warn_unidentified(on_ridge, self._lacks_counts(int(on_ridge.argmax())), self._many)
+
+    def _lacks_counts(self, index: int) -> bool:
+        solution = self._solution_of(index)
+        return self._problem.lacks_counts(solution.data, solution.theta)
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return np.cumsum([0, *(solution.data.n_sets for solution in self._solutions)])
+
+    def _solution_of(self, index: int) -> Solution:
+        part = int(np.searchsorted(self._bounds, index, side="right")) - 1
+        return self._solutions[part].only(index - self._bounds[part])
 
     @cached_property
     def _diverging(self) -> np.ndarray:
@@ -133,6 +151,13 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         return self._gather(lambda solution: solution.agreement.unsure) & (self._status <= RIDGE)
 
     @cached_property
+    def _agreement(self) -> tuple[np.ndarray, np.ndarray]:
+        """The runs that reached the best, and all. Breeding from all their maxima is one more, if only that did."""
+        n_agreeing = self._gather(lambda solution: solution.agreement.n_agreeing).astype(int)
+        n_runs = self._gather(lambda solution: solution.agreement.n_runs).astype(int)
+        return np.maximum(n_agreeing, 1), np.where(n_agreeing > 0, n_runs, n_runs + 1)
+
+    @cached_property
     def _most_starts(self) -> int:
         return int(max(np.bincount(solution.start_sets).max() for solution in self._solutions))
 
@@ -151,7 +176,7 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         parts = self._invert(covariances=False)
         if self._options.tol > 0:
             on_ridge = joined([part.on_ridge for part in parts])
-            warn_unidentified(on_ridge & (self._known_ridges == UNDECIDED), self._many)
+            self._warn_unidentified(on_ridge & (self._known_ridges == UNDECIDED))
         return parts
 
     @cached_property
@@ -191,8 +216,8 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 
     @property
     def component_names(self) -> list[str]:
-        """For a mixture, the names that `labels` gave its components, and the numbers of the others."""
-        return self._problem.names_of_components()
+        """For a mixture, its components' names: from `labels`, or raters' answers, or else their numbers."""
+        return list(map(str, self._problem.names_of_components(self._theta)))
 
     @cached_property
     def shares(self) -> Floats:
@@ -200,6 +225,20 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         is_soft = self._options.method != HARD and bool((self._status <= RIDGE).all())
         with default_threads(self._options.n_threads):
             return self._public(self._gather(lambda each: self._problem.shares(each.data, each.best.theta, is_soft)))
+
+    @cached_property
+    def shares_stderr(self) -> Floats:
+        """For a mixture, (K,): the errors of the components' mean chances, given the rows' groups or covariates."""
+        self._check_weights("a standard error")
+        variances = []
+        with default_threads(self._options.n_threads):
+            for solution, known in zip(self._solutions, self._invert(covariances=True), strict=True):
+                for s, theta in enumerate(solution.best.theta):
+                    gradients = self._problem.share_gradients(solution.data, s, theta)
+                    own = ((gradients @ np.nan_to_num(known.covariances[s])) * gradients).sum(axis=1)
+                    is_unknown = known.on_ridge[s] and np.isnan(known.variances[s, gradients.any(axis=0)]).any()
+                    variances.append(own * np.nan if is_unknown else own)
+        return self._public(np.sqrt(np.maximum(variances, 0)))
 
     @cached_property
     def params(self) -> Params[Any]:
@@ -242,12 +281,12 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     @cached_property
     def n_runs(self) -> Whole:
         """How many independent runs searched for the maximum."""
-        return self._public(self._gather(lambda solution: solution.agreement.n_runs).astype(int))
+        return self._public(self._agreement[1])
 
     @cached_property
     def n_agreeing(self) -> Whole:
         """How many of those runs reached the best maximum that was found."""
-        return self._public(self._gather(lambda solution: solution.agreement.n_agreeing).astype(int))
+        return self._public(self._agreement[0])
 
     @cached_property
     def identified(self) -> Flag:
@@ -376,6 +415,10 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         with default_threads(workers.n_threads):
             return joined(workers.map(lambda part: confidence_intervals(*part, level, method, workers), parts))
 
+    @cached_property
+    def _default_intervals(self) -> np.ndarray:
+        return self._intervals(0.95, "auto") if self._has_errors else np.full((*self._theta.shape, 2), np.nan)
+
     def aligned_to(self, params: ParamsLike) -> Self:
         """The same fit, or fits, with the components or mirror image nearest to some parameters.
 
@@ -397,11 +440,11 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     def table(self) -> Params[np.ndarray]:
         """Columns for pandas or Polars: each parameter's names, `estimate`, `stderr`, and default 95% interval."""
         layout, n_fits = self._problem.layout, len(self._theta)
-        names = {"parameter": layout.names, **self._problem.naming_columns()}
+        names = {"parameter": layout.names, **self._problem.naming_columns(self._theta)}
         columns = {"replicate": np.arange(n_fits).repeat(len(layout.shown))} if self._many else {}
         columns |= {name: np.tile(column, n_fits) for name, column in names.items()}
         errors = self._errors if self._problem.space.has_information else self._stderr_or_nan
-        ends = np.moveaxis(self._intervals(0.95, "auto"), -1, 0) if self._has_errors else (errors, errors)
+        ends = np.moveaxis(self._default_intervals, -1, 0)
         for name, vectors in zip(("estimate", "stderr", "low", "high"), (self._theta, errors, *ends), strict=True):
             columns[name] = vectors[:, layout.shown].ravel()
         for column in columns.values():
@@ -453,8 +496,8 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return value
+    if isinstance(value, list | tuple):
+        return [_plain(each) if isinstance(each, list | tuple) else plain_name(each) for each in value]
     array = np.asarray(value)
     if array.dtype.kind == "f":
         array = np.ma.masked_invalid(array)  # masked entries become None

@@ -17,7 +17,7 @@ from fastem.hints import (
     TableLike,
 )
 from fastem.inference.covariance import Uncertainty
-from fastem.inference.goodness import GoodnessOfFit, goodness, summed
+from fastem.inference.goodness import GoodnessOfFit, Tests, goodness, goodness_of_each
 from fastem.inference.refits import rounding_of
 from fastem.inputs.checks import check_seed, whole_number
 from fastem.inputs.keywords import spelled_out
@@ -203,19 +203,20 @@ class Answering(Result[Real, Whole, Flag, Text]):
         n = None if n_replicates is None else whole_number(n_replicates, "n_replicates")
         self._check_weights("a test")
         self._check_one_step("a test of fit")
-        fits = [
-            solution.only(s) if self._many else solution
-            for solution in self._solutions
-            for s in range(solution.data.n_sets)
-        ]
-        entropy, identified = check_seed(seed), ~self._on_ridge
-        with self._workers(running, (n or 1) * len(fits)) as workers, default_threads(workers.n_threads):
+        entropy, identified, first = check_seed(seed), ~self._on_ridge, self._solutions[0]
+        with self._workers(running, (n or 1) * len(identified)) as workers, default_threads(workers.n_threads):
             if not self._many:
-                return goodness(fits[0], identified[0], n, entropy, workers)
-            tests = workers.map(
-                lambda i: goodness(fits[i], identified[i], n, substream(entropy, 2, i), workers), range(len(fits))
-            )
-        return summed(tests, 2 * len(fits) * rounding_of(fits[0]))
+                return goodness(first, identified[0], n, entropy, workers)
+            if n is None and self._problem.covariate_names is None:
+                flags = np.split(identified, np.cumsum([each.data.n_sets for each in self._solutions])[:-1])
+                parts = zip(self._solutions, flags, strict=True)
+                tests = Tests.concatenate([goodness_of_each(*part, workers) for part in parts])
+            else:
+                fits = [solution.only(s) for solution in self._solutions for s in range(solution.data.n_sets)]
+                seeds = [substream(entropy, 2, i) for i in range(len(fits))]
+                jobs = list(zip(fits, identified, [n] * len(fits), seeds, strict=True))
+                tests = Tests.of(workers.map(lambda job: goodness(*job, workers), jobs))
+        return tests.summed(2 * len(tests) * rounding_of(first))
 
     def _workers(self, running: RunningOptions, n_fits: int) -> Workers:
         """On the fit's own number of threads, unless the call says otherwise."""

@@ -5,22 +5,21 @@ import functools
 import operator
 from collections.abc import Hashable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from fastem.hints import Booleans, DesignOptions, Floats, Integers, RunningOptions, Seed, TableLike, Texts
 from fastem.inference.dependence import LocalDependence, pair_tests
-from fastem.inference.intervals import wald_interval
 from fastem.inference.refits import for_replicates, refit_and_match, refit_options
 from fastem.inputs.checks import check_seed, flag, whole_number
 from fastem.inputs.keywords import spelled_out
 from fastem.parallel.workers import default_threads
 from fastem.plots.fits import plot_path
-from fastem.report import Report, show
+from fastem.report import Report, as_text, show
 from fastem.results.calls import Answering
 from fastem.results.params import Params
-from fastem.results.status import MIRRORS, STATUS_NAMES, longer_search
+from fastem.results.status import LACKING_COUNTS, MIRRORS, STATUS_NAMES, longer_search
 from fastem.solver.options import AMBIGUOUS, SAMPLING
 from fastem.solver.protocol import LARGEST_INFORMATION
 from fastem.solver.solution import Solution
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
 
 
 _MOST_LINES = 58
+_MOST_FOR_SHARES = 1000  # parameters, past which a summary does not form their covariance matrix
 _SPARE_LINES = 13  # for the tables' titles, the blank lines and the notes on what is left out
 
 
@@ -109,7 +109,7 @@ class Fit(Answering[float, int, bool, str]):
         return fits
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Observed against fitted counts, or the components' profiles, with Wald's 95% intervals where they are lines.
+        """Observed against fitted counts, or the components' profiles, which as lines have the intervals of `table`.
 
         Parameters
         ----------
@@ -121,10 +121,7 @@ class Fit(Answering[float, int, bool, str]):
         matplotlib.axes.Axes
         """
 
-        def intervals() -> np.ndarray:
-            return wald_interval(self._problem.space, self._theta[0], self._stderr_or_nan[0], 0.95)
-
-        return self._problem.plot(self._theta[0], self._solution.data, ax, intervals)
+        return self._problem.plot(self._theta[0], self._solution.data, ax, lambda: self._default_intervals[0])
 
     def plot_shares(self, covariate: Hashable | None = None, ax: "Axes | None" = None) -> "Axes":
         """The chances of the components along a covariate, with the others at their means, or in each group.
@@ -180,13 +177,21 @@ class Fit(Answering[float, int, bool, str]):
         remarks = np.where(problem.space.free, np.where(self._solution.at_boundary[0], "boundary", ""), "fixed")
         errors, shares = self._errors[0] if self._has_errors else None, None
         if problem.has_components:
-            shares = self.shares if self._solution.data.is_at_hand else self._theta[0, : len(self.component_names)]
+            shares = self._shown_shares()
         most_rows = _MOST_LINES - len(heading) - len(caveats) - _SPARE_LINES
         tables, omissions = problem.describe(self._theta[0], errors, remarks, shares, most_rows)
         guide = "Standard errors are in brackets. " * (
             shares is not None and any(str(column[-1]).endswith(")") for table in tables for _, column in table[-1:])
         )
         return Report.of_tables(heading, tables, [*omissions, f"{guide}`table` has every parameter.", *caveats])
+
+    def _shown_shares(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """With their errors, where groups or covariates make them no parameter."""
+        if not self._solution.data.is_at_hand:
+            return self._theta[0, : len(self.component_names)], None
+        is_designed = self.groups is not None or self.covariate_names is not None
+        has_errors = is_designed and self._has_errors and self._problem.space.size <= _MOST_FOR_SHARES
+        return self.shares, self.shares_stderr if has_errors else None
 
     def _heading(self) -> list[str]:
         size, figures = f"{self.n_params:,} free parameters", f"log-likelihood {self.loglik:,.4f}"
@@ -202,6 +207,11 @@ class Fit(Answering[float, int, bool, str]):
             heading.append(f"search: {self.n_agreeing} of {self.n_runs} independent runs reached this maximum")
         return [*heading, figures]
 
+    def _cause_of_ridge(self) -> str:
+        if self._cause_of_divergence:
+            return self._cause_of_divergence
+        return LACKING_COUNTS if self._on_ridge[0] and self._lacks_counts(0) else "other parameters fit equally well"
+
     def _caveats(self) -> list[str]:
         n_edge = np.count_nonzero(self._solution.at_boundary[0, self._problem.layout.shown])
         weight_type, is_small = self._options.weight_type, self._problem.space.has_information
@@ -214,7 +224,7 @@ class Fit(Answering[float, int, bool, str]):
             (weight_type == SAMPLING, "The errors are sandwich ones, for sampling weights."),
             (self._solution.covariances is not None, "The components were held, and the errors allow for theirs."),
             (n_edge and self._has_errors, f"The errors are conditional on the estimates on the boundary ({n_edge:,})."),
-            (self._on_ridge[0], f"Not identified: {self._cause_of_divergence or 'other parameters fit equally well'}."),
+            (self._on_ridge[0], f"Not identified: {self._cause_of_ridge()}."),
             (self._has_mirrors[0], f"Not identified: the fit has mirror images. {MIRRORS}"),
             (self._unsure[0], f"A higher maximum may exist. {longer_search(self._most_starts)}"),
         ]
@@ -226,20 +236,13 @@ class Fits(Answering[Floats, Integers, Booleans, Texts]):
 
     _many = True
 
-    @cached_property
-    def _bounds(self) -> np.ndarray:
-        return np.cumsum([0, *(solution.data.n_sets for solution in self._solutions)])
-
     def __len__(self) -> int:
         return int(self._bounds[-1])
 
     def __getitem__(self, index: int) -> Fit:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"there is no replicate {index} among {len(self):,}")
-        index %= len(self)
-        part = int(np.searchsorted(self._bounds, index, side="right")) - 1
-        solution = self._solutions[part].only(index - self._bounds[part])
-        return Fit([solution])
+        return Fit([self._solution_of(index % len(self))])
 
     def __iter__(self) -> Iterator[Fit]:
         return map(self.__getitem__, range(len(self)))
@@ -252,8 +255,10 @@ class Fits(Answering[Floats, Integers, Booleans, Texts]):
             len(layout.shown) - _MOST_LINES + _SPARE_LINES,
         )
         low, median, high = np.quantile(theta, [0.025, 0.5, 0.975], axis=0)
-        names = {"parameter": layout.names, **self._problem.naming_columns()}
-        columns = {name: column[: theta.shape[1]] for name, column in names.items() if name != "component"}
+        names = {"parameter": layout.names, **self._problem.naming_columns(self._theta)}
+        columns: dict[str, Any] = {
+            name: as_text(column[: theta.shape[1]]) for name, column in names.items() if name != "component"
+        }
         columns |= {"mean": theta.mean(axis=0), "sd": theta.std(axis=0), "2.5%": low, "median": median, "97.5%": high}
         counts = np.bincount(self._status)
         endings = ", ".join(f"{show(count)} {STATUS_NAMES[code]}" for code, count in enumerate(counts) if count)

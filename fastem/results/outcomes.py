@@ -8,7 +8,7 @@ import numpy as np
 
 from fastem.hints import Category, Floats, Integers
 from fastem.inference.intervals import normal_cutoff
-from fastem.report import Report, Summarised, name_column, show, show_pvalue
+from fastem.report import Report, Summarised, as_text, name_column, show, show_pvalue
 
 Number = TypeVar("Number")
 
@@ -76,7 +76,8 @@ class OutcomeMeans(Summarised, Generic[Number]):
             )
         if np.isnan(self.means).any():
             notes.append("There are no means where a component is no row's likeliest.")
-        return Report.of(heading, self.table, notes, most_rows=40)
+        table = {name: as_text(column) if name == "level" else column for name, column in self.table.items()}
+        return Report.of(heading, table, notes, most_rows=40)
 
 
 def tested_means(estimates: Means, components: tuple[str, ...], public: Callable) -> "OutcomeMeans":

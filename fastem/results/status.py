@@ -11,12 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from fastem.solver.protocol import MAX_ITER, SADDLE
-from fastem.solver.solution import Agreement
 
 STATUS_NAMES = np.array(["converged", "precision_limit", "ridge", "saddle", "max_iter"])
 
 MIRRORS = "Separate maxima fit equally well. To choose one, give init= for a parameter that tells them apart."
 
+LACKING_COUNTS = (
+    "too few rows bear on some probabilities, as when a rater never met a class. A pseudocount, such as 0.1, settles "
+    "them"
+)
+_TOO_MANY_PARAMETERS = (
+    "components coincide, one is empty, or the data cannot tell the parameters apart. Use fewer components or fix some "
+    "values"
+)
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 _is_quiet = ContextVar("is_quiet", default=False)
@@ -45,9 +52,13 @@ def quiet() -> Iterator[None]:
         _is_quiet.reset(token)
 
 
+def is_quiet() -> bool:
+    return _is_quiet.get()
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the user's own line, however deep the call."""
-    if _is_quiet.get():
+    if is_quiet():
         return
     level, frame = 1, sys._getframe()
     while frame.f_back and (
@@ -74,21 +85,17 @@ def longer_search(n_starts: int) -> str:
     return f"Pass n_starts={1000 * -(-4 * n_starts // 1000)} for a longer search."
 
 
-def warn_unsure(agreement: Agreement, unsure: np.ndarray, n_starts: int, many: bool) -> None:
+def warn_unsure(agreement: tuple[np.ndarray, np.ndarray], unsure: np.ndarray, n_starts: int, many: bool) -> None:
     if many:
         doubt = f"In {_subject(unsure, many)}, too few independent runs reached the best maximum"
     else:
-        doubt = f"Only {agreement.n_agreeing[0]} of {agreement.n_runs[0]} independent runs reached the best maximum"
+        doubt = f"Only {agreement[0][0]} of {agreement[1][0]} independent runs reached the best maximum"
     warn(f"{doubt}, so a higher one may exist. {longer_search(n_starts)}", ConvergenceWarning)
 
 
-def warn_unidentified(on_ridge: np.ndarray, many: bool) -> None:
-    if np.count_nonzero(on_ridge):
-        warn(
-            f"{_subject(on_ridge, many)} ended where other parameters fit equally well: components coincide, one is "
-            "empty, or the data cannot tell the parameters apart. Use fewer components or fix some values.",
-            IdentifiabilityWarning,
-        )
+def warn_unidentified(on_ridge: np.ndarray, lacks_counts: bool, many: bool) -> None:
+    cause = LACKING_COUNTS if lacks_counts else _TOO_MANY_PARAMETERS
+    warn(f"{_subject(on_ridge, many)} ended where other parameters fit equally well: {cause}.", IdentifiabilityWarning)
 
 
 def warn_mirrored(has_mirrors: np.ndarray, many: bool) -> None:

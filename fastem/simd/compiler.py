@@ -116,10 +116,31 @@ def _remember_sources(module: str) -> None:
         _remember_sources(name)
 
 
+def _closed_over(value: Any, within: tuple = ()) -> list:
+    """A function, then what a factory gave it, and gave those helpers."""
+    if isinstance(value, tuple):
+        return [each for part in value for each in _closed_over(part, within)]
+    value = getattr(value, "py_func", value)
+    cells = () if any(value is each for each in within) else getattr(value, "__closure__", None) or ()
+    return [value, *(each for cell in cells for each in _closed_over(cell.cell_contents, (*within, value)))]
+
+
+def _identity(function: Callable[..., Any]) -> list:
+    """What tells apart two kernels that have the same sources."""
+    return [
+        (each.__module__, each.__qualname__, _first_line(each)) if hasattr(each, "__qualname__") else pickle.dumps(each)
+        for each in _closed_over(function)
+    ]
+
+
+def _first_line(function: Any) -> int | None:
+    """All lambdas have one name."""
+    return getattr(getattr(function, "__code__", None), "co_firstlineno", None)
+
+
 def _source_digest(function: Callable[..., Any]) -> str:
     """Of all the code that a kernel can contain: its module's, that of the helpers it closes over, and imports."""
-    helpers = [cell.cell_contents for cell in function.__closure__ or ()]
-    modules = {each.__module__ for each in [function, *helpers]} & _sources.keys()
+    modules = {getattr(each, "__module__", "") for each in _closed_over(function)} & _sources.keys()
     while more := {name for module in modules for name in _sources[module][1]} - modules:
         modules |= more
     return _digest("".join(_sources[module][0] for module in sorted(modules)).encode())
@@ -142,7 +163,14 @@ class _KernelCache:
         from numba.core import caching
 
         folder = caching.CompileResultCacheImpl(self._function).locator.get_cache_path()
-        build = (signature, codegen.magic_tuple(), numba.__version__, sys.version, config.BOUNDSCHECK)
+        build = (
+            _identity(self._function),
+            signature,
+            codegen.magic_tuple(),
+            numba.__version__,
+            sys.version,
+            config.BOUNDSCHECK,
+        )
         name = f"{self._function.__name__}.{_digest(repr(build).encode())}.{_source_digest(self._function)}.kernel"
         return Path(folder, name)
 

@@ -18,7 +18,7 @@ AnyNamed = TypeVar("AnyNamed", bound=Named)
 
 
 class Contingency(NamedTuple):
-    """One data set beside its saturated model."""
+    """Some data sets beside their saturated models. Counts and ratios have a row for each."""
 
     weights: np.ndarray  # of each distinct observation
     log_ratios: np.ndarray  # its log-probability under the saturated model, less that under the fit
@@ -28,6 +28,23 @@ class Contingency(NamedTuple):
     expected: np.ndarray | None
     observed: np.ndarray | None
     strata: np.ndarray | None
+
+
+class LocalLikelihood(NamedTuple):
+    """With all else held, each row's likelihood is in proportion to rest + slopes @ the members of one simplex."""
+
+    members: np.ndarray
+    weights: np.ndarray  # (rows,)
+    rest: np.ndarray  # (rows,)
+    slopes: np.ndarray  # (rows, members)
+
+    def with_prior(self, pseudocount: float) -> "LocalLikelihood":
+        """A pseudocount is a row for each member."""
+        if not pseudocount:
+            return self
+        n = len(self.members)
+        weights, rest = np.append(self.weights, np.full(n, pseudocount)), np.append(self.rest, np.zeros(n))
+        return LocalLikelihood(self.members, weights, rest, np.vstack([self.slopes, np.eye(n)]))
 
 
 class TooLargeError(ValueError):
@@ -134,6 +151,10 @@ class Problem(ABC):
         """In words, or nothing if it is only an ordinary ridge."""
         return ""
 
+    def lacks_counts(self, data: Any, theta: np.ndarray) -> bool:
+        """Whether one data set's ridge is for want of rows that bear on some probabilities."""
+        return False
+
     def spread_unknown(self, unknown: np.ndarray, data: Any) -> np.ndarray:
         """Given the entries that change along a ridge at a fit, those that change anywhere along it."""
         return unknown
@@ -148,7 +169,12 @@ class Problem(ABC):
         """Draws from the model, keeping whatever the design of the study fixed."""
         raise self._lacks("way to draw replicates")
 
+    def alike_tables(self, data: Any, theta: np.ndarray) -> list[np.ndarray]:
+        """Any number of data sets and their fits, in batches whose tables have the same outcomes."""
+        return list(np.arange(len(theta))[:, None])
+
     def contingency(self, data: Any, theta: np.ndarray, workers: Workers) -> Contingency:
+        """For one such batch."""
         raise self._lacks("test of fit")
 
     def saturated(self, data: Any, workers: Workers) -> np.ndarray:
@@ -158,6 +184,10 @@ class Problem(ABC):
     def scores(self, data: Any, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Blocks of rows: their weights, and the gradient of each one's log-likelihood (0 for a zero of theta)."""
         raise self._lacks("sandwich errors")
+
+    def local_likelihoods(self, data: Any, theta: np.ndarray, simplexes: np.ndarray) -> Iterator[LocalLikelihood]:
+        """For those of these simplexes in which each row's likelihood is linear. `theta` has no free zeros."""
+        return iter(())
 
     def fingerprint(self, data: Any) -> list[np.ndarray]:
         """Equal for two data sets exactly if they hold the same observations."""
@@ -218,11 +248,16 @@ class Problem(ABC):
         """Each fit's mean responsibilities."""
         raise self._lacks("components")
 
+    def share_gradients(self, data: Any, own: int, theta: np.ndarray) -> np.ndarray:
+        """Of the mean chance of each component in one data set: (components, size)."""
+        raise self._lacks("components")
+
     @property
     def title(self) -> str:
         return repr(self.model)
 
-    def names_of_components(self) -> list[str]:
+    def names_of_components(self, theta: np.ndarray) -> list:
+        """Those that all these fits have: numbers, unless the data name them."""
         raise self._lacks("components")
 
     def impute(self, theta: np.ndarray, data: Mapping[str, Any]) -> Any:
@@ -263,14 +298,17 @@ class Problem(ABC):
     def classification(self, data: Any, theta: np.ndarray) -> np.ndarray:
         raise self._lacks("components")
 
-    def naming_columns(self) -> dict[str, Any]:
+    def naming_columns(self, theta: np.ndarray) -> dict[str, Any]:
         """What each parameter belongs to, beyond its name."""
         return {}
 
     def describe(
         self, theta: np.ndarray, errors: np.ndarray | None, remarks: np.ndarray, shares: Any, most_rows: int
     ) -> tuple[list[Table], list[str]]:
-        """Tables of one fit, with at most `most_rows` rows in all, and notes on what they leave out."""
+        """Tables of one fit, with at most `most_rows` rows in all, and notes on what they leave out.
+
+        `shares` has those of any components, and their errors.
+        """
         shown, n_more = self.layout.shown[:most_rows], len(self.layout.shown) - most_rows
         table: list[tuple[str, Any]] = [("parameter", self.layout.names[:most_rows]), ("estimate", theta[shown])]
         table += [] if errors is None else [("stderr", errors[shown])]

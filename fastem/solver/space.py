@@ -127,6 +127,9 @@ class Space:
         masses[self.shares] = self.masses[self._owners]
         return masses
 
+    def members_of(self, simplex: int) -> np.ndarray:
+        return self.shares[self.simplex[self.shares] == simplex]
+
     def totals(self, values: np.ndarray) -> np.ndarray:
         """For each share, the sum of its simplex. `values` has the shares on its last axis."""
         if not len(self.shares):
@@ -167,6 +170,10 @@ class Space:
         if (places := self.structure.averages) is not None:
             theta[..., places] = amounts[..., places] / (amounts[..., places].sum(axis=-1, keepdims=True) + FLOOR)
         return self.spread(theta)
+
+    def off_zero(self, theta: np.ndarray) -> np.ndarray:
+        """With the free zeros of vectors on the last axis raised to the floor."""
+        return np.maximum(theta, self._floors[:, 0])
 
     def floored(self, thetas: np.ndarray) -> np.ndarray:
         """Raise the free zeros of blocks of parameters to the floor, in place."""

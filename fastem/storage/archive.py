@@ -1,15 +1,13 @@
 """The stored form of a result: a NumPy .npz archive of plain arrays, one of which is a JSON manifest."""
 
 import io
-import json
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any, SupportsFloat
+from typing import IO, Any
 
 import numpy as np
 
-from fastem.files import drafted
+from fastem.files import drafted, read_arrays, replace_keeping_links
 from fastem.models.base import Model
 from fastem.models.cells.model import SplitMultinomial
 from fastem.models.counts.binomial import BinomialMixture
@@ -22,10 +20,12 @@ from fastem.results.params import Params
 from fastem.results.stored import Stored
 from fastem.solver.options import METHODS, Options
 from fastem.solver.problem import Problem
+from fastem.solver.protocol import COUNTS
 from fastem.solver.solution import Agreement, Ascents, Mirrors, Solution
+from fastem.storage.manifest import from_json, to_json
 from fastem.studies.table import Study
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODELS: dict[str, Any] = {
     model.__name__: model
     for model in (BinomialMixture, MultinomialMixture, PoissonMixture, LatentClass, SplitMultinomial)
@@ -34,7 +34,7 @@ MODELS: dict[str, Any] = {
 Arrays = dict[str, np.ndarray]
 
 _ASCENT_FIELDS = ("theta", "loglik", "objective", "status", "n_iter", "n_passes")
-_OPTIONS = ("tol", "max_iter", "trace", "n_starts", "n_threads", "weight_type", "has_weights")
+_OPTIONS = ("tol", "max_iter", "trace", "n_starts", "n_threads", "weight_type", "has_weights", "cautions")
 
 
 def can_store(result: Stored) -> bool:
@@ -46,7 +46,7 @@ def save(result: Stored, path: Path) -> None:
         raise TypeError(f"only fits of {', '.join(MODELS)} can be saved")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot save {path}: there is no folder {path.parent}")
-    with drafted(path) as file:
+    with drafted(path, replace_keeping_links) as file:
         _write(result, file)
 
 
@@ -65,25 +65,18 @@ _from_bytes.__module__ = "fastem"
 def _write(result: Any, file: IO[bytes]) -> None:
     manifest, arrays = _study_parts(result) if isinstance(result, Study) else _fit_parts(result)
     manifest = {"format_version": FORMAT_VERSION, "kind": type(result).__name__, **manifest}
-    text = json.dumps(manifest, default=_as_json).encode()
+    text = to_json(manifest).encode()
     contents: dict[str, Any] = {"manifest": np.frombuffer(text, np.uint8), **arrays}
     np.savez(file, **contents)
 
 
-def _as_json(value: Any) -> Any:
-    """For numbers of other types, and names such as dates, which columns are then matched to by their text."""
-    if isinstance(value, np.generic):
-        return value.item()
-    return float(value) if isinstance(value, SupportsFloat) else str(value)
-
-
 def read(file: IO[bytes], name: str) -> Fit | Fits | Study:
     try:
-        with np.load(file, allow_pickle=False) as stored:
-            manifest = json.loads(stored["manifest"].tobytes())
-            if (version := manifest["format_version"]) == FORMAT_VERSION:
-                return restore(manifest, dict(stored))
-    except (zipfile.BadZipFile, EOFError, OSError, LookupError, ValueError, TypeError, RuntimeError) as error:
+        arrays = read_arrays(file)
+        manifest = from_json(arrays["manifest"].tobytes())
+        if (version := manifest["format_version"]) in (1, FORMAT_VERSION):
+            return restore(manifest, arrays)
+    except (LookupError, ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} is damaged, or was not saved by fastem ({error})") from error
     raise ValueError(f"{name} has format version {version}, which needs a newer fastem")
 
@@ -94,14 +87,27 @@ def restore(manifest: dict[str, Any], arrays: Arrays) -> Fit | Fits | Study:
     model = model_of(manifest["model"])
     problem = model._problem_of({key: as_tuples(value) for key, value in manifest["shape"].items()})
     settings = manifest["options"]
-    options = Options(METHODS[settings["method"]], **{name: settings[name] for name in _OPTIONS if name in settings})
+    options = Options(
+        METHODS[settings["method"]], **{name: as_tuples(settings[name]) for name in _OPTIONS if name in settings}
+    )
     parts: list[Arrays] = [{} for _ in manifest["checked"]]
     for key, array in arrays.items():
         if key != "manifest":
             part, _, name = key.partition(".")
             parts[int(part)][name] = array
+    if manifest.get("format_version") == 1 and "groups" in manifest["shape"] and "data.statistics" in parts[0]:
+        parts[0]["data.statistics"] = _without_pairs_of_groups(problem, parts[0]["data.statistics"])
     solutions = [_solution_of(problem, options, *each) for each in zip(parts, manifest["checked"], strict=True)]
     return Fit(solutions) if manifest["kind"] == "Fit" else Fits(solutions)
+
+
+def _without_pairs_of_groups(problem: Any, statistics: np.ndarray) -> np.ndarray:
+    """Format 1 kept the last pass of a fit without its rows with a zero covariance for each two groups."""
+    n, first = problem.n_components, COUNTS + problem.space.size
+    n_features, by_pair = problem.n_plain // n, statistics[first:].reshape(-1, n * (n + 1) // 2)
+    covariances = np.zeros((problem.membership.n_pairs(n_features), by_pair.shape[1]))
+    covariances[problem.membership.pair_places(*np.tril_indices(problem.space.size // n), n_features)] = by_pair
+    return np.append(statistics[:first], covariances)
 
 
 def model_of(settings: Mapping[str, Any]) -> Model:

@@ -101,17 +101,22 @@ def _plain(value: Any) -> Any:
 
 
 def _array(record: _Record) -> Any:
+    axes = None
     if record.name == "scalar":
         (kind, content), shape, order = record.arguments, (), "C"
     elif record.name == "_frombuffer":
-        content, kind, shape, order = record.arguments[:4]
+        content, kind, shape, order, *rest = record.arguments
+        axes = rest[0] if rest else None
     else:
         _, shape, kind, is_fortran, content = record.state
         order = "F" if is_fortran else "C"
-    if isinstance(content, list):  # of objects
-        return _plain(content)
-    array = np.frombuffer(_plain(content), np.dtype(kind.state[1] + kind.arguments[0]))
-    return array.reshape(shape, order="C" if order == "C" else "F").copy()[()]
+    if isinstance(content, list):  # of objects, in C's order
+        return np.fromiter(_plain(content), object, len(content)).reshape(shape)
+    dtype = np.dtype(kind.state[1] + kind.arguments[0])
+    if dtype.kind not in "biufcSU":  # whose unit or fields are not read here
+        raise TypeError(f"it holds an array of {dtype}")
+    array = np.frombuffer(_plain(content), dtype).reshape(shape, order="F" if order == "F" else "C")
+    return (array if axes is None else array.transpose(axes)).copy()[()]
 
 
 def _fit(kind: str, design: _Record, solutions: list[_Record], plan: _Record, n_threads: int | None) -> Any:
@@ -147,7 +152,7 @@ def _solution_arrays(solution: dict[str, Any], problem: Any) -> dict[str, np.nda
     *figures, paths = _plain(solution["best"].arguments)
     arrays = dict(zip(("theta", "loglik", "objective", "status", "n_iter", "n_passes"), figures, strict=True))
     if paths is not None:
-        arrays |= {"paths": np.concatenate(paths), "path_lengths": np.array([len(path) for path in paths])}
+        arrays |= {"paths": np.concatenate(list(paths)), "path_lengths": np.array([len(path) for path in paths])}
     starts = _plain(solution["start_logliks"])
     ran = ~np.isnan(starts)
     arrays |= {"start_sets": np.nonzero(ran)[0], "start_logliks": starts[ran], "unsure": _plain(solution["lonely"])}

@@ -7,14 +7,13 @@ import hashlib
 import json
 import os
 import sys
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from fastem.files import DRAFT, drafted, write_if_new
+from fastem.files import DRAFT, drafted, read_arrays, write_if_new
 from fastem.studies.blocks import Block
 from fastem.studies.cells import name_digest
 from fastem.studies.records import Record
@@ -103,10 +102,10 @@ class Checkpoint:
     def load(self, key: tuple[int, ...], block: int, methods: list[str]) -> Block | None:
         """None if the block is not there, is damaged or is another study's: it is then simply made again."""
         try:
-            with open(self._folder / self._name(key, block), "rb") as file, np.load(file, allow_pickle=False) as stored:
-                arrays = dict(stored)
+            with open(self._folder / self._name(key, block), "rb") as file:
+                arrays = read_arrays(file)
             records = {name: _record(arrays, i) for i, name in enumerate(methods)}
-        except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        except (FileNotFoundError, KeyError, ValueError):
             return None
         if arrays.get("settings", self._digest) != self._digest:
             return None

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastem.inference.intervals import normal_cutoff
-from fastem.inputs.checks import brief, numeric
+from fastem.inputs.checks import brief, numeric, refuse, set_name
 from fastem.models.mixture.arrangement import in_order_of_names
 from fastem.models.mixture.problem import MixtureProblem
 from fastem.results.fit import Fits
@@ -39,6 +39,16 @@ class Estimates:
     low: ArrayLike | None = None
     high: ArrayLike | None = None
     truth: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        if self.stderr is not None:
+            stderr = np.atleast_1d(numeric(self.stderr, "stderr"))
+            refuse(stderr < 0, stderr, "stderr must not be negative", set_name)
+        if self.low is not None and self.high is not None:
+            low, high = np.atleast_1d(numeric(self.low, "low"), numeric(self.high, "high"))
+            if low.shape == high.shape or 1 in (low.size, high.size):  # other shapes are refused with the values'
+                low, high = np.broadcast_arrays(low, high)
+                refuse(low > high, low, "low must not be above high", set_name)
 
 
 class Record(NamedTuple):

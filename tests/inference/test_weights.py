@@ -1,6 +1,7 @@
 """Frequencies, sampling weights, and fractions that could be either."""
 
 import numpy as np
+import oracle
 import pytest
 import scenarios
 from scenarios import TWO_COINS, assert_close
@@ -77,3 +78,17 @@ def test_fractions_of_no_type_give_what_does_not_depend_on_it():
 def test_fractions_of_no_type_refuse_the_rest(use):
     with pytest.raises(ValueError, match="weight_type"):
         use(COINS.fit(HEADS, 10, sample_weight=WEIGHTS))
+
+
+def test_the_loglik_of_sampling_weights_is_that_of_the_criteria():
+    rows = {"sample_weight": 200 * WEIGHTS, "weight_type": "sampling"}
+    fit = COINS.fit(HEADS, 10, **rows, trace=True)
+    expected = oracle.Coins(HEADS, 10, sample_weight=WEIGHTS / WEIGHTS.mean()).loglik(fit.params)
+    others = fit.start_logliks.max(), fit.trace["loglik"][-1], COINS.e_step(fit.params, HEADS, 10, **rows).loglik
+    assert [fit.loglik, fit.n_params - fit.aic / 2, *others] == pytest.approx([expected] * 5)
+
+
+def test_a_selection_by_tests_is_refused_under_sampling_weights():
+    for select, heads in ((fastem.select, HEADS), (fastem.select_many, [HEADS])):
+        with pytest.raises(ValueError, match="no p-values under sampling weights"):
+            select(fastem.BinomialMixture, heads, tosses=10, sample_weight=WEIGHTS, weight_type="sampling", test=True)

@@ -1,8 +1,10 @@
 """The figures and tables by which a fit is read."""
 
+import dataclasses
 import re
 
 import dask.array as da
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -12,6 +14,7 @@ from scenarios import LINKAGE
 from scipy import stats
 
 import fastem
+from fastem.solver.solution import Agreement
 
 
 @pytest.mark.parametrize("scenario", [each for each in scenarios.ALL if each is not scenarios.tree])
@@ -114,3 +117,90 @@ def test_the_summed_test_of_fit_holds_its_size():
     model = fastem.SplitMultinomial(LINKAGE)
     counts = model.simulate({"t": 0.5}, 80, n_replicates=300 * 20, seed=1).reshape(300, 20, 4)
     assert 0.025 <= np.mean([model.fit_many(own).goodness_of_fit().pvalue < 0.05 for own in counts]) <= 0.08
+
+
+def test_some_run_reached_the_best():
+    fit = fastem.BinomialMixture(2).fit([1, 2, 8, 9], tosses=10)
+    agreement = Agreement(np.array([17]), np.array([0]), np.array([True]))
+    bred = fastem.Fit([dataclasses.replace(fit._solution, agreement=agreement)])
+    with pytest.warns(fastem.ConvergenceWarning, match="Only 1 of 18"):
+        bred._warn()
+    assert "1 of 18" in bred.summary()
+
+
+def test_a_pvalue_stands_beside_its_own_statistic():
+    coins = fastem.BinomialMixture(2)
+    test = coins.fit(coins.simulate({"probs": [0.35, 0.6]}, 1000, tosses=40, seed=1), tosses=40).goodness_of_fit()
+    (line,) = [line for line in test.summary().splitlines() if f"{test.pvalue:.6f}" in line]
+    value, df, _ = map(float, line.removeprefix("Pearson X2, pooled").split())
+    assert df < test.df and stats.chi2.sf(value, df) == pytest.approx(test.pvalue, abs=1e-6)
+    assert stats.chi2.sf(test.table["statistic"], test.table["statistic_df"]) == pytest.approx(test.table["pvalue"])
+    wrong = fastem.BinomialMixture(1).fit(np.resize([0, 4], 10_000), tosses=4).goodness_of_fit()
+    assert "<1e-300" in wrong.summary() and "0.000000" not in wrong.summary()
+
+
+def test_a_test_without_the_covariates_says_so_first():
+    fit = fastem.LatentClass(2).fit(scenarios.binary_table(), covariates=np.sin(np.arange(200)))
+    assert "without covariates" in fit.goodness_of_fit().summary().splitlines()[0]
+
+
+@pytest.mark.parametrize("scenario", scenarios.ALL)
+def test_tests_of_many_fits_are_each_fits(scenario):
+    case = scenario(np.random.default_rng(0), 300)
+    case.keywords.pop("exposure", None)
+    with fastem.results.status.quiet():
+        fits = case.fit().bootstrap(12, seed=1)
+        for test, fit in zip(fits.goodness_of_fit().each, fits, strict=True):
+            alone = fit.goodness_of_fit()
+            assert test.note == alone.note
+            np.testing.assert_allclose(list(test.table.values()), list(alone.table.values()), rtol=1e-5)
+
+
+def test_a_diverging_coefficient_is_not_among_the_clearest():
+    rng = np.random.default_rng(0)
+    z = pd.DataFrame(rng.normal(size=(2000, 45))).add_prefix("z").assign(treated=np.arange(2000) < 30)
+    heads = rng.binomial(30, np.where(z["treated"] | (rng.random(2000) < 0.4), 0.9, 0.1))
+    with scenarios.unidentified():
+        fits = [fastem.BinomialMixture(2).fit(heads, 30, covariates=own) for own in (z, z[["treated"]])]
+    assert "e+" not in fits[0].summary() + fits[1].summary()
+    assert [bool(re.search(r"treated +inf", fit.summary())) for fit in fits] == [False, True]
+
+
+def test_many_coins_keep_their_errors():
+    coins = fastem.BinomialMixture(13)
+    truth = {"probs": np.linspace(0.05, 0.95, 13)}
+    fit = coins.fit(coins.simulate(truth, 2000, tosses=1000, seed=1), tosses=1000, init=truth)
+    assert len(re.findall(r"^\d+ +[\d.]+ \([\d.]+\) +[\d.]+ \([\d.]+\)$", fit.summary(), re.MULTILINE)) == 13
+
+
+def test_classes_are_compared_on_the_same_categories():
+    model, probs = fastem.LatentClass(2), np.random.default_rng(0).dirichlet([2] * 3, (2, 18))
+    fit = model.fit(model.simulate({"probs": probs}, 1000, seed=1))
+    lines = re.findall(r"^(\d+) +(\d) +([\d.]+) \(.*\) +([\d.]+) \(", fit.summary(), re.MULTILINE)
+    assert len({line[0] for line in lines}) == 18 and len(lines) >= 36
+    for item, category, *shown in lines:
+        assert list(map(float, shown)) == pytest.approx(fit.params["probs"][:, int(item), int(category)], abs=6e-4)
+
+
+def test_names_that_are_numbers_stay_numbers_in_a_table():
+    fit = fastem.LatentClass(2).fit(1 + scenarios.binary_table(), groups=np.resize([2010, 2012], 200))
+    table = pl.DataFrame(dict(fit.table))
+    assert table.filter(category=2, item=3)["estimate"].to_list() == fit.params["probs"][:, 3, 1].tolist()
+    assert table.filter(group=2012)["estimate"].to_list() == fit.params["weights"][1].tolist()
+
+
+@pytest.mark.parametrize("n", [8, 4000])
+def test_empty_rows_are_predicted_with_a_word(n):
+    fit, rows = fastem.LatentClass(2).fit(scenarios.binary_table()), np.resize([[1.0] * 4, [np.nan] * 4], (n, 4))
+    with pytest.warns(UserWarning, match=f"{n // 2:,} of the rows are empty"):
+        fit.predict(rows)
+
+
+def test_counts_with_exposures_are_drawn_as_rates():
+    plt.switch_backend("Agg")
+    model, exposure = fastem.PoissonMixture(2), np.linspace(50, 500, 2000)
+    ax = model.fit(model.simulate({"rates": [0.1, 0.5]}, 2000, exposure=exposure, seed=1), exposure).plot()
+    rates, fitted = ax.lines[-1].get_data()
+    assert rates.max() < 1 and "exposure" in ax.get_xlabel()
+    assert fitted == pytest.approx([bar.get_height() for bar in ax.patches], abs=45)
+    plt.close("all")

@@ -101,3 +101,30 @@ def test_a_familys_own_helpers_are_part_of_its_cache_key(tmp_path):
     assert float(output(start(code, tmp_path, NUMBA_CACHE_DIR=None))) == LOG_QUARTER
     source.write_text(source.read_text().replace("= work.log_theta[0, k]", "= 1.0 + work.log_theta[0, k]"))
     assert float(output(start(code, tmp_path, NUMBA_CACHE_DIR=None))) - 1 == LOG_QUARTER
+
+
+FACTORY = """
+import fastem.simd.compiler as compiler
+
+@compiler.helper
+def doubled(x):
+    return 2 * x
+
+@compiler.helper
+def squared(x):
+    return x * x
+
+def make(function, shift):
+    @compiler.kernel
+    def apply(x):
+        return function(x) + shift
+    return apply
+"""
+
+
+def test_kernels_from_one_factory_keep_their_own_code(tmp_path):
+    (tmp_path / "factory.py").write_text(FACTORY)
+    code = "from factory import *; print([make(*each)(5) for each in [(doubled, 0), (squared, 0), (squared, 1)]])"
+    for _ in range(2):
+        assert output(start(code, tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache")).strip() == "[10, 25, 26]"
+    assert len(list(tmp_path.rglob("*.kernel"))) == 3

@@ -1,10 +1,14 @@
 """Saving, pickling, and opening what earlier versions stored."""
 
+import datetime
 import io
+import itertools
 import json
+import os
 import pickle
 import pickletools
 import shutil
+from decimal import Decimal
 from pathlib import Path
 
 import dask.array as da
@@ -165,9 +169,9 @@ def test_damage_is_named(tmp_path):
 
 
 def test_a_newer_format_is_named(tmp_path):
-    np.savez(buffer := io.BytesIO(), manifest=np.frombuffer(b'{"format_version": 2}', np.uint8))
+    np.savez(buffer := io.BytesIO(), manifest=np.frombuffer(b'{"format_version": 3}', np.uint8))
     (tmp_path / "fit").write_bytes(buffer.getvalue())
-    with pytest.raises(ValueError, match="version 2, which needs a newer fastem"):
+    with pytest.raises(ValueError, match="version 3, which needs a newer fastem"):
         fastem.load(tmp_path / "fit")
 
 
@@ -205,3 +209,95 @@ def test_a_version_2_store_opens_whole_and_grows(tmp_path):
         checkpoint=store,
     )
     np.testing.assert_array_equal(grown.table["rmse"][:8], stored.table["rmse"])
+
+
+RELEASED = STORED / "release_0.3.0"
+RELEASED_FIGURES = json.loads((RELEASED / "expected.json").read_bytes())
+
+
+@pytest.mark.parametrize(
+    "path", sorted(RELEASED.glob("*.fit")) + sorted(RELEASED.glob("*.pickle")), ids=lambda path: path.name
+)
+def test_a_fit_of_version_0_3_0_keeps_the_figures_that_were_right(path, round_trip):
+    expected = dict(RELEASED_FIGURES[path.stem])
+    if path.stem == "sampling_weights":  # its errors lacked n/(n − 1), and its loglik had the weights' scale
+        expected["stderr"] = {
+            key: np.multiply(errors, np.sqrt(200 / 199)).tolist() for key, errors in expected["stderr"].items()
+        }
+        expected["loglik"] = (expected["n_params"] * np.log(200) - expected["bic"]) / 2
+    fit = round_trip(fastem.load(path))
+    assert_like(fit.to_dict(), expected)
+    assert f"{expected['n_obs']:,} observations" in fit.summary()
+
+
+def test_a_pickle_of_version_0_3_0_opens_with_pickle_too():
+    assert (
+        pickle.loads((RELEASED / "covariates.pickle").read_bytes()).loglik == RELEASED_FIGURES["covariates"]["loglik"]
+    )
+
+
+ODD_NAMES = [datetime.date(2020, 1, 1), datetime.datetime(2020, 1, 2, 3), Decimal("1.10"), np.datetime64("2021-05-06")]
+ODD_FRAME = pd.DataFrame(scenarios.binary_table(), columns=pd.Index(ODD_NAMES, dtype=object))
+
+
+@pytest.mark.parametrize("path", [RELEASED / "odd_names.fit", STORED / "format_2" / "odd_names.fit"])
+def test_stored_names_of_dates_and_decimals_find_their_columns(path):
+    fit = fastem.load(path)
+    np.testing.assert_array_equal(fit.predict_proba(ODD_FRAME.iloc[:, ::-1]), fit.predict_proba(ODD_FRAME.to_numpy()))
+
+
+def test_a_file_of_format_version_2_opens_whole():
+    fit, expected = fastem.load(STORED / "format_2" / "odd_names.fit"), RELEASED_FIGURES["odd_names"]
+    assert fit.items == ODD_NAMES
+    assert_like(fit.to_dict(), expected)
+    assert "9999.0 in row 7" in fastem.load(STORED / "format_2" / "caution.fit").summary()
+    without_rows = fastem.load(STORED / "format_2" / "groups_without_rows.fit")
+    assert_like(without_rows.to_dict(), RELEASED_FIGURES["groups_without_rows"])
+
+
+def test_the_manifest_and_the_dict_are_strict_json(tmp_path):
+    covariates = {Decimal("2.50"): np.sin(np.arange(200)), datetime.date(2020, 1, 1): np.cos(np.arange(200))}
+    model = fastem.LatentClass(2, fixed={"probs": np.full((2, 4, 2), np.nan)}, missing={ODD_NAMES[2]: 9})
+    fit = model.fit(ODD_FRAME, covariates=covariates)
+    fit.save(tmp_path / "fit")
+    with np.load(tmp_path / "fit") as stored:
+        json.loads(stored["manifest"].tobytes(), parse_constant=pytest.fail)
+    back = fastem.load(tmp_path / "fit")
+    assert json.loads(json.dumps(fit.to_dict(), allow_nan=False)) == back.to_dict() and back.items == fit.items
+    np.testing.assert_array_equal(
+        back.predict(ODD_FRAME.iloc[:, ::-1], covariates=dict(reversed(covariates.items()))),
+        fit.predict(ODD_FRAME, covariates=covariates),
+    )
+
+
+@pytest.mark.skipif(os.name == "nt", reason="modes and links are POSIX's")
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_saving_keeps_a_files_mode_and_links(tmp_path, link):
+    (private := tmp_path / "private").touch(0o600)
+    link(private, tmp_path / "link")
+    fit = COINS.fit([1, 2, 8, 9], tosses=10)
+    fit.save(tmp_path / "link")
+    assert private.stat().st_mode & 0o777 == 0o600 and private.samefile(tmp_path / "link")
+    assert fastem.load(private).loglik == fit.loglik and len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_arrays_beside_a_pickled_fit_are_read_as_numpy_reads_them(tmp_path, protocol):
+    cube, fit = np.arange(24).reshape(2, 3, 4), COINS.fit([1, 9], 10)
+    arrays = [cube.T, cube.transpose(1, 0, 2), cube.transpose(1, 2, 0), cube[0].T.astype(object), cube.astype(">f4")]
+    (tmp_path / "all").write_bytes(pickle.dumps([fit, *arrays], protocol))
+    for back, array in zip(fastem.load(tmp_path / "all")[1:], arrays, strict=True):
+        np.testing.assert_array_equal(back, array)
+    (tmp_path / "days").write_bytes(pickle.dumps([fit, cube.astype("M8[D]")], protocol))
+    with pytest.raises(ValueError, match="an array of datetime64"):
+        fastem.load(tmp_path / "days")
+
+
+def test_any_flipped_bit_in_a_blocks_directory_is_harmless_or_seen(tmp_path):
+    settings = {"n": 50, "tosses": 10, "n_replicates": 5, "seed": 1, "interval": "auto", "checkpoint": tmp_path}
+    study = fastem.study(COINS, TWO_COINS, **settings)
+    whole = (path := tmp_path / "n50-block0.npz").read_bytes()
+    entries = [i for i in range(len(whole)) if whole[i : i + 4] == b"PK\x01\x02"]
+    for i, bit in itertools.product(range(entries[4], entries[5]), (1, 8, 128)):
+        path.write_bytes(whole[:i] + bytes([whole[i] ^ bit]) + whole[i + 1 :])
+        assert fastem.study(COINS, TWO_COINS, **settings).summary() == study.summary()

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastem.inputs.checks import check_counts, numeric, whole_number
+from fastem.inputs.distinct import equal_rows
 from fastem.inputs.frames import positions
+from fastem.inputs.stack import BLOCK
 from fastem.models.cells.data import CellCounts
 from fastem.models.cells.equations import Equations
 from fastem.models.cells.replicates import Trees
-from fastem.parallel.workers import Workers
+from fastem.parallel.workers import Workers, spans
 from fastem.plots.fits import plot_cells
 from fastem.solver.chart import triangle_places
 from fastem.solver.data import plogp
@@ -48,14 +50,17 @@ class Cells(Problem):
     def simulator(self, data: CellCounts, theta: np.ndarray) -> Trees:
         return self.replicator(theta, self._totals(data.counts[0]))
 
+    def alike_tables(self, data: CellCounts, theta: np.ndarray) -> list[np.ndarray]:
+        most = BLOCK // (1 + len(self.terms.factors))
+        return [sets[part] for sets in equal_rows(self._totals(data.counts) > 0) for part in spans(len(sets), most)]
+
     def contingency(self, data: CellCounts, theta: np.ndarray, workers: Workers) -> Contingency:
-        totals = self._totals(data.counts[0])[self._tree]
-        cells = self.is_possible & (totals > 0)
-        observed, expected = data.counts[0, cells].astype(float), (totals * self.terms.probabilities(theta))[cells]
+        totals = self._totals(data.counts)[:, self._tree]
+        cells, chances = self.is_possible & (totals[0] > 0), self.terms.probabilities(theta)
+        observed, expected = data.counts[:, cells].astype(float), (totals * chances)[:, cells]
         trees, strata = np.unique(self._tree[cells], return_inverse=True)
-        seen = observed > 0
-        log_ratios = np.log(observed[seen] / np.maximum(expected[seen], 1e-300))
-        return Contingency(observed[seen], log_ratios, cells.sum() - len(trees), expected, observed, strata)
+        log_ratios = np.log(np.maximum(observed, 1) / np.maximum(expected, 1e-300))
+        return Contingency(observed, log_ratios, cells.sum() - len(trees), expected, observed, strata)
 
     def saturated(self, data: CellCounts, workers: Workers) -> np.ndarray:
         return plogp(data.counts).sum(axis=1) - plogp(self._totals(data.counts)).sum(axis=1)

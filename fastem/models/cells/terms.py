@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastem.inputs.distinct import sums_within
+
 
 class Terms(NamedTuple):
     """Cell c has terms first_term[c]..first_term[c + 1].
@@ -35,15 +37,18 @@ class Terms(NamedTuple):
         return np.arange(len(self.first_term) - 1).repeat(np.diff(self.first_term))
 
     def values(self, theta: np.ndarray) -> np.ndarray:
-        """Each term at one point."""
-        products = np.multiply.reduceat(np.append(theta[self.factors], 1.0), self.first_factor)[:-1]
+        """Each term at a point, or at each of a stack of them."""
+        factors = np.concatenate([theta[..., self.factors], np.ones((*theta.shape[:-1], 1))], axis=-1)
+        products = np.multiply.reduceat(factors, self.first_factor, axis=-1)[..., :-1]
         return self.coefficients * np.where(np.diff(self.first_factor) > 0, products, 1.0)
 
     def probabilities(self, theta: np.ndarray) -> np.ndarray:
         return self.per_cell(self.values(theta))
 
     def per_cell(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.cell_of_term, values, len(self.first_term) - 1)
+        return sums_within(np.atleast_2d(values), self.cell_of_term, len(self.first_term) - 1).reshape(
+            *values.shape[:-1], -1
+        )
 
 
 def _starts(groups: Sequence) -> np.ndarray:

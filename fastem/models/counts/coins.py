@@ -121,6 +121,6 @@ class Coins(TossProblem):
             edges,
             observed,
             np.array(fitted),
-            self.legend(weights),
+            self.legend(theta),
             ("heads" if by_heads else "share of heads", "trials"),
         )

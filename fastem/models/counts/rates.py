@@ -21,7 +21,7 @@ from fastem.plots.fits import plot_histogram
 from fastem.solver.protocol import FLOOR
 
 _MOST_EXPOSURE, _LEAST_EXPOSURE, _MOST_MEAN = 1e30, 1e-30, 1e15
-_MOST_BARS, _MOST_EXPOSURES = 60, 1000  # in a plot, which takes neighbouring exposures together
+_MOST_BARS, _RATE_BARS, _MOST_EXPOSURES = 60, 30, 1000  # in a plot, which takes neighbouring exposures together
 
 
 class Rates(CountProblem):
@@ -98,7 +98,7 @@ class Rates(CountProblem):
 
     def _highest(self, patterns: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """For each pattern and column, a count that is passed with a chance below 1e-15."""
-        means = patterns * self.matrices(theta)[1:-1].max(axis=1)
+        means = patterns * self.matrices(theta)[..., 1:-1, :].max(axis=-1)
         return np.ceil(means + 8 * np.sqrt(means) + 10)
 
     def count(self, patterns: np.ndarray, is_possible: np.ndarray, theta: np.ndarray) -> np.ndarray:
@@ -113,6 +113,14 @@ class Rates(CountProblem):
     def capped(self, values: np.ndarray, observed: np.ndarray, theta: np.ndarray) -> np.ndarray:
         highest = np.minimum(self._highest(values[:, -1:], theta), observed[:, :-1].max(axis=0) + 1.0)
         return np.column_stack([np.minimum(values[:, :-1], highest), values[:, -1]])
+
+    def tails(self, rows: Rows, patterns: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        highest = self._highest(patterns[:, None], theta).swapaxes(0, 1)  # (sets, patterns, columns)
+        largest = np.array([((rows.frequencies > 0) * column).max(axis=1) for column in self.values(rows).T[:-1]])
+        cuts = [np.minimum(highest, largest.T[:, None] + 1.0)]
+        if highest[0].size > 1:  # the table may then be too large to list, and all its cells count
+            cuts.append(highest)
+        return np.hstack(cuts).reshape(len(theta), -1)
 
     def drawer(self, probs: np.ndarray) -> Draw:
         def draw(labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -137,22 +145,31 @@ class Rates(CountProblem):
         return super().as_data(self.counts_of(values))
 
     def plot(self, theta: np.ndarray, data: Any, ax: Any, intervals: Callable[[], np.ndarray]) -> Any:
-        """One column's observed and fitted rows by their count. For several, the components' rates."""
+        """One column's observed and fitted rows by their count, or by their rate if exposures are unequal.
+
+        For several columns, the components' rates.
+        """
         from scipy.special import pdtr
 
         if self.sizes[0] > 2:
             return super().plot(theta, data, ax, intervals)
         rows, (weights, rates, _) = at_hand(data), self.matrices(theta)
-        counts, (exposures, which) = rows.values[:, 0], np.unique(rows.values[:, 1], return_inverse=True)
-        step = int(counts.max()) // _MOST_BARS + 1
-        edges = np.arange(-0.5, float(counts.max()) + step, step)
+        counts, exposure = rows.values[rows.occupied].T.astype(float)
+        frequencies, (exposures, which) = rows.weights[rows.occupied], np.unique(exposure, return_inverse=True)
         bins = which * min(len(exposures), _MOST_EXPOSURES) // len(exposures)
-        sizes = np.bincount(bins, rows.weights)
-        exposures = np.bincount(bins, rows.values[:, 1]) / np.bincount(bins)
-        below = [np.where(edges > 0, pdtr(abs(edges) // 1, rate * exposures[:, None]), 0) for rate in rates]
-        fitted = weights[:, None] * (sizes @ np.diff(below))
-        observed = np.histogram(counts, edges, weights=rows.weights)[0]
-        return plot_histogram(ax, edges, observed, fitted, self.legend(weights), ("count", "rows"))
+        exposures = (np.bincount(bins, exposure) / np.bincount(bins))[:, None]
+        if len(exposures) == 1:
+            step = int(counts.max()) // _MOST_BARS + 1
+            scores, edges, label = counts, np.arange(-0.5, counts.max() + step, step), "count"
+            below = np.floor(edges)
+        else:
+            scores, label = counts / exposure, "count per unit of exposure"
+            edges = np.histogram_bin_edges(scores, _RATE_BARS, (0, scores.max() * (1 + 1e-9) or 1))
+            below = np.ceil(exposures * edges) - 1
+        chances = [np.where(below >= 0, pdtr(abs(below), rate * exposures), 0) for rate in rates]
+        fitted = weights[:, None] * (np.bincount(bins, frequencies) @ np.diff(chances))
+        observed = np.histogram(scores, edges, weights=frequencies)[0]
+        return plot_histogram(ax, edges, observed, fitted, self.legend(theta), (label, "rows"))
 
 
 def read_counts(counts: Any, many: bool, items: Sequence | None) -> tuple[Stack, Any, Sequence | None]:

@@ -29,7 +29,9 @@ def read_table(counts: Any, many: bool, items: Sequence | None) -> tuple[Stack, 
     tables = counts if many and isinstance(counts, list | tuple) and len(counts) else [counts]
     frame = as_frame(tables[0])
     names = None if frame is None else list(frame.columns)
-    if any(map(is_sparse, tables)):
+    if all(map(_is_sparse_frame, tables)) and (tables is counts or not many):
+        stack, rows = _sparse_table([_sparse_columns(each, items or names) for each in tables], many)
+    elif any(map(is_sparse, tables)):
         if many and tables is not counts:
             raise ValueError("sparse counts for many data sets must be a list of matrices")
         stack, rows = _sparse_table(tables, many)
@@ -50,21 +52,42 @@ def _columns_in_order(counts: Any, items: Any) -> Any:
     return frame[:, [place[name] for name in matching(list(place), items, "counts")]].to_numpy()
 
 
+def _sparse_columns(frame: Any, items: Any) -> Any:
+    columns = list(frame.columns)
+    place = {name: j for j, name in enumerate(columns)}
+    return frame.sparse.to_coo().tocsc()[:, [place[name] for name in matching(columns, items, "counts")]]
+
+
 def _sparse_table(tables: Sequence, many: bool) -> tuple[Stack, Any]:
     """With sorted entries and no duplicates. The user's matrices stay as they are."""
     from scipy import sparse
 
     matrices = [sparse.csr_array(each.reshape(-1, 1) if np.ndim(each) == 1 else each) for each in tables]
+    matrices = list(map(_canonical, matrices))
     if len({matrix.shape[1] for matrix in matrices}) > 1:
         raise ValueError("the data sets of counts differ in their number of columns")
     stack = Stack(np.cumsum([0, *(matrix.shape[0] for matrix in matrices)]), many, "counts")
     matrix = matrices[0] if len(matrices) == 1 else sparse.vstack(matrices, "csr")
     if not matrix.shape[1] or matrix.dtype.kind not in "biuf":
         raise ValueError(f"counts must have columns of numbers, not {matrix.shape[1]} of {matrix.dtype}")
-    if not matrix.has_canonical_format:
-        matrix = matrix.astype(float, copy=True)
-        matrix.sum_duplicates()
     return stack, matrix
+
+
+def _canonical(matrix: Any) -> Any:
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()  # in its own type, in which True twice is True
+        matrix.sum_duplicates()
+    return matrix
+
+
+def _is_sparse_frame(table: Any) -> bool:
+    """Of pandas, with zeros left out."""
+    return (
+        hasattr(table, "iloc")
+        and table.ndim == 2
+        and all(getattr(kind, "fill_value", None) == 0 for kind in table.dtypes)
+        and table.shape[1] > 0
+    )
 
 
 def _largest_stored(stack: Stack, matrix: Any) -> int:

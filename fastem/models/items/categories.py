@@ -195,7 +195,7 @@ def _checked_list(own: Any, label: str, missing: tuple) -> tuple:
 def by_item(setting: Any, items: Sequence, name: str) -> list[tuple]:
     """Each item's part of a checked `categories` or `missing`, which is empty where it says nothing."""
     if isinstance(setting, dict):
-        place = {str(item): j for j, item in enumerate(items)}  # a stored dict's keys are text
+        place = {str(plain_value(item)): j for j, item in enumerate(items)}  # a stored dict's keys are text
         if unknown := [column for column in setting if str(column) not in place]:
             raise ValueError(f"{name} names the column {brief(unknown[0])}, but the columns are {brief(list(items))}")
         given = {place[str(column)]: own for column, own in setting.items()}

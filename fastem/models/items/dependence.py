@@ -5,11 +5,11 @@ the score is from the observed information, by Louis's formula, so it holds with
 small samples that can come near 0, so a share of the spread of the rows' efficient scores is its floor.
 """
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastem.inputs.distinct import equal_rows
 from fastem.inputs.frames import has_names
 from fastem.inputs.stack import BLOCK
 from fastem.models.items.rows import ItemRows
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MOST_PAIRS, _MOST_CELLS = 125_000, 2500
 # A direction counts if it has this share of the pair's information, and the model leaves it this share of that.
 _LEAST_POSSIBLE, _LEAST_LEFT = 1e-9, 1e-4
+_VALUES_AT_ONCE = 1 << 21  # in an array for a batch of pairs
 _FLOOR = 0.6  # of the spread. In simulations, more made the tests conservative
 _KEPT_SCORES, _FEWEST_KEPT_ROWS, _ROWS_PER_CELL = 1 << 19, 1000, 10  # a floor needs only a sample of the rows
 
@@ -35,103 +36,120 @@ def local_dependence(
             f"local_dependence needs from 1 to {MOST_PAIRS:,} pairs of items, of at most {_MOST_CELLS:,} cells"
         )
     tests = _ScoreTests(problem, at_hand(data), theta, covariance)
-    statistics, dfs = zip(*map(tests.of_pair, first.tolist(), second.tolist()), strict=True)
+    statistics, dfs = np.full(len(first), np.nan), np.zeros(len(first), np.int64)
+    for alike in equal_rows(problem.sizes[np.column_stack([first, second])]):
+        n_contrasts = int((problem.sizes[first[alike[0]]] - 1) * (problem.sizes[second[alike[0]]] - 1))
+        n_values = n_contrasts * max(
+            data.n_rows * problem.n_components, len(theta), 4 * n_contrasts * problem.n_components
+        )
+        for part in spans(len(alike), _VALUES_AT_ONCE // n_values) if n_contrasts else ():
+            pairs = alike[part]
+            statistics[pairs], dfs[pairs] = tests.of_pairs(first[pairs], second[pairs])
     items = np.array(list(map(str, problem.items)) if has_names(problem.items) else problem.items)
-    return {"first": items[first], "second": items[second], "statistic": np.array(statistics), "df": np.array(dfs)}
+    return {"first": items[first], "second": items[second], "statistic": statistics, "df": dfs}
 
 
 class _ScoreTests:
+    """In the subscripts, p is a pair, k a class, a and b answers (with gaps last), c and d categories, and x and y
+    contrasts of the pair's cells.
+    """
+
     def __init__(self, problem: "Classes", rows: Any, theta: np.ndarray, covariance: np.ndarray) -> None:
         self._problem, self._rows, self._theta = problem, rows, theta
         self._digits, self._shares = np.ascontiguousarray(rows.digits().T), rows.report(theta, Workers())[:, :-1]
-        self._sizes, self._stops = rows.weights @ self._shares, 1 + np.cumsum(problem.sizes)
-        self._used = np.flatnonzero(covariance.diagonal() > 0)
-        self._covariance = covariance[np.ix_(self._used, self._used)]
+        self._masses, self._firsts = rows.weights[:, None] * self._shares, 1 + np.cumsum(problem.sizes) - problem.sizes
+        # The estimates' covariance is root @ diag(signs) @ root.T, with as few columns as it has rank.
+        variances, axes = np.linalg.eigh(covariance)
+        is_kept = abs(variances) > 1e-14 * abs(variances).max()
+        self._root, self._signs = axes[:, is_kept] * np.sqrt(abs(variances[is_kept])), np.sign(variances[is_kept])
         # The posterior covariance of each class's size with each count.
-        indicators = np.broadcast_to(np.eye(problem.n_components), (rows.n_rows, *[problem.n_components] * 2))
-        self._with_sizes = self._with_counts(
-            np.arange(rows.n_rows), lambda part: indicators[part] - self._shares[part, None]
+        self._with_sizes: Any = sum(
+            self._with_counts(part, np.eye(problem.n_components) - self._shares[part, None])
+            for part in self._blocks(np.arange(rows.n_rows))
         )
         most = max(_KEPT_SCORES // len(theta), _FEWEST_KEPT_ROWS, _ROWS_PER_CELL * np.sort(problem.sizes)[-2:].prod())
         self._kept, self._kept_weights = _sample(rows.weights, most)
-        scores = problem.scores_of(rows, theta, self._kept, self._shares[self._kept])
-        self._influences = scores[:, self._used] @ self._covariance  # how far each row moves the estimates
+        self._influences = (
+            problem.scores_of(rows, theta, self._kept, self._shares[self._kept]) @ self._root * self._signs
+        )
 
-    def _with_counts(self, chosen: np.ndarray, deviations: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:
+        return [rows[part] for part in spans(len(rows), 16 * BLOCK // len(self._theta)) if len(rows)]
+
+    def _with_counts(self, rows: np.ndarray, deviations: np.ndarray) -> np.ndarray:
         """Over these rows, the posterior covariance of some figures with each count: (figures, size).
 
-        deviations(rows) is (rows, classes, figures): each figure in each class, less its posterior mean.
+        `deviations` is (rows, classes, figures): each figure in each class, less its posterior mean.
         """
-        total: Any = 0
-        for part in spans(len(chosen), 4 * BLOCK // len(self._theta)):
-            own = chosen[part]
-            amounts = deviations(own) * (self._rows.weights[own, None] * self._shares[own])[..., None]
-            total = total + self._problem.terms(self._rows, own).T @ amounts.reshape(len(own), -1)
-        return total.reshape(len(self._theta), -1).T
+        amounts = (deviations * self._masses[rows, :, None]).reshape(len(rows), -1)
+        return (self._problem.terms(self._rows, rows).T @ amounts).reshape(len(self._theta), -1).T
 
-    def of_pair(self, j: int, other: int) -> tuple[float, int]:
-        problem, weights, n = self._problem, self._rows.weights, self._problem.n_components
-        features = [np.arange(self._stops[item] - problem.sizes[item], self._stops[item]) for item in (j, other)]
-        p, q = (problem.matrices(self._theta)[own].T for own in features)
-        shape = p.shape[1], q.shape[1]
-        cells = self._digits[j].astype(np.intp) * (shape[1] + 1) + self._digits[other]
-        # Each class's expected rows by the two answers, with gaps last.
-        table = np.array([np.bincount(cells, weights * own, (shape[0] + 1) * (shape[1] + 1)) for own in self._shares.T])
-        table = table.reshape(n, shape[0] + 1, shape[1] + 1)
-        if min(shape) < 2 or not table[:, :-1, :-1].any():
-            return np.nan, 0
-
-        # The pair's cell as each class expects it from a row's answers: (classes, answers, answers, cells).
-        left, right = (
-            np.concatenate([np.broadcast_to(np.eye(len(own.T)), (n, *[len(own.T)] * 2)), own[:, None]], axis=1)
-            for own in (p, q)
+    def of_pairs(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The statistics and df of pairs whose items have the same numbers of categories."""
+        problem, n_pairs, n = self._problem, len(first), self._problem.n_components
+        features = [self._firsts[items, None] + np.arange(problem.sizes[items[0]]) for items in (first, second)]
+        p, q = (problem.matrices(self._theta)[own].swapaxes(1, 2) for own in features)
+        n_first, n_second, sizes = p.shape[2], q.shape[2], self._masses.sum(axis=0)
+        # Each row's answers to each pair, numbered across the pairs, and each class's expected rows by them.
+        n_answers = (n_first + 1) * (n_second + 1)
+        answers = self._digits[first] * np.intp(n_second + 1) + self._digits[second]
+        answers += n_answers * np.arange(n_pairs)[:, None]
+        table = np.array(
+            [np.bincount(answers.ravel(), np.tile(own, n_pairs), n_pairs * n_answers) for own in self._masses.T]
         )
-        independent = (p[:, :, None] * q[:, None]).reshape(n, -1)
-        completed = np.einsum("kac,kad->cd", left, table @ right).ravel()
-        score = completed - self._sizes @ independent
-        has_gap = np.ones(table.shape[1:], bool)
-        has_gap[:-1, :-1] = False
-        a, b = np.nonzero(has_gap)
-        guessed = (left[:, a, :, None] * right[:, b, None]).reshape(n, len(a), -1)
-        flat, counts = guessed.reshape(n * len(a), -1), table[:, a, b].ravel()
+        table = table.reshape(n, n_pairs, n_first + 1, n_second + 1).swapaxes(0, 1)
 
-        known = np.diag(self._sizes @ independent) - (independent.T * self._sizes) @ independent
-        information = known - np.diag(counts @ flat) + (flat.T * counts) @ flat
-        crossed = -independent.T @ self._with_sizes
-        information -= independent.T @ self._with_sizes[:, :n] @ independent
-        kind = np.cumsum(has_gap.ravel())[cells] - 1  # of a row with a gap: its place in `guessed`
-        if len(gaps := np.flatnonzero(has_gap.ravel()[cells])):
+        # The categories, and then the contrasts, as each class expects them from a row's answers.
+        left, right, basis = _completions(p), _completions(q), _interactions(p, q, sizes)
+        expected = np.einsum("pkac,pkbd,pcdx->pkabx", left, right, basis, optimize=True)
+        means = expected[:, :, -1, -1]
+        by_answers = np.moveaxis(expected, 1, 3).reshape(n_pairs * n_answers, n, -1)
+        score = np.einsum("pkab,pkabx->px", table, expected) - sizes @ means
 
-            def deviations(rows: np.ndarray) -> np.ndarray:
-                own = guessed[:, kind[rows]].swapaxes(0, 1)
-                return own - self._shares[rows, None] @ own
-
-            with_guesses = self._with_counts(gaps, deviations)
+        # Louis's information: that of known classes, less the posterior variance of the score.
+        shortfall = np.einsum("k,pkc,pkd->pcd", sizes, p, q) - (left.swapaxes(2, 3) @ table @ right).sum(axis=1)
+        information = _weighted_squares(shortfall, basis) + _weighted_squares(table, expected)
+        information -= means.swapaxes(1, 2) @ (np.diag(sizes) + self._with_sizes[:, :n]) @ means
+        crossed = -means.swapaxes(1, 2) @ self._with_sizes
+        has_gap = ((self._digits[first] == n_first) | (self._digits[second] == n_second)).any(axis=0)
+        for rows in self._blocks(np.flatnonzero(has_gap)):
+            guesses = by_answers[answers[:, rows]]
+            guesses -= np.einsum("rk,prkx->prx", self._shares[rows], guesses)[:, :, None]
+            with_guesses = self._with_counts(rows, np.moveaxis(guesses, 0, 2).reshape(len(rows), n, -1))
+            with_guesses = with_guesses.reshape(crossed.shape)
             crossed += with_guesses
-            information += with_guesses[:, :n] @ independent + independent.T @ with_guesses[:, :n].T
-            for part in spans(len(gaps), BLOCK // independent.size):
-                own = deviations(gaps[part]).reshape(-1, len(score))
-                information -= (own.T * (weights[gaps[part], None] * self._shares[gaps[part]]).ravel()) @ own
+            mixed = with_guesses[..., :n] @ means
+            information += mixed + mixed.swapaxes(1, 2) - _weighted_squares(self._masses[None, rows], guesses)
 
         # The score's slope in the model's parameters: through the responsibilities, and directly.
-        slopes = problem.slopes(self._theta, crossed).reshape(*shape, -1, n)
-        along_second = np.einsum("kb,kbd->kd", table[:, -1], right) - self._sizes[:, None] * q
-        along_first = np.einsum("ka,kac->kc", table[:, :, -1], left) - self._sizes[:, None] * p
-        slopes[np.arange(shape[0]), :, features[0]] += along_second.T
-        slopes[:, np.arange(shape[1]), features[1]] += along_first.T[:, None]
-
-        basis = _interactions(p, q, self._sizes)
-        slopes = basis.T @ slopes.reshape(len(score), -1)[:, self._used]
-        observed = basis.T @ information @ basis - slopes @ self._covariance @ slopes.T
+        slopes = problem.slopes(self._theta, crossed).reshape(*score.shape, -1, n)
+        along_second = np.einsum("pkb,pkbd->pkd", table[:, :, -1], right) - sizes[:, None] * q
+        along_first = np.einsum("pka,pkac->pkc", table[..., -1], left) - sizes[:, None] * p
+        slopes[np.arange(n_pairs)[:, None], :, features[0]] += np.einsum("pcdx,pkd->pcxk", basis, along_second)
+        slopes[np.arange(n_pairs)[:, None], :, features[1]] += np.einsum("pcdx,pkc->pdxk", basis, along_first)
+        slopes = slopes.reshape(score.size, -1) @ self._root
+        taken_up = (slopes @ self._influences.T).reshape(*score.shape, -1).swapaxes(1, 2)
+        slopes = slopes.reshape(*score.shape, -1)
+        observed = information - slopes * self._signs @ slopes.swapaxes(1, 2)
 
         # Each row's score, less the part that the estimates take up.
-        shares, kept = self._shares[self._kept], cells[self._kept]
-        by_answers = np.zeros((has_gap.size, basis.shape[1]))
-        by_answers[~has_gap.ravel()] = basis
-        efficient = self._influences @ slopes.T - shares @ (independent @ basis) + by_answers[kept]
-        gaps = has_gap.ravel()[kept]
-        efficient[gaps] += np.einsum("rk,krd->rd", shares[gaps], (guessed @ basis)[:, kind[self._kept[gaps]]])
-        return _statistic(score @ basis, observed, _FLOOR * (efficient.T * self._kept_weights) @ efficient)
+        shares = self._shares[self._kept]
+        efficient = np.einsum("rk,prkx->prx", shares, by_answers[answers[:, self._kept]]) - shares @ means + taken_up
+        statistics, dfs = _statistics(score, observed, _FLOOR * _weighted_squares(self._kept_weights[None], efficient))
+        is_testable = table[:, :, :-1, :-1].any(axis=(1, 2, 3)) & (dfs > 0)
+        return np.where(is_testable, statistics, np.nan), dfs * is_testable
+
+
+def _completions(probs: np.ndarray) -> np.ndarray:
+    """The chance of each category given an answer: (pairs, classes, answers, categories)."""
+    n = probs.shape[2]
+    return np.concatenate([np.broadcast_to(np.eye(n), (*probs.shape[:2], n, n)), probs[:, :, None]], axis=2)
+
+
+def _weighted_squares(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """For each pair, the sum of weights (pairs or 1, ...) times the squares of vectors (pairs, ..., contrasts)."""
+    vectors = vectors.reshape(len(vectors), -1, vectors.shape[-1])
+    return vectors.swapaxes(1, 2) @ (weights.reshape(len(weights), -1, 1) * vectors)
 
 
 def _sample(weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -143,21 +161,26 @@ def _sample(weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     return rows, times * step
 
 
-def _statistic(score: np.ndarray, observed: np.ndarray, spread: np.ndarray) -> tuple[float, int]:
-    """With its df. Along each of the axes that the two variances share, the larger counts."""
+def _statistics(score: np.ndarray, observed: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With their df. Along each of the axes that the two variances share, the larger counts."""
     values, axes = np.linalg.eigh(observed)
-    totals, axes = np.linalg.eigh((axes * np.maximum(values, 0)) @ axes.T + spread)
-    if not (is_kept := totals > _LEAST_LEFT).any():
-        return np.nan, 0
-    whitening = axes[:, is_kept] / np.sqrt(totals[is_kept])
-    parts, axes = np.linalg.eigh(whitening.T @ spread @ whitening)
-    return float(((score @ whitening @ axes) ** 2 / np.maximum(parts, 1 - parts)).sum()), len(parts)
+    totals, axes = np.linalg.eigh(axes * np.maximum(values, 0)[:, None] @ axes.swapaxes(1, 2) + spread)
+    whitening = _whitening(totals, axes, totals > _LEAST_LEFT)
+    parts, axes = np.linalg.eigh(whitening.swapaxes(1, 2) @ spread @ whitening)
+    whitened = (score[:, None] @ whitening @ axes)[:, 0]
+    return (whitened**2 / np.maximum(parts, 1 - parts)).sum(axis=1), (totals > _LEAST_LEFT).sum(axis=1)
 
 
 def _interactions(p: np.ndarray, q: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Contrasts of the cells that have no main effects, with unit information if classes were known."""
-    spreads = [own[:, :, None] * (np.eye(own.shape[1]) - own[:, None]) for own in (p, q)]
-    information = np.einsum("k,kac,kbd->abcd", sizes, *spreads).reshape(p.shape[1] * q.shape[1], -1)
-    values, directions = np.linalg.eigh(information)
-    is_kept = values > _LEAST_POSSIBLE * max(values[-1], 1e-3)
-    return directions[:, is_kept] / np.sqrt(values[is_kept])
+    """Contrasts of each pair's cells that have no main effects, with unit information if classes were known."""
+    n_first, n_second = p.shape[2], q.shape[2]
+    spreads = [own[..., None] * (np.eye(own.shape[2]) - own[:, :, None]) for own in (p, q)]
+    information = np.einsum("k,pkac,pkbd->pabcd", sizes, *spreads).reshape(len(p), n_first * n_second, -1)
+    values, axes = np.linalg.eigh(information)
+    basis = _whitening(values, axes, values > _LEAST_POSSIBLE * np.maximum(values[:, -1:], 1e-3))
+    return basis[..., n_first + n_second - 1 :].reshape(len(p), n_first, n_second, -1)
+
+
+def _whitening(values: np.ndarray, axes: np.ndarray, is_kept: np.ndarray) -> np.ndarray:
+    """Eigenvectors over the roots of their values, or zeros."""
+    return axes * (is_kept / np.sqrt(np.where(is_kept, values, 1)))[:, None]

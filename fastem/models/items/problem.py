@@ -1,7 +1,8 @@
 """Latent classes once their items' categories are known."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -14,14 +15,17 @@ from fastem.models.items.categories import Categories, find_category
 from fastem.models.items.dependence import local_dependence
 from fastem.models.items.draws import draw_items
 from fastem.models.items.imputation import Imputation
+from fastem.models.items.local import item_likelihoods
 from fastem.models.items.reader import ItemReader, item_reader
 from fastem.models.mixture.problem import Draw, MixtureProblem
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.scoring import score_rows
+from fastem.models.mixture.surgery import cheapest_matching
 from fastem.results.status import warn_impossible
 from fastem.simd.lanes import LANES
 from fastem.simd.uniforms import new_state
 from fastem.solver.layout import PADDING
+from fastem.solver.problem import LocalLikelihood
 
 
 class Classes(MixtureProblem):
@@ -54,22 +58,53 @@ class Classes(MixtureProblem):
         """Whether every item's categories are 0, 1, ..."""
         return all(own == tuple(range(len(own))) for own in set(self.categories))
 
+    @cached_property
+    def _are_ratings(self) -> bool:
+        """Whether `equal` ties whole columns and nothing else, and there is a class for each of their answers."""
+        if self.model.equal is None or len(set(self.categories)) > 1 or self.sizes[0] != self.n_components:
+            return False
+        places = self.layout.index["probs"]
+        offsets = places - self.space.source[places]
+        return bool((offsets == offsets[:1, :, :1]).all() and (offsets % places[:, 0].size == 0).all())
+
+    def _answers_of(self, fitted: np.ndarray) -> np.ndarray:
+        """For ratings, the answer that each class stands for: (fits, classes)."""
+        n = self.n_components
+        return cheapest_matching(-fitted[:, 1:].reshape(len(fitted), -1, n, n).mean(axis=1).swapaxes(1, 2))
+
+    def rank(self, fitted: np.ndarray) -> np.ndarray:
+        return self._answers_of(fitted) if self._are_ratings else super().rank(fitted)
+
+    def names_of_components(self, theta: np.ndarray) -> list:
+        may_be_answers = self._are_ratings and not self.component_names
+        if may_be_answers and (self._answers_of(self.matrices(theta)) == np.arange(self.n_components)).all():
+            return list(self.categories[0])
+        return super().names_of_components(theta)
+
+    def lacks_counts(self, data: Any, theta: np.ndarray) -> bool:
+        return self._are_ratings or super().lacks_counts(data, theta)
+
     def values_by_name(self, theta: np.ndarray) -> dict[str, float]:
         """Binary items also under the short names."""
         seconds = np.ndenumerate(self.matrices(theta)[2::2].T) if (self.sizes == 2).all() else ()
         return super().values_by_name(theta) | {f"probs{list(place)}": float(value) for place, value in seconds}
 
     def features_of_other(self, other: "Classes") -> np.ndarray | None:
-        """By value. Where our categories are mere positions, and theirs are other values, by position."""
-        if len(other.sizes) != len(self.sizes):
+        """Items by name, and categories by value. Where ours are mere positions, and theirs are not, by position."""
+        if (items := positions(other.items, self.items)) is None:
             return None
         readings = [self.categories]
         if self._are_positions:
-            readings += [other.categories, (in_order(set().union(*other.categories)),) * len(self.sizes)]
+            readings += [
+                tuple(other.categories[j] for j in np.argsort(items)),
+                (in_order(set().union(*other.categories)),) * len(self.sizes),
+            ]
         for categories in readings:
             pairs = ((j, value) for j, own in enumerate(categories) for value in own)
             number = {pair: i for i, pair in enumerate(pairs)}
-            theirs = [number.get((j, value), PADDING) for j, own in enumerate(other.categories) for value in own]
+            theirs = [
+                number.get((j, value), PADDING) for j, own in zip(items, other.categories, strict=True) for value in own
+            ]
             if PADDING not in theirs and np.array_equal(list(map(len, categories)), self.sizes):
                 return np.array(theirs)
         return None
@@ -102,6 +137,11 @@ class Classes(MixtureProblem):
         return Imputation(rows, items, np.asarray(posterior), self.items, self.categories)
 
     local_dependence = local_dependence
+
+    def local_likelihoods(self, data: Any, theta: np.ndarray, simplexes: np.ndarray) -> Iterator[LocalLikelihood]:
+        yield from super().local_likelihoods(data, theta, simplexes)
+        if data.is_at_hand:
+            yield from item_likelihoods(self, data, theta, simplexes)
 
     def values(self, rows: Any) -> np.ndarray:
         return rows.digits()

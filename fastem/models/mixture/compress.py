@@ -139,8 +139,9 @@ def _by_hashing(reader: RowReader, bounds: np.ndarray, most_shared: int, workers
         probe = Register(n_words)
         for rows in _blocks(first, stop, (stop - first) // 8):
             probe.number(words(slice(rows.start, rows.start + _PROBE // 8)))
-        # The birthday estimate of the number of distinct rows, which errs low.
-        if probe.size > most or _PROBE**2 / 2 > most * (_PROBE - probe.size + 1):
+        # Where few rows repeat, the birthday estimate of the number of distinct ones, which errs low.
+        n_repeats = _PROBE - probe.size
+        if probe.size > most or (n_repeats < probe.size and _PROBE**2 / 2 > most * (n_repeats + 1)):
             return None
 
     register, counts = Register(n_words), np.zeros((n_sets, 0))

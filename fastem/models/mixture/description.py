@@ -6,7 +6,8 @@ import numpy as np
 
 from fastem.inference.intervals import normal_cutoff
 from fastem.models.mixture.membership import Groups, Logit
-from fastem.report import Table, rounded, shortened
+from fastem.report import Table, name_column, rounded, shortened
+from fastem.solver.solution import ranks_within
 
 if TYPE_CHECKING:
     from fastem.models.mixture.problem import MixtureProblem
@@ -35,51 +36,83 @@ def describe(
     theta: np.ndarray,
     errors: np.ndarray | None,
     remarks: np.ndarray,
-    shares: np.ndarray,
+    shares: tuple[np.ndarray, np.ndarray | None],
     most_rows: int,
 ) -> tuple[list[Table], list[str]]:
     """Tables with at most `most_rows` rows in all, and notes on what they leave out."""
-    n, notes = problem.n_components, []
+    n, membership, features = problem.n_components, problem.membership, problem.feature_names()
+    notes: list[str] = []
     matrices = [None if each is None else each.reshape(-1, n) for each in (theta, errors, remarks)]
     estimates = _Shown(*matrices)  # type: ignore[arg-type]
-    shown = np.sort(np.argsort(-shares, kind="stable")[:_MOST_ACROSS]).tolist()
-    if n > _MOST_ACROSS:
-        notes.append(f"The {n - _MOST_ACROSS:,} smallest components are left out.")
-    across = estimates if len(shown) <= _MOST_WITH_ERRORS else estimates._replace(errors=None)
-    names = [shortened(name, 20) for name in problem.names_of_components()]
+    names = [shortened(name, 20) for name in problem.names_of_components(theta[None])]
+    sizes, first = shares[0], problem.n_plain // n
+    is_weight = not membership.n_terms and np.allclose(sizes, estimates.values[0], atol=1e-6)
+    share_errors = None if shares[1] is None or not membership.n_terms else shares[1][None]
+    shown_shares = estimates if is_weight else _Shown(sizes[None], share_errors, np.full((1, n), ""))
+    leading = [("share", shown_shares, 0)]
+    if not membership.n_terms and not is_weight:
+        leading.append(("weight", estimates, 0))
+
+    tables: list[Table] = []
+    goes_down = not features and n > _MOST_WITH_ERRORS  # a coin or one rate, of which many fit on a screen
+    if goes_down:
+        listed = _largest(sizes, most_rows // 2 if membership.n_terms else most_rows, notes)
+        columns = [
+            (title, [own.cell(term, k) for k in listed]) for title, own, term in [*leading, (problem.key, estimates, 1)]
+        ]
+        tables, leading, most_rows = (
+            [[("component", [names[k] for k in listed]), *columns]],
+            [],
+            most_rows - len(listed),
+        )
+    shown = _largest(sizes, _MOST_ACROSS, notes if not goes_down or isinstance(membership, Groups) else [])
+    has_errors = len(shown) <= _MOST_WITH_ERRORS
+    if not has_errors and not goes_down and errors is not None:
+        notes.append(f"The errors of over {_MOST_WITH_ERRORS} components are left out.")
 
     def table(titles: list[str], rows: list[tuple[list, list]]) -> Table:
         labels, cells = zip(*rows, strict=True)
         columns = [[shortened(each) for each in column] for column in zip(*labels, strict=True)]
         return list(zip([*titles, *(names[k] for k in shown)], [*columns, *(zip(*cells, strict=True))], strict=True))
 
-    def row(labels: list, term: int) -> tuple[list, list]:
-        return labels, [across.cell(term, k) for k in shown]
+    def row(labels: list, term: int, source: _Shown = estimates) -> tuple[list, list]:
+        return labels, [source.cell(term, k, has_errors) for k in shown]
 
-    first, membership = problem.n_plain // n, problem.membership
-    is_weight = not membership.n_terms and np.allclose(shares, estimates.values[0], atol=1e-6)
-    top = [row(["share"], 0)] if is_weight else [(["share"], [str(rounded(shares[k])) for k in shown])]
-    top += [row(["weight"], 0)] * (not membership.n_terms and not is_weight)
+    top = [row([title], term, source) for title, source, term in leading]
     room = max(most_rows // 2, most_rows - 1 - len(_full_rows(problem)))  # for groups or coefficients
     if isinstance(membership, Groups):
         top += [row([f"group {label}"], first + g) for g, label in enumerate(membership.labels[:room])]
-        notes += [f"{membership.n_terms - room:,} more groups are left out."] * (membership.n_terms > room)
-    tables, most_rows = [], most_rows - len(top)
+        if membership.n_terms > room:
+            notes.append(f"{membership.n_terms - room:,} more groups are left out.")
+    if not features and not goes_down:
+        top.append(row([problem.key], 1))
+    if top:
+        tables.append(table(["component"], top))
+    most_rows, last = most_rows - len(top), []
     if isinstance(membership, Logit) and n > 1:
-        tables.append(_coefficients(estimates, first, membership, names, room, notes))
-        most_rows -= len(tables[0][0][1])
-
-    features = problem.feature_names()
-    if not features:  # a coin, or one rate
-        return [table(["component"], [*top, row([problem.key], 1)]), *tables], notes
-    if len(rows := _full_rows(problem)) <= most_rows:
-        profiles = table(list(features), [row([each[a] for each in features.values()], 1 + a) for a in rows])
-    elif "face" in features:
+        last = [_coefficients(estimates, first, membership, names, room, notes)]
+        most_rows -= len(last[0][0][1])
+    if membership.n_terms and n == 1:
+        notes.append(
+            f"The {membership.keyword} have no effect here. They bear only on which component a row is in, and there "
+            f"is one: this is no regression of the {problem.key}."
+        )
+    if not features:
+        return tables + last, notes
+    if len(rows := _full_rows(problem)) > most_rows and "face" in features:
         notes.append(f"Of {len(rows):,} faces, these are each component's likeliest.")
-        profiles = table(["rank"], _leading_faces(estimates, features["face"], shown, min(most_rows, _LEADING_FACES)))
-    else:
-        profiles = table(list(features), _telling_items(problem, across, shares, shown, most_rows, notes))
-    return [table(["component"], top), profiles, *tables], notes
+        faces = _leading_faces(estimates, features["face"], shown, min(most_rows, _LEADING_FACES))
+        return [*tables, table(["rank"], faces), *last], notes
+    if len(rows) > most_rows:
+        rows = _telling_rows(problem, estimates.values, sizes, most_rows, notes)
+    profiles = table(list(features), [row([each[a] for each in features.values()], 1 + a) for a in rows])
+    return [*tables, profiles, *last], notes
+
+
+def _largest(shares: np.ndarray, most: int, notes: list[str]) -> list[int]:
+    if len(shares) > most:
+        notes.append(f"The {len(shares) - most:,} smallest components are left out.")
+    return np.sort(np.argsort(-shares, kind="stable")[:most]).tolist()
 
 
 def _items(problem: "MixtureProblem") -> list[range]:
@@ -103,48 +136,42 @@ def _leading_faces(estimates: _Shown, faces: list, shown: list[int], n: int) -> 
     ]
 
 
-def _telling_items(
-    problem: "MixtureProblem", estimates: _Shown, shares: np.ndarray, shown: list[int], most: int, notes: list[str]
-) -> list[tuple[list, list]]:
-    """A line for each of the items in which the components differ most."""
-    items, names = _items(problem), list(problem.feature_names().values())
-    roots = np.sqrt(estimates.values[1 : 1 + items[-1].stop])
-    spreads = np.add.reduceat((roots - (roots @ shares)[:, None]) ** 2 @ shares, [own.start for own in items])
-    chosen = [items[j] for j in np.sort(np.argsort(-spreads, kind="stable")[:most])]
-    if len(chosen) < len(items):
+def _telling_rows(
+    problem: "MixtureProblem", values: np.ndarray, shares: np.ndarray, most: int, notes: list[str]
+) -> list[int]:
+    """The features in which the components differ most: one of each item, then a second of each, and so on."""
+    items, rows = _items(problem), np.array(_full_rows(problem))
+    roots = np.sqrt(values[1 + rows])
+    spreads = (roots - (roots @ shares)[:, None]) ** 2 @ shares
+    item = np.searchsorted([own.stop for own in items], rows, side="right")
+    turns = np.empty(len(rows), np.int64)
+    turns[np.lexsort((-spreads, item))] = ranks_within(item)
+    if len(items) > most:
         notes.append(f"Of {len(items):,} items, these {most} differ most between the components.")
-    if any(len(own) > 2 for own in chosen):
-        notes.append("An item with several categories shows each component's likeliest, and its probability.")
-
-    def line(own: range) -> tuple[list, list]:
-        if len(own) <= 2:
-            return [each[own[-1]] for each in names], [estimates.cell(1 + own[-1], k) for k in shown]
-        likeliest = own.start + roots[own].argmax(axis=0)
-        cells = [
-            f"{shortened(names[1][likeliest[k]], 16)}: {estimates.cell(1 + likeliest[k], k, False)}" for k in shown
-        ]
-        return [names[0][own.start], "likeliest"], cells
-
-    return list(map(line, chosen))
+    if len(rows) > len(items):
+        notes.append("Each item shows the categories in which the components differ most.")
+    return np.sort(rows[np.lexsort((-spreads, turns))[:most]]).tolist()
 
 
 def _coefficients(estimates: _Shown, first: int, logit: Logit, names: list[str], most: int, notes: list[str]) -> Table:
-    """If there are too many, the intercepts go first, and then those nearest to zero for their errors."""
+    """If there are too many, the intercepts go first, then those without errors, and then the least clear."""
     coef = estimates.values[first:, 1:].T
     errors = np.full(coef.shape, np.nan) if estimates.errors is None else estimates.errors[first:, 1:].T
     with np.errstate(divide="ignore", invalid="ignore"):
-        strength = np.where(np.arange(logit.n_terms) > 0, np.nan_to_num(abs(coef) / errors, nan=np.inf), -1)
+        strength = np.where(np.arange(logit.n_terms) > 0, np.where(errors > 0, abs(coef) / errors, 0), -1)
     components, terms = np.divmod(np.sort(np.argsort(-strength.ravel(), kind="stable")[:most]), logit.n_terms)
     if coef.size > most:
         notes.append(f"Of {coef.size:,} coefficients, these {most} are the clearest.")
-    notes.append(f"The odds are against component {names[0]}, with Wald's 95% intervals.")
+    notes.append(f"The odds are of being in a component, against component {names[0]}, with Wald's 95% intervals.")
     values, errors = coef[components, terms], errors[components, terms]
+    diverges = estimates.remarks[first + terms, 1 + components] == "boundary"
+    values = np.where(diverges, np.copysign(np.inf, values), values)
     with np.errstate(over="ignore"):
         ratios = np.exp(values + normal_cutoff(0.95) * errors * np.array([[-1], [1]]))
         columns: dict[str, Any] = {
             "coefficient": values,
             "stderr": errors,
-            "odds ratio": np.exp(values),
+            "odds ratio": np.where(diverges, np.nan, np.exp(values)),
             "low": ratios[0],
             "high": ratios[1],
         }
@@ -155,17 +182,14 @@ def _coefficients(estimates: _Shown, first: int, logit: Logit, names: list[str],
     ]
 
 
-def naming_columns(problem: "MixtureProblem") -> dict[str, Any]:
+def naming_columns(problem: "MixtureProblem", theta: np.ndarray) -> dict[str, Any]:
     """For each shown entry: its component, and its group or covariate, item and category."""
     terms, components = np.divmod(problem.layout.shown, problem.n_components)
     first, membership = problem.n_plain // problem.n_components, problem.membership
-    names = {key: ["", *map(str, each)] for key, each in problem.feature_names().items()}
+    names: dict[str, list] = {key: [None, *each] for key, each in problem.feature_names().items()}
     if isinstance(membership, Groups):
-        names["group"] = [""] * first + list(map(str, membership.labels))
+        names["group"] = [None] * first + list(membership.labels)
     if isinstance(membership, Logit):
-        names["covariate"] = [""] * first + ["intercept", *map(str, membership.names)]
-    columns = {key: np.array(each + [""] * (terms.max() + 1 - len(each)))[terms] for key, each in names.items()}
-    return {
-        "component": np.array(problem.names_of_components())[components] if problem.component_names else components,
-        **columns,
-    }
+        names["covariate"] = [None] * first + ["intercept", *membership.names]
+    columns = {key: name_column(each + [None] * (terms.max() + 1 - len(each)))[terms] for key, each in names.items()}
+    return {"component": name_column(problem.names_of_components(theta))[components], **columns}

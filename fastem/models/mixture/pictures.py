@@ -17,16 +17,18 @@ _MOST_LINED, _MOST_LISTED = 60, 40  # features that are drawn as lines, and as t
 _CURVE_POINTS = 200
 
 
-def legend(problem: "MixtureProblem", shares: np.ndarray) -> list[str]:
-    word = "" if problem.component_names else "component "
-    return [f"{word}{name} ({share:.0%})" for name, share in zip(problem.names_of_components(), shares, strict=True)]
+def legend(problem: "MixtureProblem", theta: np.ndarray) -> list[str]:
+    titles = [
+        name if isinstance(name, str) else f"component {name}" for name in problem.names_of_components(theta[None])
+    ]
+    return [f"{title} ({share:.0%})" for title, share in zip(titles, problem.matrices(theta)[0], strict=True)]
 
 
 def plot_components(problem: "MixtureProblem", theta: np.ndarray, ax: Any, intervals: Callable[[], np.ndarray]) -> Any:
     """Lines where each item is one number, and otherwise a heat map."""
     fitted, features = problem.matrices(theta), problem.feature_names()
     names = np.array([": ".join(map(str, parts)) for parts in zip(*features.values(), strict=True)])
-    labels, profiles, sizes = legend(problem, fitted[0]), fitted[1 : 1 + len(names)], problem.sizes
+    labels, profiles, sizes = legend(problem, theta), fitted[1 : 1 + len(names)], problem.sizes
     unit = "rate" if problem.has_exposure else "probability"
     if "category" in features and sizes.max() > 2:
         if len(names) <= _MOST_LISTED:
@@ -59,7 +61,7 @@ def _by_item(problem: "MixtureProblem", profiles: np.ndarray, labels: list[str],
 def plot_membership(problem: "MixtureProblem", theta: np.ndarray, data: Any, covariate: Any, ax: Any) -> Any:
     """The chances of the components in each group, or along one covariate with the others at their means."""
     membership, rows = problem.membership, problem.membership_rows(theta)
-    labels = legend(problem, problem.matrices(theta)[0])
+    labels = legend(problem, theta)
     if isinstance(membership, Groups) and covariate is None:
         return plot_stacked(ax, list(map(str, membership.labels)), rows, labels, "group")
     if not isinstance(membership, Logit):

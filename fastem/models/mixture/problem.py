@@ -33,7 +33,8 @@ from fastem.models.mixture.chunk_annotations import encoded_for
 from fastem.models.mixture.compress import as_they_are, compress
 from fastem.models.mixture.draws import Categorical
 from fastem.models.mixture.labels import TooFewComponentsError, read_labels
-from fastem.models.mixture.membership import POOLED, Columns, Logit, Membership, membership_of
+from fastem.models.mixture.local import group_likelihoods
+from fastem.models.mixture.membership import POOLED, Columns, Groups, Logit, Membership, membership_of
 from fastem.models.mixture.nesting import Nesting, find_nesting
 from fastem.models.mixture.parted import PartedRows
 from fastem.models.mixture.reader import RowReader
@@ -43,7 +44,7 @@ from fastem.models.mixture.strata import at_hand
 from fastem.models.mixture.vector import mixture_layout
 from fastem.parallel.workers import Workers, spans
 from fastem.solver.layout import PADDING, shape_behind
-from fastem.solver.problem import Problem
+from fastem.solver.problem import LocalLikelihood, Problem
 from fastem.solver.protocol import COUNTS, FLOOR, SIZE
 from fastem.solver.search.breeding import Kind, Probes
 from fastem.solver.solution import joined
@@ -166,6 +167,10 @@ class MixtureProblem(Problem):
     def capped(self, values: np.ndarray, observed: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """With those in an endless tail, past the `observed` values, made equal."""
         return values
+
+    def tails(self, rows: Rows, patterns: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """For data sets that share their rows: numbers that say where `listing` and `capped` cut each one's tail."""
+        return np.empty((len(theta), 0))
 
     def blurred(self, features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Rows' features plus noise, as the counts of components near them."""
@@ -414,6 +419,13 @@ class MixtureProblem(Problem):
         twins = np.triu(surgery.squared_distances(profiles, profiles) < 1e-13, 1) & np.outer(has_weight, has_weight)
         return empty.any(axis=1) | twins.any(axis=(1, 2))
 
+    def lacks_counts(self, data: Rows | PartedRows, theta: np.ndarray) -> bool:
+        if not data.is_at_hand or self.degenerate(theta[None])[0] or self.overparameterised(data)[0]:
+            return False
+        counts = data.expect(self.space.off_zero(theta)[None], np.zeros(1, np.int64), Workers())[0, COUNTS:]
+        totals = self.space.totals(self.space.pooled(counts)[self.space.shares])
+        return bool((totals < data.unit[0]).any() and counts[: self.n_components].min() >= 2 * data.unit[0])
+
     def spread_unknown(self, unknown: np.ndarray, data: Rows) -> np.ndarray:
         """A component whose weight is unknown may have none, and then could be anywhere."""
         spread = unknown | self.overparameterised(data)[:, None]
@@ -498,6 +510,7 @@ class MixtureProblem(Problem):
 
     resampler = replicates.resampler
     simulator = replicates.simulator
+    alike_tables = saturation.alike_tables
     contingency = saturation.contingency
     saturated = saturation.saturated
     fingerprint = strata.fingerprint
@@ -542,6 +555,10 @@ class MixtureProblem(Problem):
             sums[:, data.n_features :] -= terms[:, data.n_features :] * chances[:, None]
         return self.slopes(theta, sums.reshape(len(sums), -1))
 
+    def local_likelihoods(self, data: Rows, theta: np.ndarray, simplexes: np.ndarray) -> Iterator[LocalLikelihood]:
+        if data.is_at_hand and isinstance(self.membership, Groups):
+            yield from group_likelihoods(self, data, theta, simplexes)
+
     regress = regression.regress
     outcome_means = outcomes.outcome_means
 
@@ -558,8 +575,22 @@ class MixtureProblem(Problem):
     def title(self) -> str:
         return super().title + f" with {self.membership.keyword}" * bool(self.membership.keyword)
 
-    def names_of_components(self) -> list[str]:
-        return [str(name) for name in (*self.component_names, *range(len(self.component_names), self.n_components))]
+    def names_of_components(self, theta: np.ndarray) -> list:
+        return [*self.component_names, *range(len(self.component_names), self.n_components)]
+
+    def share_gradients(self, data: Rows | PartedRows, own: int, theta: np.ndarray) -> np.ndarray:
+        n, membership = self.n_components, self.membership
+        gradients = np.zeros((n, self.space.size))
+        if isinstance(membership, Logit):  # the intercepts' rows of the information are the slopes of summed chances
+            slopes = data.logit_information(own, theta)[0, :n] @ np.kron(membership.pass_matrix, np.eye(n))
+            gradients[:, self.n_plain :] = slopes / data.n_obs[own]
+        elif membership.n_terms:
+            counts = data.expect(np.maximum(theta, FLOOR)[None], np.array([own]), Workers())[0, COUNTS:]
+            sizes = self.membership_rows(counts).sum(axis=1)
+            gradients[:, self.n_plain :] = np.kron(sizes / sizes.sum(), np.eye(n))
+        else:
+            gradients[:, :n] = np.eye(n)
+        return gradients
 
     def maximise(self, counts: Any) -> dict[str, Any]:
         if isinstance(self.membership, Logit):

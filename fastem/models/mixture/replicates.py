@@ -36,7 +36,7 @@ def simulator(problem: "MixtureProblem", data: Rows, theta: np.ndarray) -> Repli
         return _RowByRow(problem, strata, theta, totals, problem.values(data).shape[1])
     # Each replicate is then a histogram, whose cost does not grow with the number of rows.
     possible, lengths = strata.listed(problem, theta)
-    return _Listed(problem, possible, np.exp(row_logliks(possible, theta)), lengths, totals)
+    return _Listed(problem, possible, np.exp(row_logliks(possible, theta[None])[0]), lengths, totals)
 
 
 def _whole(totals: np.ndarray) -> np.ndarray:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastem.inference.saturated import saturated_chances
-from fastem.inputs.distinct import distinct
+from fastem.inputs.distinct import distinct, equal_rows, sums_within
 from fastem.models.mixture.rows import Rows
 from fastem.models.mixture.strata import Strata, at_hand, row_logliks, with_design
-from fastem.parallel.workers import Workers
+from fastem.parallel.workers import Workers, spans
 from fastem.solver.data import plogp
 from fastem.solver.problem import Contingency, TooLargeError
 from fastem.solver.solution import ranks_within
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_OUTCOMES, _MOST_COMPLETIONS = 1 << 16, 1 << 22  # of the saturated model of data with gaps
 _MOST_LISTED = 1 << 24  # values in a table of expected counts
+_CELLS_AT_ONCE = 1 << 19  # in the tables of a batch of data sets
 _OUTCOMES_PER_ROW = 50  # a table with more is too sparse to be worth listing
 
 
@@ -54,9 +55,7 @@ def _counts(rows: Rows, groups: np.ndarray) -> np.ndarray:
     """Each data set's weight in each group of rows: (sets, groups)."""
     n = groups.max() + 1
     if rows.shares_rows:
-        return np.array(
-            [np.bincount(groups, own, n) for own in (rows.frequencies if rows.is_weighted else [None])], float
-        )
+        return sums_within(rows.frequencies if rows.is_weighted else rows.weights[None], groups, n)
     sets = np.arange(rows.n_sets).repeat(np.diff(rows.bounds))
     return np.bincount(sets * n + groups, rows.weights, rows.n_sets * n).reshape(-1, n)
 
@@ -97,35 +96,50 @@ def saturated(problem: "MixtureProblem", data: Rows, workers: Workers) -> np.nda
     return entropy(seen.of_row) - entropy(seen.strata[seen.of_row])
 
 
+def alike_tables(problem: "MixtureProblem", data: Rows, theta: np.ndarray) -> list[np.ndarray]:
+    """Data sets that share their rows have the same table if they have the same strata, and any tail is cut alike."""
+    if not at_hand(data).shares_rows or data.n_sets == 1:
+        return list(np.arange(len(theta))[:, None])
+    strata = Strata.of(problem, data)
+    keys = np.hstack([_counts(data, strata.of_row) > 0, problem.tails(data, strata.patterns, theta)])
+    n_cells = strata.n_cells(problem, theta[0], np.ones(problem.sizes.sum(), bool)).sum()
+    most = int(_CELLS_AT_ONCE / max(min(n_cells, _OUTCOMES_PER_ROW * data.n_obs.max()), data.n_rows))
+    return [sets[part] for sets in equal_rows(keys) for part in spans(len(sets), most)]
+
+
 def contingency(problem: "MixtureProblem", data: Rows, theta: np.ndarray, workers: Workers) -> Contingency:
-    data = at_hand(data)
-    data = data.select(np.flatnonzero(data.weights > 0), data.weights[None, data.weights > 0])
+    frequencies = np.atleast_2d(data.frequencies if at_hand(data).is_weighted else data.weights)
+    occurs = np.flatnonzero(frequencies.any(axis=0))
+    data = data.select(occurs, frequencies[:, occurs])
     seen = _Observations.of(problem, data)
     counts = _counts(data, seen.of_row)
     if seen.is_gap.any():
-        logliks = _fit_saturated(seen, counts, workers)[0]
+        logliks = _fit_saturated(seen, counts, workers)
     else:
-        logliks = np.log(counts[0] / np.bincount(seen.strata, counts[0])[seen.strata])
-    log_ratios = logliks - row_logliks(data, theta)[seen.first]
+        logliks = np.log(np.maximum(counts, 1e-300) / _counts(data, seen.strata[seen.of_row])[:, seen.strata])
+    log_ratios = logliks - row_logliks(data, theta)[:, seen.first]
 
     strata, is_possible = Strata.of(problem, data), (problem.matrices(problem.space.fixed)[1:] != 0).any(axis=1)
-    n_cells, totals = strata.n_cells(problem, theta, is_possible), np.bincount(strata.of_row, data.weights)
+    widest = theta.max(axis=0)  # which cuts any tail
+    n_cells, totals = strata.n_cells(problem, widest, is_possible), _counts(data, strata.of_row)
     df, fullest = _freedom(problem, seen, strata, n_cells, is_possible)
-    n_listed = math.fsum(strata.n_cells(problem, theta, np.ones_like(is_possible))[fullest])
-    if n_listed > min(_OUTCOMES_PER_ROW * totals.sum(), _MOST_LISTED / data.n_features):
-        return Contingency(counts[0], log_ratios, df, None, None, None)
-    listed, lengths = strata.take(fullest).listed(problem, theta)
+    n_listed = math.fsum(strata.n_cells(problem, widest, np.ones_like(is_possible))[fullest])
+    if n_listed > min(_OUTCOMES_PER_ROW * totals.sum(axis=1).max(), _MOST_LISTED / data.n_features):
+        return Contingency(counts, log_ratios, df, None, None, None)
+    listed, lengths = strata.take(fullest).listed(problem, widest)
     stratum = np.arange(len(lengths)).repeat(lengths)
-    expected = totals[fullest][stratum] * np.exp(row_logliks(listed, theta))
+    expected = totals[:, fullest][:, stratum] * np.exp(row_logliks(listed, theta))
     can_occur: Any = ~listed.features(slice(None))[:, 1:][:, ~is_possible].any(axis=1)
     if seen.is_gap.any():
-        return Contingency(counts[0], log_ratios, df, expected[can_occur], None, stratum[can_occur])
-    cells, seen_cells = _cells(problem, listed, seen, theta)
+        return Contingency(counts, log_ratios, df, expected[:, can_occur], None, stratum[can_occur])
+    cells, seen_cells = _cells(problem, listed, seen, widest)
     kept = np.sort(np.unique(np.where(can_occur, cells, -1), return_index=True)[1])
-    kept = kept[can_occur[kept]]
-    expected, observed = np.bincount(cells, expected), np.bincount(seen_cells, counts[0], cells.max() + 1)
-    df -= can_occur.sum() - len(kept)
-    return Contingency(counts[0], log_ratios, df, expected[cells[kept]], observed[cells[kept]], stratum[kept])
+    kept, n = kept[can_occur[kept]], max(cells.max(), seen_cells.max()) + 1
+    expected, observed = (
+        sums_within(expected, cells, n)[:, cells[kept]],
+        sums_within(counts, seen_cells, n)[:, cells[kept]],
+    )
+    return Contingency(counts, log_ratios, df - (can_occur.sum() - len(kept)), expected, observed, stratum[kept])
 
 
 def _cells(problem: "MixtureProblem", listed: Rows, seen: _Observations, theta: np.ndarray) -> list[np.ndarray]:

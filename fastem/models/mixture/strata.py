@@ -7,7 +7,7 @@ import numpy as np
 from fastem.inputs.distinct import distinct
 from fastem.models.mixture.annotations import Annotations
 from fastem.models.mixture.compress import as_they_are
-from fastem.models.mixture.rows import Rows
+from fastem.models.mixture.rows import NO_FREQUENCIES, Rows
 from fastem.parallel.workers import Workers
 from fastem.solver.data import Data
 
@@ -62,7 +62,13 @@ def at_hand(data: Data) -> Rows:
 
 
 def row_logliks(rows: Rows, theta: np.ndarray) -> np.ndarray:
-    return rows.report(theta, Workers())[:, -1] + rows.constants_of(slice(None))
+    """Each row's under each fit: (fits, rows)."""
+    copies = rows
+    if len(theta) > 1:
+        numbers = np.tile(np.arange(rows.n_rows), len(theta))
+        copies = rows.select(numbers, NO_FREQUENCIES, np.arange(len(theta) + 1) * rows.n_rows)
+    logliks = copies.report_each(theta, Workers())[:, -1].reshape(len(theta), -1)
+    return logliks + rows.constants_of(slice(None))
 
 
 def fingerprint(problem: "MixtureProblem", data: Rows) -> list[np.ndarray]:

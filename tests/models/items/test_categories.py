@@ -1,10 +1,12 @@
 """However categories and gaps are spelt, the fit is the same."""
 
+import dask.array as da
 import numpy as np
 import oracle
 import pandas as pd
 import polars as pl
 import pytest
+import scenarios
 from scenarios import binary_table
 
 import fastem
@@ -96,3 +98,26 @@ def test_binary_items_may_give_one_probability():
     assert model.fit(x, init={"probs": ones}).to_dict() == model.fit(x, init=full).to_dict()
     studies = [fastem.study(model, truth, n=50, n_replicates=5, seed=1) for truth in ({"probs": ones}, full)]
     assert studies[0].summary() == studies[1].summary()
+
+
+@pytest.mark.parametrize("pair", [(0, 1), (False, True), (1, 2), ("no", "yes")])
+@pytest.mark.parametrize("answer", [0, 1])
+@pytest.mark.parametrize("hold", [np.asarray, pd.DataFrame, lambda table: da.from_array(table, chunks=(70, -1))])
+def test_an_item_that_everyone_answered_alike_keeps_its_answers_place(pair, answer, hold):
+    table = np.array(pair)[np.column_stack([scenarios.binary_table(), np.full(200, answer)])]
+    fit = fastem.LatentClass(2).fit(hold(table))
+    assert fit.categories[4] == list(pair) and fit.params["probs"][:, 4, answer].tolist() == [1, 1]
+
+
+def test_a_constant_item_without_a_binary_one_to_follow():
+    frame = pd.DataFrame({"a": [1, 2, 3], "b": 1, "c": True, "d": 3, "e": pd.Categorical(["m"] * 3, ["f", "m"])})
+    assert fastem.LatentClass(1).fit(frame).categories[1:] == [[0, 1], [False, True], [3], ["f", "m"]]
+
+
+def test_a_category_that_the_data_lack_points_to_categories():
+    with pytest.raises(ValueError, match=r"no such category.*categories="):
+        fastem.LatentClass(1).fit([[0, 0], [1, 1], [2, 1]], init={"probs": np.full((1, 2, 3), 1 / 3)})
+    with pytest.raises(ValueError, match="categories="):
+        fastem.LatentClass(1).fit([[0, 0], [1, 1]], init={"probs": np.full((1, 2, 3), 1 / 3)})
+    with pytest.raises(ValueError, match="categories="):
+        fastem.LatentClass(1).fit([[0, 0], [1, 1]]).predict([[0, 2]])

@@ -314,3 +314,57 @@ def test_names_order_and_dates_survive():
     )
     with pytest.raises(TypeError, match="dates or durations"):
         case.model.fit(case.data, covariates=days)
+
+
+def _nested_designs():
+    rng = np.random.default_rng(0)
+    standard, site = stats.zscore(rng.normal(size=(300, 3))), rng.permutation(np.arange(300) % 3)
+    balanced, names = (
+        np.column_stack([rng.permutation(np.arange(300) % 2) for _ in range(3)]),
+        np.array(["n", "e", "w"])[site],
+    )
+    yield {"covariates": standard[:, 1:]}, {"covariates": standard}, 1
+    yield {"covariates": balanced[:, :0:-1]}, {"covariates": balanced}, 1
+    yield {"groups": names}, {"covariates": {"z": standard[:, 0], "site": names}}, 1
+    yield {"groups": site}, {"covariates": np.column_stack([site == 0, standard[:, :2], site == 2])}, 2
+    yield {"groups": balanced[:, 0]}, {"covariates": 1 + balanced}, 2
+    yield {"covariates": site == 0}, {"groups": names}, 1
+
+
+@pytest.mark.parametrize(("smaller", "larger", "df"), list(_nested_designs()))
+def test_nested_designs_are_known_by_their_values(smaller, larger, df):
+    (design,) = smaller.values()
+    leaning = stats.zscore(np.unique(design.reshape(300, -1)[:, 0], return_inverse=True)[1])
+    heads = np.random.default_rng(1).binomial(10, np.where(np.random.default_rng(2).logistic(leaning) > 0, 0.8, 0.3))
+    null, alternative = (BinomialMixture(2).fit(heads, 10, **keywords) for keywords in (smaller, larger))
+    test = fastem.lr_test(null, alternative, n_replicates=199, seed=1)
+    assert test.statistic == pytest.approx(2 * (alternative.loglik - null.loglik))
+    assert stats.kstest(test.null_statistics, stats.chi2(df).cdf).pvalue > 0.005
+    with pytest.raises(ValueError, match="design that alternative lacks"):
+        fastem.lr_test(BinomialMixture(2).fit(heads, 10, **dict.fromkeys(smaller, design[::-1])), alternative)
+
+
+@DESIGNS
+def test_the_errors_of_shares_are_those_of_the_mean_chances(keyword):
+    case = designed(keyword)
+    fit, slow = case.fit(), case.oracle()
+    free = oracle.FreeParameters(fit.params)
+    gradient = oracle.gradient(lambda x: slow.priors(free.at(x)).mean(axis=0), free.vector)
+    covariance = np.linalg.inv(-oracle.hessian(lambda x: slow.loglik(free.at(x)), free.vector))
+    np.testing.assert_allclose(fit.shares_stderr, np.sqrt((gradient @ covariance @ gradient.T).diagonal()), rtol=1e-3)
+    assert f"{fit.shares[0]:.3f} ({fit.shares_stderr[0]:.3f})" in fit.summary()
+
+
+@pytest.mark.parametrize("scenario", [scenarios.coins, scenarios.classes, scenarios.events])
+def test_many_groups_in_any_order(scenario, monkeypatch):
+    rng = np.random.default_rng(0)
+    case, groups = scenario(rng, 3000), rng.integers(12, size=3000)
+    fit, slow = case.fit(groups=groups), case.oracle(groups=groups)
+    np.testing.assert_allclose(
+        fit.predict_proba(case.data, **case.keywords, groups=groups), slow.responsibilities(fit.params), atol=1e-10
+    )
+    free = oracle.FreeParameters(fit.params)
+    errors = np.sqrt(np.linalg.inv(-oracle.hessian(lambda x: slow.loglik(free.at(x)), free.vector)).diagonal())
+    np.testing.assert_allclose(free.flat(fit.stderr), errors, rtol=1e-3)
+    monkeypatch.setattr(fastem.inference.covariance, "_MANY_COVARIANCES", 0)  # as for a model too large for 16 lanes
+    assert_close(case.fit(groups=groups).stderr, fit.stderr, atol=1e-12)

@@ -2,6 +2,8 @@
 
 import numpy as np
 import oracle
+import pandas as pd
+import polars as pl
 import pytest
 import scenarios
 from scenarios import assert_close
@@ -100,3 +102,64 @@ def test_parallel_items_can_be_tested():
 def test_bad_ties_are_refused(ids, message):
     with pytest.raises(ValueError, match=message):
         fastem.MultinomialMixture(2, equal={"probs": ids}).fit([[1, 2, 3], [3, 2, 1]])
+
+
+PARALLEL = LatentClass(2, equal={"probs": np.arange(12).reshape(2, 3, 2)[:, [0, 0, 1, 2]]})
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas])
+def test_tied_columns_give_an_answer_one_place(frame):
+    codes = scenarios.binary_table()
+    answers = pd.DataFrame(np.array(["neg", "pos"])[codes], columns=list("abcd"))
+    answers["b"] = pd.Categorical(answers["b"], ["pos", "neg"], ordered=True)
+    fit = PARALLEL.fit(frame(answers))
+    assert fit.loglik == pytest.approx(PARALLEL.fit(codes).loglik) and fit.categories[0] == fit.categories[1]
+
+
+def test_tied_columns_with_other_codes_are_refused_until_listed():
+    codes = scenarios.binary_table()
+    shifted = codes + np.array([1, 0, 0, 0])
+    with pytest.raises(ValueError, match=r"ties column 0, which has \[1, 2\], to column 1, .*categories="):
+        PARALLEL.fit(shifted)
+    listed = LatentClass(2, {0: [1, 2], 1: [0, 1]}, equal=PARALLEL.equal)
+    assert listed.fit(shifted).loglik == pytest.approx(PARALLEL.fit(codes).loglik)
+
+
+# Dawid and Skene (1979), table 1: 45 patients, rated three times by one anaesthetist and once by four others.
+RATINGS = """
+    1111111 3334334 1122122 2223121 2223222 2223322 1222111 3333433 2222223 2322223 4444444 2223343 1111111 2223212
+    1211111 1112111 1111111 1111111 2222221 2221322 2222222 2222221 2223222 2212222 1111111 1111111 2322222 1111111
+    1111111 1121121 1111111 3333233 1111111 2222222 2223232 4334343 2212232 2323233 3333432 1111111 1111111 1212111
+    2322222 1211111 2222222
+"""
+ANAESTHETISTS = np.array([list(map(int, row)) for row in RATINGS.split()])
+BY_RATER = np.arange(4 * 5 * 4).reshape(4, 5, 4)[:, [0, 0, 0, 1, 2, 3, 4]]
+
+
+@pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_raters_classes_are_their_answers(seed):
+    fit = LatentClass(4, equal={"probs": BY_RATER}).fit(ANAESTHETISTS, seed=seed)
+    careful = {"probs": np.broadcast_to(0.1 + 0.6 * np.eye(4)[:, None], (4, 7, 4))}
+    assert fit.loglik == pytest.approx(oracle.Classes(ANAESTHETISTS - 1).loglik(fit.params))
+    assert fit.loglik > fit.model.fit(ANAESTHETISTS, init=careful).loglik + 2
+    assert fit.component_names == ["1", "2", "3", "4"]
+    unanimous = np.ptp(ANAESTHETISTS, axis=1) == 0
+    np.testing.assert_array_equal(1 + fit.predict(ANAESTHETISTS)[unanimous], ANAESTHETISTS[unanimous, 0])
+    assert fit.aligned_to({"probs": fit.params["probs"][::-1]}).component_names == ["0", "1", "2", "3"]
+
+
+def test_a_rating_that_one_of_the_tied_columns_lacks():
+    ratings = ANAESTHETISTS.copy()
+    ratings[:, 1] = np.clip(ratings[:, 1], 2, 4)
+    fit = LatentClass(4, equal={"probs": BY_RATER}, pseudocount=0.1).fit(ratings)
+    assert fit.categories == [[1, 2, 3, 4]] * 7
+
+
+@pytest.mark.parametrize("equal", [None, {"probs": np.arange(20).reshape(2, 5, 2)}])
+def test_a_rater_who_never_met_a_class_is_told_of_pseudocounts(equal):
+    ratings = np.repeat([[0.0] * 5, [1.0] * 5], [30, 20], axis=0)
+    ratings[30:, 4] = np.nan
+    with pytest.warns(fastem.IdentifiabilityWarning, match="pseudocount") as caught:
+        fit = LatentClass(2, equal=equal).fit(ratings)
+    assert "fewer" not in str(caught[0].message) and "pseudocount" in fit.summary()

@@ -118,3 +118,82 @@ def test_a_replicate_that_lacks_a_level_has_its_own_test():
     means = CLASSES.fit_many([responses] * 2).outcome_means([responses] * 2, outcome=outcomes)
     alone = CLASSES.fit(responses).outcome_means(responses, outcome=outcomes[1])
     assert means.df.tolist() == [4, alone.df] == [4, 2] and means.pvalue[1] == pytest.approx(alone.pvalue, rel=1e-4)
+
+
+@pytest.mark.parametrize("family", ["items", "coins"])
+def test_rows_without_answers_are_left_out_of_the_means(family):
+    responses, outcome = CLASSES.simulate({"probs": PROBS}, 600, seed=1) * 1.0, np.sin(np.arange(600))
+    responses[400:], outcome[400:] = np.nan, -5
+    model, data = CLASSES, (responses,)
+    if family == "coins":
+        model, data = fastem.BinomialMixture(2), fastem.count_tosses(responses)
+    fit = model.fit(*data)
+    means, answered = (fit.outcome_means(*(each[:n] for each in data), outcome=outcome[:n]) for n in (600, 400))
+    np.testing.assert_allclose([means.means, means.stderr], [answered.means, answered.stderr])
+    assert means.pvalue > 0.05 and means.n_obs == 400 and "200 empty rows are left out" in means.summary()
+
+
+def test_the_output_says_what_covariates_did():
+    responses, z = CLASSES.simulate({"probs": PROBS}, 600, seed=1), np.sin(np.arange(600))
+    means = CLASSES.fit(responses, covariates=z).outcome_means(responses, covariates=z, outcome=z)
+    assert "not adjusted for the covariates" in means.summary()
+    assert "covariates have no effect" in fastem.PoissonMixture(1).fit(responses.sum(axis=1), covariates=z).summary()
+
+
+TWO = fastem.LatentClass(2)
+
+
+def informative_survey(rng, shape):
+    """Rows are sampled less often, and weigh more, the more of two items they agree with."""
+    z = rng.normal(size=(shape[0], 12 * shape[1]))
+    classes = rng.random(z.shape) < special.expit(z)
+    responses = rng.random((*z.shape, 4)) < np.where(classes, 0.75, 0.25)[..., None]
+    weights = 3.0 ** responses[..., :2].sum(axis=2) * rng.uniform(0.9, 1.1, z.shape)
+    rows = np.arange(shape[0])[:, None], np.argsort(rng.random(z.shape) * weights > 0.9, kind="stable")[:, : shape[1]]
+    return responses[rows].astype(int), z[rows], (classes + rng.normal(size=z.shape))[rows], weights[rows]
+
+
+@pytest.mark.parametrize("second_rows", [slice(None), slice(None, None, -1), slice(50, None)], ids=str)
+def test_under_sampling_weights_the_errors_are_those_of_the_stacked_equations(second_rows):
+    responses, z, outcome, weights = (each[0] for each in informative_survey(np.random.default_rng(0), (1, 500)))
+    first = TWO.fit(responses, sample_weight=weights, weight_type="sampling")
+    rows = {"data": responses[second_rows], "sample_weight": weights[second_rows]}
+    second, means = (
+        first.regress(**rows, covariates=z[second_rows]),
+        first.outcome_means(**rows, outcome=outcome[second_rows]),
+    )
+    free, plain, is_second = oracle.FreeParameters(first.params), oracle.Classes(responses), np.zeros((500, 1))
+    assigned, is_second[second_rows] = np.eye(2)[first.predict(responses)], 1
+
+    def regression(params, coef):
+        chances = special.expit(coef[0] + coef[1] * z)
+        shares = oracle.Classes(responses, covariates=z).responsibilities({**params, "coef": [[0, 0], coef]})
+        return (shares[:, 1] - chances)[:, None] * np.column_stack([np.ones(500), z])
+
+    def bch(params, means):
+        return assigned * (outcome - plain.responsibilities(params) @ means)[:, None]
+
+    for equations, estimate, errors in [
+        (regression, second.params["coef"][1], second.stderr["coef"][1]),
+        (bch, means.means, means.stderr),
+    ]:
+
+        def stacked(x, equations=equations):
+            scores = oracle.gradient(lambda y: plain.row_logliks(free.at(y)), x[:-2], 1e-5)
+            return weights[:, None] * np.hstack([scores, is_second * equations(free.at(x[:-2]), x[-2:])])
+
+        x = np.append(free.vector, estimate)
+        influences = stacked(x) @ np.linalg.inv(oracle.gradient(lambda x: stacked(x).sum(axis=0), x, 1e-4)).T
+        np.testing.assert_allclose(errors, np.sqrt(500 * influences.var(axis=0, ddof=1))[-2:], rtol=5e-4)
+
+
+@pytest.mark.slow
+def test_both_steps_cover_under_informative_weights():
+    responses, z, outcome, weights = informative_survey(np.random.default_rng(1), (600, 1000))
+    fits = TWO.fit_many(
+        responses, sample_weight=weights, weight_type="sampling", init={"probs": [[0.25] * 4, [0.75] * 4]}
+    )
+    second = fits.regress(responses, covariates=z, sample_weight=weights)
+    means = fits.outcome_means(responses, outcome=outcome, sample_weight=weights)
+    for values, errors in [(second.params["coef"][:, 1], second.stderr["coef"][:, 1]), (means.means, means.stderr)]:
+        assert (abs(values - [0, 1]) < 1.96 * errors).mean(axis=0) == pytest.approx([0.95] * 2, abs=0.025)
