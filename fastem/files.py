@@ -25,6 +25,8 @@ def drafted(path: Path, publish: Callable[[Path, Path], None] = os.replace) -> I
         with open(draft, "wb") as file:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(path, draft)
+            with contextlib.suppress(OSError, AttributeError):  # where the system allows it
+                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -34,15 +36,11 @@ def drafted(path: Path, publish: Callable[[Path, Path], None] = os.replace) -> I
 
 
 def replace_keeping_links(draft: Path, path: Path) -> None:
-    """A file with several names, or another's group, can only be written over."""
-    if path.exists() and (path.stat().st_nlink > 1 or _owners(path) != _owners(draft)):
+    """A file with several names can only be written over, which a kill can leave half done."""
+    if path.exists() and path.stat().st_nlink > 1:
         shutil.copyfile(draft, path)
     else:
         os.replace(draft, path)
-
-
-def _owners(path: Path) -> tuple[int, int]:
-    return path.stat().st_uid, path.stat().st_gid
 
 
 def read_arrays(file: IO[bytes]) -> dict[str, np.ndarray]:

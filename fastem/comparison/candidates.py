@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastem.comparison.likelihood_ratio import falls_short, lr_test
+from fastem.comparison.likelihood_ratio import lr_test, shortfalls
+from fastem.inference.refits import rounding_of
 from fastem.inputs.checks import brief, check_seed, whole_number
 from fastem.models.base import Lead
 from fastem.models.mixture.labels import TooFewComponentsError
@@ -38,9 +39,10 @@ def fit_and_tabulate(
     own = {each.name: keywords.pop(each.name) for each in fields(model) if each.name in keywords}
 
     def fit_all(sizes: list[int]) -> dict[int, Any]:
-        has_null = n_replicates is not None and sizes[0] > 1 and keywords.get("labels") is None  # which may name all
-        models: dict[int, Any] = {k: model(k, **own) for k in range(sizes[0] - has_null, sizes[0])}
-        models |= {k: model(k, **own) for k in sizes}
+        # The smallest is tested against one fewer, unless labels may need all its components.
+        if n_replicates is not None and sizes[0] > 1 and keywords.get("labels") is None:
+            sizes = [sizes[0] - 1, *sizes]
+        models: dict[int, Any] = {k: model(k, **own) for k in sizes}
         with quiet():  # too many components are expected to be unidentified; the table says which
             return _fit_in_turn({k: each.fit_many if many else each.fit for k, each in models.items()}, data, keywords)
 
@@ -98,7 +100,7 @@ def _pvalues(fits: dict[int, Any], n_replicates: int, keywords: dict[str, Any], 
 
 
 def _pvalue(null: Fit, alternative: Fit, n_replicates: int, seed: Any, workers: Workers) -> float:
-    if falls_short(2 * (alternative.loglik - null.loglik), alternative._solution):
+    if shortfalls(null._solutions, alternative._solutions)[0] > 2 * rounding_of(alternative._solution):
         return np.nan  # a few plain starts fell short
     options: Any = {"level": LEVEL_OF_TESTS, "n_threads": workers.n_threads, "progress": False}
     return lr_test(null, alternative, n_replicates=n_replicates, seed=seed, **options).pvalue

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Unpack
 
@@ -163,7 +164,7 @@ def _statistic(null: Solution, alternative: Solution, where: str) -> float:
         )
     statistic = float(2 * (alternative.logliks - null.logliks)[0])
     rounding = 2 * rounding_of(alternative)
-    if falls_short(statistic, alternative):
+    if shortfalls([null], [alternative])[0] > rounding:
         raise ValueError(
             f"alternative fits worse than null{where} (the statistic is {brief(statistic)}). It must be the larger "
             "model, fitted to its maximum: are they swapped?"
@@ -171,11 +172,15 @@ def _statistic(null: Solution, alternative: Solution, where: str) -> float:
     return statistic if statistic > rounding else 0.0
 
 
-def falls_short(statistics: np.ndarray | float, alternative: Solution) -> np.ndarray:
-    """Whether the larger model fits worse than its rounding, its prior or a maximum that it passed over can explain."""
-    problem = alternative.problem
-    slack = np.inf if problem.space.pseudocount else rounding_of(alternative) + problem.largest_handicap
-    return np.less(statistics, -2 * slack)
+def shortfalls(nulls: Sequence[Solution], alternatives: Sequence[Solution]) -> np.ndarray:
+    """For each data set, twice the log-likelihood by which no start of the larger model reached the smaller's fit.
+
+    A start that ended on a separation counts, though the estimate passes it over. A prior excuses any shortfall.
+    """
+    wanted = np.concatenate([each.logliks - each.handicaps for each in nulls])
+    if alternatives[0].problem.space.pseudocount:
+        return np.zeros(len(wanted))
+    return 2 * (wanted - np.concatenate([each.highest_logliks for each in alternatives]))
 
 
 def _check_nested(null: Solution, alternative: Solution) -> None:
@@ -195,13 +200,13 @@ def _compare(
     part: int,
     workers: Workers,
 ) -> np.ndarray:
-    """Each replicate's statistic, and whether both of its fits converged. The data are the `source` problem's."""
+    """Each replicate's statistic, whether both of its fits converged, and its shortfall. The data are `source`'s."""
     (small, small_options), (large, large_options) = null, alternative
     nulls = solve(small, small.adopt(data, source), small_options, part, None, workers)
     leads = large.lead_from(small, np.concatenate([each.best.theta for each in nulls]))
     fits = [nulls, solve(large, large.adopt(data, source), large_options, part, leads, workers)]
     converged = np.all([np.concatenate([solution.best.status <= RIDGE for solution in each]) for each in fits], axis=0)
-    return np.array([2 * (logliks(fits[1]) - logliks(fits[0])), converged])
+    return np.array([2 * (logliks(fits[1]) - logliks(fits[0])), converged, shortfalls(*fits)])
 
 
 class _NullStatistics:
@@ -214,20 +219,17 @@ class _NullStatistics:
         source, theta = null.problem.in_design_of(alternative.problem, null.theta)
         data = null.data if source is null.problem else source.adopt(alternative.data, alternative.problem)
         self._compare = functools.partial(_compare, source, (null.problem, refit_options(null, n, seed)), self._large)
-        self._simulator, self._alternative = source.simulator(data, theta), alternative
+        self._simulator, self._rounding = source.simulator(data, theta), 2 * rounding_of(alternative)
 
     def draw(self, n_drawn: int, workers: Workers) -> None:
         """Go on until there are this many."""
         wanted = range(len(self.statistics), n_drawn)
         parts = for_replicates(self._compare, self._simulator, *self._large, self._seed, workers, wanted)
-        statistics, converged = np.hstack(parts)
-        fell_short = falls_short(statistics, self._alternative)
-        self._n_worse += int((fell_short & (statistics < -_CLEARLY_WORSE) & (converged > 0)).sum())
+        statistics, converged, shortfall = np.hstack(parts)
+        self._n_worse += int(((shortfall > _CLEARLY_WORSE) & (converged > 0)).sum())
         if self._n_worse > 1 + _SEARCH_MISSES * n_drawn:
             raise ValueError(
                 "null is not a special case of alternative, which fits many replicates worse. Compare aic or bic"
             )
-        self.statistics = np.append(
-            self.statistics, np.where(statistics > 2 * rounding_of(self._alternative), statistics, 0.0)
-        )
-        self.n_unconverged += int(((converged == 0) | fell_short).sum())
+        self.statistics = np.append(self.statistics, np.where(statistics > self._rounding, statistics, 0.0))
+        self.n_unconverged += int(((converged == 0) | (shortfall > self._rounding)).sum())

@@ -32,7 +32,7 @@ def chi_squared(table: Contingency, pearson: np.ndarray, df: np.ndarray) -> ChiS
     if observed is None:
         is_sparse, is_pooled = is_small.sum(axis=1) > _MOST_SMALL_WITH_GAPS * n_cells, np.zeros(len(df), bool)
     else:
-        is_sparse = (expected * is_small).sum(axis=1) > _MOST_POOLED * expected.sum(axis=1)
+        is_sparse = expected.sum(axis=1, where=is_small) > _MOST_POOLED * expected.sum(axis=1)
         if (is_pooled := has_small & ~is_sparse).any():
             pearson[is_pooled], n_pools = _pooled(expected[is_pooled], observed[is_pooled], strata)
             df[is_pooled] -= n_cells[is_pooled] - n_pools

@@ -68,7 +68,7 @@ def _sandwich(solution: Solution, covariance: np.ndarray) -> np.ndarray:
 
 
 def survey_design(solution: Solution) -> SurveyDesign:
-    """Of one data set."""
+    """How the rows of a solution's one data set were drawn."""
     return SurveyDesign(solution.options.weight_type == SAMPLING, solution.data.n_obs[0])
 
 
@@ -135,7 +135,7 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
 
 
 def _with_complements(space: Space, unknown: np.ndarray, boundary: np.ndarray) -> np.ndarray:
-    """A probability cannot move along a ridge alone. If it seems to, the others of its simplex are just large."""
+    """A probability cannot move along a ridge alone, so if only one of a simplex is unknown, the others are too."""
     is_lone = space.totals(unknown[:, space.shares].astype(np.int32)) == 1
     spread = unknown.copy()
     spread[:, space.shares] |= is_lone & ~boundary[:, space.shares]

@@ -117,6 +117,9 @@ class Tests(Sequence[GoodnessOfFit]):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and tuple(self) == tuple(other)
 
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
     def summed(self, rounding: float) -> GoodnessOfFit:
         """Of independent data sets. Pearson's X² is summed, as the small bias of each G² would add up."""
         from scipy.special import chdtrc

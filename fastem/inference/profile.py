@@ -212,16 +212,14 @@ class _Ends:
     def _step(self, ends: np.ndarray, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`_refit` at these ends' distances, each of which is shortened for as long as it leads to another maximum."""
         refits = self._refit(ends, distances[ends], self._starts(ends, distances[ends]))
-        checked = np.arange(len(ends))
-        while len(
-            checked := checked[self._have_strayed(ends[checked], distances, *(each[checked] for each in refits))]
-        ):
-            own = ends[checked]
+        strayed = np.flatnonzero(self._have_strayed(ends, distances, *refits))
+        while len(strayed):
+            own = ends[strayed]
             distances[own] = self._inner[own] + (distances[own] - self._inner[own]) / 3
-            for known, new in zip(
-                refits, self._refit(own, distances[own], self._starts(own, distances[own])), strict=True
-            ):
-                known[checked] = new
+            again = self._refit(own, distances[own], self._starts(own, distances[own]))
+            for known, new in zip(refits, again, strict=True):
+                known[strayed] = new
+            strayed = strayed[self._have_strayed(own, distances, *again)]
         return refits
 
     def _have_strayed(

@@ -128,10 +128,15 @@ def _with_dicts_opened(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]
 
 
 def _refuse_reordered(first_name: str, first: Any, name: str, index: Any) -> None:
-    if len(index) == len(first) and not index.equals(first) and index.isin(first).all() and first.isin(index).all():
+    """Also if each lost other rows, as to its own `dropna`. An index that was reset says nothing of that."""
+    if len(index) != len(first) or index.equals(first):
+        return
+    share = min(index.isin(first).mean(), first.isin(index).mean())
+    if share == 1 or (share > 0.5 and has_names(index) and has_names(first)):
         row = int((index != first).argmax())
+        relation = "in another order" if share == 1 else "in part"
         raise ValueError(
-            f"{name} has the index of {first_name} in another order: row {row} is {brief(index[row])} in one and "
-            f"{brief(first[row])} in the other. Pass {name}.loc[{first_name}.index] to pair them by label, or "
-            f"{name}.to_numpy() to pair them by position"
+            f"{name} has the index of {first_name} {relation}: row {row} is {brief(index[row])} in one and "
+            f"{brief(first[row])} in the other. Select the same rows of both, as with {name}.loc[{first_name}.index], "
+            f"or pass {name}.to_numpy() to pair them by position"
         )

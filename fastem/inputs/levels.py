@@ -16,6 +16,7 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
 _AMOUNT = re.compile(r"[-+−]?[$€£¥]?\s*[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£¥]?")
 _DATE = re.compile(r"\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\1\d{1,4}([ T]\d.*)?")
 _QUANTITY = re.compile(r"\W*\d.*|.*\d\D+\d.*")  # "70 kg" or "Jan 5, 2020", but not "site 12"
+_BAND = re.compile(r"[<>≤≥]=?\s*\d+|\d+\s*(\+|[-–]\s*\d+|or \w+)")  # such as "3+", beside which "2" is a label
 _MOST_BANDS = 24  # levels such as "18-24", of which more would be measurements
 
 
@@ -64,11 +65,16 @@ def merged_levels(orders: Iterable[tuple | None]) -> tuple | None:
     return tuple(dict.fromkeys(level for order in declared for level in order)) if declared else None
 
 
+def folded(text: str) -> str:
+    """Without differences of case and spacing."""
+    return " ".join(text.casefold().split())
+
+
 def twins_among(levels: Sequence) -> tuple | None:
     """Two levels that differ only in case or spacing, if there are any."""
     spellings: dict[str, Any] = {}
     for level in levels:
-        if (twin := spellings.setdefault(" ".join(str(level).casefold().split()), level)) != level:
+        if (twin := spellings.setdefault(folded(str(level)), level)) != level:
             return level, twin
     return None
 
@@ -78,6 +84,8 @@ def measurements_among(levels: Sequence) -> tuple[str, Any] | None:
     patterns = {"numbers": _AMOUNT, "dates": _DATE}
     if len(levels) > _MOST_BANDS:
         patterns["quantities"] = _QUANTITY
+    elif any(_BAND.fullmatch(str(level)) for level in levels):
+        return None
     for kind, pattern in patterns.items():
         spelt = [level for level in levels if pattern.fullmatch(str(level))]
         if 2 * len(spelt) > len(levels):

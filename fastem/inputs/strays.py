@@ -1,20 +1,20 @@
 """Values of a covariate, a group or an outcome that may be mistakes, but may also be real. They get a warning."""
 
-import difflib
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from fastem.inputs.checks import brief
+from fastem.inputs.checks import brief, has_fractions
 from fastem.inputs.columns import Column
 
 _FAR = 20  # times as far from the median as all nearer values
 _GLANCE = 1024  # rows, which tell the median and the typical distance from it
 _FEWEST_JUDGED = 5  # values off the median
 _RARE = 20  # times rarer than the level that it resembles
-_ALIKE = 0.75  # the share of their letters that two spellings have in common
-_COMMON, _FEW_LEVELS, _MOST_COMPARED = 10, 12, 500
+_CODE_GAP = 5  # times the typical spacing of the other values
+_COMMON = 10  # rows of the typical level, beside which one row stands out
+_FEW_LEVELS, _MOST_COMPARED = 12, 200
 
 
 def _are_far(values: np.ndarray) -> np.ndarray | None:
@@ -28,7 +28,7 @@ def _are_far(values: np.ndarray) -> np.ndarray | None:
     typical = np.sort(abs(glance[glance != median] - median))
     if len(typical) < _FEWEST_JUDGED:
         return None
-    reach = typical[3 * (len(typical) - 1) // 4]
+    reach = typical[(len(typical) - 1) // 2]
     if max(float(values.max()) - median, median - float(values.min())) <= _FAR * reach:
         return None
     distances = abs(values - median)
@@ -42,9 +42,21 @@ def tamed(values: np.ndarray) -> np.ndarray:
     return values if (is_far := _are_far(values)) is None else np.where(is_far, values[~is_far].mean(), values)
 
 
+def _are_negative_codes(values: np.ndarray) -> np.ndarray | None:
+    """A few repeated whole numbers such as -9, well below a column that is otherwise not negative."""
+    if values.dtype.kind not in "if" or not 1 < np.count_nonzero(is_negative := values < 0) < len(values) / 4:
+        return None
+    codes = np.unique(values[is_negative])
+    if len(codes) > min(3, np.count_nonzero(is_negative) / 2) or has_fractions(codes):
+        return None
+    rest = np.unique(values[~is_negative])
+    is_apart = len(rest) > 1 and float(rest[0]) - float(codes[-1]) >= _CODE_GAP * np.median(np.diff(rest))
+    return is_negative if is_apart else None
+
+
 def far_values(column: Column) -> list[str]:
     """A caution, if a numeric column has any."""
-    if (is_far := _are_far(column.values)) is None:
+    if (is_far := _are_far(column.values)) is None and (is_far := _are_negative_codes(column.values)) is None:
         return []
     rows, rest = np.flatnonzero(is_far), column.values[~is_far]
     more = f" and like values in {len(rows) - 1:,} more" if len(rows) > 1 else ""
@@ -55,33 +67,49 @@ def far_values(column: Column) -> list[str]:
 
 
 def stray_levels(column: Column, codes: np.ndarray, levels: Sequence) -> list[str]:
-    """Cautions for text that is in one row only, as a total's is, or is a rare spelling of a common level."""
+    """A caution for text that is a rare spelling of a common level, or is in one row only, as a total's is."""
     if column.declared is not None or column.values.dtype.kind not in "OUT" or len(levels) < 2:
         return []
     counts = np.bincount(codes[codes >= 0], minlength=len(levels)) / column.stack.n_sets
     if np.median(counts[counts > 1] if (counts > 1).any() else counts) < _COMMON:
         return []
-    common = [i for i in np.argsort(-counts, kind="stable")[:_MOST_COMPARED] if counts[i] >= _RARE]
-    for i in np.argsort(counts, kind="stable")[:_MOST_COMPARED]:
-        if not isinstance(levels[i], str):
-            continue
-        likes = (levels[j] for j in common if counts[j] >= _RARE * counts[i] and _are_alike(levels[i], str(levels[j])))
-        # Among many levels, only one at an end of the table stands out for being alone.
-        is_alone = counts[i] <= 1 and (len(levels) <= _FEW_LEVELS or i in (codes[0], codes[-1]))
-        if (like := next(likes, None)) is not None or is_alone:
-            doubt = "a total or a slip" if like is None else f"another spelling of {brief(like)}"
-            return [
-                f"{column.at(int((codes == i).argmax()))}, and {'in no other' if counts[i] <= 1 else 'seldom again'}. "
-                f"It is used as a level. If it is {doubt}, mend it. If not, give the column a categorical type."
-            ]
-    return []
+    # Among many levels, only one at an end of the table stands out for being alone.
+    suspects = range(len(levels)) if len(levels) <= _FEW_LEVELS else [codes[0], codes[-1]]
+    if slip := rare_spelling(list(map(str, levels)), counts):
+        stray, doubt = slip[0], f"another spelling of {brief(levels[slip[1]])}"
+    elif alone := [i for i in suspects if i >= 0 and counts[i] <= 1 and isinstance(levels[i], str)]:
+        stray, doubt = alone[0], "a total or a slip"
+    else:
+        return []
+    return [
+        f"{column.at(int((codes == stray).argmax()))}, and seldom or never again. It is used as a level. If it is "
+        f"{doubt}, mend it. If not, give the column a categorical type."
+    ]
 
 
-def _are_alike(rare: str, common: str) -> bool:
-    rare, common = rare.casefold(), common.casefold()
-    if re.findall(r"\d+", rare) != re.findall(r"\d+", common):  # "site 1" is not "site 11"
+def rare_spelling(levels: Sequence[str], counts: np.ndarray) -> tuple[int, int] | None:
+    """The places of a rare level and of a common one that it resembles, if there are such."""
+    order = np.argsort(counts, kind="stable").tolist()
+    for rare in order[:_MOST_COMPARED]:
+        for common in reversed(order[-_MOST_COMPARED:]):
+            if counts[common] < _RARE * counts[rare]:
+                break
+            if _is_slip_for(levels[rare], levels[common]):
+                return rare, common
+    return None
+
+
+def _is_slip_for(rare: str, common: str) -> bool:
+    """Its initial, the same but for punctuation, or with one letter of a word added, lost, changed or moved."""
+    ours, theirs = (re.findall(r"[^\W_]+|[-+<>]$|^[<>]", text.casefold()) for text in (rare, common))
+    if "".join(ours) == "".join(theirs) or (len(rare.strip(". ")) == 1 and ours == [common[0].casefold()]):
+        return not rare.isdigit()
+    differing = [pair for pair in zip(ours, theirs, strict=False) if pair[0] != pair[1]]
+    if len(ours) != len(theirs) or len(differing) != 1:
         return False
-    if common.startswith(rare.rstrip(".")):
-        return True
-    matcher = difflib.SequenceMatcher(None, rare, common)
-    return matcher.quick_ratio() >= _ALIKE and matcher.ratio() >= _ALIKE
+    one, other = differing[0]
+    if not (one + other).isalpha() or len(other) < 3:  # "site 11" and "group B" are others' neighbours
+        return False
+    while one[:1] == other[:1]:
+        one, other = one[1:], other[1:]
+    return one[1:] in (other, other[1:]) or one == other[1:] or one == other[1::-1] + other[2:]

@@ -1,31 +1,45 @@
 """Telling a table of frequencies from a survey's weights, which may be whole numbers too."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from fastem.inputs.checks import has_fractions
 from fastem.inputs.distinct import distinct
 
-_SHORT_TABLE = 100  # rows
 _LARGE_WEIGHT = 20
-_RARE_ROW, _RARE_SHARE = 3, 0.002
-_FULL_SHARE = 0.2  # of all combinations of the columns' values
+_SHORT_TABLE = 40  # distinct rows
+_RARE_ROW, _RARE_SHARE = 3, 0.05
+_FULL_SHARE = 0.2  # of the possible rows
 
 
-def are_plainly_frequencies(weights: np.ndarray, n_sets: int = 1) -> bool:
-    """Whole numbers that are few or mostly small."""
-    if has_fractions(weights):
+class WeightSizes(NamedTuple):
+    """Figures that add up over chunks of rows."""
+
+    n_with_fractions: int  # chunks
+    n_large: int
+    n_positive: int
+
+    @classmethod
+    def of(cls, weights: np.ndarray) -> "WeightSizes":
+        n_large, n_positive = np.count_nonzero(weights >= _LARGE_WEIGHT), np.count_nonzero(weights)
+        return cls(int(has_fractions(weights)), int(n_large), int(n_positive))
+
+    @property
+    def are_small_counts(self) -> bool:
+        return not self.n_with_fractions and 2 * self.n_large < self.n_positive
+
+
+def is_cross_table(weights: np.ndarray, values: np.ndarray, annotations: np.ndarray) -> bool:
+    """A table lists each row equally often, and a long one lacks most of the possible rows only if many are rare."""
+    repeats = np.bincount(distinct(np.hstack([values, annotations]))[1])
+    if np.ptp(repeats):
         return False
-    if len(weights) <= _SHORT_TABLE * n_sets:
+    if len(repeats) <= _SHORT_TABLE or np.mean(weights <= _RARE_ROW) >= _RARE_SHARE:
         return True
-    return bool(2 * np.count_nonzero(weights >= _LARGE_WEIGHT) < np.count_nonzero(weights))
-
-
-def is_cross_table(weights: np.ndarray, rows: np.ndarray) -> bool:
-    """A table lists each row once, and lacks most of the possible rows only if its rarest are rare."""
-    rows, weights = rows[weights > 0], weights[weights > 0]
-    if len(distinct(rows)[0]) < len(rows):
-        return False
-    if np.mean(weights <= _RARE_ROW) >= _RARE_SHARE:
-        return True
-    log_combinations = sum(np.log(len(np.unique(column))) for column in rows.T)
-    return bool(np.log(len(rows) / _FULL_SHARE) >= log_combinations)
+    log_possible = sum(math.log(len(np.unique(column))) for column in values.T)
+    if not np.ptp(totals := values.sum(axis=1, dtype=float)):  # as for dice with equal tosses
+        total, n = totals[0], values.shape[1]
+        log_possible = min(log_possible, math.lgamma(total + n) - math.lgamma(total + 1) - math.lgamma(n))
+    return math.log(len(repeats) / _FULL_SHARE) >= log_possible + math.log(len(distinct(annotations)[0]))

@@ -48,10 +48,9 @@ class Model:
     def __post_init__(self) -> None:
         if self.fixed is not None and not isinstance(self.fixed, Mapping):
             raise TypeError(f"fixed must be a dict keyed like params, not {brief(self.fixed)}")
-        self._set(
-            "fixed",
-            Params({str(key): copy.deepcopy(value) for key, value in self.fixed.items()}) if self.fixed else None,
-        )
+        fixed: Params[Any] = Params({str(key): copy.deepcopy(value) for key, value in (self.fixed or {}).items()})
+        fixed.source = getattr(self.fixed, "source", None)
+        self._set("fixed", fixed or None)
         self._set("pseudocount", real_number(self.pseudocount, "pseudocount", 1e15))
 
     def _set(self, name: str, value: Any) -> None:

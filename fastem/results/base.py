@@ -25,7 +25,7 @@ from fastem.results.status import (
     warn_unsure,
 )
 from fastem.results.stored import Stored
-from fastem.solver.options import AMBIGUOUS, SAMPLING, Options
+from fastem.solver.options import AMBIGUOUS, SAMPLING, Options, check_settled
 from fastem.solver.problem import Problem
 from fastem.solver.protocol import HARD, RIDGE
 from fastem.solver.search.strategy import aligned
@@ -92,11 +92,11 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 
     def _warn_unidentified(self, on_ridge: np.ndarray) -> None:
         if np.count_nonzero(on_ridge) and not is_quiet():
-            warn_unidentified(on_ridge, self._lacks_counts(int(on_ridge.argmax())), self._many)
+            warn_unidentified(on_ridge, self._cause_of_ridge(int(on_ridge.argmax())), self._many)
 
-    def _lacks_counts(self, index: int) -> bool:
+    def _cause_of_ridge(self, index: int) -> str:
         solution = self._solution_of(index)
-        return self._problem.lacks_counts(solution.data, solution.theta)
+        return self._problem.cause_of_ridge(solution.data, solution.theta)
 
     @cached_property
     def _bounds(self) -> np.ndarray:
@@ -119,11 +119,7 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
             raise ValueError(f"{what} is not for a fit made in two steps. Fit with covariates= in one")
 
     def _check_weights(self, what: str) -> None:
-        if self._options.weight_type == AMBIGUOUS:
-            raise ValueError(
-                f"sample_weight does not look like the counts of a table, and {what} depends on what it means. "
-                "Fit with weight_type='sampling' for survey weights, or weight_type='frequency' for repeats of a row"
-            )
+        check_settled(self._options.weight_type, what)
 
     @cached_property
     def _has_mirrors(self) -> np.ndarray:
@@ -152,7 +148,10 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 
     @cached_property
     def _agreement(self) -> tuple[np.ndarray, np.ndarray]:
-        """The runs that reached the best, and all. Breeding from all their maxima is one more, if only that did."""
+        """How many runs reached the best maximum, and how many there were.
+
+        The search also breeds from all runs' maxima together. Where only that reached the best, it counts as a run.
+        """
         n_agreeing = self._gather(lambda solution: solution.agreement.n_agreeing).astype(int)
         n_runs = self._gather(lambda solution: solution.agreement.n_runs).astype(int)
         return np.maximum(n_agreeing, 1), np.where(n_agreeing > 0, n_runs, n_runs + 1)
@@ -236,7 +235,8 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
                 for s, theta in enumerate(solution.best.theta):
                     gradients = self._problem.share_gradients(solution.data, s, theta)
                     own = ((gradients @ np.nan_to_num(known.covariances[s])) * gradients).sum(axis=1)
-                    is_unknown = known.on_ridge[s] and np.isnan(known.variances[s, gradients.any(axis=0)]).any()
+                    lacking = np.isnan(known.variances[s, gradients.any(axis=0)])
+                    is_unknown = lacking.any() and (lacking.all() or known.on_ridge[s])
                     variances.append(own * np.nan if is_unknown else own)
         return self._public(np.sqrt(np.maximum(variances, 0)))
 

@@ -208,11 +208,11 @@ class Answering(Result[Real, Whole, Flag, Text]):
             if not self._many:
                 return goodness(first, identified[0], n, entropy, workers)
             if n is None and self._problem.covariate_names is None:
-                flags = np.split(identified, np.cumsum([each.data.n_sets for each in self._solutions])[:-1])
+                flags = np.split(identified, self._bounds[1:-1])
                 parts = zip(self._solutions, flags, strict=True)
                 tests = Tests.concatenate([goodness_of_each(*part, workers) for part in parts])
             else:
-                fits = [solution.only(s) for solution in self._solutions for s in range(solution.data.n_sets)]
+                fits = list(map(self._solution_of, range(len(identified))))
                 seeds = [substream(entropy, 2, i) for i in range(len(fits))]
                 jobs = list(zip(fits, identified, [n] * len(fits), seeds, strict=True))
                 tests = Tests.of(workers.map(lambda job: goodness(*job, workers), jobs))

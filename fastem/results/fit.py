@@ -19,7 +19,8 @@ from fastem.plots.fits import plot_path
 from fastem.report import Report, as_text, show
 from fastem.results.calls import Answering
 from fastem.results.params import Params
-from fastem.results.status import LACKING_COUNTS, MIRRORS, STATUS_NAMES, longer_search
+from fastem.results.status import MIRRORS, STATUS_NAMES, longer_search
+from fastem.solver.data import RowsNotStoredError
 from fastem.solver.options import AMBIGUOUS, SAMPLING
 from fastem.solver.protocol import LARGEST_INFORMATION
 from fastem.solver.solution import Solution
@@ -121,7 +122,13 @@ class Fit(Answering[float, int, bool, str]):
         matplotlib.axes.Axes
         """
 
-        return self._problem.plot(self._theta[0], self._solution.data, ax, lambda: self._default_intervals[0])
+        def intervals() -> np.ndarray:
+            try:
+                return self._default_intervals[0]
+            except RowsNotStoredError:  # which profiles need
+                return self._intervals(0.95, "wald")[0]
+
+        return self._problem.plot(self._theta[0], self._solution.data, ax, intervals)
 
     def plot_shares(self, covariate: Hashable | None = None, ax: "Axes | None" = None) -> "Axes":
         """The chances of the components along a covariate, with the others at their means, or in each group.
@@ -200,21 +207,17 @@ class Fit(Answering[float, int, bool, str]):
             size = f"{self.n_obs:,} observations" + f" and {n_empty:,.0f} empty rows" * bool(n_empty) + f", {size}"
             figures += f", AIC {self.aic:,.2f}, BIC {self.bic:,.2f}"
         if self._problem.has_components and len(self.component_names) > 1:
-            with contextlib.suppress(ValueError):  # a fit that was stored without its rows
+            with contextlib.suppress(RowsNotStoredError):
                 figures += f", entropy {self.entropy:.3f}"
         heading = [f"{self._problem.title}: {size}", f"status: {self.status} after {self.n_iter:,} iterations"]
         if self.n_runs > 1:
             heading.append(f"search: {self.n_agreeing} of {self.n_runs} independent runs reached this maximum")
         return [*heading, figures]
 
-    def _cause_of_ridge(self) -> str:
-        if self._cause_of_divergence:
-            return self._cause_of_divergence
-        return LACKING_COUNTS if self._on_ridge[0] and self._lacks_counts(0) else "other parameters fit equally well"
-
     def _caveats(self) -> list[str]:
         n_edge = np.count_nonzero(self._solution.at_boundary[0, self._problem.layout.shown])
         weight_type, is_small = self._options.weight_type, self._problem.space.has_information
+        cause = self._cause_of_divergence or (self._cause_of_ridge(0) if self._on_ridge[0] else "")
         caveats = [
             (
                 weight_type == AMBIGUOUS,
@@ -224,7 +227,7 @@ class Fit(Answering[float, int, bool, str]):
             (weight_type == SAMPLING, "The errors are sandwich ones, for sampling weights."),
             (self._solution.covariances is not None, "The components were held, and the errors allow for theirs."),
             (n_edge and self._has_errors, f"The errors are conditional on the estimates on the boundary ({n_edge:,})."),
-            (self._on_ridge[0], f"Not identified: {self._cause_of_ridge()}."),
+            (self._on_ridge[0], f"Not identified: {cause or 'other parameters fit equally well'}."),
             (self._has_mirrors[0], f"Not identified: the fit has mirror images. {MIRRORS}"),
             (self._unsure[0], f"A higher maximum may exist. {longer_search(self._most_starts)}"),
         ]

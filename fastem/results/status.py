@@ -16,10 +16,6 @@ STATUS_NAMES = np.array(["converged", "precision_limit", "ridge", "saddle", "max
 
 MIRRORS = "Separate maxima fit equally well. To choose one, give init= for a parameter that tells them apart."
 
-LACKING_COUNTS = (
-    "too few rows bear on some probabilities, as when a rater never met a class. A pseudocount, such as 0.1, settles "
-    "them"
-)
 _TOO_MANY_PARAMETERS = (
     "components coincide, one is empty, or the data cannot tell the parameters apart. Use fewer components or fix some "
     "values"
@@ -93,9 +89,9 @@ def warn_unsure(agreement: tuple[np.ndarray, np.ndarray], unsure: np.ndarray, n_
     warn(f"{doubt}, so a higher one may exist. {longer_search(n_starts)}", ConvergenceWarning)
 
 
-def warn_unidentified(on_ridge: np.ndarray, lacks_counts: bool, many: bool) -> None:
-    cause = LACKING_COUNTS if lacks_counts else _TOO_MANY_PARAMETERS
-    warn(f"{_subject(on_ridge, many)} ended where other parameters fit equally well: {cause}.", IdentifiabilityWarning)
+def warn_unidentified(on_ridge: np.ndarray, cause: str, many: bool) -> None:
+    ending = f"ended where other parameters fit equally well: {cause or _TOO_MANY_PARAMETERS}"
+    warn(f"{_subject(on_ridge, many)} {ending}.", IdentifiabilityWarning)
 
 
 def warn_mirrored(has_mirrors: np.ndarray, many: bool) -> None:

@@ -2,7 +2,7 @@
 
 Tied entries are one, worth their sum within its simplex. Rates are relative to the data's typical rate. Real numbers
 are whitened by the bound on their information, so that the gradient over the summed weight is a step that ascends
-(Böhning & Lindsay 1988). A pass then gives the solver each rate's exposure, and that weight, after the counts.
+(Böhning & Lindsay 1988), outliers aside. A pass then gives each rate's exposure, and that weight, after the counts.
 """
 
 from collections.abc import Callable

@@ -17,6 +17,10 @@ _LARGEST_IDLE, LARGEST_WIDE = 1 << 12, 1 << 16  # parameters
 Pass = Callable[[int], None]  # runs for this many leading lanes
 
 
+class RowsNotStoredError(ValueError):
+    """A fit that was stored without its rows is asked for what needs them."""
+
+
 class Data(ABC):
     """One or more data sets for one model, ready for E passes."""
 

@@ -132,7 +132,7 @@ def newton_jump(
         work.step[i] *= 1.0 + damping  # so that heavy damping gives the EM step, not a standstill
     for i in range(space.bounds[-1], len(space.members)):
         j, bound = i - space.n_simplexes, work.point[i, SCALE] * work.point[i, SCALE] * work.point[i, TOTAL]
-        work.step[j] *= 1.0 + damping / maximum(work.information[j, j], bound)  # which an outlier can pass
+        work.step[j] *= 1.0 + damping / maximum(work.information[j, j], bound)  # an outlier's exceeds the bound
     from_tangent(work.move, work.step, work.point, bounds)
     reach, verdict = _reach(work, space), float(RUNNING)
     jumps = moves & ((n_pass > 0) | (standing.slope < _STEEP))

@@ -82,6 +82,14 @@ def weight_type_of(keywords: Mapping[str, Any]) -> str:
     return FREQUENCY if keywords.get("sample_weight") is None else weight_type
 
 
+def check_settled(weight_type: str, what: str) -> None:
+    if weight_type == AMBIGUOUS:
+        raise ValueError(
+            f"sample_weight does not look like the counts of a table, and {what} depends on what it means. "
+            "Give weight_type='sampling' for survey weights, or weight_type='frequency' for repeats of a row"
+        )
+
+
 def _optional(value: object, name: str, most: int) -> int | None:
     return None if value is None else whole_number(value, name, 1, most)
 

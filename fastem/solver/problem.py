@@ -70,7 +70,7 @@ class Problem(ABC):
 
     @cached_property
     def places(self) -> np.ndarray:
-        """Where among a pass's covariances that of each two members is, or entries, unless those are the same."""
+        """Where a pass keeps the covariance of each two members, or of the entries that they are made of."""
         entries = self.space.members if self.space.members_are_entries else np.arange(self.space.size)
         return self.covariance_places(entries.astype(np.int32))
 
@@ -151,9 +151,9 @@ class Problem(ABC):
         """In words, or nothing if it is only an ordinary ridge."""
         return ""
 
-    def lacks_counts(self, data: Any, theta: np.ndarray) -> bool:
-        """Whether one data set's ridge is for want of rows that bear on some probabilities."""
-        return False
+    def cause_of_ridge(self, data: Any, theta: np.ndarray) -> str:
+        """In words, if one data set's ridge is for want of rows that bear on some probabilities."""
+        return ""
 
     def spread_unknown(self, unknown: np.ndarray, data: Any) -> np.ndarray:
         """Given the entries that change along a ridge at a fit, those that change anywhere along it."""

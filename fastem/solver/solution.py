@@ -91,6 +91,17 @@ class Solution:
         return self.best.loglik + self.data.constants
 
     @property
+    def highest_logliks(self) -> np.ndarray:
+        """At which any start of each data set ended."""
+        highest = self.best.loglik.copy()
+        np.maximum.at(highest, self.start_sets, self.start_logliks)
+        return highest + self.data.constants
+
+    @property
+    def handicaps(self) -> np.ndarray | float:
+        return self.problem.handicaps(self.best.theta) if self.problem.largest_handicap else 0.0
+
+    @property
     def has_mirrors(self) -> np.ndarray:
         return np.bincount(self.mirrors.sets, minlength=self.data.n_sets) > 0
 

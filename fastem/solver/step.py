@@ -29,6 +29,7 @@ from fastem.solver.memory import (
     SNAP_BELOW,
     SNAPPED,
     STEPPED,
+    STRIDE,
 )
 from fastem.solver.newton import EM_IMAGE, THETA, TOTAL, build_information, m_step, whiten
 from fastem.solver.protocol import (
@@ -133,6 +134,7 @@ def _review(
     alive, slack = lane_numbers(size) < n_lanes, _SLACK * (abs(objective) + size)
     gain, jumped = objective - memory[BEST], memory[LAST_MOVE] > STEPPED
     overshot = ~jumped & (gain < -_OVERSHOT * slack) & _have_reals_moved(work, memory, space)
+    memory[STRIDE] *= where(overshot & (rules.method == EM), _SHORTENED, 1.0)
     accepted = alive & ~overshot & (~jumped | (gain >= -slack))
     most_retries = _MOST_RETRIES if _jumps_by_newton(work, rules) else 0
     retries = alive & jumped & ~accepted & (memory[MISSES] < most_retries) & (slope < _RETRY_SLOPE)
@@ -249,6 +251,7 @@ def _move(
             false_zero = (point[i, THETA] <= VANISHED) & (em_image > RISING * point[i, THETA]) & (rules.method != HARD)
             em_image, target = maximum(em_image, where(false_zero, _LIFT, FLOOR)), maximum(target, FLOOR)
         else:
+            em_image = point[i, THETA] + memory[STRIDE] * (em_image - point[i, THETA])
             last = where(standing.accepted, point[i, THETA], anchor[i - space.bounds[-1]])
             anchor[i - space.bounds[-1]] = last
             fallback[i] = where(memory[LAST_MOVE] == STEPPED, last + _SHORTENED * (fallback[i] - last), fallback[i])

@@ -111,6 +111,8 @@ def test_a_chunk_without_labels():
     assert MODEL.fit(ITEMS, labels=numbers).loglik == pytest.approx(expected.loglik)
     marked = LatentClass(2, missing="?").fit(ITEMS, labels=[name or "?" for name in names])
     assert marked.loglik == pytest.approx(expected.loglik)
+    coded = LatentClass(2, missing=9).fit(ITEMS, labels=np.nan_to_num(numbers, nan=9))
+    assert coded.loglik == pytest.approx(expected.loglik)
 
 
 @pytest.mark.parametrize(
@@ -142,6 +144,7 @@ DAYS = np.datetime64("2020-01-01") + np.arange(N) % 400
     [
         ({"groups": with_value(SEX, 3, ".")}, r"groups has a gap \('.'\) in row 3"),
         ({"groups": with_value(SEX, 3, "Male")}, "the rarer in row 3"),
+        ({"groups": np.sin(np.arange(N))}, "600 labels in 600 rows"),
         ({"covariates": DAYS.astype(str)}, "mostly spells dates"),
         ({"covariates": pd.Series(DAYS).dt.strftime("%d/%m/%Y")}, "mostly spells dates"),
         ({"covariates": pd.Series(DAYS).dt.strftime("%b %d, %Y")}, "mostly spells quantities"),
@@ -184,6 +187,11 @@ def test_a_selection_and_a_saved_fit_keep_the_caution(tmp_path):
         np.arange(N) < 6,
         RNG.choice(["18-24", "25-34", "35-44", "65+"], N),
         RNG.choice(["agree", "disagree", "A+", "A-"], N, p=[0.7, 0.1, 0.1, 0.1]),
+        np.where(np.arange(N) % 25, "employed", "unemployed"),
+        np.where(np.arange(N) % 25, "north east", "north west"),
+        np.where(np.arange(N) % 25, "group A", "group B"),
+        RNG.choice(["0", "1", "2", "3+"], N),
+        RNG.integers(-1, 8, N),
         np.array([f"site {i}" for i in RNG.integers(30, size=N)]),
         pd.Categorical(with_value(SEX, 3, "NA")),
     ],
@@ -200,9 +208,13 @@ SURVEY = RNG.integers(800, 9000, N)
     [
         lambda: MODEL.fit(ITEMS, sample_weight=SURVEY),
         lambda: MODEL.fit(ITEMS, sample_weight=np.full(N, 1000)),
+        lambda: MODEL.fit(ITEMS[:80], sample_weight=SURVEY[:80]),
+        lambda: MODEL.fit(ITEMS, sample_weight=with_value(SURVEY, [1, 2, 3], 1), covariates=AGE + RNG.random(N)),
+        lambda: MODEL.fit_many(da.from_array(ITEMS[None]), sample_weight=SURVEY),
+        lambda: MODEL.fit(da.from_array(np.tile(ITEMS, (250, 1))), sample_weight=np.tile(SURVEY, 250)),
         lambda: MODEL.fit(ITEMS, sample_weight=SURVEY, covariates=AGE + RNG.random(N)),
         lambda: MODEL.fit(MODEL.simulate({"probs": [[0.3] * 40, [0.7] * 40]}, N, seed=1), sample_weight=SURVEY),
-        lambda: MODEL.fit(da.from_array(ITEMS, chunks=(300, 5)), sample_weight=SURVEY),
+        lambda: MODEL.fit(da.from_array(ITEMS, chunks=(20, 5)), sample_weight=SURVEY),
         lambda: MODEL.fit_many([ITEMS] * 2, sample_weight=SURVEY),
         lambda: BinomialMixture(2).fit(ITEMS.sum(axis=1), 5, sample_weight=SURVEY),
     ],
@@ -225,7 +237,76 @@ def _tables():
 def test_tables_of_large_counts_stay_tables():
     for model, rows, counts in _tables():
         assert len(rows) > 500 and model.fit(rows, sample_weight=counts).n_obs == 3_000_000
-    assert MODEL.fit(ITEMS[:64], sample_weight=SURVEY[:64]).n_obs == SURVEY[:64].sum()
+        assert model.fit(da.from_array(rows, chunks=(50, -1)), sample_weight=counts).n_obs == 3_000_000
+
+
+def test_a_table_without_one_of_its_columns_is_still_one():
+    rows, counts = np.arange(128)[:, None] >> np.arange(7) & 1, SURVEY[:128]
+    assert LatentClass(1).fit(rows[:, :5], sample_weight=counts).n_obs == counts.sum()
+
+
+def test_a_table_says_nothing_of_a_second_steps_weights():
+    table = FRAME.value_counts().reset_index()
+    fit = MODEL.fit(table[list("abcde")], sample_weight=table["count"])
+    with pytest.raises(ValueError, match="weight_type='sampling'"):
+        fit.regress(FRAME, covariates=AGE, sample_weight=SURVEY)
+
+
+@pytest.mark.parametrize("totals", [["Total"] * 5, ["Total", *[None] * 4]])
+def test_a_tables_totals_are_refused(totals):
+    table = FRAME.value_counts().reset_index()
+    with pytest.raises(ValueError, match="'Total' in column 'a', and the weight of all the others"):
+        MODEL.fit(
+            pd.DataFrame([*table.to_numpy()[:, :5], totals], columns=list("abcde")), sample_weight=[*table["count"], N]
+        )
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda counts: PoissonMixture(2).fit(counts[:, 0]),
+        lambda counts: PoissonMixture(2).fit(sparse.csr_array(counts)),
+        lambda counts: MultinomialMixture(2).fit_many([counts] * 2),
+        lambda counts: BinomialMixture(2).fit_many([counts[:, 0]] * 2, counts.sum(axis=1)),
+    ],
+)
+def test_totals_of_counts_are_refused_in_any_call(fit):
+    with pytest.raises(ValueError, match=r"row 600 of .* is the sum of all the others"):
+        fit(np.vstack([1 + ITEMS, (1 + ITEMS).sum(axis=0)]))
+
+
+def test_columns_that_each_lost_other_rows_are_refused():
+    items, age = FRAME.drop(3), pd.Series(AGE).drop(590)
+    with pytest.raises(ValueError, match="covariates has the index of responses in part: row 3"):
+        MODEL.fit(items, covariates=age)
+    assert MODEL.fit(items, covariates=pd.Series(AGE).drop(3).reset_index(drop=True)).converged
+
+
+@pytest.mark.parametrize(("rows", "code"), [(slice(7, None, 3), 9999), (slice(7, None, 20), -9)])
+def test_codes_for_gaps_in_an_outcome_are_named(rows, code):
+    with pytest.warns(UserWarning, match=f"outcome has {code}.0 in row 7 and like values"):
+        MODEL.fit(ITEMS).outcome_means(ITEMS, outcome=with_value(AGE, rows, code))
+
+
+@pytest.mark.parametrize("slip", ["yse", "y", "yes.", "yess"])
+def test_a_stray_spelling_of_an_answer_is_named(slip):
+    answers = FRAME.replace({0: "no", 1: "yes"})
+    answers.loc[7, "b"] = slip
+    with pytest.warns(UserWarning, match=f"column 'b' has '{slip}' in row 7.*spelling of 'yes'"):
+        MODEL.fit(answers)
+
+
+def test_fixed_params_find_their_columns(tmp_path):
+    frame, covariates = FRAME.assign(a=1 - FRAME["a"]), pd.DataFrame({"age": AGE, "sex": SEX})
+    fit = MODEL.fit(frame, covariates=covariates)
+    held = LatentClass(2, fixed=fit.params).fit(frame.iloc[:, ::-1], covariates=covariates.iloc[:, ::-1])
+    held.save(tmp_path / "fit")
+    assert held.loglik == pytest.approx(fit.loglik) and fastem.load(tmp_path / "fit").model == held.model
+
+
+def test_a_group_without_observations_is_named():
+    with pytest.warns(fastem.IdentifiabilityWarning, match="group 'male' has no observations"):
+        MODEL.fit(np.where((SEX == "male")[:, None], np.nan, ITEMS), groups=SEX)
 
 
 def test_a_surveys_weights_do_not_hide_an_id():

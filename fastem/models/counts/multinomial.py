@@ -182,6 +182,5 @@ class MultinomialMixture(Mixture):
     def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
         stack, counts, names = read_table(data["counts"], many, None)
         reader = count_reader(stack, counts)
-        if not many:
-            check_stray_counts(counts, names)
+        check_stray_counts(stack, counts, names)
         return {"items": names or range(counts.shape[1])}, reader

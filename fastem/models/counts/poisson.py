@@ -205,6 +205,5 @@ class PoissonMixture(Mixture):
         stack, counts, items = read_counts(data["counts"], many, None)
         exposure = checked_exposure(data["exposure"], stack, counts)
         reader = count_reader(stack, counts, exposure)
-        if not many and items is not None:
-            check_stray_counts(counts, list(items))
+        check_stray_counts(stack, counts, None if items is None else list(items))
         return {"items": items, "needs_exposure": not (isinstance(exposure, float) and exposure == 1)}, reader

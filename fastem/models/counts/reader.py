@@ -190,9 +190,13 @@ class CoinReader(RowReader):
         self.radices, self.dtype = [self._most + 1] * 2, count_dtype(self._most)
 
     def check_totals(self) -> None:
-        tosses = self._tosses
-        if tosses is not None and not self.stack.many and self._most in (tosses[0], tosses[-1]):
-            check_totals(np.column_stack([self._heads, tosses]), "heads and tosses")
+        """Of many data sets, the first is looked at, unless it is so short that this may be chance."""
+        n = int(self.stack.bounds[1])
+        if self._tosses is None or (self.stack.many and n < _FEWEST_NUMBERED):
+            return
+        tosses = self._tosses[:n]
+        if max(tosses[0], tosses[-1]) == (tosses.max() if self.stack.many else self._most):
+            check_totals(np.column_stack([self._heads[:n], tosses]), "heads and tosses")
 
     def read(self, rows: slice) -> np.ndarray:
         heads, locate = self._heads[rows], self.stack.locator(rows.start)
@@ -226,9 +230,14 @@ class CoinReader(RowReader):
         return np.array([keys, self._most - keys], self.dtype)
 
 
-def check_stray_counts(counts: np.ndarray, names: list | None) -> None:
-    """Refuse one data set's row of totals, and a column that numbers its rows."""
+def check_stray_counts(stack: Stack, counts: Any, names: list | None) -> None:
+    """Refuse a row of totals, and a column that numbers the rows. Of many data sets, the first is looked at."""
+    counts = counts[: stack.bounds[1]] if stack.many else counts
+    if counts.shape[0] < _FEWEST_NUMBERED and (stack.many or counts.shape[1] == 1):  # where that may be chance
+        return
     if is_sparse(counts):
+        if counts.shape[0] >= _FEWEST_NUMBERED:
+            check_totals(np.reshape(counts.sum(axis=1), (-1, 1)), "counts")
         return
     check_totals(counts, "counts")
     if len(counts) >= _FEWEST_NUMBERED:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastem.inputs.checks import brief, is_missing
-from fastem.inputs.levels import GAP_LIKE, in_order, is_marked, meaning_of, plain_value
+from fastem.inputs.levels import GAP_LIKE, folded, in_order, is_marked, meaning_of, plain_value
 from fastem.inputs.stack import BLOCK, length_of
 from fastem.models.items.responses import MOST_CATEGORIES, Responses, column_name
 from fastem.parallel.workers import Workers, spans
@@ -88,9 +88,7 @@ class ItemValues:
                 self._refuse(
                     j, byte, f"which may be a category or a gap. Say which, with categories= or missing={value!r}"
                 )
-            if (
-                twin := spellings.setdefault(meaning.casefold() if isinstance(meaning, str) else meaning, value)
-            ) != value:
+            if (twin := spellings.setdefault(folded(meaning) if isinstance(meaning, str) else meaning, value)) != value:
                 self._refuse(j, byte, f"and also {brief(twin)}. Spell them alike, or list both in categories=")
         return in_order(spellings.values(), self.responses.declared.get(j))
 

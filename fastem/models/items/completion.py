@@ -22,16 +22,19 @@ def completed(
                     categories[j] = listed[j] or shared
     if constant := [j for j, own in enumerate(categories) if len(own) == 1 and not listed[j]]:
         pairs = [pair for pair, _ in Counter(own for own in categories if len(own) == 2).most_common()]
+        varying = [own for own in categories if len(own) > 1]
+        if not pairs and (not varying or any(0 in own for own in varying)):  # answers are counted from 0
+            pairs = [(0, 1)]
         for j in constant:
-            categories[j] = _pair_with(categories[j][0], [declared.get(j, ()), *pairs], len(pairs) > 0)
+            categories[j] = _pair_with(categories[j][0], [declared.get(j, ()), *pairs])
     return tuple(categories)
 
 
-def _pair_with(value: object, pairs: list[tuple], has_binary_items: bool) -> tuple:
+def _pair_with(value: object, pairs: list[tuple]) -> tuple:
     """The categories of an item that everyone answered alike: the first pair that has that answer, if any does."""
     if isinstance(value, bool):
         return False, True
-    for pair in pairs if has_binary_items else [*pairs, (0, 1)]:
+    for pair in pairs:
         if len(pair) == 2 and find_category(value, pair) >= 0:
             return pair
     return (value,)

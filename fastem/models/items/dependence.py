@@ -59,9 +59,12 @@ class _ScoreTests:
         self._digits, self._shares = np.ascontiguousarray(rows.digits().T), rows.report(theta, Workers())[:, :-1]
         self._masses, self._firsts = rows.weights[:, None] * self._shares, 1 + np.cumsum(problem.sizes) - problem.sizes
         # The estimates' covariance is root @ diag(signs) @ root.T, with as few columns as it has rank.
-        variances, axes = np.linalg.eigh(covariance)
+        errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
+        scales = np.where(errors > 0, 1 / np.where(errors > 0, errors, 1), 0)  # so that no covariate's unit matters
+        variances, axes = np.linalg.eigh(covariance * np.outer(scales, scales))
         is_kept = abs(variances) > 1e-14 * abs(variances).max()
-        self._root, self._signs = axes[:, is_kept] * np.sqrt(abs(variances[is_kept])), np.sign(variances[is_kept])
+        self._root = errors[:, None] * axes[:, is_kept] * np.sqrt(abs(variances[is_kept]))
+        self._signs = np.sign(variances[is_kept])
         # The posterior covariance of each class's size with each count.
         self._with_sizes: Any = sum(
             self._with_counts(part, np.eye(problem.n_components) - self._shares[part, None])
@@ -137,7 +140,7 @@ class _ScoreTests:
         efficient = np.einsum("rk,prkx->prx", shares, by_answers[answers[:, self._kept]]) - shares @ means + taken_up
         statistics, dfs = _statistics(score, observed, _FLOOR * _weighted_squares(self._kept_weights[None], efficient))
         is_testable = table[:, :, :-1, :-1].any(axis=(1, 2, 3)) & (dfs > 0)
-        return np.where(is_testable, statistics, np.nan), dfs * is_testable
+        return np.where(is_testable, statistics, np.nan), np.where(is_testable, dfs, 0)
 
 
 def _completions(probs: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ from fastem.models.items.completion import completed
 from fastem.models.items.problem import Classes
 from fastem.models.items.reader import item_reader
 from fastem.models.items.responses import MOST_CATEGORIES, read_responses
-from fastem.models.items.stray import check_stray
+from fastem.models.items.stray import check_stray, stray_spellings
 from fastem.models.mixture.model import Mixture
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.simulation import row_sampler, simulate_rows, simulation_shape
@@ -245,7 +245,9 @@ class LatentClass(Mixture):
             check_stray(values, listed)
         found = check_found(values.categories(listed), names)
         categories = completed(found, listed, values.responses.declared, self._tie_numbers(), names)
-        return {"items": items, "categories": categories}, item_reader(values, categories)
+        reader = item_reader(values, categories)
+        reader.cautions = stray_spellings(values, listed)
+        return {"items": items, "categories": categories}, reader
 
     def _chunk_categories(self, data: dict[str, Any], many: bool) -> Categories | None:
         try:

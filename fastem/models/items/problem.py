@@ -17,7 +17,7 @@ from fastem.models.items.draws import draw_items
 from fastem.models.items.imputation import Imputation
 from fastem.models.items.local import item_likelihoods
 from fastem.models.items.reader import ItemReader, item_reader
-from fastem.models.mixture.problem import Draw, MixtureProblem
+from fastem.models.mixture.problem import LACKING_COUNTS, Draw, MixtureProblem
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.scoring import score_rows
 from fastem.models.mixture.surgery import cheapest_matching
@@ -63,6 +63,8 @@ class Classes(MixtureProblem):
         """Whether `equal` ties whole columns and nothing else, and there is a class for each of their answers."""
         if self.model.equal is None or len(set(self.categories)) > 1 or self.sizes[0] != self.n_components:
             return False
+        if (numeric(self.model.equal["probs"], "equal") < 0).all():
+            return False
         places = self.layout.index["probs"]
         offsets = places - self.space.source[places]
         return bool((offsets == offsets[:1, :, :1]).all() and (offsets % places[:, 0].size == 0).all())
@@ -81,8 +83,10 @@ class Classes(MixtureProblem):
             return list(self.categories[0])
         return super().names_of_components(theta)
 
-    def lacks_counts(self, data: Any, theta: np.ndarray) -> bool:
-        return self._are_ratings or super().lacks_counts(data, theta)
+    def cause_of_ridge(self, data: Any, theta: np.ndarray) -> str:
+        """Raters' classes are known, and three ratings of a task are enough to identify them."""
+        fallback = LACKING_COUNTS if self._are_ratings and len(self.sizes) >= 3 else ""
+        return super().cause_of_ridge(data, theta) or fallback
 
     def values_by_name(self, theta: np.ndarray) -> dict[str, float]:
         """Binary items also under the short names."""

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from fastem.inputs.checks import brief
-from fastem.inputs.weights import are_plainly_frequencies
+from fastem.inputs.checks import brief, row_name
+from fastem.inputs.strays import rare_spelling
+from fastem.inputs.weights import WeightSizes
 from fastem.models.items.categories import ItemValues
 from fastem.models.items.responses import Responses, column_name
 
+_SHORT_TABLE = 100  # rows, whose whole weights count as repeats however large they are
 _FEWEST_ROWS = 20  # in a smaller table, anything may be unique
 # A column is no item if it has this many values, in this share of its rows.
 _ID_LIKE = ((20, 0.8), (60, 0.4))
@@ -18,6 +20,7 @@ def check_stray(values: ItemValues, listed: list[tuple]) -> None:
     """Every frame is looked at, and of the replicates in an array, the first. `listed` items are exempt."""
     responses, n_values = values.responses, np.count_nonzero(values.counts, axis=1)
     stack = responses.stack
+    _check_total(values, listed)
     is_rare = (values.counts > 0) & (values.counts <= stack.n_sets)
     if n_values.max() < _ID_LIKE[0][0] and np.count_nonzero(is_rare.any(axis=1)) < 2:
         return
@@ -27,12 +30,45 @@ def check_stray(values: ItemValues, listed: list[tuple]) -> None:
     for s in range(1 if responses.names is None else stack.n_sets):
         rows = np.arange(*stack.bounds[s : s + 2])
         weights = np.ones(len(rows)) if values.weights is None else values.weights[rows]
-        repeats = weights if are_plainly_frequencies(weights) else (weights > 0) * 1.0
+        sizes = WeightSizes.of(weights)
+        are_repeats = sizes.are_small_counts or (len(rows) <= _SHORT_TABLE and not sizes.n_with_fractions)
+        repeats = weights if are_repeats else (weights > 0) * 1.0
         if repeats.sum() >= _FEWEST_ROWS:
             raw = responses.raw[rows[0] : rows[-1] + 1]
             counts = is_answer * np.array([np.bincount(column, repeats, 256) for column in raw.T])
             _check_columns(responses, counts)
             _check_rows(values, int(rows[0]), raw, counts, repeats)
+
+
+def _check_total(values: ItemValues, listed: list[tuple]) -> None:
+    """The last row of a table of frequencies, if it weighs what the others do and has text of its own."""
+    weights, responses = values.weights, values.responses
+    if weights is None or responses.stack.many or not np.isclose(weights[-1], weights[:-1].sum(), rtol=1e-9, atol=0):
+        return
+    for j, byte in enumerate(responses.raw[-1].tolist()):
+        answer = values.answers(j).get(byte)
+        if not listed[j] and isinstance(answer, str) and values.counts[j, byte] == 1 and len(values.answers(j)) > 2:
+            raise ValueError(
+                f"{row_name(len(weights) - 1)} has {brief(answer)} in {column_name(responses.names, j)}, and the "
+                "weight of all the others. If it holds totals, leave it out. If not, list its answers in categories="
+            )
+
+
+def stray_spellings(values: ItemValues, listed: list[tuple]) -> list[str]:
+    """A caution for the first rare answer that resembles a common one of its item."""
+    responses = values.responses
+    if responses.names is None and not any(isinstance(answer, str) for answer in values.answers(0).values()):
+        return []
+    for j in np.flatnonzero(np.count_nonzero(values.counts, axis=1) > 2).tolist():
+        answers = {byte: answer for byte, answer in values.answers(j).items() if isinstance(answer, str)}
+        if not listed[j] and (slip := rare_spelling(list(answers.values()), values.counts[j, list(answers)])):
+            (byte, rare), common = list(answers.items())[slip[0]], list(answers.values())[slip[1]]
+            row = responses.stack.locator()(int((responses.raw[:, j] == byte).argmax()))
+            return [
+                f"{column_name(responses.names, j)} has {brief(rare)} in {row}, and seldom or never again. It is used "
+                f"as a category. If it is another spelling of {brief(common)}, mend it. If not, list it in categories=."
+            ]
+    return []
 
 
 def _check_columns(responses: Responses, counts: np.ndarray) -> None:

@@ -14,6 +14,7 @@ from fastem.models.mixture.tally import NARROWED_BYTES, tally
 from fastem.parallel.workers import Workers, spans
 from fastem.simd.compiler import read_only
 from fastem.simd.lanes import LANES
+from fastem.solver.options import SAMPLING
 
 _MOST_KEYS = 1 << 16
 _TALLY_BLOCK, _MOST_TALLIES = 1 << 20, 32
@@ -45,8 +46,10 @@ def compress(reader: RowReader, sets: slice, workers: Workers) -> Rows:
     return _without_empty(rows, reader, sets.start)
 
 
-def survey_rows(reader: RowReader, sets: slice, workers: Workers) -> Rows:
-    """The rows of these data sets with sampling weights. Errors and resampling need each row's own."""
+def rows_to_fit(reader: RowReader, weight_type: str, sets: slice, workers: Workers) -> Rows:
+    """Those of these data sets. With sampling weights none are merged, as errors and resampling need each row's own."""
+    if weight_type != SAMPLING:
+        return compress(reader, sets, workers)
     rows = as_they_are(reader, reader.stack.bounds[sets.start : sets.stop + 1], workers)
     n_empty = rows.reweighted(rows.frequencies > 0, rows.bounds).total(~rows.occupied)
     return replace(_without_empty(rows, reader, sets.start), n_empty=n_empty).as_survey().in_group_order()

@@ -13,6 +13,7 @@ from fastem.models.mixture.membership import POOLED, Columns, Groups, Logit, Mem
 from fastem.parallel.workers import spans
 
 MOST_GROUPS, MOST_COVARIATES = 10_000, 500
+_FEW_GROUPS, _ID_LIKE = 24, 0.8  # more labels than both this and this share of the rows are no groups
 _QR_ROWS = 4096
 # A covariate must have this much of its spread, and of its size, to itself.
 _LEAST_OWN, _LEAST_VARYING = 1e-6, 1e-13
@@ -45,6 +46,11 @@ def read_design(data: Mapping[str, Any], stack: Stack, markers: Sequence = ()) -
     if data.get("groups") is not None:
         column = one_column(data["groups"], "groups", stack, markers)
         codes, labels = column.labels()
+        if column.declared is None and len(labels) > max(_FEW_GROUPS, _ID_LIKE * stack.n_rows):
+            raise ValueError(
+                f"groups has {len(labels):,} labels in {stack.n_rows:,} rows. Is it an ID, or a covariate? If they are "
+                "groups, give them a categorical type"
+            )
         return Learnt(groups_of(labels), [codes], stray_levels(column, codes, labels))
     columns = read_columns(data["covariates"], "covariates", stack, markers)
     design, cautions = [], []

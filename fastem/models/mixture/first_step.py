@@ -12,7 +12,7 @@ from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.rows import Rows
 from fastem.models.mixture.weights import settled_weight_type
 from fastem.parallel.workers import Workers
-from fastem.solver.options import AMBIGUOUS, SAMPLING
+from fastem.solver.options import SAMPLING, check_settled
 from fastem.solver.solution import Solution, ranks_within
 
 if TYPE_CHECKING:
@@ -36,13 +36,18 @@ def second_weight_type(firsts: FirstStep, data: Mapping[str, Any], reader: RowRe
         raise ValueError(f"{reader.stack.name} has {reader.stack.n_sets} replicates, but there are {n_fits} fits")
     if options.has_weights and reader.weights is None:
         raise ValueError("the fit had sample_weight, so these rows need theirs too. Give ones if they have none")
-    keywords = {**data, "weight_type": given or (options.weight_type if options.has_weights else None)}
-    if (weight_type := settled_weight_type(keywords, reader)) == AMBIGUOUS:
-        raise ValueError(
-            "sample_weight does not look like the counts of a table. Say what it means, with weight_type='sampling' "
-            "or 'frequency'"
-        )
+    # A table of frequencies says nothing of what other rows' weights mean.
+    inherits = options.weight_type == SAMPLING or (options.has_weights and _may_be_fitted_rows(firsts, reader))
+    keywords = {**data, "weight_type": given or (options.weight_type if inherits else None)}
+    weight_type = settled_weight_type(keywords, reader)
+    check_settled(weight_type, "a second step")
     return weight_type
+
+
+def _may_be_fitted_rows(firsts: FirstStep, reader: RowReader) -> bool:
+    """Whether they weigh no more than those did."""
+    total = sum(solution.data.n_obs.sum() + solution.data.emptied.sum() for solution, _ in firsts)
+    return reader.weights is not None and bool(reader.weights.sum(dtype=float) <= total * (1 + 1e-9))
 
 
 class SharedRows:
@@ -59,11 +64,12 @@ class SharedRows:
         """None unless one step has all the rows of the other. Each is one data set."""
         if first.options.weight_type != SAMPLING or first.covariances is not None:
             return None
-        plain = first.theta[: cast("MixtureProblem", first.problem).n_plain]
-        both = cast(Rows, first.data), rows
+        both, theta = (cast(Rows, first.data), rows), first.theta
+        if rows.membership.shape() != both[0].membership.shape():
+            both, theta = (both[0].plain, rows.plain), theta[: cast("MixtureProblem", first.problem).n_plain]
         counted = [np.flatnonzero(each.occupied & (each.weights > 0)) for each in both]
         # A row is known by its weight, and by its likelihood in place of its values.
-        logliks = [each.plain.report(plain, Workers())[own, -1] for each, own in zip(both, counted, strict=True)]
+        logliks = [each.report(theta, Workers())[own, -1] for each, own in zip(both, counted, strict=True)]
         given = [each.given_weights[own] for each, own in zip(both, counted, strict=True)]
         for weights in (given, [each / each.mean() for each in given]):
             keys = np.column_stack([np.concatenate(logliks), np.concatenate(weights)]).astype(np.float32)

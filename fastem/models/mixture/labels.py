@@ -33,6 +33,8 @@ def read_labels(labels: Any, stack: Stack, n_components: int, markers: Sequence,
     column = one_column(labels, "labels", stack)
     if (values := column.values).dtype.kind not in "biuf":
         return _named(column, markers, names)
+    if unknown := [marker for marker in markers if not isinstance(marker, str) and not 0 <= marker < n_components]:
+        values = np.where(np.isin(values, unknown), -1.0, values)
     if values.dtype.kind == "f":
         values = np.where(np.isnan(values), -1, values)
     if (largest := stack.largest(values, "labels", -1)) >= n_components:

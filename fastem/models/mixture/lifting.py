@@ -1,6 +1,6 @@
 """The search of a mixture with groups or covariates. Starts are made for the plain mixture, and then lifted.
 
-Each function stands in for its namesake in `starts`.
+A function with a namesake in `starts` stands in for it.
 """
 
 import functools

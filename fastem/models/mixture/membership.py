@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastem.inputs.columns import Column, one_column, read_columns
-from fastem.inputs.frames import matching, places_by_name
+from fastem.inputs.frames import has_names, matching, places_by_name
 from fastem.inputs.stack import Stack
 from fastem.models.mixture.priors import Design
 from fastem.solver.space import Reals
@@ -116,11 +116,10 @@ class Groups(Membership):
 
     def terms_of(self, other: Membership) -> list[int | None]:
         """By label. Groups that are only numbered go by position."""
-        if not isinstance(other, Groups):
+        if not isinstance(other, Groups) or other.n_terms != self.n_terms:
             return super().terms_of(other)
         places = places_by_name(other.labels, self.labels)
-        is_numbered = self.labels == tuple(range(other.n_terms))
-        return list(range(self.n_terms)) if is_numbered and None in places else places
+        return list(range(self.n_terms)) if None in places and not has_names(self.labels) else places
 
     def pair_places(self, a: Any, b: Any, n_features: int) -> Any:
         """No row is in two groups, so all pairs of different groups share the last place, which holds zeros."""

@@ -4,36 +4,36 @@ import copy
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastem.hints import Floats, ParamsLike
-from fastem.inputs.checks import NothingToFitError, brief, numeric, whole_number
+from fastem.inputs.checks import brief, numeric, whole_number
 from fastem.inputs.chunks import Chunks, as_chunks, is_dask, is_lazy, loaded_arguments
 from fastem.inputs.lazy_sets import LazySets
 from fastem.models.base import AnyResult, Expectation, Model, fit_parts
 from fastem.models.mixture.annotations import Annotations
 from fastem.models.mixture.chunk_annotations import Findings, read_by_chunk, read_in_memory
 from fastem.models.mixture.chunked import reduce_chunks
-from fastem.models.mixture.compress import as_they_are, compress, survey_rows
+from fastem.models.mixture.compress import as_they_are, rows_to_fit
 from fastem.models.mixture.designs import implied_membership, is_designed, orthonormal, read_design, triangular_factor
 from fastem.models.mixture.labels import read_labels
-from fastem.models.mixture.membership import POOLED, Columns, Logit, Membership
+from fastem.models.mixture.membership import POOLED, Columns, Logit, Membership, membership_of
 from fastem.models.mixture.problem import ROW_KEYWORDS, MixtureProblem
 from fastem.models.mixture.reader import RowReader
 from fastem.models.mixture.rows import Rows
 from fastem.models.mixture.scoring import score_rows
 from fastem.models.mixture.simulation import simulation_stack
 from fastem.models.mixture.strata import Strata
-from fastem.models.mixture.weights import settled_weight_type
+from fastem.models.mixture.weights import LONGEST_TABLE, settled_weight_type, weight_type_of_chunks
 from fastem.parallel.workers import Workers
 from fastem.results.params import Params
 from fastem.results.status import warn_impossible
 from fastem.simd.elementary import LEAST_POSSIBLE
 from fastem.solver.layout import Named, shape_behind
-from fastem.solver.options import AMBIGUOUS, FREQUENCY, SAMPLING, Options, weight_type_of
+from fastem.solver.options import SAMPLING, Options, weight_type_of
 from fastem.solver.problem import Problem
 from fastem.solver.protocol import COUNTS, LOGLIK
 from fastem.solver.solve import ImpossibleDataError
@@ -95,7 +95,12 @@ class Mixture(Model):
 
     def _problem_with(self, own_shape: Mapping[str, Any], found: Findings) -> MixtureProblem:
         names = {"components": found.names} if found.names else {}
-        return self._problem_of({**own_shape, **found.membership.shape(), **names})
+        shape, source = {**own_shape, **found.membership.shape(), **names}, shape_behind(self.fixed, self._family)
+        if source is None or membership_of(source).keyword != found.membership.keyword:
+            return self._problem_of(shape)
+        # A fit's `params` are held: they know their columns, which these data may have in another order.
+        in_order = replace(self, fixed=None)._problem_of(shape).in_own_order(self.fixed)
+        return replace(self, fixed=dict(in_order))._problem_of(shape)
 
     def _read(
         self, many: bool, n_threads: int | None, data: dict[str, Any], to_fit: bool
@@ -107,7 +112,7 @@ class Mixture(Model):
         labels = read_labels(data["labels"], stack, self.n_components, self._markers)
         membership = learnt.to_fit(reader.weights) if to_fit else learnt.membership
         reader.annotations = Annotations.of(stack.n_rows, labels.codes, membership, learnt.design)
-        found = Findings(membership, labels.names, learnt.cautions + labels.cautions)
+        found = Findings(membership, labels.names, [*reader.cautions, *learnt.cautions, *labels.cautions])
         return self._problem_with(shape, found), reader, found.cautions
 
     def _fit(self, result: type[AnyResult], keywords: Mapping[str, Any], **data: Any) -> AnyResult:
@@ -117,11 +122,13 @@ class Mixture(Model):
         if result._many and is_dask(values):
             return self._fit_lazy_sets(result, options, keywords, data)
         if is_lazy(values) and not result._many and options.weight_type != SAMPLING:
-            return self._fit_chunks(result, options, keywords, data)
+            may_be_table = options.has_weights and keywords.get("weight_type") is None and len(values) <= LONGEST_TABLE
+            if not may_be_table:
+                return self._fit_chunks(result, options, keywords, data)
         problem, reader, cautions = self._read(result._many, options.n_threads, data, to_fit=True)
         if cautions or options.has_weights:
             options = options._replace(weight_type=settled_weight_type(keywords, reader), cautions=tuple(cautions))
-        prepare = functools.partial(survey_rows if options.weight_type == SAMPLING else compress, reader)
+        prepare = functools.partial(rows_to_fit, reader, options.weight_type)
         stack = reader.stack
         size = stack.n_sets, stack.n_rows * _row_size(reader)
         try:
@@ -158,9 +165,8 @@ class Mixture(Model):
         own_shape = self._shape_of_chunks(chunks, shape, data, many)
         found = read_by_chunk(chunks, data, found, self.n_components, self._markers)
         problem, options = self._problem_with(own_shape, found), options._replace(cautions=tuple(found.cautions))
-        is_untyped = options.has_weights and keywords.get("weight_type") is None
-        if is_untyped and AMBIGUOUS in chunks.gather(_weight_type_of_chunk, problem, many):
-            options = options._replace(weight_type=AMBIGUOUS)
+        if options.has_weights and keywords.get("weight_type") is None:
+            options = options._replace(weight_type=weight_type_of_chunks(chunks, problem))
         return problem, options
 
     def _fit_lazy_sets(
@@ -172,9 +178,7 @@ class Mixture(Model):
 
         def reduce(arguments: dict[str, Any], workers: Workers) -> Rows:
             reader = problem.read(arguments, many=True)
-            return (survey_rows if options.weight_type == SAMPLING else compress)(
-                reader, slice(0, reader.stack.n_sets), workers
-            )
+            return rows_to_fit(reader, options.weight_type, slice(0, reader.stack.n_sets), workers)
 
         size = (
             sets.shape[0],
@@ -198,7 +202,7 @@ class Mixture(Model):
         theta, workers = problem.layout.to_theta(params, "params"), Workers()
         scores, (n_impossible, _) = score_rows(reader, theta, self.n_components, lambda scores: scores[:, :-1])
         warn_impossible(n_impossible)
-        rows = (survey_rows if weight_type_of(keywords) == SAMPLING else compress)(reader, slice(0, 1), workers)
+        rows = rows_to_fit(reader, weight_type_of(keywords), slice(0, 1), workers)
         statistics = rows.expect(theta[None], np.zeros(1, np.int64), workers)[0]
         loglik, expected = float(statistics[LOGLIK] + rows.constants[0]), np.append(statistics[COUNTS:], 0)
         if isinstance(problem.membership, Logit):
@@ -278,10 +282,3 @@ def _as_data(problem: MixtureProblem, order: Any, raw: np.ndarray) -> np.ndarray
 
 def _row_size(reader: RowReader) -> int:
     return len(reader.radices) + 8 * reader.annotations.membership.n_terms
-
-
-def _weight_type_of_chunk(arguments: dict[str, Any], problem: MixtureProblem, many: bool) -> str:
-    try:
-        return settled_weight_type({"sample_weight": arguments["sample_weight"]}, problem.read(arguments, many))
-    except NothingToFitError:
-        return FREQUENCY

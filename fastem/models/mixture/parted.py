@@ -17,7 +17,7 @@ from fastem.parallel.workers import Workers
 from fastem.simd.blocks import into_lanes
 from fastem.simd.lanes import LANES
 from fastem.solver.chart import chart_of
-from fastem.solver.data import Data, Pass
+from fastem.solver.data import Data, Pass, RowsNotStoredError
 from fastem.solver.protocol import COVARIANCES, EXPECTED, FLOOR
 
 if TYPE_CHECKING:
@@ -69,7 +69,9 @@ class PartedRows(Data):
     @property
     def parts(self) -> Chunks:
         if self._parts is None:
-            raise ValueError("this needs the rows, which were too many, or out of reach, when the fit was stored")
+            raise RowsNotStoredError(
+                "this needs the rows, which were too many, or out of reach, when the fit was stored"
+            )
         return self._parts
 
     def _sum(self, name: str, question: Callable[[Any], Any]) -> np.ndarray:

@@ -51,6 +51,10 @@ from fastem.solver.solution import joined
 
 MOST_PARAMETERS = 2_000_000
 ROW_KEYWORDS = ("sample_weight", "labels", "groups", "covariates")
+LACKING_COUNTS = (
+    "too few rows bear on some probabilities, as when a rater never met a class. A pseudocount, such as 0.1, settles "
+    "them"
+)
 _ROWS_PER_CELL = 5
 
 # Draws a row's values for each of some components. There is one pattern, or one for each.
@@ -419,12 +423,16 @@ class MixtureProblem(Problem):
         twins = np.triu(surgery.squared_distances(profiles, profiles) < 1e-13, 1) & np.outer(has_weight, has_weight)
         return empty.any(axis=1) | twins.any(axis=(1, 2))
 
-    def lacks_counts(self, data: Rows | PartedRows, theta: np.ndarray) -> bool:
+    def cause_of_ridge(self, data: Rows | PartedRows, theta: np.ndarray) -> str:
         if not data.is_at_hand or self.degenerate(theta[None])[0] or self.overparameterised(data)[0]:
-            return False
+            return ""
         counts = data.expect(self.space.off_zero(theta)[None], np.zeros(1, np.int64), Workers())[0, COUNTS:]
+        if isinstance(self.membership, Groups) and not (sizes := self.membership_rows(counts).sum(axis=1)).all():
+            return f"group {brief(self.membership.labels[sizes.argmin()])} has no observations. Leave its rows out"
         totals = self.space.totals(self.space.pooled(counts)[self.space.shares])
-        return bool((totals < data.unit[0]).any() and counts[: self.n_components].min() >= 2 * data.unit[0])
+        if (totals < data.unit[0]).any() and counts[: self.n_components].min() >= 2 * data.unit[0]:
+            return LACKING_COUNTS
+        return ""
 
     def spread_unknown(self, unknown: np.ndarray, data: Rows) -> np.ndarray:
         """A component whose weight is unknown may have none, and then could be anywhere."""

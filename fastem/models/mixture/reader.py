@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ class RowReader(ABC):
     dtype: Any
     weights: np.ndarray | None = None
     annotations: Annotations
+    cautions: Sequence[str] = ()  # about values that may be mistakes
     may_repeat = True  # whether it is worth looking for equal rows
 
     @abstractmethod

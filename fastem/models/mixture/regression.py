@@ -14,7 +14,7 @@ import numpy as np
 from fastem.inference.covariance import Uncertainty, survey_design, uncertainty
 from fastem.inputs.stack import BLOCK
 from fastem.models.mixture import lifting
-from fastem.models.mixture.compress import compress, survey_rows
+from fastem.models.mixture.compress import rows_to_fit
 from fastem.models.mixture.designs import read_design
 from fastem.models.mixture.first_step import FirstStep, SharedRows, parts_of, second_weight_type
 from fastem.models.mixture.rows import Rows
@@ -51,7 +51,7 @@ def regress(
 
     def second_step(part: tuple[Solution, Uncertainty, slice]) -> Solution:
         first, known, sets = part
-        rows = (survey_rows if options.weight_type == SAMPLING else compress)(reader, sets, workers)
+        rows = rows_to_fit(reader, options.weight_type, sets, workers)
         theta = lifting.lifted(joint, first.best.theta[:, None, : joint.n_plain])
         if learnt.cautions:  # a far value makes a maximum at a slope of nearly zero
             tilted = lifting.tilted(joint, theta.repeat(_STARTS_DESPITE_STRAYS, axis=1), np.random.default_rng(0))

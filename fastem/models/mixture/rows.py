@@ -319,7 +319,7 @@ class Rows(Data):
         return np.lexsort((groups, sets))
 
     def in_group_order(self) -> Self:
-        """The same data sets."""
+        """The same data sets, with their rows sorted by group if there are many groups."""
         if (order := self._group_order()) is None:
             return self
         ordered = self.select(order, self.frequencies[:, order] if self.is_weighted else NO_FREQUENCIES, self.bounds)

@@ -1,12 +1,21 @@
 """What the weights of a mixture's rows mean, where the call does not say."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fastem.inputs.checks import has_fractions
-from fastem.inputs.weights import are_plainly_frequencies, is_cross_table
+import numpy as np
+
+from fastem.inputs.checks import numeric
+from fastem.inputs.chunks import Chunks
+from fastem.inputs.lazy_sets import LazySets
+from fastem.inputs.weights import WeightSizes, is_cross_table
 from fastem.models.mixture.reader import RowReader
 from fastem.solver.options import AMBIGUOUS, FREQUENCY, weight_type_of
+
+if TYPE_CHECKING:
+    from fastem.models.mixture.problem import MixtureProblem
+
+LONGEST_TABLE = 1 << 17  # rows that are loaded whole to see whether they are one
 
 
 def settled_weight_type(keywords: Mapping[str, Any], reader: RowReader) -> str:
@@ -14,10 +23,24 @@ def settled_weight_type(keywords: Mapping[str, Any], reader: RowReader) -> str:
     weights, stack = reader.weights, reader.stack
     if weights is None or keywords.get("weight_type") is not None:
         return weight_type_of(keywords)
-    if are_plainly_frequencies(weights, stack.n_sets):
+    if (sizes := WeightSizes.of(weights)).are_small_counts:
         return FREQUENCY
-    if has_fractions(weights):
+    if sizes.n_with_fractions:
         return AMBIGUOUS
     first = slice(0, int(stack.bounds[1]))
-    rows = reader.annotations.take(first).beside(reader.read(first).T)
-    return FREQUENCY if is_cross_table(weights[first], rows) else AMBIGUOUS
+    values, annotations = reader.read(first).T, reader.annotations.take(first)
+    return FREQUENCY if is_cross_table(weights[first], values, annotations.beside(values[:, :0])) else AMBIGUOUS
+
+
+def weight_type_of_chunks(chunks: Chunks | LazySets, problem: "MixtureProblem") -> str:
+    """One data set in chunks is longer than LONGEST_TABLE, so only the sizes of its weights tell."""
+    sizes = WeightSizes(*np.sum(chunks.gather(_sizes_in), axis=0))
+    if sizes.are_small_counts:
+        return FREQUENCY
+    if sizes.n_with_fractions or not isinstance(chunks, LazySets):
+        return AMBIGUOUS
+    return chunks.named(slice(0, 1), lambda first: settled_weight_type(first, problem.read(first, many=True)))
+
+
+def _sizes_in(arguments: Mapping[str, Any]) -> WeightSizes:
+    return WeightSizes.of(numeric(arguments["sample_weight"], "sample_weight"))

@@ -111,7 +111,8 @@ def test_an_item_that_everyone_answered_alike_keeps_its_answers_place(pair, answ
 
 def test_a_constant_item_without_a_binary_one_to_follow():
     frame = pd.DataFrame({"a": [1, 2, 3], "b": 1, "c": True, "d": 3, "e": pd.Categorical(["m"] * 3, ["f", "m"])})
-    assert fastem.LatentClass(1).fit(frame).categories[1:] == [[0, 1], [False, True], [3], ["f", "m"]]
+    assert fastem.LatentClass(1).fit(frame).categories[1:] == [[1], [False, True], [3], ["f", "m"]]
+    assert fastem.LatentClass(1).fit(frame.assign(a=[0, 1, 2])).categories[1] == [0, 1]
 
 
 def test_a_category_that_the_data_lack_points_to_categories():

@@ -368,3 +368,34 @@ def test_many_groups_in_any_order(scenario, monkeypatch):
     np.testing.assert_allclose(free.flat(fit.stderr), errors, rtol=1e-3)
     monkeypatch.setattr(fastem.inference.covariance, "_MANY_COVARIANCES", 0)  # as for a model too large for 16 lanes
     assert_close(case.fit(groups=groups).stderr, fit.stderr, atol=1e-12)
+
+
+def test_tests_of_pairs_do_not_depend_on_a_covariates_unit():
+    case = designed("covariates")
+    one, other = (case.model.fit(case.data, covariates=case.keywords["covariates"] * unit) for unit in (1, 1e-8))
+    np.testing.assert_allclose(
+        one.local_dependence().table["statistic"], other.local_dependence().table["statistic"], rtol=1e-5
+    )
+
+
+def test_an_alternative_that_fell_short_is_refused():
+    case = designed("covariates")
+    null = case.model.fit(case.data)
+    short = case.fit(
+        init={"probs": null.params["probs"], "weights": null.shares + np.array([0.05, -0.05])}, max_iter=0, tol=0
+    )
+    with pytest.raises(ValueError, match="fits worse"):
+        fastem.lr_test(null, short)
+
+
+def test_plain_em_converges_on_a_replicate_of_another_scale():
+    case = designed("covariates")
+    z = case.keywords["covariates"][:, 0]
+    fits = case.model.fit_many(
+        [case.data] * 30, covariates=[100 * z] + [z] * 29, method="em", init=case.truth, max_iter=3000, tol=0
+    )
+    assert fits.loglik[0] == pytest.approx(case.model.fit(case.data, covariates=z).loglik, abs=1e-10)
+
+
+def test_hard_assignment_gives_shares_no_errors():
+    assert np.isnan(designed("groups").fit(method="hard").shares_stderr).all()
