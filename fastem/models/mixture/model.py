@@ -27,13 +27,13 @@ from fastem.models.mixture.rows import Rows
 from fastem.models.mixture.scoring import score_rows
 from fastem.models.mixture.simulation import simulation_stack
 from fastem.models.mixture.strata import Strata
-from fastem.models.mixture.weights import LONGEST_TABLE, settled_weight_type, weight_type_of_chunks
+from fastem.models.mixture.weights import needs_all_rows, settled_weight_type, weight_type_of_chunks
 from fastem.parallel.workers import Workers
 from fastem.results.params import Params
 from fastem.results.status import warn_impossible
 from fastem.simd.elementary import LEAST_POSSIBLE
 from fastem.solver.layout import Named, shape_behind
-from fastem.solver.options import SAMPLING, Options, weight_type_of
+from fastem.solver.options import Options, weight_type_of
 from fastem.solver.problem import Problem
 from fastem.solver.protocol import COUNTS, LOGLIK
 from fastem.solver.solve import ImpossibleDataError
@@ -121,10 +121,8 @@ class Mixture(Model):
         values = next(iter(data.values()))
         if result._many and is_dask(values):
             return self._fit_lazy_sets(result, options, keywords, data)
-        if is_lazy(values) and not result._many and options.weight_type != SAMPLING:
-            may_be_table = options.has_weights and keywords.get("weight_type") is None and len(values) <= LONGEST_TABLE
-            if not may_be_table:
-                return self._fit_chunks(result, options, keywords, data)
+        if is_lazy(values) and not result._many and not needs_all_rows(keywords, len(values)):
+            return self._fit_chunks(result, options, keywords, data)
         problem, reader, cautions = self._read(result._many, options.n_threads, data, to_fit=True)
         if cautions or options.has_weights:
             options = options._replace(weight_type=settled_weight_type(keywords, reader), cautions=tuple(cautions))

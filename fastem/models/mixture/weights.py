@@ -10,12 +10,21 @@ from fastem.inputs.chunks import Chunks
 from fastem.inputs.lazy_sets import LazySets
 from fastem.inputs.weights import WeightSizes, is_cross_table
 from fastem.models.mixture.reader import RowReader
-from fastem.solver.options import AMBIGUOUS, FREQUENCY, weight_type_of
+from fastem.solver.options import AMBIGUOUS, FREQUENCY, SAMPLING, weight_type_of
 
 if TYPE_CHECKING:
     from fastem.models.mixture.problem import MixtureProblem
 
-LONGEST_TABLE = 1 << 17  # rows that are loaded whole to see whether they are one
+_LONGEST_TABLE = 1 << 17  # rows that are loaded whole to see whether they are one
+
+
+def needs_all_rows(keywords: Mapping[str, Any], n_rows: int) -> bool:
+    """Whether one data set must be in memory: for sampling weights, or to see if it is a table."""
+    if keywords.get("sample_weight") is None or keywords.get("weight_type") is not None:
+        return weight_type_of(keywords) == SAMPLING
+    if n_rows > _LONGEST_TABLE:
+        return False
+    return not WeightSizes.of(numeric(keywords["sample_weight"], "sample_weight")).are_small_counts
 
 
 def settled_weight_type(keywords: Mapping[str, Any], reader: RowReader) -> str:
@@ -33,7 +42,7 @@ def settled_weight_type(keywords: Mapping[str, Any], reader: RowReader) -> str:
 
 
 def weight_type_of_chunks(chunks: Chunks | LazySets, problem: "MixtureProblem") -> str:
-    """One data set in chunks is longer than LONGEST_TABLE, so only the sizes of its weights tell."""
+    """For one data set, only the sizes of its weights tell, as a possible table would have been loaded."""
     sizes = WeightSizes(*np.sum(chunks.gather(_sizes_in), axis=0))
     if sizes.are_small_counts:
         return FREQUENCY
