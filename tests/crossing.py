@@ -99,7 +99,6 @@ CONTAINERS = {
     "pandas": (pd.DataFrame, _pandas),
     "polars": (pl.DataFrame, _polars),
     "arrow": (pa.table, _arrow),
-    "arrow from polars": (lambda columns: pa.table(pl.DataFrame(columns)), _polars),
     "dask array": (dict, _lazy_unless_declared),
     "dask frame": (_dask_frame, lambda values, levels: dd.from_pandas(_pandas(values, levels), 3)),
     "frames beside dask": (
@@ -107,6 +106,8 @@ CONTAINERS = {
         lambda values, levels: da.from_array(values, chunks=70) if levels is None else _pandas(values, levels),
     ),
 }
+if pl.Series(dtype=pl.Enum(["a"])).to_arrow().type.ordered:  # older versions of Polars export no order
+    CONTAINERS["arrow from polars"] = (lambda columns: pa.table(pl.DataFrame(columns)), _polars)
 
 
 def crossed(seed, family, design, weights, labels, has_empty_rows, constraint):

@@ -36,7 +36,7 @@ def is_cross_table(weights: np.ndarray, values: np.ndarray, annotations: np.ndar
     repeats = np.bincount(distinct(np.hstack([values, annotations]))[1])
     if np.ptp(repeats):
         return False
-    if len(repeats) <= _SHORT_TABLE or np.mean(weights <= _RARE_ROW) >= _RARE_SHARE:
+    if len(repeats) <= _SHORT_TABLE or np.mean(weights[weights > 0] <= _RARE_ROW) >= _RARE_SHARE:
         return True
     log_possible = sum(math.log(len(np.unique(column))) for column in values.T)
     if not np.ptp(totals := values.sum(axis=1, dtype=float)):  # as for dice with equal tosses

@@ -54,7 +54,7 @@ class OutcomeMeans(Summarised, Generic[Number]):
     levels: list[Category] | None
     n_obs: Number
     _components: tuple[str, ...]
-    _notes: tuple[str, ...]
+    _notes: tuple[str, ...] = ()
 
     @property
     def table(self) -> dict[str, np.ndarray]:

@@ -210,6 +210,7 @@ SURVEY = RNG.integers(800, 9000, N)
         lambda: MODEL.fit(ITEMS, sample_weight=np.full(N, 1000)),
         lambda: MODEL.fit(ITEMS[:80], sample_weight=SURVEY[:80]),
         lambda: MODEL.fit(ITEMS, sample_weight=with_value(SURVEY, [1, 2, 3], 1), covariates=AGE + RNG.random(N)),
+        lambda: MODEL.fit(ITEMS, sample_weight=SURVEY * (np.arange(N) % 5 > 0), covariates=AGE + RNG.random(N)),
         lambda: MODEL.fit_many(da.from_array(ITEMS[None]), sample_weight=SURVEY),
         lambda: MODEL.fit(da.from_array(np.tile(ITEMS, (250, 1))), sample_weight=np.tile(SURVEY, 250)),
         lambda: MODEL.fit(ITEMS, sample_weight=SURVEY, covariates=AGE + RNG.random(N)),
