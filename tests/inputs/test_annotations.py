@@ -276,6 +276,14 @@ def test_totals_of_counts_are_refused_in_any_call(fit):
         fit(np.vstack([1 + ITEMS, (1 + ITEMS).sum(axis=0)]))
 
 
+@pytest.mark.parametrize("family", [MultinomialMixture, PoissonMixture])
+def test_a_column_of_totals_is_refused(family):
+    with pytest.raises(ValueError, match="column 'all' of counts is the sum of all the others"):
+        family(2).fit(FRAME.assign(all=FRAME.sum(axis=1)))
+    twins = np.column_stack([ITEMS[:, 0], ITEMS[:, 0], np.zeros(N, int)]) * 2
+    assert family(1).fit(twins).converged
+
+
 def test_columns_that_each_lost_other_rows_are_refused():
     items, age = FRAME.drop(3), pd.Series(AGE).drop(590)
     with pytest.raises(ValueError, match="covariates has the index of responses in part: row 3"):

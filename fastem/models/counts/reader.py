@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -231,7 +231,7 @@ class CoinReader(RowReader):
 
 
 def check_stray_counts(stack: Stack, counts: Any, names: list | None) -> None:
-    """Refuse a row of totals, and a column that numbers the rows. Of many data sets, the first is looked at."""
+    """Refuse totals, and a column that numbers the rows. Of many data sets, the first is looked at."""
     counts = counts[: stack.bounds[1]] if stack.many else counts
     if counts.shape[0] < _FEWEST_NUMBERED and (stack.many or counts.shape[1] == 1):  # where that may be chance
         return
@@ -240,8 +240,17 @@ def check_stray_counts(stack: Stack, counts: Any, names: list | None) -> None:
             check_totals(np.reshape(counts.sum(axis=1), (-1, 1)), "counts")
         return
     check_totals(counts, "counts")
-    if len(counts) >= _FEWEST_NUMBERED:
-        for j in np.flatnonzero((np.diff(counts[:_FEWEST_NUMBERED].astype(float), axis=0) == 1).all(axis=0)):
-            if counts.shape[1] > 2 and len(np.unique(counts[:, j])) == len(counts):
-                column = j if names is None else brief(names[j])
-                raise ValueError(f"column {column} of counts numbers the rows. If it is an ID, leave it out")
+    if len(counts) < _FEWEST_NUMBERED or counts.shape[1] < 3:
+        return
+
+    def refuse_column(j: int, cause: str) -> NoReturn:
+        raise ValueError(f"column {j if names is None else brief(names[j])} of counts {cause}, leave it out")
+
+    first = counts[:_FEWEST_NUMBERED].astype(float)  # nearly always, these tell
+    for j in np.flatnonzero((np.diff(first, axis=0) == 1).all(axis=0)).tolist():
+        if len(np.unique(counts[:, j])) == len(counts):
+            refuse_column(j, "numbers the rows. If it is an ID")
+    for j in np.flatnonzero((2 * first == first.sum(axis=1, keepdims=True)).all(axis=0) & first.any(axis=0)).tolist():
+        is_spread = np.count_nonzero(counts) >= 2 * np.count_nonzero(counts[:, j]) + _FEWEST_NUMBERED
+        if is_spread and (2.0 * counts[:, j] == counts.sum(axis=1, dtype=float)).all():
+            refuse_column(j, "is the sum of all the others. If it holds totals")
