@@ -48,14 +48,16 @@ def read_table(counts: Any, many: bool, items: Sequence | None) -> tuple[Stack, 
 def _columns_in_order(counts: Any, items: Any) -> Any:
     if (frame := as_frame(counts)) is None:
         return counts
-    place = {name: j for j, name in enumerate(frame.columns)}
-    return frame[:, [place[name] for name in matching(list(place), items, "counts")]].to_numpy()
+    return frame[:, _places_of(items, frame.columns)].to_numpy()
 
 
 def _sparse_columns(frame: Any, items: Any) -> Any:
-    columns = list(frame.columns)
+    return frame.sparse.to_coo().tocsc()[:, _places_of(items, list(frame.columns))]
+
+
+def _places_of(items: Any, columns: list) -> list[int]:
     place = {name: j for j, name in enumerate(columns)}
-    return frame.sparse.to_coo().tocsc()[:, [place[name] for name in matching(columns, items, "counts")]]
+    return [place[name] for name in matching(columns, items, "counts")]
 
 
 def _sparse_table(tables: Sequence, many: bool) -> tuple[Stack, Any]:
