@@ -5,6 +5,7 @@ import oracle
 import pytest
 import scenarios
 from scenarios import TWO_COINS, assert_close
+from scipy import stats
 
 import fastem
 
@@ -35,7 +36,8 @@ def test_the_scale_of_sampling_weights_changes_nothing(scenario, tmp_path):
 
 def test_whole_sampling_weights_are_not_frequencies():
     plain, doubled = COINS.fit(HEADS, 10), COINS.fit(HEADS, 10, sample_weight=np.full(500, 2), weight_type="sampling")
-    assert_close(doubled.confint(method="wald"), plain.confint(method="sandwich"), atol=2e-4)  # but for n/(n − 1)
+    level = 2 * stats.norm.cdf(stats.norm.ppf(0.975) * np.sqrt(500 / 499)) - 1  # which stands in for n/(n − 1)
+    assert_close(doubled.confint(method="wald"), plain.confint(level, "sandwich"), atol=1e-7)
     assert doubled.bic == pytest.approx(plain.bic)
 
 
