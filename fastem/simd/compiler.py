@@ -1,5 +1,6 @@
 """The compiler policy: how kernels are compiled, cached on disk and given scratch space."""
 
+from fastem.simd.pipeline import HelperCompiler, KernelCompiler
 import contextlib
 import functools
 import hashlib
@@ -34,19 +35,19 @@ def _compiled(function: Callable[..., Any], **options: bool) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return _compiled(function, no_cpython_wrapper=True)
+    return _compiled(function, no_cpython_wrapper=True, pipeline_class=HelperCompiler)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into each caller, so that its vectors stay in registers."""
-    return _compiled(function, no_cpython_wrapper=True, forceinline=True)
+    return _compiled(function, no_cpython_wrapper=True, forceinline=True, pipeline_class=HelperCompiler)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, and keep the machine code on disk."""
     if config.DISABLE_JIT:
         return _refuse_to_interpret
-    dispatcher = _compiled(function)
+    dispatcher = _compiled(function, pipeline_class=KernelCompiler)
     dispatcher._cache = _KernelCache(function)
     return dispatcher
 
