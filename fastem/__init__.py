@@ -4,12 +4,12 @@ from fastem.comparison.likelihood_ratio import LikelihoodRatioTest, lr_test
 from fastem.comparison.selection import Selection, Selections, select, select_many
 from fastem.inference.dependence import LocalDependence
 from fastem.inference.goodness import GoodnessOfFit
-from fastem.models.cells.model import SplitMultinomial
-from fastem.models.counts.binomial import BinomialMixture
-from fastem.models.counts.multinomial import MultinomialMixture
-from fastem.models.counts.poisson import PoissonMixture
-from fastem.models.counts.tosses import count_tosses
-from fastem.models.items.model import LatentClass
+from fastem.inputs.tosses import count_tosses
+from fastem.models.binomial import BinomialMixture
+from fastem.models.latent_class import LatentClass
+from fastem.models.multinomial import MultinomialMixture
+from fastem.models.poisson import PoissonMixture
+from fastem.models.split_multinomial import SplitMultinomial
 from fastem.results.fit import Fit, Fits
 from fastem.results.outcomes import OutcomeMeans
 from fastem.results.status import ConvergenceWarning, IdentifiabilityWarning

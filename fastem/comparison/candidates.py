@@ -11,16 +11,16 @@ import numpy as np
 from fastem.comparison.likelihood_ratio import lr_test, shortfalls
 from fastem.inference.refits import rounding_of
 from fastem.inputs.checks import brief, check_seed, whole_number
+from fastem.mixture.labels import TooFewComponentsError
 from fastem.models.base import Lead
-from fastem.models.mixture.labels import TooFewComponentsError
-from fastem.models.mixture.model import MOST_COMPONENTS, Mixture
+from fastem.models.mixture import MOST_COMPONENTS, Mixture
 from fastem.parallel.streams import substream
 from fastem.parallel.tasks import run_tasks
 from fastem.parallel.workers import Workers
 from fastem.results.fit import Fit
 from fastem.results.status import quiet
+from fastem.search.strategy import is_beaten_from
 from fastem.solver.options import SAMPLING, new_workers, weight_type_of
-from fastem.solver.search.strategy import is_beaten_from
 
 CRITERIA = ("aic", "bic", "abic", "caic", "icl")
 LEVEL_OF_TESTS = 0.05

@@ -17,12 +17,12 @@ from fastem.parallel.streams import Entropy, substream
 from fastem.parallel.workers import Workers
 from fastem.report import Report, Summarised, show
 from fastem.results.fit import Fit, Fits
+from fastem.search.solve import solve
 from fastem.solver.data import Data
 from fastem.solver.options import SAMPLING, Options, new_workers
 from fastem.solver.problem import Problem
 from fastem.solver.protocol import RIDGE
 from fastem.solver.solution import Solution
-from fastem.solver.solve import solve
 
 _CLEARLY_WORSE, _SEARCH_MISSES = 0.1, 0.02  # a statistic, and the share of replicates that may be so by bad luck
 

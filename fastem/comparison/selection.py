@@ -11,7 +11,7 @@ from fastem.comparison.candidates import CRITERIA, LEVEL_OF_TESTS, fit_and_tabul
 from fastem.hints import Integers, SelectOptions, TableLike
 from fastem.inputs.checks import flag, one_of
 from fastem.inputs.keywords import spelled_out
-from fastem.models.mixture.model import Mixture
+from fastem.models.mixture import Mixture
 from fastem.plots.fits import plot_criteria
 from fastem.report import Report, Summarised, rounded
 from fastem.results.fit import Fit, Fits

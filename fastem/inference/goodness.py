@@ -15,12 +15,12 @@ from fastem.inputs.distinct import distinct
 from fastem.parallel.streams import Entropy
 from fastem.parallel.workers import Workers
 from fastem.report import Report, Summarised
+from fastem.search.solve import solve
 from fastem.solver.data import Data
 from fastem.solver.options import SAMPLING, Options
 from fastem.solver.problem import Problem, TooLargeError
 from fastem.solver.protocol import COUNTS, HARD, RIDGE
 from fastem.solver.solution import Solution
-from fastem.solver.solve import solve
 from fastem.solver.space import Space
 
 _REMEDY = "Pass n_replicates= for a bootstrap p-value."

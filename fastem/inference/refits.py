@@ -9,12 +9,12 @@ from fastem.inputs.checks import fits_in_memory
 from fastem.parallel.streams import Entropy, stream, substream
 from fastem.parallel.tasks import run_tasks
 from fastem.parallel.workers import Outcome, Workers
+from fastem.search.solve import solve
+from fastem.search.strategy import rearrange
 from fastem.solver.data import Data, Replicator
 from fastem.solver.options import Options
 from fastem.solver.problem import Problem
-from fastem.solver.search.strategy import rearrange
 from fastem.solver.solution import Solution
-from fastem.solver.solve import solve
 
 
 def refit_options(solution: Solution, n_replicates: int, seed: Entropy) -> Options:

@@ -13,10 +13,10 @@ from fastem.parallel.tasks import run_tasks
 from fastem.parallel.workers import Workers
 from fastem.results.base import Result
 from fastem.results.params import Params
+from fastem.search.solve import solve
 from fastem.solver.data import Data
 from fastem.solver.options import Options, new_workers
 from fastem.solver.problem import Problem
-from fastem.solver.solve import solve
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 

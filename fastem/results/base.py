@@ -25,10 +25,10 @@ from fastem.results.status import (
     warn_unsure,
 )
 from fastem.results.stored import Stored
+from fastem.search.strategy import aligned
 from fastem.solver.options import AMBIGUOUS, SAMPLING, Options, check_settled
 from fastem.solver.problem import Problem
 from fastem.solver.protocol import HARD, RIDGE
-from fastem.solver.search.strategy import aligned
 from fastem.solver.solution import Solution, joined
 
 if TYPE_CHECKING:

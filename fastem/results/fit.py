@@ -28,7 +28,7 @@ from fastem.solver.solution import Solution
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from fastem.models.items.imputation import Imputation
+    from fastem.families.categorical.imputation import Imputation
 
 
 _MOST_LINES = 58

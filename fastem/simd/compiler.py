@@ -1,6 +1,5 @@
 """The compiler policy: how kernels are compiled, cached on disk and given scratch space."""
 
-from fastem.simd.pipeline import HelperCompiler, KernelCompiler
 import contextlib
 import functools
 import hashlib
@@ -18,6 +17,7 @@ import numpy as np
 from numba import config
 
 from fastem.files import drafted
+from fastem.simd.pipeline import HelperCompiler, KernelCompiler
 
 _CACHE_LINE = 64
 _LARGEST_KEPT_SCRATCH = 1 << 23  # doubles

@@ -10,9 +10,9 @@ import numpy as np
 from fastem.inputs.checks import brief, numeric
 from fastem.parallel.workers import Workers
 from fastem.report import Table
+from fastem.search.breeding import Kind, Probes, redrawn
 from fastem.solver.data import Replicator
 from fastem.solver.layout import Layout, Named
-from fastem.solver.search.breeding import Kind, Probes, redrawn
 
 AnyNamed = TypeVar("AnyNamed", bound=Named)
 

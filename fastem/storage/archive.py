@@ -9,11 +9,11 @@ import numpy as np
 
 from fastem.files import drafted, read_arrays, replace_keeping_links
 from fastem.models.base import Model
-from fastem.models.cells.model import SplitMultinomial
-from fastem.models.counts.binomial import BinomialMixture
-from fastem.models.counts.multinomial import MultinomialMixture
-from fastem.models.counts.poisson import PoissonMixture
-from fastem.models.items.model import LatentClass
+from fastem.models.binomial import BinomialMixture
+from fastem.models.latent_class import LatentClass
+from fastem.models.multinomial import MultinomialMixture
+from fastem.models.poisson import PoissonMixture
+from fastem.models.split_multinomial import SplitMultinomial
 from fastem.results.base import Result
 from fastem.results.fit import Fit, Fits
 from fastem.results.params import Params

@@ -9,7 +9,7 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from fastem.models.mixture.chunked import prepare_chunk
+from fastem.mixture.chunked import prepare_chunk
 from fastem.results.params import Params
 from fastem.results.stored import Stored
 from fastem.solver.options import FREQUENCY, METHODS

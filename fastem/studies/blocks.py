@@ -12,8 +12,8 @@ from fastem.parallel.streams import substream
 from fastem.parallel.workers import Workers
 from fastem.results.fit import Fits
 from fastem.results.status import quiet
+from fastem.search.solve import solve
 from fastem.solver.options import Options
-from fastem.solver.solve import solve
 from fastem.studies.cells import Cell, own_copy
 from fastem.studies.records import Record, record_of
 

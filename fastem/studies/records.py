@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from fastem.inference.intervals import normal_cutoff
 from fastem.inputs.checks import brief, numeric, refuse, set_name
-from fastem.models.mixture.arrangement import in_order_of_names
-from fastem.models.mixture.problem import MixtureProblem
+from fastem.mixture.arrangement import in_order_of_names
+from fastem.mixture.problem import MixtureProblem
 from fastem.results.fit import Fits
 from fastem.solver.layout import PADDING
 from fastem.solver.problem import Problem

@@ -6,7 +6,7 @@ import scenarios
 from scenarios import assert_close
 
 import fastem
-from fastem.models.mixture.posterior import TILE
+from fastem.mixture.posterior import TILE
 from fastem.simd.lanes import LANES
 
 LENGTHS = [*range(1, 2 * LANES + 2), *range(TILE * LANES - 2, TILE * LANES + 3), 2 * TILE * LANES + 1]

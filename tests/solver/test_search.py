@@ -12,7 +12,7 @@ from scenarios import assert_same
 
 import fastem
 from fastem import BinomialMixture, LatentClass, SplitMultinomial
-from fastem.solver.search.evolution import Runs
+from fastem.search.evolution import Runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning")
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import fastem
-from fastem.models.items.draws import draw_items
+from fastem.families.categorical.draws import draw_items
 from fastem.simd.uniforms import new_state
 
 N = 400_000

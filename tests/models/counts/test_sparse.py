@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 import fastem
 import fastem.sklearn
 from fastem import MultinomialMixture, PoissonMixture
-from fastem.models.counts.sparse import SparseRows
+from fastem.families.counts.sparse import SparseRows
 
 MODELS = pytest.mark.parametrize("family", [MultinomialMixture, PoissonMixture])
 
@@ -64,7 +64,7 @@ def test_the_sparse_pass_agrees_with_the_dense_one(family, design, monkeypatch, 
     fit.save(tmp_path / "fit")
     assert fastem.load(tmp_path / "fit").to_dict() == fit.to_dict()
     assert len(fit.bootstrap(3, seed=1)) == len(fit.bootstrap(3, parametric=True, seed=1)) == 3
-    monkeypatch.setattr("fastem.models.counts.reader._MOST_SPARSE_SHARE", 0)
+    monkeypatch.setattr("fastem.families.counts.reader._MOST_SPARSE_SHARE", 0)
     dense = model.fit(matrix, **rows, init=fit.params)
     assert not isinstance(dense._solution.data, SparseRows)
     assert_close(fit.params, dense.params, atol=1e-6)

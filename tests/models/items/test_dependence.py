@@ -80,15 +80,15 @@ def test_small_samples_give_no_wild_statistics():
 
 def test_a_sample_of_the_rows_serves_where_they_are_many(monkeypatch):
     fit = LatentClass(2).fit(LatentClass(2).simulate({"probs": [[0.3] * 20, [0.7] * 20]}, 20_000, seed=1))
-    monkeypatch.setattr("fastem.models.items.dependence._FLOOR", 10)  # so that the rows' scores decide
+    monkeypatch.setattr("fastem.families.categorical.dependence._FLOOR", 10)  # so that the rows' scores decide
     sampled = fit.local_dependence().table["statistic"]
-    monkeypatch.setattr("fastem.models.items.dependence._KEPT_SCORES", 1 << 30)
+    monkeypatch.setattr("fastem.families.categorical.dependence._KEPT_SCORES", 1 << 30)
     whole = fit.local_dependence().table["statistic"]
     assert not np.array_equal(sampled, whole) and sampled == pytest.approx(whole, rel=0.2)
 
 
 def test_the_floor_does_not_depend_on_a_covariates_origin_or_the_order_of_classes(monkeypatch):
-    monkeypatch.setattr("fastem.models.items.dependence._FLOOR", 10)  # so that the rows' scores decide
+    monkeypatch.setattr("fastem.families.categorical.dependence._FLOOR", 10)  # so that the rows' scores decide
     model, z = LatentClass(2), np.random.default_rng(0).normal(size=(600, 1))
     probs = np.array([[0.8] * 5, [0.2] * 5])
     responses = model.simulate({"coef": [[0, 0], [0.3, 1]], "probs": probs}, 600, covariates=z, seed=1)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fastem.models.mixture.tally import NARROWED_BYTES, tally
+from fastem.mixture.tally import NARROWED_BYTES, tally
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32, np.uint64])

@@ -1,0 +1,205 @@
+"""Deciding what is a category and what is a gap."""
+
+import functools
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastem.families.categorical.responses import MOST_CATEGORIES, Responses, column_name
+from fastem.inputs.checks import brief, is_missing
+from fastem.inputs.levels import GAP_LIKE, folded, in_order, is_marked, meaning_of, plain_value
+from fastem.inputs.stack import BLOCK, length_of
+from fastem.parallel.workers import Workers, spans
+from fastem.simd.compiler import kernel, read_only
+
+Categories = tuple[tuple, ...]
+
+
+@kernel
+def count_bytes(raw: np.ndarray, counts: np.ndarray) -> None:
+    """Add to counts[j, b] how often column j has the byte b."""
+    for i in range(len(raw)):
+        for j in range(raw.shape[1]):
+            counts[j, raw[i, j]] += 1
+
+
+class ItemValues:
+    """The values that each item takes, in the rows that have any weight."""
+
+    def __init__(
+        self, responses: Responses, missing: list[tuple], weights: np.ndarray | None, workers: Workers
+    ) -> None:
+        self.responses, self.weights = responses, weights
+        # Wide tables have few kinds of column, so each kind is looked at once, in its first column.
+        first_of: dict[tuple, int] = {}
+        self.counts = self._count(workers)
+        seen, values = self.counts > 0, responses.values
+        self._first = [first_of.setdefault((id(values[j]), missing[j], own.tobytes()), j) for j, own in enumerate(seen)]
+        self._present: dict[int, dict[int, Any]] = {}  # for each first column, its values by byte
+        for j in first_of.values():
+            used = {byte: plain_value(values[j][byte]) for byte in seen[j].nonzero()[0].tolist()}
+            self._present[j] = {byte: value for byte, value in used.items() if not _is_gap(value, missing[j])}
+        self.has_gaps = seen.sum(axis=1) > [len(self._present[j]) for j in self._first]
+
+    def _count(self, workers: Workers) -> np.ndarray:
+        raw, weights = self.responses.raw, self.weights
+        blocks = spans(len(raw), 4 * BLOCK // raw.shape[1])
+
+        def look(part: slice) -> np.ndarray:
+            counts = np.zeros((raw.shape[1], 257), np.uint32)  # an odd stride spreads the columns over the cache
+            for rows in blocks[part]:
+                workers.check()
+                block = raw[rows] if weights is None else raw[rows][weights[rows] > 0]
+                count_bytes(read_only(np.ascontiguousarray(block)), counts)
+            return counts[:, :256]
+
+        return functools.reduce(np.add, workers.map(look, spans(len(blocks), len(blocks) // 8 + 1)))
+
+    def answers(self, j: int) -> dict[int, Any]:
+        """Item j's values by byte, without its gaps."""
+        return self._present[self._first[j]]
+
+    def _refuse(self, j: int, byte: int, cause: str) -> NoReturn:
+        stack, raw, _, names, _ = self.responses
+        matches = raw[:, j] == byte
+        row = stack.locator()(int((matches if self.weights is None else matches & (self.weights > 0)).argmax()))
+        raise ValueError(f"{column_name(names, j)} has {brief(self._present[self._first[j]][byte])} in {row}, {cause}")
+
+    def categories(self, listed: list[tuple]) -> Categories:
+        """Each item's `listed` categories, or else its distinct values in order. An item may have none."""
+        found = {
+            j: self._categories_of(j)
+            for j in sorted({j for j, own in zip(self._first, listed, strict=True) if not own})
+        }
+        return tuple(own or found[j] for j, own in zip(self._first, listed, strict=True))
+
+    def _categories_of(self, j: int) -> tuple:
+        spellings: dict[Any, Any] = {}
+        for byte, value in self._present[j].items():
+            if not isinstance(value, str | numbers.Real):
+                name = column_name(self.responses.names, j)
+                raise TypeError(f"{name} must hold numbers, strings or booleans, not {brief(value)}")
+            if not isinstance(value, str | int):
+                self._refuse(j, byte, "but a fractional value is not a category")
+            meaning = meaning_of(value)
+            if GAP_LIKE.fullmatch(meaning) if isinstance(meaning, str) else meaning < 0:
+                self._refuse(
+                    j, byte, f"which may be a category or a gap. Say which, with categories= or missing={value!r}"
+                )
+            if (twin := spellings.setdefault(folded(meaning) if isinstance(meaning, str) else meaning, value)) != value:
+                self._refuse(j, byte, f"and also {brief(twin)}. Spell them alike, or list both in categories=")
+        return in_order(spellings.values(), self.responses.declared.get(j))
+
+    def digits(self, categories: Categories) -> np.ndarray:
+        """For each item and byte, the number of its category. A gap comes after the last."""
+        if len(categories) != len(self._first):
+            raise ValueError(
+                f"responses has {len(self._first)} columns, but there are categories for {len(categories)} items"
+            )
+        first_of: dict[tuple, int] = {}
+        first = [first_of.setdefault(kind, j) for j, kind in enumerate(zip(self._first, categories, strict=True))]
+        digits = np.zeros((len(categories), 256), np.uint8)
+        for (column, own), j in first_of.items():
+            digits[j] = len(own) * self.has_gaps[j]
+            for byte, value in self._present[column].items():
+                if (digit := find_category(value, own)) < 0:
+                    self._refuse(
+                        j, byte, f"which is not among its categories {brief(list(own))}. List it in categories="
+                    )
+                digits[j, byte] = digit
+        return digits[first]
+
+
+def check_found(categories: Categories, names: list | None) -> Categories:
+    for j, own in enumerate(categories):
+        if not own:
+            raise ValueError(f"{column_name(names, j)} has nothing in it")
+        if len(own) > MOST_CATEGORIES:
+            raise ValueError(
+                f"{column_name(names, j)} has more than the limit of {MOST_CATEGORIES} categories. Is it an ID column?"
+            )
+    return categories
+
+
+def find_category(value: Any, categories: Sequence) -> int:
+    """Its place among the categories, or else that of the one that is the same number, or else -1."""
+    if value in categories:
+        return categories.index(value)
+    meaning = meaning_of(value)
+    same = [] if isinstance(meaning, str) else [c for c, each in enumerate(categories) if meaning_of(each) == meaning]
+    return same[0] if len(same) == 1 else -1
+
+
+def _is_gap(value: Any, missing: tuple) -> bool:
+    return is_missing(value) or (isinstance(value, str) and not value.strip()) or is_marked(value, missing)
+
+
+def _is_list(value: Any) -> bool:
+    return length_of(value) >= 0 and not isinstance(value, str | bytes | Mapping)
+
+
+def check_missing(missing: Any) -> tuple | dict[Any, tuple]:
+    """The markers of all columns, or of each."""
+    if isinstance(missing, Mapping):
+        return {plain_value(column): _markers(own) for column, own in missing.items()}
+    return _markers(missing)
+
+
+def _markers(missing: Any) -> tuple:
+    markers = tuple(plain_value(each) for each in (missing if _is_list(missing) else [missing]) if not is_missing(each))
+    if not all(isinstance(marker, str | numbers.Real) for marker in markers):
+        raise TypeError(f"missing must be a number, a string, a list of them or a dict by column, not {brief(missing)}")
+    return markers
+
+
+def _is_ordered(value: Any) -> bool:
+    return _is_list(value) and not isinstance(value, set | frozenset)
+
+
+def check_categories(categories: Any, missing: tuple | dict) -> tuple | dict[Any, tuple]:
+    """Those of all items, a tuple of each item's, or a dict by column."""
+    is_dict = isinstance(categories, Mapping)
+    lists = categories if is_dict else dict(enumerate(categories)) if _is_ordered(categories) else {}
+    if lists and not is_dict and not any(map(_is_list, lists.values())):
+        return _checked_list(categories, "categories", () if isinstance(missing, dict) else missing)
+    if not lists or not all(map(_is_ordered, lists.values())):
+        raise TypeError(
+            f"categories must be one list, a list for each item or a dict of lists, not {brief(categories)}"
+        )
+    checked = {
+        plain_value(key): _checked_list(
+            own, f"categories[{key!r}]", missing.get(key, ()) if isinstance(missing, dict) else missing
+        )
+        for key, own in lists.items()
+    }
+    return checked if is_dict else tuple(checked.values())
+
+
+def _checked_list(own: Any, label: str, missing: tuple) -> tuple:
+    if not 0 < len(own) <= MOST_CATEGORIES:
+        raise ValueError(f"{label} must have from 1 to {MOST_CATEGORIES} values, not {len(own):,}")
+    for value in map(plain_value, own):
+        if not isinstance(value, str | numbers.Real) or _is_gap(value, missing):
+            raise ValueError(
+                f"{label} must hold numbers, strings or booleans that are not gaps, but has {brief(value)}"
+            )
+    if len(set(own)) < len(own):
+        raise ValueError(f"{label} repeats a value: {brief(list(own))}")
+    return tuple(map(plain_value, own))
+
+
+def by_item(setting: Any, items: Sequence, name: str) -> list[tuple]:
+    """Each item's part of a checked `categories` or `missing`, which is empty where it says nothing."""
+    if isinstance(setting, dict):
+        place = {str(plain_value(item)): j for j, item in enumerate(items)}  # a stored dict's keys are text
+        if unknown := [column for column in setting if str(column) not in place]:
+            raise ValueError(f"{name} names the column {brief(unknown[0])}, but the columns are {brief(list(items))}")
+        given = {place[str(column)]: own for column, own in setting.items()}
+        return [given.get(j, ()) for j in range(len(items))]
+    if not setting or not isinstance(setting[0], tuple):
+        return [setting or ()] * len(items)
+    if len(setting) != len(items):
+        raise ValueError(f"responses has {len(items)} columns, but there are categories for {len(setting)} items")
+    return list(setting)

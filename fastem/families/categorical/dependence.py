@@ -1,0 +1,189 @@
+"""Score tests of the independence of two items within the classes (Glas 1999; Oberski, van Kollenburg & Vermunt 2013).
+
+The alternative multiplies each class's probability of the pair's categories c and d by exp(δ[c, d]). The variance of
+the score is from the observed information, by Louis's formula, so it holds with gaps that are missing at random. In
+small samples that can come near 0, so a share of the spread of the rows' efficient scores is its floor.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastem.families.categorical.rows import ItemRows
+from fastem.inputs.distinct import equal_rows
+from fastem.inputs.frames import has_names
+from fastem.inputs.stack import BLOCK
+from fastem.mixture.strata import at_hand
+from fastem.parallel.workers import Workers, spans
+
+if TYPE_CHECKING:
+    from fastem.families.categorical.problem import Classes
+
+MOST_PAIRS, _MOST_CELLS = 125_000, 2500
+# A direction counts if it has this share of the pair's information, and the model leaves it this share of that.
+_LEAST_POSSIBLE, _LEAST_LEFT = 1e-9, 1e-4
+_VALUES_AT_ONCE = 1 << 21  # in an array for a batch of pairs
+_FLOOR = 0.6  # of the spread. In simulations, more made the tests conservative
+_KEPT_SCORES, _FEWEST_KEPT_ROWS, _ROWS_PER_CELL = 1 << 19, 1000, 10  # a floor needs only a sample of the rows
+
+
+def local_dependence(
+    problem: "Classes", data: ItemRows, theta: np.ndarray, covariance: np.ndarray
+) -> dict[str, np.ndarray]:
+    first, second = np.triu_indices(len(problem.sizes), 1)
+    if not 0 < len(first) <= MOST_PAIRS or np.sort(problem.sizes)[-2:].prod() > _MOST_CELLS:
+        raise ValueError(
+            f"local_dependence needs from 1 to {MOST_PAIRS:,} pairs of items, of at most {_MOST_CELLS:,} cells"
+        )
+    tests = _ScoreTests(problem, at_hand(data), theta, covariance)
+    statistics, dfs = np.full(len(first), np.nan), np.zeros(len(first), np.int64)
+    for alike in equal_rows(problem.sizes[np.column_stack([first, second])]):
+        n_contrasts = int((problem.sizes[first[alike[0]]] - 1) * (problem.sizes[second[alike[0]]] - 1))
+        n_values = n_contrasts * max(
+            data.n_rows * problem.n_components, len(theta), 4 * n_contrasts * problem.n_components
+        )
+        for part in spans(len(alike), _VALUES_AT_ONCE // n_values) if n_contrasts else ():
+            pairs = alike[part]
+            statistics[pairs], dfs[pairs] = tests.of_pairs(first[pairs], second[pairs])
+    items = np.array(list(map(str, problem.items)) if has_names(problem.items) else problem.items)
+    return {"first": items[first], "second": items[second], "statistic": statistics, "df": dfs}
+
+
+class _ScoreTests:
+    """In the subscripts, p is a pair, k a class, a and b answers (with gaps last), c and d categories, and x and y
+    contrasts of the pair's cells.
+    """
+
+    def __init__(self, problem: "Classes", rows: Any, theta: np.ndarray, covariance: np.ndarray) -> None:
+        self._problem, self._rows, self._theta = problem, rows, theta
+        self._digits, self._shares = np.ascontiguousarray(rows.digits().T), rows.report(theta, Workers())[:, :-1]
+        self._masses, self._firsts = rows.weights[:, None] * self._shares, 1 + np.cumsum(problem.sizes) - problem.sizes
+        # The estimates' covariance is root @ diag(signs) @ root.T, with as few columns as it has rank.
+        errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
+        scales = np.where(errors > 0, 1 / np.where(errors > 0, errors, 1), 0)  # so that no covariate's unit matters
+        variances, axes = np.linalg.eigh(covariance * np.outer(scales, scales))
+        is_kept = abs(variances) > 1e-14 * abs(variances).max()
+        self._root = errors[:, None] * axes[:, is_kept] * np.sqrt(abs(variances[is_kept]))
+        self._signs = np.sign(variances[is_kept])
+        # The posterior covariance of each class's size with each count.
+        self._with_sizes: Any = sum(
+            self._with_counts(part, np.eye(problem.n_components) - self._shares[part, None])
+            for part in self._blocks(np.arange(rows.n_rows))
+        )
+        most = max(_KEPT_SCORES // len(theta), _FEWEST_KEPT_ROWS, _ROWS_PER_CELL * np.sort(problem.sizes)[-2:].prod())
+        self._kept, self._kept_weights = _sample(rows.weights, most)
+        self._influences = (
+            problem.scores_of(rows, theta, self._kept, self._shares[self._kept]) @ self._root * self._signs
+        )
+
+    def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:
+        return [rows[part] for part in spans(len(rows), 16 * BLOCK // len(self._theta)) if len(rows)]
+
+    def _with_counts(self, rows: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+        """Over these rows, the posterior covariance of some figures with each count: (figures, size).
+
+        `deviations` is (rows, classes, figures): each figure in each class, less its posterior mean.
+        """
+        amounts = (deviations * self._masses[rows, :, None]).reshape(len(rows), -1)
+        return (self._problem.terms(self._rows, rows).T @ amounts).reshape(len(self._theta), -1).T
+
+    def of_pairs(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The statistics and df of pairs whose items have the same numbers of categories."""
+        problem, n_pairs, n = self._problem, len(first), self._problem.n_components
+        features = [self._firsts[items, None] + np.arange(problem.sizes[items[0]]) for items in (first, second)]
+        p, q = (problem.matrices(self._theta)[own].swapaxes(1, 2) for own in features)
+        n_first, n_second, sizes = p.shape[2], q.shape[2], self._masses.sum(axis=0)
+        # Each row's answers to each pair, numbered across the pairs, and each class's expected rows by them.
+        n_answers = (n_first + 1) * (n_second + 1)
+        answers = self._digits[first] * np.intp(n_second + 1) + self._digits[second]
+        answers += n_answers * np.arange(n_pairs)[:, None]
+        table = np.array(
+            [np.bincount(answers.ravel(), np.tile(own, n_pairs), n_pairs * n_answers) for own in self._masses.T]
+        )
+        table = table.reshape(n, n_pairs, n_first + 1, n_second + 1).swapaxes(0, 1)
+
+        # The categories, and then the contrasts, as each class expects them from a row's answers.
+        left, right, basis = _completions(p), _completions(q), _interactions(p, q, sizes)
+        expected = np.einsum("pkac,pkbd,pcdx->pkabx", left, right, basis, optimize=True)
+        means = expected[:, :, -1, -1]
+        by_answers = np.moveaxis(expected, 1, 3).reshape(n_pairs * n_answers, n, -1)
+        score = np.einsum("pkab,pkabx->px", table, expected) - sizes @ means
+
+        # Louis's information: that of known classes, less the posterior variance of the score.
+        shortfall = np.einsum("k,pkc,pkd->pcd", sizes, p, q) - (left.swapaxes(2, 3) @ table @ right).sum(axis=1)
+        information = _weighted_squares(shortfall, basis) + _weighted_squares(table, expected)
+        information -= means.swapaxes(1, 2) @ (np.diag(sizes) + self._with_sizes[:, :n]) @ means
+        crossed = -means.swapaxes(1, 2) @ self._with_sizes
+        has_gap = ((self._digits[first] == n_first) | (self._digits[second] == n_second)).any(axis=0)
+        for rows in self._blocks(np.flatnonzero(has_gap)):
+            guesses = by_answers[answers[:, rows]]
+            guesses -= np.einsum("rk,prkx->prx", self._shares[rows], guesses)[:, :, None]
+            with_guesses = self._with_counts(rows, np.moveaxis(guesses, 0, 2).reshape(len(rows), n, -1))
+            with_guesses = with_guesses.reshape(crossed.shape)
+            crossed += with_guesses
+            mixed = with_guesses[..., :n] @ means
+            information += mixed + mixed.swapaxes(1, 2) - _weighted_squares(self._masses[None, rows], guesses)
+
+        # The score's slope in the model's parameters: through the responsibilities, and directly.
+        slopes = problem.slopes(self._theta, crossed).reshape(*score.shape, -1, n)
+        along_second = np.einsum("pkb,pkbd->pkd", table[:, :, -1], right) - sizes[:, None] * q
+        along_first = np.einsum("pka,pkac->pkc", table[..., -1], left) - sizes[:, None] * p
+        slopes[np.arange(n_pairs)[:, None], :, features[0]] += np.einsum("pcdx,pkd->pcxk", basis, along_second)
+        slopes[np.arange(n_pairs)[:, None], :, features[1]] += np.einsum("pcdx,pkc->pdxk", basis, along_first)
+        slopes = slopes.reshape(score.size, -1) @ self._root
+        taken_up = (slopes @ self._influences.T).reshape(*score.shape, -1).swapaxes(1, 2)
+        slopes = slopes.reshape(*score.shape, -1)
+        observed = information - slopes * self._signs @ slopes.swapaxes(1, 2)
+
+        # Each row's score, less the part that the estimates take up.
+        shares = self._shares[self._kept]
+        efficient = np.einsum("rk,prkx->prx", shares, by_answers[answers[:, self._kept]]) - shares @ means + taken_up
+        statistics, dfs = _statistics(score, observed, _FLOOR * _weighted_squares(self._kept_weights[None], efficient))
+        is_testable = table[:, :, :-1, :-1].any(axis=(1, 2, 3)) & (dfs > 0)
+        return np.where(is_testable, statistics, np.nan), np.where(is_testable, dfs, 0)
+
+
+def _completions(probs: np.ndarray) -> np.ndarray:
+    """The chance of each category given an answer: (pairs, classes, answers, categories)."""
+    n = probs.shape[2]
+    return np.concatenate([np.broadcast_to(np.eye(n), (*probs.shape[:2], n, n)), probs[:, :, None]], axis=2)
+
+
+def _weighted_squares(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """For each pair, the sum of weights (pairs or 1, ...) times the squares of vectors (pairs, ..., contrasts)."""
+    vectors = vectors.reshape(len(vectors), -1, vectors.shape[-1])
+    return vectors.swapaxes(1, 2) @ (weights.reshape(len(weights), -1, 1) * vectors)
+
+
+def _sample(weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """All rows, or if they are too many a systematic sample, with weights of the same total."""
+    if len(weights) <= most:
+        return np.arange(len(weights)), weights
+    step = weights.sum() / most
+    rows, times = np.unique(np.searchsorted(weights.cumsum(), (np.arange(most) + 0.5) * step), return_counts=True)
+    return rows, times * step
+
+
+def _statistics(score: np.ndarray, observed: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With their df. Along each of the axes that the two variances share, the larger counts."""
+    values, axes = np.linalg.eigh(observed)
+    totals, axes = np.linalg.eigh(axes * np.maximum(values, 0)[:, None] @ axes.swapaxes(1, 2) + spread)
+    whitening = _whitening(totals, axes, totals > _LEAST_LEFT)
+    parts, axes = np.linalg.eigh(whitening.swapaxes(1, 2) @ spread @ whitening)
+    whitened = (score[:, None] @ whitening @ axes)[:, 0]
+    return (whitened**2 / np.maximum(parts, 1 - parts)).sum(axis=1), (totals > _LEAST_LEFT).sum(axis=1)
+
+
+def _interactions(p: np.ndarray, q: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Contrasts of each pair's cells that have no main effects, with unit information if classes were known."""
+    n_first, n_second = p.shape[2], q.shape[2]
+    spreads = [own[..., None] * (np.eye(own.shape[2]) - own[:, :, None]) for own in (p, q)]
+    information = np.einsum("k,pkac,pkbd->pabcd", sizes, *spreads).reshape(len(p), n_first * n_second, -1)
+    values, axes = np.linalg.eigh(information)
+    basis = _whitening(values, axes, values > _LEAST_POSSIBLE * np.maximum(values[:, -1:], 1e-3))
+    return basis[..., n_first + n_second - 1 :].reshape(len(p), n_first, n_second, -1)
+
+
+def _whitening(values: np.ndarray, axes: np.ndarray, is_kept: np.ndarray) -> np.ndarray:
+    """Eigenvectors over the roots of their values, or zeros."""
+    return axes * (is_kept / np.sqrt(np.where(is_kept, values, 1)))[:, None]

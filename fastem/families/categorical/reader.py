@@ -1,0 +1,45 @@
+"""A table of categorical items, packed as it is read."""
+
+from typing import Any
+
+import numpy as np
+
+from fastem.families.categorical.categories import Categories, ItemValues
+from fastem.families.categorical.packing import Packing
+from fastem.families.categorical.rows import ItemRows
+from fastem.inputs.stack import BLOCK, Stack
+from fastem.mixture.reader import RowReader
+from fastem.mixture.rows import Rows
+from fastem.parallel.workers import spans
+
+
+class ItemReader(RowReader):
+    """`raw` has a byte for each row and item: a digit (see `Packing`), or what stands for digit_of[item, byte]."""
+
+    dtype = np.uint8
+
+    def __init__(
+        self, stack: Stack, raw: np.ndarray, sizes: np.ndarray, has_gaps: np.ndarray, digit_of: np.ndarray | None = None
+    ) -> None:
+        self.stack, self._raw = stack, raw
+        self._digit_of = np.broadcast_to(np.arange(256), (len(sizes), 256)) if digit_of is None else digit_of
+        self._packing = Packing(sizes, has_gaps, stack.n_rows / stack.n_sets)
+        self.radices, self._worth = self._packing.radices, self._packing.worth(self._digit_of)
+
+    def read(self, rows: slice) -> np.ndarray:
+        return self._packing.pack(self._raw[rows], self._worth)
+
+    def to_rows(self, *fields: Any) -> Rows:
+        return ItemRows(*fields, packing=self._packing)
+
+    def gaps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the column of each gap, row by row."""
+        is_gap, items = self._digit_of == self._packing.sizes[:, None], np.arange(self._raw.shape[1])
+        blocks = spans(len(self._raw), BLOCK // len(items))
+        places = [np.flatnonzero(is_gap[items, self._raw[rows]]) + rows.start * len(items) for rows in blocks]
+        return np.divmod(np.concatenate(places), len(items))
+
+
+def item_reader(values: ItemValues, categories: Categories) -> ItemReader:
+    sizes = np.array([len(each) for each in categories])
+    return ItemReader(values.responses.stack, values.responses.raw, sizes, values.has_gaps, values.digits(categories))

@@ -1,0 +1,203 @@
+"""Any table of categorical responses as one byte an entry, with what each byte stands for."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem.inputs.checks import as_array, brief, is_missing
+from fastem.inputs.frames import as_frame, declared_levels, matching
+from fastem.inputs.levels import merged_levels
+from fastem.inputs.stack import BLOCK, Stack, is_ragged, shaped
+from fastem.mixture.register import Register
+from fastem.parallel.workers import Workers, spans
+
+MOST_CATEGORIES = 254
+_NULL = 255
+
+Coded = tuple[np.ndarray, list]  # a byte for each row, and the value of each byte (None if it is missing)
+
+
+class Responses(NamedTuple):
+    stack: Stack
+    raw: np.ndarray  # (rows, items) of bytes
+    values: list[list]  # for each item, the value of each byte
+    names: list | None
+    declared: dict[int, tuple]  # the levels of the items whose type puts them in order
+
+
+def column_name(names: list | None, j: int) -> str:
+    return f"column {j if names is None else brief(names[j])}"
+
+
+def read_responses(data: Any, many: bool, wanted: tuple | None, workers: Workers) -> Responses:
+    """A frame gives only its `wanted` columns, in that order."""
+    sets = data if many and isinstance(data, list | tuple) and len(data) else [data]
+    frames = [frame for each in sets if (frame := as_frame(each)) is not None]
+    if 0 < len(frames) < len(sets):
+        raise TypeError("the data sets of responses must all be frames, whose columns are matched by name, or none")
+    if frames and many == (sets is data):
+        return _from_frames(frames, many, wanted)
+    if many and is_ragged(data):
+        arrays = [shaped(as_array(each, "responses"), f"responses[{s}]", 1, False) for s, each in enumerate(data)]
+        if len({array.shape[1] for array in arrays}) > 1:
+            raise ValueError("the data sets of responses differ in their number of columns")
+        mixed = len({array.dtype.kind in "biuf" for array in arrays}) > 1
+        stack = Stack(np.cumsum([0, *map(len, arrays)]), many, "responses")
+        array = np.ma.concatenate([array.astype(object) for array in arrays] if mixed else arrays)
+    else:
+        stack, array = Stack.of_array(as_array(data, "responses"), "responses", 1, many)
+
+    mask = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
+    array = np.asarray(array)
+    if array.dtype.kind in "biuf" and (coded := _small_numbers(array, mask, workers)):
+        return Responses(stack, coded[0], [coded[1]] * array.shape[1], None, {})
+    columns = [
+        _factorise(array[:, j], None if mask is None else mask[:, j], column_name(None, j))
+        for j in range(array.shape[1])
+    ]
+    return _from_columns(stack, columns, None, {})
+
+
+def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers) -> Coded | None:
+    """The usual case: whole numbers within a byte's range of each other. Bytes are used as they are."""
+    if array.itemsize == 1 and mask is None:
+        return array.view(np.uint8), np.arange(256, dtype=np.uint8).view(array.dtype).tolist()
+    first = array[: BLOCK // array.shape[1] + 1]
+    typical = np.fmin.reduce(first if mask is None else np.where(mask[: len(first)], 0, first), axis=None).item()
+    # Centring the range on the first rows saves a pass over the data; the rest is checked below.
+    low = int(typical) - 100 if abs(typical) < 1e15 else -100
+    raw = np.empty(array.shape, np.uint8)
+
+    def convert(rows: slice) -> bool:
+        block = array[rows]
+        absent = np.isnan(block) if block.dtype.kind == "f" else None
+        if mask is not None:
+            absent = mask[rows] if absent is None else absent | mask[rows]
+        if absent is not None and absent.any():
+            block = np.where(absent, float(low + _NULL), block)
+            if np.count_nonzero(block == low + _NULL) > np.count_nonzero(absent):
+                return False
+        elif block.max().item() >= low + _NULL:
+            return False
+        if block.min().item() < low or (
+            block.dtype.kind == "f" and (block.max() > low + _NULL or (np.floor(block) != block).any())
+        ):
+            return False
+        np.subtract(block, low, out=raw[rows], dtype=np.int64, casting="unsafe")
+        return True
+
+    if not all(workers.map(convert, spans(len(array), BLOCK // 4 // array.shape[1]))):
+        return None
+    values: list = list(range(low, low + _NULL))
+    return raw, [*(map(bool, values) if array.dtype == bool else values), None]
+
+
+def _limit(distinct: Any, name: str) -> None:
+    if len(distinct) > MOST_CATEGORIES:
+        fractions = [value for value in distinct[: 10 * MOST_CATEGORIES] if isinstance(value, float) and value % 1]
+        cause = f"Fractional values such as {fractions[0]:g} are not categories" if fractions else "Is it an ID column?"
+        raise ValueError(f"{name} has {len(distinct):,} distinct values; the limit is {MOST_CATEGORIES}. {cause}")
+
+
+def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Coded:
+    if column.dtype.kind in "biuf":
+        if coded := _small_numbers(column[:, None], None if mask is None else mask[:, None], Workers(1)):
+            return coded[0][:, 0], coded[1]
+        present = (column == column) & (True if mask is None else ~mask)
+        distinct = np.unique(column[present])
+        _limit(distinct.tolist(), name)
+        return np.where(present, np.searchsorted(distinct, column), _NULL).astype(np.uint8), distinct.tolist()
+    if column.dtype.kind == "U" and mask is None:  # hashed as they lie, without a Python string for each
+        register, raw = Register(column.itemsize // 8 + 1), np.empty(len(column), np.uint8)
+        padded = f"U{register.words.shape[1] * 2}"
+        for rows in spans(len(column), BLOCK // 64):
+            raw[rows] = register.number(column[rows, None].astype(padded).view(np.uint64))
+        _limit(values := register.words.view(padded).ravel().tolist(), name)
+        return raw, values
+    entries = np.ma.array(column, mask=mask).tolist() if mask is not None else column.tolist()
+    try:
+        byte_of = dict.fromkeys(entries, _NULL)
+    except TypeError:  # Stata's missing values cannot be hashed
+        entries = [None if is_missing(entry) else entry for entry in entries]
+        try:
+            byte_of = dict.fromkeys(entries, _NULL)
+        except TypeError:
+            raise TypeError(f"{name} must hold numbers, strings or booleans, one an entry") from None
+    values = [value for value in byte_of if not is_missing(value)]
+    _limit(values, name)
+    byte_of.update({value: byte for byte, value in enumerate(values)})
+    return np.fromiter(map(byte_of.__getitem__, entries), np.uint8, len(entries)), values
+
+
+def _from_columns(stack: Stack, columns: list[Coded], names: list | None, declared: dict[int, tuple]) -> Responses:
+    raw = np.empty((stack.n_rows, len(columns)), np.uint8)
+    for rows in spans(len(raw), max(BLOCK // len(columns), 1024)):  # transposed in pieces that stay in cache
+        raw[rows] = np.array([column[rows] for column, _ in columns]).T
+    return Responses(stack, raw, [values + [None] * (256 - len(values)) for _, values in columns], names, declared)
+
+
+def _from_frames(frames: list, many: bool, wanted: tuple | None) -> Responses:
+    stack = Stack(np.cumsum([0, *map(len, frames)]), many, "responses")
+    if not (names := matching(list(frames[0].columns), wanted, "responses")):
+        raise ValueError("responses has no columns")
+    chosen = [matching(list(frame.columns), names, "responses") for frame in frames]
+    if len(set(map(len, chosen))) > 1:
+        raise ValueError("the data sets of responses differ in their number of columns")
+    columns, declared = [], {}
+    for j in range(len(names)):
+        name = column_name(names, j)
+        series = [frame.get_column(own[j]) for frame, own in zip(frames, chosen, strict=True)]
+        columns.append(_merge([_from_series(each, name) for each in series], name))
+        if levels := merged_levels(declared_levels(each.to_native()) for each in series):
+            declared[j] = tuple(map(_as_category, levels))
+    return _from_columns(stack, columns, names, declared)
+
+
+def _as_category(level: Any) -> Any:
+    """Levels of other types, such as the intervals of `pandas.cut`, go by their text."""
+    return level if isinstance(level, str | numbers.Number) else str(level)
+
+
+def _from_series(series: Any, name: str) -> Coded:
+    import narwhals
+
+    native = series.to_native()
+    if series.dtype.is_float() or series.dtype.is_integer():
+        return _factorise(series.to_numpy(), None, name)
+    if series.implementation.is_pandas():
+        if native.dtype.name == "category":
+            native = native.cat.remove_unused_categories() if len(native.cat.categories) > MOST_CATEGORIES else native
+            codes, values = native.cat.codes.to_numpy(), list(map(_as_category, native.cat.categories.tolist()))
+        elif native.dtype == object or "string_view" in str(native.dtype) or declared_levels(native) is not None:
+            return _factorise(
+                native.to_numpy() if native.dtype == object else np.array(native.tolist(), object), None, name
+            )
+        else:
+            codes, values = native.factorize()
+            values = values.tolist()
+        _limit(values, name)
+        return codes.astype(np.uint8), values  # a missing -1 becomes _NULL
+    if hasattr(native, "chunks") and declared_levels(native) is not None:  # Arrow's levels may be of any type
+        return _factorise(np.array(native.to_pylist(), object), None, name)
+    if series.dtype not in (narwhals.String, narwhals.Categorical, narwhals.Enum, narwhals.Boolean):
+        return _factorise(series.to_numpy(), None, name)
+    series = series if series.dtype == narwhals.Boolean else series.cast(narwhals.String)
+    _limit(values := series.unique().drop_nulls().sort().to_list(), name)
+    codes = series.replace_strict(values, list(range(len(values))), default=_NULL, return_dtype=narwhals.UInt8)
+    return codes.fill_null(_NULL).to_numpy(), values
+
+
+def _merge(columns: list[Coded], name: str) -> Coded:
+    """One item's columns from several data sets, on one set of bytes."""
+    if len(columns) == 1:
+        return columns[0]
+    byte_of: dict = {None: _NULL}
+    pieces = []
+    for raw, values in columns:
+        recode = np.full(256, _NULL)
+        for byte in np.flatnonzero(np.bincount(raw, minlength=256)[: len(values)]):
+            recode[byte] = byte_of.setdefault(values[byte], len(byte_of) - 1)
+        pieces.append(recode.astype(np.uint8)[raw])
+    _limit(list(byte_of)[1:], name)
+    return np.concatenate(pieces), list(byte_of)[1:]

@@ -1,0 +1,208 @@
+"""The public model of coins."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Unpack, cast, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastem.families.counts.coins import Coins
+from fastem.families.counts.problem import Totals
+from fastem.families.counts.reader import CoinReader
+from fastem.hints import DesignOptions, MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
+from fastem.inputs.checks import holds
+from fastem.inputs.chunks import Chunks
+from fastem.inputs.keywords import spelled_out
+from fastem.inputs.lazy_sets import LazySets
+from fastem.mixture.designs import implied_membership
+from fastem.mixture.reader import RowReader
+from fastem.mixture.simulation import simulate_rows, simulation_shape
+from fastem.models.base import Expectation
+from fastem.models.mixture import Mixture
+from fastem.results.fit import Fit, Fits
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BinomialMixture(Mixture):
+    """Trials of tosses, each made with one of several unknown coins.
+
+    A fit's `params` has "weights" (K,), how often each coin is used, and "probs" (K,), its probability of heads.
+
+    Parameters
+    ----------
+    n_components : int
+        K, the number of coins.
+    fixed : dict, optional
+        Values to hold constant, keyed like `params`. NaN stays free.
+    equal : dict, optional
+        Whole numbers shaped like "probs". Entries with the same number are one parameter, and -1 is untied.
+    pseudocount : float, default 0
+        Added to every expected count.
+    """
+
+    _family = Coins
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._problem_of(implied_membership(self.fixed or {}, "fixed").shape())  # checks `fixed` at once
+
+    @spelled_out
+    def fit(self, heads: TableLike, tosses: TableLike, **options: Unpack[MixtureOptions]) -> Fit:
+        """Find the highest maximum of the likelihood.
+
+        Parameters
+        ----------
+        heads : array_like of shape (N,)
+            Each trial's number of heads.
+        tosses : int or array_like of shape (N,)
+            Each trial's number of tosses.
+        **options
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> fit = fastem.BinomialMixture(2, fixed={"weights": [0.5, 0.5]}).fit([5, 9, 8, 4, 7], tosses=10)
+        >>> fit.params["probs"].round(2)
+        array([0.52, 0.8 ])
+        """
+        return self._fit(Fit, options, heads=heads, tosses=tosses)
+
+    @spelled_out
+    def fit_many(self, heads: TableLike, tosses: TableLike, **options: Unpack[MixtureOptions]) -> Fits:
+        """`fit` for each of many data sets.
+
+        Parameters
+        ----------
+        heads : array_like of shape (replicates, N), or a list of unequal arrays
+            Each trial's number of heads.
+        tosses : int or array_like
+            Shaped like `heads`, or (N,) for all replicates, or (replicates, 1).
+        **options
+
+        Returns
+        -------
+        Fits
+        """
+        return self._fit(Fits, options, heads=heads, tosses=tosses)
+
+    @spelled_out
+    def e_step(
+        self, params: ParamsLike, heads: TableLike, tosses: TableLike, **rows: Unpack[RowOptions]
+    ) -> Expectation:
+        """One E step.
+
+        Parameters
+        ----------
+        params : dict
+            Where to take it. "weights" default to equal.
+        heads : array_like of shape (N,)
+            Each trial's number of heads.
+        tosses : int or array_like of shape (N,)
+            Each trial's number of tosses.
+        **rows
+
+        Returns
+        -------
+        Expectation
+            The log-likelihood, responsibilities and expected counts. Their "probs" is (K, 2): heads, then tails.
+        """
+        return self._e_step(params, rows, heads=heads, tosses=tosses)
+
+    @overload
+    def simulate(
+        self,
+        params: ParamsLike,
+        n: int,
+        *,
+        tosses: TableLike,
+        n_replicates: int | None = None,
+        dtype: DTypeLike = np.int32,
+        return_labels: Literal[False] = False,
+        seed: Seed = None,
+        **design: Unpack[DesignOptions],
+    ) -> Simulated: ...
+
+    @overload
+    def simulate(
+        self,
+        params: ParamsLike,
+        n: int,
+        *,
+        tosses: TableLike,
+        n_replicates: int | None = None,
+        dtype: DTypeLike = np.int32,
+        return_labels: Literal[True],
+        seed: Seed = None,
+        **design: Unpack[DesignOptions],
+    ) -> tuple[Simulated, Simulated]: ...
+
+    @spelled_out
+    def simulate(
+        self,
+        params: ParamsLike,
+        n: int,
+        *,
+        tosses: TableLike,
+        n_replicates: int | None = None,
+        dtype: DTypeLike = np.int32,
+        return_labels: bool = False,
+        seed: Seed = None,
+        **design: Unpack[DesignOptions],
+    ) -> Simulated | tuple[Simulated, Simulated]:
+        """Draw data from the model.
+
+        Parameters
+        ----------
+        params : dict
+            The true parameters. "weights" default to equal.
+        n : int
+            The number of rows.
+        tosses : int or array_like of shape (n,)
+            Of each row.
+        n_replicates : int, optional
+            If given, the result has a leading axis of this many data sets.
+        dtype : dtype, default np.int32
+            Of the result.
+        return_labels : bool, default False
+            Whether to return each row's component too.
+        seed : int, SeedSequence, Generator or None
+            For the draws.
+        **design
+
+        Returns
+        -------
+        heads : ndarray of shape (n,)
+        labels : ndarray of shape (n,)
+            Only with `return_labels`.
+        """
+        shape = simulation_shape(n, n_replicates)
+        problem, theta, columns = self._to_draw(params, "params", shape, design)
+        totals = Totals(tosses, shape)
+        sampler = cast(Coins, problem).heads_sampler(theta, totals, math.prod(shape), columns)
+        return simulate_rows(sampler, shape, (), holds(dtype, totals.most), return_labels, seed)
+
+    @cached_property
+    def _plain_problem(self) -> Coins:
+        return Coins(self, {})
+
+    def _problem_of(self, shape: Mapping[str, Any]) -> Coins:
+        return Coins(self, shape) if shape else self._plain_problem
+
+    def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
+        return {}
+
+    def _shape_of_chunks(
+        self, chunks: Chunks | LazySets, shape: tuple[int, ...], data: dict[str, Any], many: bool
+    ) -> dict[str, Any]:
+        return {}
+
+    def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
+        reader = CoinReader(data["heads"], data["tosses"], many)
+        reader.check_totals()
+        return {}, reader

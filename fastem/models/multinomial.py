@@ -1,0 +1,186 @@
+"""The public model of dice."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastem.families.counts.dice import Dice
+from fastem.families.counts.problem import Totals
+from fastem.families.counts.reader import check_stray_counts, count_reader, read_table
+from fastem.hints import DesignOptions, MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
+from fastem.inputs.checks import holds
+from fastem.inputs.chunks import Chunks
+from fastem.inputs.keywords import spelled_out
+from fastem.inputs.lazy_sets import LazySets
+from fastem.mixture.reader import RowReader
+from fastem.mixture.simulation import row_sampler, simulate_rows, simulation_shape
+from fastem.models.base import Expectation
+from fastem.models.mixture import Mixture
+from fastem.results.fit import Fit, Fits
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MultinomialMixture(Mixture):
+    """Rows that count the faces of one of several unknown dice. Rows may have different totals.
+
+    A fit's `params` has "weights" (K,) and "probs" (K, D).
+
+    Parameters
+    ----------
+    n_components : int
+        K, the number of dice.
+    fixed : dict, optional
+        Values to hold constant, keyed like `params`. NaN stays free.
+    equal : dict, optional
+        Whole numbers shaped like "probs". Entries with the same number are one parameter, and -1 is untied.
+    pseudocount : float, default 0
+        Added to every expected count.
+    """
+
+    _family = Dice
+
+    @spelled_out
+    def fit(self, counts: TableLike, **options: Unpack[MixtureOptions]) -> Fit:
+        """Find the highest maximum of the likelihood.
+
+        Parameters
+        ----------
+        counts : array_like, data frame or sparse matrix of shape (N, D)
+            How often each face came up in each row.
+        **options
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> fit = fastem.MultinomialMixture(2).fit([[18, 1, 1], [16, 3, 1], [17, 2, 1], [2, 2, 16]])
+        >>> fit.params["weights"].round(2)
+        array([0.75, 0.25])
+        """
+        return self._fit(Fit, options, counts=counts)
+
+    @spelled_out
+    def fit_many(self, counts: TableLike, **options: Unpack[MixtureOptions]) -> Fits:
+        """`fit` for each of many data sets.
+
+        Parameters
+        ----------
+        counts : array_like of shape (replicates, N, D), or a list of tables
+            How often each face came up in each row.
+        **options
+
+        Returns
+        -------
+        Fits
+        """
+        return self._fit(Fits, options, counts=counts)
+
+    @spelled_out
+    def e_step(self, params: ParamsLike, counts: TableLike, **rows: Unpack[RowOptions]) -> Expectation:
+        """One E step.
+
+        Parameters
+        ----------
+        params : dict
+            Where to take it. "weights" default to equal.
+        counts : array_like, data frame or sparse matrix of shape (N, D)
+            How often each face came up in each row.
+        **rows
+
+        Returns
+        -------
+        Expectation
+            The log-likelihood, responsibilities and expected counts.
+        """
+        return self._e_step(params, rows, counts=counts)
+
+    @overload
+    def simulate(
+        self,
+        params: ParamsLike,
+        n: int,
+        *,
+        tosses: TableLike,
+        n_replicates: int | None = None,
+        dtype: DTypeLike = np.int32,
+        return_labels: Literal[False] = False,
+        seed: Seed = None,
+        **design: Unpack[DesignOptions],
+    ) -> Simulated: ...
+
+    @overload
+    def simulate(
+        self,
+        params: ParamsLike,
+        n: int,
+        *,
+        tosses: TableLike,
+        n_replicates: int | None = None,
+        dtype: DTypeLike = np.int32,
+        return_labels: Literal[True],
+        seed: Seed = None,
+        **design: Unpack[DesignOptions],
+    ) -> tuple[Simulated, Simulated]: ...
+
+    @spelled_out
+    def simulate(
+        self,
+        params: ParamsLike,
+        n: int,
+        *,
+        tosses: TableLike,
+        n_replicates: int | None = None,
+        dtype: DTypeLike = np.int32,
+        return_labels: bool = False,
+        seed: Seed = None,
+        **design: Unpack[DesignOptions],
+    ) -> Simulated | tuple[Simulated, Simulated]:
+        """Draw data from the model.
+
+        Parameters
+        ----------
+        params : dict
+            The true parameters. "weights" default to equal.
+        n : int
+            The number of rows.
+        tosses : int or array_like of shape (n,)
+            Of each row.
+        n_replicates : int, optional
+            If given, the result has a leading axis of this many data sets.
+        dtype : dtype, default np.int32
+            Of the result.
+        return_labels : bool, default False
+            Whether to return each row's component too.
+        seed : int, SeedSequence, Generator or None
+            For the draws.
+        **design
+
+        Returns
+        -------
+        counts : ndarray of shape (n, D)
+        labels : ndarray of shape (n,)
+            Only with `return_labels`.
+        """
+        shape = simulation_shape(n, n_replicates)
+        problem, theta, columns = self._to_draw(params, "params", shape, design)
+        totals = Totals(tosses, shape)
+        sampler = row_sampler(problem.sampler(theta), totals.patterns, np.asarray, columns)
+        return simulate_rows(sampler, shape, (int(problem.sizes[0]),), holds(dtype, totals.most), return_labels, seed)
+
+    def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
+        return {"items": range(self._profiles_of(values, name, "components, faces").shape[1])}
+
+    def _shape_of_chunks(
+        self, chunks: Chunks | LazySets, shape: tuple[int, ...], data: dict[str, Any], many: bool
+    ) -> dict[str, Any]:
+        return {"items": range(shape[-1] if len(shape) > 1 + many else 1)}
+
+    def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
+        stack, counts, names = read_table(data["counts"], many, None)
+        reader = count_reader(stack, counts)
+        check_stray_counts(stack, counts, names)
+        return {"items": names or range(counts.shape[1])}, reader

@@ -1,0 +1,209 @@
+"""The public model of Poisson counts."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastem.families.counts.rates import Rates, checked_exposure, read_counts
+from fastem.families.counts.reader import check_stray_counts, count_reader
+from fastem.hints import DesignOptions, MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
+from fastem.inputs.checks import holds
+from fastem.inputs.chunks import Chunks
+from fastem.inputs.keywords import spelled_out
+from fastem.inputs.lazy_sets import LazySets
+from fastem.mixture.reader import RowReader
+from fastem.mixture.simulation import row_sampler, simulate_rows, simulation_shape, simulation_stack
+from fastem.models.base import Expectation
+from fastem.models.mixture import Mixture
+from fastem.results.fit import Fit, Fits
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PoissonMixture(Mixture):
+    """Counts of events, at the rates of one of several unknown components, within which they are independent.
+
+    A fit's `params` has "weights" (K,) and "rates", (K,) or (K, J), for one unit of exposure and in rising order of
+    their total. `fixed={"rates": [0, nan]}` is the zero-inflated model.
+
+    Parameters
+    ----------
+    n_components : int
+        K, the number of components.
+    fixed : dict, optional
+        Values to hold constant, keyed like `params`. NaN stays free.
+    equal : dict, optional
+        Whole numbers shaped like "rates". Entries with the same number are one parameter, and -1 is untied.
+    pseudocount : float, default 0
+        Added to every expected count, and to each rate's exposure.
+    """
+
+    _family = Rates
+
+    @spelled_out
+    def fit(self, counts: TableLike, exposure: TableLike = 1, **options: Unpack[MixtureOptions]) -> Fit:
+        """Find the highest maximum of the likelihood.
+
+        Parameters
+        ----------
+        counts : array_like, data frame or sparse matrix of shape (N,) or (N, J)
+            Each row's events.
+        exposure : float or array_like of shape (N,), default 1
+            The time, area or population that each row was counted in.
+        **options
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> fit = fastem.PoissonMixture(2).fit(range(10), sample_weight=[162, 267, 271, 185, 111, 61, 27, 8, 3, 1])
+        >>> fit.params["rates"].round(3)
+        array([1.256, 2.663])
+        """
+        return self._fit(Fit, options, counts=counts, exposure=exposure)
+
+    @spelled_out
+    def fit_many(self, counts: TableLike, exposure: TableLike = 1, **options: Unpack[MixtureOptions]) -> Fits:
+        """`fit` for each of many data sets.
+
+        Parameters
+        ----------
+        counts : array_like of shape (replicates, N) or (replicates, N, J), or a list of data sets
+            Each row's events.
+        exposure : float or array_like, default 1
+            (replicates, N), or (N,) for all replicates, or (replicates, 1).
+        **options
+
+        Returns
+        -------
+        Fits
+        """
+        return self._fit(Fits, options, counts=counts, exposure=exposure)
+
+    @spelled_out
+    def e_step(
+        self, params: ParamsLike, counts: TableLike, exposure: TableLike = 1, **rows: Unpack[RowOptions]
+    ) -> Expectation:
+        """One E step.
+
+        Parameters
+        ----------
+        params : dict
+            Where to take it. "weights" default to equal.
+        counts : array_like, data frame or sparse matrix of shape (N,) or (N, J)
+            Each row's events.
+        exposure : float or array_like of shape (N,), default 1
+            The time, area or population that each row was counted in.
+        **rows
+
+        Returns
+        -------
+        Expectation
+            The log-likelihood, responsibilities and expected counts, which include each component's "exposure".
+        """
+        return self._e_step(params, rows, counts=counts, exposure=exposure)
+
+    @overload
+    def simulate(
+        self,
+        params: ParamsLike,
+        n: int,
+        *,
+        exposure: TableLike = 1,
+        n_replicates: int | None = None,
+        dtype: DTypeLike = np.int32,
+        return_labels: Literal[False] = False,
+        seed: Seed = None,
+        **design: Unpack[DesignOptions],
+    ) -> Simulated: ...
+
+    @overload
+    def simulate(
+        self,
+        params: ParamsLike,
+        n: int,
+        *,
+        exposure: TableLike = 1,
+        n_replicates: int | None = None,
+        dtype: DTypeLike = np.int32,
+        return_labels: Literal[True],
+        seed: Seed = None,
+        **design: Unpack[DesignOptions],
+    ) -> tuple[Simulated, Simulated]: ...
+
+    @spelled_out
+    def simulate(
+        self,
+        params: ParamsLike,
+        n: int,
+        *,
+        exposure: TableLike = 1,
+        n_replicates: int | None = None,
+        dtype: DTypeLike = np.int32,
+        return_labels: bool = False,
+        seed: Seed = None,
+        **design: Unpack[DesignOptions],
+    ) -> Simulated | tuple[Simulated, Simulated]:
+        """Draw data from the model.
+
+        Parameters
+        ----------
+        params : dict
+            The true parameters. "weights" default to equal.
+        n : int
+            The number of rows.
+        exposure : float or array_like of shape (n,), default 1
+            Of each row.
+        n_replicates : int, optional
+            If given, the result has a leading axis of this many data sets.
+        dtype : dtype, default np.int32
+            Of the result.
+        return_labels : bool, default False
+            Whether to return each row's component too.
+        seed : int, SeedSequence, Generator or None
+            For the draws.
+        **design
+
+        Returns
+        -------
+        counts : ndarray of shape (n,) or (n, J)
+        labels : ndarray of shape (n,)
+            Only with `return_labels`.
+        """
+        shape = simulation_shape(n, n_replicates)
+        problem, theta, columns = self._to_draw(params, "params", shape, design)
+        assert isinstance(problem, Rates)
+        exposures = np.reshape(checked_exposure(exposure, simulation_stack(shape), None), (-1, 1))
+        kind = holds(dtype, 0)
+
+        def as_counts(values: np.ndarray) -> np.ndarray:
+            holds(kind, int(problem.counts_of(values).max()))
+            return problem.counts_of(values)
+
+        sampler = row_sampler(
+            problem.sampler(theta),
+            lambda rows: exposures[rows] if len(exposures) > 1 else exposures,
+            as_counts,
+            columns,
+        )
+        return simulate_rows(sampler, shape, problem.layout.index["rates"].shape[1:], kind, return_labels, seed)
+
+    def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
+        rates = self._profiles_of(values, name, "components", "components, columns")
+        return {"items": range(rates.shape[1]) if rates.ndim > 1 else None}
+
+    def _shape_of_chunks(
+        self, chunks: Chunks | LazySets, shape: tuple[int, ...], data: dict[str, Any], many: bool
+    ) -> dict[str, Any]:
+        needs_exposure = np.iterable(data["exposure"]) or data["exposure"] != 1
+        return {"items": range(shape[-1]) if len(shape) > 1 + many else None, "needs_exposure": bool(needs_exposure)}
+
+    def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
+        stack, counts, items = read_counts(data["counts"], many, None)
+        exposure = checked_exposure(data["exposure"], stack, counts)
+        reader = count_reader(stack, counts, exposure)
+        check_stray_counts(stack, counts, None if items is None else list(items))
+        return {"items": items, "needs_exposure": not (isinstance(exposure, float) and exposure == 1)}, reader

@@ -1,0 +1,158 @@
+"""How hard to search: scouts first, and where they leave doubt, independent runs until several agree."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem.search.evolution import FULL_BROOD, Evolution, Runs
+from fastem.search.multistart import AGREEING, MultiStart
+from fastem.simd.elementary import LEAST_POSSIBLE
+from fastem.solver.data import LARGEST_WIDE
+from fastem.solver.solution import Agreement
+
+SAME_HEIGHT = 0.01  # runs agree if their log-likelihoods are this close
+_LEAST_BROOD, _LEAST_LED_BROOD, _PARAMETERS_PER_CHILD = 8, 5, 5  # a run that begins at a lead needs fewer
+# Runs that disagree go on to this many, and to more for each tenfold of their typical gap.
+_MOST_RUNS, _RUNS_PER_DECADE = 10, 6
+# Where a pass takes about a millisecond or more, in the units of `Data.cost`, the search is cut down.
+_DEAR_PASS, _DEAR_BROOD, _MOST_DEAR_RUNS = 2e7, 8, 5
+_CHEAP_PASS = 3e5
+
+
+class Scouting(NamedTuple):
+    """What a first look at each data set found."""
+
+    agreement: Agreement
+    is_clear: np.ndarray
+    theta: np.ndarray  # (sets, n, size): where the scouts ended
+    objective: np.ndarray  # (sets, n)
+
+
+class Exploration:
+    """The default search of the data sets of `starts`.
+
+    `leads` (sets, size) are fits of a related model, in this one's terms.
+    """
+
+    def __init__(self, starts: MultiStart, leads: np.ndarray | None, rng: np.random.Generator) -> None:
+        self.starts, self.leads, self.rng = starts, leads, rng
+        self._size = starts.problem.space.size
+        self._is_dear = starts.pass_cost > _DEAR_PASS
+        # One data set fills the lanes, which cost as much when empty. Many get what their parameters call for.
+        self._free_lanes = FULL_BROOD // starts.options.n_sets * (self._size <= LARGEST_WIDE)
+        called_for = min(starts.problem.space.n_params // _PARAMETERS_PER_CHILD, FULL_BROOD)
+        least = _LEAST_BROOD if leads is None else _LEAST_LED_BROOD
+        self._brood = _DEAR_BROOD if self._is_dear else max(called_for, self._free_lanes, least)
+        self._has_large_broods = 2 * self._brood >= FULL_BROOD
+        self._patience = 2 if self._has_large_broods else 1  # once runs have disagreed
+
+    @cached_property
+    def evolution(self) -> Evolution:
+        return Evolution(self.starts, self._brood, self.rng)
+
+    @cached_property
+    def chance(self) -> np.ndarray:
+        """A difference in log-likelihood that noise alone could make."""
+        return self.starts.unit * (10 + self.starts.problem.space.n_params / 2)
+
+    def search(self) -> Agreement:
+        scouting = self.scout()
+        needs_runs = self.starts.is_at_maximum & (~scouting.is_clear | (self.starts.limit is not None))
+        if len(sets := np.flatnonzero(needs_runs)):
+            settled = self.run_until_agreed(self.best_of(scouting, sets))
+            for field, values in zip(scouting.agreement, settled, strict=True):
+                field[sets] = values
+        return scouting.agreement
+
+    def scout(self) -> Scouting:
+        """Random starts, each a run of its own.
+
+        The answer is clear where most reach the best, no other maximum comes near it, and no probe changes that.
+        """
+        starts, problem = self.starts, self.starts.problem
+        n_scouts = max(problem.few_starts, self._free_lanes // (2 if starts.racing else 1))
+        theta = problem.random_starts(starts.data, starts.everyone, n_scouts, self.rng)
+        if self.leads is not None:
+            theta[:, -1] = self.leads
+        objective = starts.climb(starts.everyone, theta, bars=starts.objective.copy())
+        agreement = starts.agreement(objective)
+        is_clear = starts.is_at_maximum & (2 * agreement.n_agreeing > n_scouts) & ~self._are_rivals(objective)
+
+        sets = np.flatnonzero(is_clear)
+        if len(sets) and (
+            probes := problem.probes(starts.data, sets, starts.best.theta[sets], self.rng, starts.workers)
+        ):
+            to_beat = starts.objective + starts.resolution
+            probed = np.full((len(theta), probes.wanted.shape[1]), -np.inf)
+            probed[sets] = starts.climb(sets, probes.theta, probes.wanted, starts.objective[sets])
+            is_clear &= (starts.objective <= to_beat) & ~self._are_rivals(probed)
+        return Scouting(agreement, is_clear, theta, objective)
+
+    def _are_rivals(self, objective: np.ndarray) -> np.ndarray:
+        """The data sets for which some of these ends (sets, n) are not the best, but are within chance of it."""
+        behind = self.starts.objective[:, None] - objective
+        return ((behind > self.starts.resolution[:, None]) & (behind < self.chance[:, None])).any(axis=1)
+
+    def best_of(self, scouting: Scouting, sets: np.ndarray) -> Runs:
+        """For each of these data sets, the best maxima so far."""
+        best, starts = Runs.empty(sets, self._size), self.starts
+        best.theta[:, 0], best.objective[:, 0] = starts.best.theta[sets], starts.objective[sets]
+        best.admit(np.arange(len(sets)), scouting.theta[sets], scouting.objective[sets], starts.resolution)
+        return best
+
+    def found(self, runs: Runs, chosen: np.ndarray) -> None:
+        """Give new runs their first generation."""
+        self.evolution.found(runs, chosen)
+
+    def run_until_agreed(self, best: Runs) -> Agreement:
+        """Waves of runs on each data set of `best`, which gathers the best maxima of them all."""
+        starts, n = self.starts, len(best.sets)
+        heights, unsettled = np.empty((n, 0)), np.arange(n)
+        while len(unsettled):
+            wave = self._later_wave(best.sets[unsettled]) if heights.size else self._first_wave(best)
+            theta = wave.theta.reshape(len(unsettled), -1, self._size)
+            best.admit(unsettled, theta, wave.objective.reshape(len(unsettled), -1), starts.resolution)
+            reached = np.full((n, len(wave.sets) // len(unsettled)), -np.inf)
+            reached[unsettled] = wave.objective[:, 0].reshape(len(unsettled), -1)
+            heights = np.hstack([heights, reached])
+
+            n_agreeing = starts.agreement(heights, best.sets, SAME_HEIGHT).n_agreeing
+            in_doubt = unsettled[n_agreeing[unsettled] < self._n_to_agree(best, unsettled, heights.shape[1])]
+            self.evolution.breed(best, in_doubt, self._patience)
+            if starts.limit is None:
+                unsettled = in_doubt[heights.shape[1] < self._most_runs(best.sets[in_doubt], heights[in_doubt])]
+            else:
+                unsettled = unsettled[starts.n_started[best.sets[unsettled]] < starts.limit]
+        return starts.agreement(heights, best.sets, SAME_HEIGHT)
+
+    def _first_wave(self, scouted: Runs) -> Runs:
+        """Each data set's first run goes on from its scouts, and its second from any lead."""
+        runs = Runs.empty(scouted.sets.repeat(AGREEING), self._size)
+        every_run = np.arange(len(runs.sets))
+        first, second = every_run[::AGREEING], every_run[1::AGREEING]
+        runs.theta[first], runs.objective[first] = scouted.theta, scouted.objective
+        if self.leads is not None:
+            runs.theta[second], runs.objective[second, 0] = self.leads[scouted.sets, None], LEAST_POSSIBLE
+        self.found(runs, every_run[np.isinf(runs.objective[:, 0])])
+        self.evolution.breed(runs, every_run, patience=1)
+        return runs
+
+    def _later_wave(self, sets: np.ndarray) -> Runs:
+        """Two more runs on each data set. They stop at its best so far, whose surroundings have been searched."""
+        runs = Runs.empty(sets.repeat(2), self._size)
+        every_run, known = np.arange(len(runs.sets)), self.starts.objective[runs.sets]
+        self.found(runs, every_run)
+        self.evolution.breed(runs, every_run, self._patience, known)
+        return runs
+
+    def _n_to_agree(self, best: Runs, chosen: np.ndarray, n_runs: int) -> np.ndarray:
+        """Runs can agree on the second best, most of all where maxima crowd. If they are cheap, a few more must."""
+        asks_more = self.starts.pass_cost < _CHEAP_PASS and self._has_large_broods and n_runs <= 2 * AGREEING
+        return AGREEING + asks_more * np.maximum(self.evolution.crowding(best, chosen), 1)
+
+    def _most_runs(self, sets: np.ndarray, heights: np.ndarray) -> np.ndarray:
+        if self._is_dear:
+            return np.full(len(sets), _MOST_DEAR_RUNS)
+        gaps = (self.starts.objective[sets] - np.median(heights, axis=1)) / self.starts.unit[sets]
+        return _MOST_RUNS + _RUNS_PER_DECADE * np.log10(1 + np.clip(gaps, 0, 1e3))

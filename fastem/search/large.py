@@ -1,0 +1,79 @@
+"""The search of one large data set. Samples find the maxima, and the whole data only judge and refine them."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem.parallel.workers import Workers
+from fastem.search.evolution import Runs
+from fastem.search.exploration import Exploration, Scouting
+from fastem.search.multistart import MultiStart
+from fastem.solver.data import Data
+from fastem.solver.driver import Driver
+from fastem.solver.options import Options
+from fastem.solver.problem import Problem
+from fastem.solver.solution import Agreement
+
+
+class Finalists(NamedTuple):
+    theta: np.ndarray  # (n, size): a sample's best maximum, and those that trail it by no more than chance
+    agreement: Agreement
+
+
+class LargeExploration(Exploration):
+    def scout(self) -> Scouting:
+        """The answer is clear if a sample's is, and the whole data have no rare component besides."""
+        starts, only = self.starts, self.starts.everyone
+        finalists = self._search_a_sample(self.leads, to_agreement=True)
+        run = Runs.empty(only, starts.problem.space.size)
+        self.evolution.enter(run, only, finalists.theta[None])
+        to_beat = run.objective[:, 0] + starts.resolution
+        if starts.is_at_maximum[0] and starts.problem.may_lack_rare(starts.data, run.theta[0, 0], starts.workers):
+            self.evolution.probe(run, only)
+        is_clear = (starts.objective <= to_beat) & (len(finalists.theta) == 1) & ~finalists.agreement.unsure
+        return Scouting(finalists.agreement, is_clear, run.theta, run.objective)
+
+    def found(self, runs: Runs, chosen: np.ndarray) -> None:
+        """Each run begins on a sample of its own."""
+        for run in chosen:
+            self.evolution.enter(runs, run[None], self._search_a_sample(None, to_agreement=False).theta[None])
+        self.evolution.probe(runs, chosen)
+
+    def _search_a_sample(self, leads: np.ndarray | None, to_agreement: bool) -> Finalists:
+        starts = self.starts
+        search = functools.partial(
+            _search_sample,
+            problem=starts.problem,
+            options=starts.options._replace(trace=False),
+            leads=leads,
+            to_agreement=to_agreement,
+            rng=np.random.default_rng(self.rng.integers(2**62)),
+            workers=starts.workers if starts.data.is_at_hand else None,
+        )
+        return starts.data.on_sample(search, starts.problem.space.size, self.rng)
+
+
+def _search_sample(
+    sample: Data,
+    problem: Problem,
+    options: Options,
+    leads: np.ndarray | None,
+    to_agreement: bool,
+    rng: np.random.Generator,
+    workers: Workers | None,
+) -> Finalists:
+    """Scouts, and if they leave doubt, runs until they agree or else just one."""
+    starts = MultiStart(Driver(problem, sample, options, workers or Workers()), racing=True)
+    starts.unit = sample.n_obs / sample.n_rows  # a sampled row stands for many
+    exploration = Exploration(starts, leads, rng)
+    scouting = exploration.scout()
+    best, agreement = exploration.best_of(scouting, starts.everyone), scouting.agreement
+    if starts.is_at_maximum[0] and not scouting.is_clear[0]:
+        if to_agreement:
+            agreement = exploration.run_until_agreed(best)
+        else:
+            exploration.evolution.breed(best, starts.everyone, patience=1)
+    sampling_error = 2 * starts.unit * np.sqrt(sample.n_rows)
+    is_close = best.objective[0] >= best.objective[0, 0] - exploration.chance - sampling_error
+    return Finalists(best.theta[0, is_close], agreement)

@@ -1,0 +1,113 @@
+"""Which starts a call gets: a given one, a number of random ones, or the default search."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from fastem.parallel.streams import stream
+from fastem.parallel.workers import Workers, spans
+from fastem.search.evolution import ROUND_DOUBLES
+from fastem.search.exploration import SAME_HEIGHT, Exploration
+from fastem.search.large import LargeExploration
+from fastem.search.mirrors import choose_mirrors, find_mirrors
+from fastem.search.multistart import MultiStart
+from fastem.simd.lanes import LANES
+from fastem.solver.data import Data
+from fastem.solver.driver import Driver
+from fastem.solver.protocol import COUNTS, HARD
+from fastem.solver.solution import NO_MIRRORS, Agreement, Solution
+
+
+def search(driver: Driver, part: int, leads: np.ndarray | None) -> Solution:
+    """Fit every data set of the driver's, which are this `part` of the call's.
+
+    `leads` (sets, size) are the data sets' fits by a related model, in this one's terms.
+    """
+    problem, data, options, _ = driver
+    is_concave = options.n_starts is None and problem.is_concave(data)
+    starts = MultiStart(driver, racing=not (options.is_plain or is_concave), limit=options.n_starts)
+    if options.start is not None:
+        starts.climb_given(options.start)
+    if options.start is not None and options.n_starts == 1:
+        return starts.finish(_one_run(data))
+
+    rng = stream(options.seed, part)
+    if options.is_plain:
+        agreement = _plain_starts(starts, rng)
+    elif is_concave:
+        agreement = _only_maximum(starts)
+    else:
+        exploration = LargeExploration if data.is_large(problem.space.size) else Exploration
+        agreement = exploration(starts, leads, rng).search()
+    has_rivals = problem.may_have_mirrors and not is_concave and options.n_starts != 1 and options.method != HARD
+    mirrors = find_mirrors(starts, rng) if has_rivals else NO_MIRRORS
+    solution = starts.finish(agreement)
+    solution.mirrors = mirrors
+    moved = starts.everyone if options.start is None else np.flatnonzero(starts.winning_start >= data.n_sets)
+    rearrange(solution, options.start, moved)
+    return solution
+
+
+def rearrange(solution: Solution, guide: np.ndarray | None, sets: np.ndarray) -> None:
+    """Put what is interchangeable in these fits in its canonical order, or in the order nearest to `guide`."""
+    choose_mirrors(solution, guide)
+    best = solution.best
+    order = solution.problem.arrangement(best.theta, solution.data, guide)
+    if order is not None:
+        best.theta[sets] = solution.problem.rearranged(best.theta, order)[sets]
+        if best.paths is not None:
+            for s in sets:
+                moved = solution.problem.rearranged(best.paths[s][:, 1:], order[s, None])
+                best.paths[s] = np.column_stack([best.paths[s][:, 0], moved])
+
+
+def _one_run(data: Data) -> Agreement:
+    once = np.ones(data.n_sets, np.int32)
+    return Agreement(once, once, np.zeros(data.n_sets, bool))
+
+
+def _only_maximum(starts: MultiStart) -> Agreement:
+    """One start is enough. Where nothing is hidden, one EM step from anywhere is even exact."""
+    space, data = starts.problem.space, starts.data
+    centre = space.centre[None].repeat(data.n_sets, axis=0)
+    counts = data.expect(centre, starts.everyone, starts.workers)[:, None, COUNTS:]
+    starts.climb(starts.everyone, space.normalise(counts, space.pseudocount))
+    return _one_run(data)
+
+
+def _plain_starts(starts: MultiStart, rng: np.random.Generator) -> Agreement:
+    """Random starts up to the limit, each a run of its own."""
+    assert starts.limit is not None
+    n_given, size = int(starts.n_started[0]), starts.problem.space.size
+    heights = [starts.objective[:, None].copy()]
+    for part in spans(starts.limit - n_given, max(ROUND_DOUBLES // (starts.data.n_sets * size), LANES)):
+        theta = starts.problem.random_starts(starts.data, starts.everyone, part.stop - part.start, rng)
+        heights.append(starts.climb(starts.everyone, theta))
+    n_runs, n_agreeing, unsure = starts.agreement(np.hstack(heights), slack=SAME_HEIGHT)
+    # A maximum that under a tenth of the starts reach is likely to have rivals that none did.
+    return Agreement(n_runs, n_agreeing, unsure | (10 * n_agreeing < n_runs))
+
+
+def is_beaten_from(solution: Solution, other: Solution, workers: Workers) -> bool:
+    """Whether another model's fit of the same data set leads to a higher maximum of this one."""
+    problem, data, reached = solution.problem, solution.data, solution.best.objective
+    lead = problem.lead_from(other.problem, other.best.theta)
+    if lead is None or problem.is_concave(data):
+        return False
+    starts = MultiStart(Driver(problem, data, solution.options, workers), racing=True)
+    starts.climb(starts.everyone, lead[None], bars=reached)
+    return bool(starts.objective[0] > reached[0] + starts.resolution[0])
+
+
+def aligned(solution: Solution, guide: np.ndarray) -> Solution:
+    """A copy whose fits are in the order nearest to `guide`."""
+    everyone = np.arange(solution.data.n_sets)
+    copied = replace(solution, best=solution.best.take(everyone))
+    rearrange(copied, guide, everyone)
+    if (covariances := solution.covariances) is not None:
+        order = solution.problem.arrangement(solution.best.theta, solution.data, guide)
+        for _ in range(2):  # rows, then columns
+            covariances = solution.problem.rearranged(covariances, cast(np.ndarray, order)[:, None]).swapaxes(1, 2)
+        copied.covariances = covariances
+    return copied

@@ -1,0 +1,48 @@
+"""The counts of a split multinomial, and its terms laid out for the kernel."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fastem.parallel.workers import Workers
+from fastem.solver.data import Data, Pass
+from fastem.solver.protocol import COVARIANCES
+from fastem.trees.kernel import cell_pass
+from fastem.trees.terms import Terms
+
+
+@dataclass(frozen=True, eq=False)
+class CellCounts(Data):
+    counts: np.ndarray  # (sets, cells), as int32 or float64
+    terms: Terms
+
+    @classmethod
+    def of(cls, counts: np.ndarray, largest: int, terms: Terms) -> Self:
+        return cls(counts.astype(np.int32 if largest < 2**31 else float, order="C"), terms)
+
+    @property
+    def n_sets(self) -> int:  # type: ignore[override]
+        return len(self.counts)
+
+    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
+        terms = tuple(self.terms)
+        return lambda n_fits: cell_pass(thetas, statistics, sets, n_fits, task, self.counts, terms)
+
+    def n_covariances(self, size: int) -> int:
+        return size * (size + 1) // 2
+
+    def cost(self, size: int, task: int) -> float:
+        plain = 30 * self.counts.shape[1] + 8 * len(self.terms.factors) + 1
+        return plain + (task == COVARIANCES) * 3 * len(self.terms.factors) ** 2 / len(self.terms.coefficients)
+
+    def take(self, sets: np.ndarray) -> Self:
+        return replace(self, counts=self.counts[sets])
+
+    @property
+    def n_obs(self) -> np.ndarray:
+        return np.einsum("sc->s", self.counts, dtype=float)
+
+    @property
+    def constants(self) -> np.ndarray:
+        return np.zeros(self.n_sets)
