@@ -1,17 +1,18 @@
 """Finding and counting distinct rows."""
 
-from typing import Any
-
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from fastem.simd.compiler import kernel
-from fastem.simd.lanes import BYTE, INT16, INT32, INT64, call_llvm, prefetch, shuffle
+from fastem.simd.lanes import BYTE, INT16, INT32, INT64, Intrinsic, Values, call_llvm, prefetch, shuffle
 
-_STRIDE, _TOGETHER = 32, 4  # bytes, and values they are compared with, at once
+_STRIDE = 32  # bytes that are compared at once
+_TOGETHER = 4  # values that are counted in one sweep over the keys
 _RUN = 7168  # one-byte keys counted at once; at most 255 strides, which is what a byte can count
 _FEW_VALUES = 64  # beyond this, one increment per key beats one comparison per key and value
 _NO_KEY = 255
@@ -20,10 +21,17 @@ NARROWED_BYTES = _RUN + 3 * _STRIDE
 
 
 @intrinsic
-def _narrow(typing: Any, narrowed: Any, keys: Any, start: Any, apart: Any, n_strides: Any) -> Any:
+def _narrow(
+    typing: Context,
+    narrowed: types.Array,
+    keys: types.Array,
+    start: types.Integer,
+    apart: types.Integer,
+    n_strides: types.Integer,
+) -> Intrinsic:
     """Copy the low bytes of n_strides × _STRIDE keys from `start` on, and as many `apart` further. Returns their OR."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         key = ir.IntType(keys.dtype.bitwidth)
         wide, stride = ir.VectorType(key, _STRIDE), ir.VectorType(BYTE, _STRIDE)
         target, source = (context.make_array(signature.args[i])(context, builder, values[i]).data for i in (0, 1))
@@ -44,13 +52,21 @@ def _narrow(typing: Any, narrowed: Any, keys: Any, start: Any, apart: Any, n_str
 
 
 @intrinsic
-def _count_equal(typing: Any, array: Any, n_strides: Any, value: Any, ahead: Any, pace: Any, apart: Any) -> Any:
+def _count_equal(
+    typing: Context,
+    array: types.Array,
+    n_strides: types.Integer,
+    value: types.Integer,
+    ahead: types.Integer,
+    pace: types.Integer,
+    apart: types.Integer,
+) -> Intrinsic:
     """How many of the first n_strides × _STRIDE bytes of `array` equal value, value + 1, ... (_TOGETHER counts).
 
     Meanwhile it prefetches `pace` bytes a stride from `ahead` on, and from `apart` further, so memory never idles.
     """
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         stride, wide = ir.VectorType(BYTE, _STRIDE), ir.VectorType(INT16, _STRIDE)
         data = builder.bitcast(context.make_array(array)(context, builder, values[0]).data, stride.as_pointer())
         first = shuffle(
@@ -58,7 +74,8 @@ def _count_equal(typing: Any, array: Any, n_strides: Any, value: Any, ahead: Any
         )
         matches = [cgutils.alloca_once_value(builder, stride(None)) for _ in range(_TOGETHER)]
         with cgutils.for_range(builder, values[1]) as loop:
-            prefetch(builder, address := builder.add(values[3], builder.mul(loop.index, values[4])))
+            address = builder.add(values[3], builder.mul(loop.index, values[4]))
+            prefetch(builder, address)
             prefetch(builder, builder.add(address, values[5]))
             keys = builder.load(builder.gep(data, [loop.index]), align=1)
             for i, found in enumerate(matches):
@@ -79,7 +96,8 @@ def tally(keys: np.ndarray, weights: np.ndarray, bounds: np.ndarray, counts: np.
     """
     n_values = counts.shape[1]
     n_rounds = (n_values + _TOGETHER - 1) // _TOGETHER
-    run, pace = _RUN // 2 // min(keys.itemsize, 4), _STRIDE // 2 * min(keys.itemsize, 2) // n_rounds
+    run = _RUN // 2 // min(keys.itemsize, 4)
+    pace = _STRIDE // 2 * min(keys.itemsize, 2) // n_rounds
     for s in range(len(bounds) - 1):
         if weights.size or n_values > _FEW_VALUES:
             for i in range(np.uint64(bounds[s]), np.uint64(bounds[s + 1])):
@@ -92,6 +110,7 @@ def tally(keys: np.ndarray, weights: np.ndarray, bounds: np.ndarray, counts: np.
         for done in range(0, max(half, 1), run):
             start, n = bounds[s] + done, 2 * min(run, half - done)
             all_bits = _narrow(narrowed, keys, start, half, n // (2 * _STRIDE))
+            # The last run also takes the keys that are left over after the two halves.
             for i in range(bounds[s] + 2 * half, bounds[s + 1] if done + run >= half else 0):
                 narrowed[n] = keys[i]
                 all_bits |= keys[i]

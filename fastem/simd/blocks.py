@@ -1,4 +1,4 @@
-"""Between arrays with a row for each fit and blocks with a lane for each. Blocks are LANES wide, or one."""
+"""Converting between arrays with a row for each fit and blocks with a lane for each. A block has LANES lanes, or 1."""
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from fastem.simd.lanes import LANES
 
 def padded(values: np.ndarray, width: int = LANES) -> np.ndarray:
     """A copy whose last row is repeated to fill the last block of lanes."""
-    filled = np.empty((-(-len(values) // width) * width, *values.shape[1:]), values.dtype)
+    n_blocks = (len(values) + width - 1) // width
+    filled = np.empty((n_blocks * width, *values.shape[1:]), values.dtype)
     filled[: len(values)] = values
     filled[len(values) :] = values[-1]
     return filled
@@ -16,7 +17,8 @@ def padded(values: np.ndarray, width: int = LANES) -> np.ndarray:
 
 def into_lanes(rows: np.ndarray, width: int = LANES) -> np.ndarray:
     """(fits, n) to (blocks, n, width)."""
-    n_blocks, n_full = -(-len(rows) // width), len(rows) // width
+    n_blocks = (len(rows) + width - 1) // width
+    n_full = len(rows) // width
     blocks = aligned_empty(n_blocks, rows.shape[1], width)
     if len(rows) == 1:
         blocks[...] = rows[..., None]
@@ -31,6 +33,7 @@ def into_lanes(rows: np.ndarray, width: int = LANES) -> np.ndarray:
 
 
 def out_of_lanes(blocks: np.ndarray, n_fits: int) -> np.ndarray:
+    """(blocks, n, width) to (fits, n)."""
     n_blocks, n, width = blocks.shape
     return blocks[:, :, :n_fits].transpose(0, 2, 1).reshape(n_blocks * min(n_fits, width), n)[:n_fits]
 

@@ -10,12 +10,29 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, register_model
 
 from fastem.simd.compiler import inline
-from fastem.simd.lanes import BYTE, DOUBLE, INT32, INT64, LANES, VectorType, define, prefetch, primitive, vector_type
+from fastem.simd.lanes import (
+    BYTE,
+    DOUBLE,
+    INT32,
+    INT64,
+    LANES,
+    Intrinsic,
+    Primitive,
+    Values,
+    VectorType,
+    define,
+    prefetch,
+    primitive,
+    vector_type,
+)
 
-Buffer: TypeAlias = Any
+Buffer: TypeAlias = Any  # exists only in compiled code, where Numba checks its type
 
 NARROW = 4  # lanes in the vectors that run across a few components
 _ROWS_AHEAD = 256
@@ -29,24 +46,26 @@ class BufferType(types.Type):
 
 @register_model(BufferType)
 class _BufferModel(models.StructModel):
-    def __init__(self, manager: Any, buffer: BufferType) -> None:
+    def __init__(self, manager: DataModelManager, buffer: BufferType) -> None:
         fields = [("data", types.CPointer(types.float64)), ("length", types.int64), ("columns", types.int64)]
         super().__init__(manager, buffer, fields)
 
 
-def _fields(builder: Any, buffer: Any) -> list[Any]:
+def _fields(builder: ir.IRBuilder, buffer: ir.Value) -> list[ir.Value]:
     return [builder.extract_value(buffer, i) for i in range(3)]
 
 
-def _integer(context: Any, builder: Any, signature: Any, values: Any, position: int) -> Any:
+def _integer(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values, position: int
+) -> ir.Value:
     return context.cast(builder, values[position], signature.args[position], types.int64)
 
 
-def _advance(builder: Any, data: Any, count: Any, width: int) -> Any:
+def _advance(builder: ir.IRBuilder, data: ir.Value, count: ir.Value, width: int) -> ir.Value:
     return builder.gep(data, [builder.mul(count, INT64(width))], inbounds=True)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _address(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     # Code on buffers is vectorised already. Unrolling it as well would only slow short loops and the compiler.
     builder.function.attributes.add("optsize")
     data, length, columns = _fields(builder, values[0])
@@ -63,11 +82,11 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(_advance(builder, data, index, width), element.as_pointer())
 
 
-def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _load(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     return builder.load(_address(context, builder, signature, values), align=8)
 
 
-def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _store(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     value = context.cast(builder, values[2], signature.args[2], vector_type(signature.args[0].width))
     builder.store(value, _address(context, builder, signature, values), align=8)
     return context.get_dummy_value()
@@ -79,11 +98,11 @@ define(operator.setitem, lambda v, i, x: types.none, _store, *((*form, types.Typ
 define(len, lambda v: types.int64, lambda c, builder, s, values: _fields(builder, values[0])[1], (BufferType,))
 
 
-def _is_doubles(array: Any) -> bool:
+def _is_doubles(array: types.Array) -> bool:
     return array.dtype == types.float64 and array.layout == "C"
 
 
-def _emit_block(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _emit_block(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     array = context.make_array(signature.args[0])(context, builder, values[0])
     count, length = cgutils.unpack_tuple(builder, array.shape)[:2]
     index = _integer(context, builder, signature, values, 1)
@@ -102,7 +121,7 @@ block = define(
 )
 
 
-def _emit_lanes(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _emit_lanes(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     array = context.make_array(signature.args[0])(context, builder, values[0])
     _, n, width = cgutils.unpack_tuple(builder, array.shape)
     length = builder.mul(n, width)
@@ -119,7 +138,7 @@ lanes_of = define(
 )
 
 
-def _emit_arena(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _emit_arena(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     array = context.make_array(signature.args[0])(context, builder, values[0])
     length = builder.sdiv(array.nitems, INT64(signature.return_type.width))
     return cgutils.make_anonymous_struct(builder, [array.data, length, INT64(1)])
@@ -131,13 +150,13 @@ arena = define(
 )
 
 
-def _tail(builder: Any, buffer: Any, start: Any, columns: Any, width: int) -> Any:
+def _tail(builder: ir.IRBuilder, buffer: ir.Value, start: ir.Value, columns: ir.Value, width: int) -> ir.Value:
     data, length, _ = _fields(builder, buffer)
     fields = [_advance(builder, data, start, width), builder.sub(length, start), columns]
     return cgutils.make_anonymous_struct(builder, fields)
 
 
-def _emit_view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _emit_view(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     start, *columns = (_integer(context, builder, signature, values, i) for i in range(1, len(values)))
     return _tail(builder, values[0], start, columns[0] if columns else INT64(1), signature.args[0].width)
 
@@ -152,7 +171,7 @@ view = define(
 )
 
 
-def _emit_rows_from(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _emit_rows_from(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     columns = _fields(builder, values[0])[2]
     start = builder.mul(_integer(context, builder, signature, values, 1), columns)
     return _tail(builder, values[0], start, columns, signature.args[0].width)
@@ -162,7 +181,7 @@ def _emit_rows_from(context: Any, builder: Any, signature: Any, values: Any) -> 
 rows_from = define(primitive("rows_from"), lambda v, row: v, _emit_rows_from, (BufferType, types.Integer))
 
 
-def _emit_carve(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _emit_carve(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     rows, *rest = (_integer(context, builder, signature, values, i) for i in range(1, len(values)))
     columns = rest[0] if rest else INT64(1)
     size = builder.mul(rows, columns)
@@ -181,16 +200,18 @@ carve = define(
 )
 
 
-def _regrouped(name: str, width: int) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _regrouped(name: str, width: int) -> Primitive:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         data, length, _ = _fields(builder, values[0])
-        doubles, columns = builder.mul(length, INT64(signature.args[0].width)), max(signature.args[0].width // width, 1)
+        old_width = signature.args[0].width
+        doubles = builder.mul(length, INT64(old_width))
+        columns = max(old_width // width, 1)
         return cgutils.make_anonymous_struct(builder, [data, builder.sdiv(doubles, INT64(width)), INT64(columns)])
 
     return define(primitive(name), lambda v: BufferType(width), emit, (BufferType,))
 
 
-# The same memory in other pieces: scalars(v)[i, lane] is a lane of v[i].
+# The same memory as vectors of another width: scalars(v)[i, lane] is a lane of v[i].
 scalars = _regrouped("scalars", 1)
 narrow = _regrouped("narrow", NARROW)
 paired = _regrouped("paired", 2 * NARROW)
@@ -202,11 +223,11 @@ width_of = define(
 
 
 @intrinsic
-def transposed(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+def transposed(typing: Context, a: VectorType, b: VectorType, c: VectorType, d: VectorType) -> Intrinsic:
     """The columns of the 4 × 4 matrix with these narrow rows."""
 
-    def emit(context: Any, builder: Any, signature: Any, rows: Any) -> Any:
-        def mix(pair: Any, lanes: list[int]) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, rows: Values) -> ir.Value:
+        def mix(pair: Values, lanes: list[int]) -> ir.Value:
             return builder.shuffle_vector(*pair, ir.VectorType(INT32, NARROW)(lanes))
 
         even, odd = ([mix(pair, [i, i + 4, i + 2, i + 6]) for pair in (rows[:2], rows[2:])] for i in (0, 1))
@@ -217,11 +238,13 @@ def transposed(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @intrinsic
-def gather(typing: Any, table: Any, rows: Any, first: Any, column: Any) -> Any:
+def gather(
+    typing: Context, table: types.Array, rows: types.Array, first: types.Integer, column: types.Integer
+) -> Intrinsic:
     """table[rows[first + lane], column] for each lane, from float64 or signed integers."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def element(position: int, *index: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        def element(position: int, *index: ir.Value) -> ir.Value:
             kind = signature.args[position]
             array = context.make_array(kind)(context, builder, values[position])
             return builder.load(
@@ -238,7 +261,9 @@ def gather(typing: Any, table: Any, rows: Any, first: Any, column: Any) -> Any:
 
 
 @intrinsic
-def load_counts(typing: Any, columns: Any, itemsize: Any, column: Any, row: Any) -> Any:
+def load_counts(
+    typing: Context, columns: types.Array, itemsize: types.Integer, column: types.Integer, row: types.Integer
+) -> Intrinsic | None:
     """LANES counts of one column from `row` on, as doubles.
 
     `columns` is the bytes of uint8, uint16, int32 or float64 values. Telling them apart at run time
@@ -247,7 +272,7 @@ def load_counts(typing: Any, columns: Any, itemsize: Any, column: Any, row: Any)
     if not (columns.dtype == types.uint8 and columns.ndim == 2 and columns.layout == "C"):
         return None
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         array = context.make_array(signature.args[0])(context, builder, values[0])
         size, column, row = values[1:]
         stride = cgutils.unpack_tuple(builder, array.shape)[1]
@@ -265,7 +290,8 @@ def load_counts(typing: Any, columns: Any, itemsize: Any, column: Any, row: Any)
         done = builder.append_basic_block()
         switch = builder.switch(size, done)
         for width, element in {1: ir.IntType(8), 2: ir.IntType(16), 4: INT32, 8: DOUBLE}.items():
-            switch.add_case(INT64(width), case := builder.append_basic_block())
+            case = builder.append_basic_block()
+            switch.add_case(INT64(width), case)
             builder.position_at_end(case)
             value = builder.load(builder.bitcast(address, ir.VectorType(element, LANES).as_pointer()), align=1)
             if element is not DOUBLE:
@@ -279,10 +305,10 @@ def load_counts(typing: Any, columns: Any, itemsize: Any, column: Any, row: Any)
 
 
 @intrinsic
-def store_bytes(typing: Any, array: Any, start: Any, values: Any) -> Any:
+def store_bytes(typing: Context, array: types.Array, start: types.Integer, values: VectorType) -> Intrinsic:
     """array[start:start + LANES] = values, which are whole numbers below 256."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         target = context.make_array(array)(context, builder, arguments[0])
         if context.enable_boundscheck:
             cgutils.do_boundscheck(context, builder, builder.add(arguments[1], INT64(LANES - 1)), target.nitems)

@@ -53,13 +53,13 @@ def log(x: Vector) -> Vector:
 
 @inline
 def exp_each(x: Buffer, n: int) -> None:
-    """In place, of the first n vectors and perhaps one more. Two at a time, as each is one long chain."""
+    """Exponentiate the first n vectors in place, and one more if n is odd. The CPU overlaps the two of a pair."""
     for i in range(0, n, 2):
         x[i], x[i + 1] = exp(x[i]), exp(x[i + 1])
 
 
 @inline
 def log1p(x: Vector) -> Vector:
-    """log(1 + x), with what rounding takes from a small x put back."""
+    """log(1 + x). The second term corrects for the rounding of 1 + x, which matters for a small x."""
     rounded = 1.0 + x
     return log(rounded) + (x - (rounded - 1.0)) / rounded

@@ -5,19 +5,29 @@ comparison gives a mask, for `where`, `any_lane`, `&`, `|` and `~`. LLVM lowers 
 """
 
 import operator
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
 from numba.core.registry import cpu_target
+from numba.core.typing import Context, Signature
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 LANES = 16
 
+# These exist only in compiled code, where Numba checks their types.
 Vector: TypeAlias = Any
 Mask: TypeAlias = Any
+Primitive: TypeAlias = Callable[..., Any]
+
+Typer: TypeAlias = Callable[..., types.Type | None]  # from the arguments' types to the result's, or None to refuse them
+Emitter: TypeAlias = Callable[..., ir.Value]  # writes the LLVM code of an operation
+Intrinsic: TypeAlias = tuple[Signature, Emitter]  # what a function under Numba's `intrinsic` returns
+Values: TypeAlias = Sequence[ir.Value]
 
 DOUBLE = ir.DoubleType()
 BYTE, INT16, INT32, INT64 = map(ir.IntType, (8, 16, 32, 64))
@@ -30,7 +40,7 @@ class VectorType(types.Type):
         self.width = width
         super().__init__(f"{type(self).__name__}{width}")
 
-    def unify(self, context: Any, other: types.Type) -> types.Type | None:
+    def unify(self, context: Context, other: types.Type) -> types.Type | None:
         # Lets a sum start as `total = 0.0`, and a mask as `found = False`.
         return self if isinstance(other, types.Number | types.Boolean) else None
 
@@ -44,7 +54,7 @@ class MaskType(VectorType):
 @register_model(VectorType)
 @register_model(MaskType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: VectorType) -> None:
+    def __init__(self, manager: DataModelManager, vector: VectorType) -> None:
         super().__init__(manager, vector, ir.VectorType(vector.element, vector.width))
 
 
@@ -53,13 +63,15 @@ def vector_type(width: int) -> types.Type:
     return types.float64 if width == 1 else VectorType(width)
 
 
-def shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+def shuffle(builder: ir.IRBuilder, vector: ir.Value, lanes: list[int]) -> ir.Value:
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
 
 
 @lower_cast(types.Number, VectorType)
 @lower_cast(types.Boolean, VectorType)
-def _broadcast(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+def _broadcast(
+    context: BaseContext, builder: ir.IRBuilder, source: types.Type, target: VectorType, value: ir.Value
+) -> ir.Value:
     if isinstance(target, MaskType):
         value = builder.sext(context.cast(builder, value, source, types.boolean), INT64)
     else:
@@ -68,23 +80,23 @@ def _broadcast(context: Any, builder: Any, source: Any, target: Any, value: Any)
     return shuffle(builder, single, [0] * target.width)
 
 
-def primitive(name: str) -> Any:
+def primitive(name: str) -> Primitive:
     """A name that means something only inside a kernel."""
 
-    def only_in_kernels(*arguments: Any) -> Any:
+    def only_in_kernels(*arguments: object) -> NoReturn:
         raise NotImplementedError(f"{name} works only in compiled code")
 
     only_in_kernels.__name__ = only_in_kernels.__qualname__ = name
     return only_in_kernels
 
 
-def define(function: Any, result: Callable[..., Any], emit: Callable[..., Any], *forms: tuple) -> Any:
+def define(function: Primitive, result: Typer, emit: Emitter, *forms: tuple) -> Primitive:
     """Teach Numba `function`: `result` gives its type, and `emit` its code for each form of arguments.
 
-    Emitting code in place, where `overload` would compile a function for each use, keeps compilation short.
+    The code is emitted in place. Numba's `overload` would compile a function for each use, which takes much longer.
     """
 
-    def checked(*arguments: Any) -> Any:
+    def checked(*arguments: types.Type) -> types.Type | None:
         matches = (len(form) == len(arguments) and all(map(isinstance, arguments, form)) for form in forms)
         return result(*arguments) if any(matches) else None
 
@@ -106,10 +118,12 @@ def _mask_of(*operands: types.Type) -> types.Type:
     return MaskType(widest.width) if isinstance(widest, VectorType) else types.boolean
 
 
-def _lanewise(function: Any, emit: Callable[..., Any], *forms: tuple, on: Any = _widest, gives: Any = None) -> Any:
+def _lanewise(
+    function: Primitive, emit: Emitter, *forms: tuple, on: Typer = _widest, gives: Typer | None = None
+) -> Primitive:
     """Define an operation whose operands are first brought to the common type `on`."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def lower(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         common = on(*signature.args)
         operands = zip(values, signature.args, strict=True)
         return emit(builder, *(context.cast(builder, value, source, common) for value, source in operands))
@@ -117,23 +131,26 @@ def _lanewise(function: Any, emit: Callable[..., Any], *forms: tuple, on: Any = 
     return define(function, gives or on, lower, *forms)
 
 
-def call_llvm(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), arguments)
 
 
-def prefetch(builder: Any, address: Any) -> None:
+def prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
     pointer = builder.inttoptr(address, BYTE.as_pointer())
     call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
 
 
-def _call_math(builder: Any, name: str, x: Any) -> Any:
+def _call_math(builder: ir.IRBuilder, name: str, x: ir.Value) -> ir.Value:
     suffix = f"v{x.type.count}f64" if isinstance(x.type, ir.VectorType) else "f64"
     return call_llvm(builder, f"{name}.{suffix}", x.type, x)
 
 
-def _to_mask(builder: Any, bits: Any) -> Any:
-    """On a CPU without mask registers, behind a fence: LLVM would pack and unpack its bits at every use."""
+def _to_mask(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
+    """Widen the one-bit results of a comparison to whole lanes.
+
+    On a CPU without mask registers, a fence keeps LLVM from packing and unpacking the bits at every use.
+    """
     n = bits.type.count
     if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]:
         return builder.sext(bits, ir.VectorType(INT64, n))
@@ -141,7 +158,7 @@ def _to_mask(builder: Any, bits: Any) -> Any:
     return builder.bitcast(_call_math(builder, "arithmetic.fence", wide), ir.VectorType(INT64, n))
 
 
-def _from_mask(builder: Any, mask: Any) -> Any:
+def _from_mask(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
     return builder.icmp_signed("<", mask, mask.type(None)) if isinstance(mask.type, ir.VectorType) else mask
 
 
@@ -150,11 +167,11 @@ _ANY_TWO = (*_MIXED, (types.Number, types.Number))
 _MASKS = ((MaskType, MaskType), (MaskType, types.Boolean), (types.Boolean, MaskType))
 
 
-def _arithmetic(code: str) -> Callable[..., Any]:
-    return lambda builder, x, y: getattr(builder, code)(x, y, flags=["contract"])  # fused multiply-adds, no more
+def _arithmetic(code: str) -> Emitter:
+    return lambda builder, x, y: getattr(builder, code)(x, y, flags=["contract"])  # allows only fused multiply-adds
 
 
-def _comparison(code: str) -> Callable[..., Any]:
+def _comparison(code: str) -> Emitter:
     return lambda builder, x, y: _to_mask(builder, builder.fcmp_ordered(code, x, y))
 
 
@@ -191,7 +208,7 @@ any_lane = _lanewise(
 )
 
 
-def _emit_where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _emit_where(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     choices = zip(values[1:], signature.args[1:], strict=True)
     return builder.select(
         _from_mask(builder, values[0]), *(context.cast(builder, *each, signature.return_type) for each in choices)
@@ -207,7 +224,7 @@ where = define(
 )
 
 
-def _emit_sum(builder: Any, x: Any) -> Any:
+def _emit_sum(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     while (half := x.type.count // 2) > 0:
         x = builder.fadd(shuffle(builder, x, [*range(half)]), shuffle(builder, x, [*range(half, 2 * half)]))
     return builder.extract_element(x, INT32(0))
@@ -232,21 +249,22 @@ define(
 )
 
 
-def _on_bits(name: str, emit: Callable[..., Any], arity: int) -> Any:
-    def on_integers(builder: Any, *operands: Any) -> Any:
+def _on_bits(name: str, emit: Emitter, arity: int) -> Primitive:
+    def on_integers(builder: ir.IRBuilder, *operands: ir.Value) -> ir.Value:
         kind = operands[0].type
         integers = ir.VectorType(INT64, kind.count) if isinstance(kind, ir.VectorType) else INT64
         result = emit(builder, integers, *(builder.bitcast(x, integers) for x in operands))
         return builder.bitcast(result, kind)
 
-    return _lanewise(primitive(name), on_integers, *(_ANY_TWO if arity == 2 else [(VectorType,), (types.Number,)]))
+    forms = _ANY_TWO if arity == 2 else ((VectorType,), (types.Number,))
+    return _lanewise(primitive(name), on_integers, *forms)
 
 
-def left_shift(n: int) -> Any:
+def left_shift(n: int) -> Primitive:
     return _on_bits(f"left_shift_{n}", lambda b, t, x: b.shl(x, t(n)), 1)
 
 
-def right_shift(n: int) -> Any:
+def right_shift(n: int) -> Primitive:
     return _on_bits(f"right_shift_{n}", lambda b, t, x: b.lshr(x, t(n)), 1)
 
 
