@@ -18,7 +18,7 @@ def stream(seed: Entropy, *key: int) -> np.random.Generator:
 
 
 def multinomial(total: int, chances: np.ndarray, n_sets: int, rng: np.random.Generator) -> np.ndarray:
-    """Counts (n_sets, cells). NumPy gives the last cell whatever rounding leaves, so that is the likeliest."""
+    """Counts (n_sets, cells). NumPy gives its last cell any rounding error, so the likeliest cell is put last."""
     order = np.argsort(chances, kind="stable")
     counts = np.empty((n_sets, len(chances)), np.int64)
     counts[:, order] = rng.multinomial(total, chances[order] / chances.sum(), n_sets)

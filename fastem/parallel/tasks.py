@@ -1,11 +1,9 @@
 """Running tasks on threads or on a user's executor, and collecting their results."""
 
-import itertools
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from typing import Any
 
 from fastem.parallel.workers import Outcome, Workers, default_threads
 
@@ -13,41 +11,50 @@ MOST_IN_FLIGHT = 256
 _TASK_SECONDS = 2.0  # so that a scheduler which takes milliseconds for each keeps hundreds of workers busy
 
 
-def _run_alone(function: Callable[..., Any], group: list[tuple], ticket: str) -> tuple[list, float]:
+def _run_alone(function: Callable[..., Outcome], group: list[tuple], ticket: str) -> tuple[list[Outcome], float]:
     """The results, and the mean seconds of one.
 
-    The executor already has a worker for each core. `ticket` keeps Dask from answering with an earlier result.
+    It uses one thread, as the executor already has a worker for each core.
+    The unique `ticket` keeps Dask from answering with an earlier result.
     """
     began = time.perf_counter()
     with default_threads(1):
-        return [function(*arguments, Workers()) for arguments in group], (time.perf_counter() - began) / len(group)
+        results = [function(*arguments, Workers()) for arguments in group]
+    return results, (time.perf_counter() - began) / len(group)
 
 
 def distribute(
-    executor: Executor, function: Callable[..., Any], task: Callable[[int], tuple], kinds: Sequence
-) -> Iterator[tuple[int, Any]]:
+    executor: Executor, function: Callable[..., Outcome], task: Callable[[int], tuple], kinds: Sequence
+) -> Iterator[tuple[int, Outcome]]:
     """Yield (i, function(*task(i), workers)) as each finishes. Tasks are made only as there is room for them.
 
     Once one of a kind has been timed, short ones are sent in groups, as far as that leaves work for every worker.
     After a failure no more are sent, and those under way are yielded before it is raised.
     """
     room = min(2 * getattr(executor, "_max_workers", MOST_IN_FLIGHT), MOST_IN_FLIGHT)
-    n_sent, seconds = 0, dict.fromkeys(kinds, _TASK_SECONDS)
+    n_sent = 0
+    seconds = dict.fromkeys(kinds, _TASK_SECONDS)  # of one task of each kind
     running: dict[Future, range] = {}
     failures: dict[int, BaseException] = {}
 
     def next_group() -> range:
-        longest = kinds[n_sent : n_sent + max((len(kinds) - n_sent) // room, 1)]
-        totals = itertools.accumulate(seconds[kind] for kind in longest)
-        return range(
-            n_sent, n_sent + max(len(list(itertools.takewhile(lambda total: total <= _TASK_SECONDS, totals))), 1)
-        )
+        most = max((len(kinds) - n_sent) // room, 1)
+        size = 0
+        total_seconds = 0.0
+        for kind in kinds[n_sent : n_sent + most]:
+            total_seconds += seconds[kind]
+            if total_seconds > _TASK_SECONDS:
+                break
+            size += 1
+        return range(n_sent, n_sent + max(size, 1))
 
     try:
         while True:
             while not failures and n_sent < len(kinds) and len(running) < room:
-                n_sent = (group := next_group()).stop
-                running[executor.submit(_run_alone, function, list(map(task, group)), uuid.uuid4().hex)] = group
+                group = next_group()
+                n_sent = group.stop
+                future = executor.submit(_run_alone, function, list(map(task, group)), uuid.uuid4().hex)
+                running[future] = group
             if not running:
                 break
             for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -12,7 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, wait
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -25,8 +28,13 @@ _default_threads: ContextVar[int | None] = ContextVar("default_threads", default
 def usable_cores() -> int:
     """Those that the process may run on, within a container's quota and any limit that the environment sets."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = (os.environ.get(name, "").partition(",")[0].strip() for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
-    return min(cores, cpu_quota(_CGROUPS) or cores, *(int(limit) or cores for limit in limits if limit.isdecimal()))
+    if quota := cpu_quota(_CGROUPS):
+        cores = min(cores, quota)
+    for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
+        limit = os.environ.get(name, "").partition(",")[0].strip()
+        if limit.isdecimal() and int(limit) > 0:
+            cores = min(cores, int(limit))
+    return cores
 
 
 @functools.cache
@@ -59,7 +67,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def _run_if_any(job: list[Callable[[], None]]) -> None:
-    for work in job[:1]:
+    for work in job[:1]:  # a copy, as the caller may empty `job` at any moment
         work()
 
 
@@ -77,10 +85,12 @@ class Workers:
         self.executor = executor  # where whole tasks go instead, if anywhere
         self._cancelled = False
         self._lock = threading.Lock()
-        self._forced, self._total, self._unit = progress, total, "passes" if total is None else "fits"
+        self._forced = progress
+        self._total = total
+        self._unit = "passes" if total is None else "fits"
         self._show_at = time.monotonic() + {True: 0.0, None: _PATIENCE, False: float("inf")}[progress]
         self._done = 0
-        self._bar: Any = None
+        self._bar: tqdm | None = None
 
     @property
     def n_threads(self) -> int:
@@ -100,20 +110,22 @@ class Workers:
             self.check()
             return [function(items[0])]
         results: list[Any] = [None] * len(items)
-        tickets = itertools.count()
+        indices = itertools.count()  # shared by the threads, so that each item is taken once
         failures: dict[int, BaseException] = {}
 
         def work() -> None:
             index = 0
             try:
-                while not failures and (index := next(tickets)) < len(items):
+                while not failures and (index := next(indices)) < len(items):
                     self.check()
                     results[index] = function(items[index])
             except BaseException as error:
                 failures[index] = error
-                self._cancelled |= not isinstance(error, Exception)
+                if not isinstance(error, Exception):  # such as Ctrl-C
+                    self._cancelled = True
 
-        helpers, job = [], [work]
+        helpers = []
+        job = [work]
         with contextlib.suppress(RuntimeError):  # no threads start once the main one has ended
             for _ in range(min(self.n_threads, len(items)) - 1):
                 helpers.append(_pool(self.n_threads - 1).submit(contextvars.copy_context().run, _run_if_any, job))
@@ -124,9 +136,10 @@ class Workers:
             self._cancelled = True
             raise
         finally:
-            job.clear()  # a cancelled helper stays queued for as long as the pool is busy, and must hold nothing
+            job.clear()  # a cancelled helper stays queued while the pool is busy, and must not keep the data alive
         if failures:  # an interruption first, and otherwise the failure that one thread would have met
-            raise min(failures.items(), key=lambda failure: (isinstance(failure[1], Exception), failure[0]))[1]
+            interrupted = [index for index, error in failures.items() if not isinstance(error, Exception)]
+            raise failures[min(interrupted or failures)]
         return results
 
     def check(self) -> None:
@@ -137,7 +150,8 @@ class Workers:
     def skip(self, amount: int) -> None:
         """Take fits that are not needed after all out of the bar's total."""
         with self._lock:
-            self._total = self._total and self._total - amount
+            if self._total:
+                self._total -= amount
             if self._bar is not None:
                 self._bar.total = self._total
 
@@ -156,13 +170,14 @@ class Workers:
                 from tqdm.auto import tqdm
 
                 hidden = False if self._forced or "ipykernel" in sys.modules else None  # None: unless a terminal
-                shown: dict[str, Any] = {
-                    "total": self._total,
-                    "initial": self._done,
-                    "unit": f" {unit}",
-                    "disable": hidden,
-                }
-                self._bar = tqdm(**shown, leave=False, smoothing=0)  # the mean pace tells the time left best
+                self._bar = tqdm(
+                    total=self._total,
+                    initial=self._done,
+                    unit=f" {unit}",
+                    disable=hidden,
+                    leave=False,
+                    smoothing=0,  # the mean pace predicts the time left best
+                )
 
 
 def spans(total: int, size: int) -> list[slice]:
