@@ -36,7 +36,7 @@ def drafted(path: Path, publish: Callable[[Path, Path], None] = os.replace) -> I
 
 
 def replace_keeping_links(draft: Path, path: Path) -> None:
-    """A file with several names can only be written over, which a kill can leave half done."""
+    """A file with hard links is overwritten, as renaming would break them. A kill can then leave it half written."""
     if path.exists() and path.stat().st_nlink > 1:
         shutil.copyfile(draft, path)
     else:
@@ -44,16 +44,17 @@ def replace_keeping_links(draft: Path, path: Path) -> None:
 
 
 def read_arrays(file: IO[bytes]) -> dict[str, np.ndarray]:
-    """Those of an .npz archive. Any damage is a ValueError."""
+    """The arrays of an .npz archive. A damaged one raises a ValueError."""
     try:
         with np.load(file, allow_pickle=False) as stored:
             arrays = dict(stored)
-            if any(entry.comment for entry in stored.zip.infolist()):  # a damaged length hides entries in one
+            # We write no comments. One appears when a damaged length makes later entries read as a comment.
+            if any(entry.comment for entry in stored.zip.infolist()):
                 raise ValueError("its directory is cut short")
             return arrays
     except MemoryError:
         raise
-    except Exception as error:  # the readers of zip files, of each kind of compression and of NumPy all have their own
+    except Exception as error:  # zipfile, each decompressor and NumPy raise errors of their own types
         raise ValueError(str(error)) from error
 
 

@@ -15,6 +15,7 @@ Simulated: TypeAlias = NDArray[Any]  # of the `dtype` that was asked for
 
 Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
 Category: TypeAlias = str | int | float | bool
+# A Mapping's key type must match exactly, so with `Hashable` keys these would refuse a dict[str, ...].
 CategoriesLike: TypeAlias = Sequence[Category] | Sequence[Sequence[Category]] | Mapping[Any, Sequence[Category]]
 MissingLike: TypeAlias = Category | Sequence[Category] | Mapping[Any, Category | Sequence[Category]]
 ParamsLike: TypeAlias = Mapping[str, object]  # keyed like `params`, with numbers or arrays of them

@@ -1,29 +1,40 @@
-"""Checks of arguments and arrays that know no model."""
+"""Checks of arguments and arrays that are the same for every model."""
 
 import contextlib
 import functools
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Protocol, TypeGuard
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastem.parallel.streams import Entropy
 
 LARGEST_COUNT = 2**53  # float64 holds every whole number up to here
 LARGEST_RESULT = 2**37  # bytes
 
+_FEWEST_TOTALLED = 5  # rows; in a shorter table, one may be the sum of the others by chance
+_SCREENED_ROWS = 16
 
-_FEWEST_TOTALLED, _GLANCE = 5, 16  # rows
-_first_row, _first_set = ContextVar("first_row", default=0), ContextVar("first_set", default=0)
+_first_row = ContextVar("first_row", default=0)
+_first_set = ContextVar("first_set", default=0)
+
+
+class _Series(Protocol):
+    """A series of pandas or Polars."""
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator: ...
+    def to_list(self) -> list: ...
 
 
 class NothingToFitError(ValueError):
     """The data hold no observation. For one chunk of many, that is no error."""
 
 
-def whole_number(value: Any, name: str, least: int = 1, most: int = LARGEST_COUNT) -> int:
+def whole_number(value: object, name: str, least: int = 1, most: int = LARGEST_COUNT) -> int:
     if type(value) is int and least <= value <= most:  # the abstract types below are slow to test
         return value
     if isinstance(value, np.ndarray) and value.ndim == 0:
@@ -35,7 +46,7 @@ def whole_number(value: Any, name: str, least: int = 1, most: int = LARGEST_COUN
     return int(value)  # type: ignore[call-overload]
 
 
-def real_number(value: Any, name: str, most: float) -> float:
+def real_number(value: object, name: str, most: float) -> float:
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, numbers.Real)):
         raise TypeError(f"{name} must be a number, not {brief(value)}")
     if not 0 <= value <= most:  # type: ignore[operator]
@@ -43,13 +54,13 @@ def real_number(value: Any, name: str, most: float) -> float:
     return float(value)
 
 
-def one_of(value: Any, name: str, choices: Any) -> str:
+def one_of(value: object, name: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {brief(value)}")
     return value
 
 
-def flag(value: Any, name: str) -> bool:
+def flag(value: object, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {brief(value)}")
     return bool(value)
@@ -60,26 +71,31 @@ def fits_in_memory(n_bytes: float, what: str) -> None:
         raise ValueError(f"{what} would take {n_bytes / 2**30:,.0f} GiB; the limit is {LARGEST_RESULT >> 30} GiB")
 
 
-def holds(dtype: Any, largest: int) -> np.dtype:
+def holds(dtype: DTypeLike | None, largest: int) -> np.dtype:
     """Check that `dtype` holds every whole number up to `largest`."""
     try:
-        dtype = np.dtype(dtype)
+        checked: np.dtype = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         raise TypeError(f"dtype must be a NumPy type, not {brief(dtype)}") from None
-    if dtype.kind not in "biuf":
-        raise TypeError(f"dtype must be a type of numbers, not {dtype}")
-    most = 1 if dtype.kind == "b" else 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else np.iinfo(dtype).max
+    if checked.kind not in "biuf":
+        raise TypeError(f"dtype must be a type of numbers, not {checked}")
+    if checked.kind == "b":
+        most = 1
+    elif checked.kind == "f":
+        most = 2 ** (np.finfo(checked).nmant + 1)
+    else:
+        most = np.iinfo(checked).max
     if largest > most:
-        raise ValueError(f"dtype {dtype} cannot hold {largest:,}; use a wider one, such as np.int64")
-    return dtype
+        raise ValueError(f"dtype {checked} cannot hold {largest:,}; use a wider one, such as np.int64")
+    return checked
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     text = repr(value.item() if isinstance(value, np.generic) else value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def check_seed(seed: Any) -> Entropy:
+def check_seed(seed: object) -> Entropy:
     """Something that `stream` can use any number of times. A Generator is drawn from once."""
     if isinstance(seed, np.random.SeedSequence):
         return seed
@@ -88,35 +104,42 @@ def check_seed(seed: Any) -> Entropy:
     return np.random.SeedSequence() if seed is None else whole_number(seed, "seed", 0, 2**256)
 
 
-def unwrapped(value: Any) -> Any:
-    """A Dask array or a lazy frame computed, and a Series of lists as a list."""
-    if hasattr(value, "to_delayed"):
+def _is_series(value: object) -> TypeGuard[_Series]:
+    return hasattr(value, "to_list")
+
+
+def unwrapped(value: object) -> object:
+    """Compute a Dask array or a lazy frame, and turn a Series of lists into a list. Anything else stays as it is."""
+    if hasattr(value, "to_delayed") and hasattr(value, "compute"):
         return value.compute()
     if hasattr(value, "collect_schema") and hasattr(value, "collect"):
         return value.collect()
-    is_series = hasattr(value, "to_list") and len(value)
-    return value.to_list() if is_series and np.ndim(next(iter(value))) else value
+    if _is_series(value) and len(value) > 0 and np.ndim(next(iter(value))) > 0:
+        return value.to_list()
+    return value
 
 
-def as_array(value: Any, name: str) -> np.ndarray:
+def as_array(value: object, name: str) -> np.ndarray:
     """An array, masked if anything in `value` is."""
-    if isinstance(value := unwrapped(value), np.ndarray):
+    value = unwrapped(value)
+    if isinstance(value, np.ndarray):
         return value if isinstance(value, np.ma.MaskedArray) else np.asarray(value)
     try:
         if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
-            return (np.ma.stack if any(map(np.ma.is_masked, value)) else np.asarray)(value)
+            return np.ma.stack(value) if any(map(np.ma.is_masked, value)) else np.asarray(value)
         array = np.asarray(value)
     except ValueError:
         raise ValueError(f"{name} must be rectangular, but its rows differ in length") from None
-    return np.asarray(value, object) if array.dtype.kind in "US" else array  # or NaN would be spelt "nan"
+    if array.dtype.kind in "US":  # an array of text would turn NaN into "nan"
+        return np.asarray(value, object)
+    return array
 
 
-def numeric(value: Any, name: str) -> np.ndarray:
+def numeric(value: object, name: str) -> np.ndarray:
     """An array of booleans, integers or floats, without a copy if it is one. Missing entries become NaN."""
-    array: Any = value if type(value) is np.ndarray else as_array(value, name)
+    array = value if type(value) is np.ndarray else as_array(value, name)
     if isinstance(array, np.ma.MaskedArray):
-        filler: Any = np.nan if array.dtype.kind in "biuf" else None
-        array = np.where(array.mask, filler, array.data) if np.ma.is_masked(array) else array.data
+        array = _unmasked(array)
     if array.dtype.kind in "biuf":
         return array
     if array.dtype.kind in "mM":
@@ -135,7 +158,16 @@ def numeric(value: Any, name: str) -> np.ndarray:
     return flat.reshape(array.shape)
 
 
-def is_missing(entry: Any) -> bool:
+def _unmasked(array: "np.ma.MaskedArray") -> np.ndarray:
+    """With NaN for each masked number, and None for any other masked entry."""
+    if not np.ma.is_masked(array):
+        return array.data
+    if array.dtype.kind in "biuf":
+        return np.where(array.mask, np.nan, array.data)
+    return np.where(array.mask, np.array(None), array.data)
+
+
+def is_missing(entry: object) -> bool:
     """None, NaN, a masked entry, or pandas' NA, NaT and missing values of Stata."""
     if isinstance(entry, float | np.floating):
         return bool(np.isnan(entry))
@@ -144,7 +176,7 @@ def is_missing(entry: Any) -> bool:
 
 @contextlib.contextmanager
 def _counted_from(origin: ContextVar[int], first: int) -> Iterator[None]:
-    """Within, on this thread, the data are a chunk that starts at this row, or replicate, of the user's."""
+    """Make this thread's messages count rows, or replicates, from `first`: where a chunk starts in the user's data."""
     token = origin.set(first)
     try:
         yield
@@ -180,10 +212,9 @@ def check_counts(counts: np.ndarray, name: str, locate: Callable[[int], str] = r
     if has_fractions(counts) or smallest < least or largest > LARGEST_COUNT:
         wide = counts.astype(np.longdouble)
         bad = (np.floor(wide) != wide) | (wide < least) | (wide > LARGEST_COUNT)
-        is_smoothed = name in ("heads", "counts") and 0 < wide[bad][0] < LARGEST_COUNT
-        advice = ". To keep estimates off zero, add nothing to them and give the model a pseudocount" * bool(
-            is_smoothed
-        )
+        advice = ""
+        if name in ("heads", "counts") and 0 < wide[bad][0] < LARGEST_COUNT:  # a fraction, perhaps added to smooth
+            advice = ". To keep estimates off zero, add nothing to them and give the model a pseudocount"
         refuse(bad, counts, f"{name} must be whole numbers from {least} to 2**53", locate, advice)
     return int(largest)
 
@@ -197,9 +228,9 @@ def check_totals(counts: np.ndarray, name: str) -> None:
     if len(counts) < _FEWEST_TOTALLED:
         return
     for row, others in ((len(counts) - 1, counts[:-1]), (0, counts[1:])):
-        glance = others[:_GLANCE]  # nearly always, these tell
-        is_dense = np.count_nonzero(glance) > 2 * counts.shape[1]
-        could_be = is_dense and (counts[row] >= glance.sum(axis=0, dtype=float)).all()
+        first_rows = others[:_SCREENED_ROWS]  # these nearly always rule out a total, which saves summing the table
+        is_dense = np.count_nonzero(first_rows) > 2 * counts.shape[1]
+        could_be = is_dense and (counts[row] >= first_rows.sum(axis=0, dtype=float)).all()
         if could_be and (counts[row] == others.sum(axis=0, dtype=float)).all():
             raise ValueError(
                 f"{row_name(row)} of {name} is the sum of all the others. If it holds totals, leave it out"

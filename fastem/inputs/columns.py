@@ -2,9 +2,9 @@
 
 import datetime
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeGuard
 
 import numpy as np
 
@@ -24,14 +24,14 @@ from fastem.inputs.levels import (
 from fastem.inputs.stack import BLOCK, Stack, length_of
 from fastem.parallel.workers import spans
 
-# Text with more levels than this, and fewer rows to each, is no factor.
+# Text with more levels than this, and fewer rows for each, is taken for an ID and not a factor.
 _FEW_LEVELS, _LEAST_ROWS_PER_LEVEL = 24, 3
 
 
 class Column(NamedTuple):
     """One column of an argument, with a value for each row of the `stack`."""
 
-    name: Any  # None if it has none
+    name: Hashable  # None if it has none
     values: np.ndarray
     declared: tuple | None  # see `declared_levels`
     stack: Stack
@@ -47,21 +47,10 @@ class Column(NamedTuple):
 
     def factor(self) -> tuple[np.ndarray, tuple]:
         """Each row's level, or -1 for a gap, and the levels that occur, in order."""
-        values = self.values
-        distinct: Any
-        if values.dtype.kind in "iu" and 0 <= values.min() <= values.max() < 1 << 16:
-            values = values.astype(np.intp, copy=False)
-            distinct = np.flatnonzero(np.bincount(values))
-            which = np.searchsorted(distinct, np.arange(distinct[-1] + 1))[values]
-        elif values.dtype == object:
-            place: dict[Any, int] = {}
-            which = np.fromiter((place.setdefault(each, len(place)) for each in values.tolist()), np.intp, len(values))
-            distinct = np.fromiter(place, object, len(place))
-        else:
-            distinct, which = np.unique(values, return_inverse=True)
-        if values.dtype.kind == "M":  # whatever their unit
+        distinct, which = _distinct_values(self.values)
+        if distinct.dtype.kind == "M":  # dates become text that does not depend on their unit
             distinct = np.where(np.isnat(distinct), "", np.datetime_as_string(distinct, "auto"))
-        if values.dtype.kind == "m":
+        if distinct.dtype.kind == "m":  # and durations, seconds
             distinct = distinct / np.timedelta64(1, "s")
         found = [as_level(each) for each in distinct.tolist()]
         levels = in_order(set(found) - {None}, [as_level(each) for each in self.declared or ()])
@@ -86,7 +75,7 @@ class Column(NamedTuple):
             )
 
     def refuse_marked(self, markers: Sequence) -> None:
-        """What marks a gap among the items may be a real value here, so neither reading is safe."""
+        """Refuse a value that `missing=` lists: in this column it could be either a gap or a real value."""
         if not markers:
             return
         if self.is_numeric:
@@ -99,8 +88,9 @@ class Column(NamedTuple):
 
     def numbers(self) -> np.ndarray:
         """Its values, checked to be finite."""
-        for rows in spans(len(self.values), BLOCK) if self.values.dtype.kind == "f" else ():
-            self.refuse_gaps(~(abs(self.values[rows]) < np.float64(1e100)), rows.start)
+        if self.values.dtype.kind == "f":
+            for rows in spans(len(self.values), BLOCK):
+                self.refuse_gaps(~(abs(self.values[rows]) < np.float64(1e100)), rows.start)
         return self.values
 
     def labels(self) -> tuple[np.ndarray, tuple]:
@@ -145,37 +135,57 @@ class Column(NamedTuple):
             )
 
 
+def _distinct_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and which of them each row has."""
+    if values.dtype.kind in "iu" and 0 <= values.min() <= values.max() < 1 << 16:  # counting is faster than sorting
+        values = values.astype(np.intp, copy=False)
+        distinct = np.flatnonzero(np.bincount(values))
+        return distinct, np.searchsorted(distinct, np.arange(distinct[-1] + 1))[values]
+    if values.dtype == object:  # values of mixed types cannot be sorted
+        place: dict[Hashable, int] = {}
+        which = np.fromiter((place.setdefault(each, len(place)) for each in values.tolist()), np.intp, len(values))
+        return np.fromiter(place, object, len(place)), which
+    return np.unique(values, return_inverse=True)
+
+
 class _Piece(NamedTuple):
     """A column of one data set, or of all."""
 
-    name: Any
+    name: Hashable
     values: np.ndarray
     declared: tuple | None
 
 
-def read_columns(value: Any, name: str, stack: Stack, markers: Sequence = ()) -> list[Column]:
+def read_columns(value: object, name: str, stack: Stack, markers: Sequence = ()) -> list[Column]:
     """A vector, a table, a frame or a dict of columns. Replicates may each have their own, or share one.
 
     No column may hold any of the `markers` of a gap.
     """
-    pieces, columns = _read_pieces(unwrapped(value), name, stack), []
+    pieces = _read_pieces(unwrapped(value), name, stack)
     if not pieces:
         raise ValueError(f"{name} has no columns")
+    columns = []
     for j, piece in enumerate(pieces):
-        is_alone = piece.name is None and len(pieces) == 1
-        title = name if is_alone else f"column {j if piece.name is None else brief(piece.name)} of {name}"
-        columns.append(Column(*piece, stack, title))
-        columns[-1].refuse_marked(markers)
+        if piece.name is not None:
+            title = f"column {brief(piece.name)} of {name}"
+        elif len(pieces) > 1:
+            title = f"column {j} of {name}"
+        else:
+            title = name
+        column = Column(*piece, stack, title)
+        column.refuse_marked(markers)
+        columns.append(column)
     return columns
 
 
-def one_column(value: Any, name: str, stack: Stack, markers: Sequence = ()) -> Column:
-    if len(columns := read_columns(value, name, stack, markers)) > 1:
+def one_column(value: object, name: str, stack: Stack, markers: Sequence = ()) -> Column:
+    columns = read_columns(value, name, stack, markers)
+    if len(columns) > 1:
         raise ValueError(f"{name} must be one column, not {len(columns)}")
     return columns[0]._replace(title=name)
 
 
-def _read_pieces(value: Any, name: str, stack: Stack) -> list[_Piece]:
+def _read_pieces(value: object, name: str, stack: Stack) -> list[_Piece]:
     """Each column, over all the rows of the stack."""
     if isinstance(value, Mapping):
         return [_one_piece(each, f"{name}[{key!r}]", stack)._replace(name=key) for key, each in value.items()]
@@ -186,7 +196,7 @@ def _read_pieces(value: Any, name: str, stack: Stack) -> list[_Piece]:
         return _pieces_of(value.reshape(-1, *value.shape[2:]), name)
     elif _lists_replicates(value, lengths):
         parts = [_pieces_of(unwrapped(each), name) for each in value]
-    elif getattr(value, "ndim", 0) > 2:
+    elif getattr(value, "ndim", 0) > 2 and hasattr(value, "shape"):
         raise ValueError(
             f"{name} has shape {value.shape}, but {stack.name} has {stack.n_sets} sets of {lengths[0]} rows"
         )
@@ -204,13 +214,14 @@ def _read_pieces(value: Any, name: str, stack: Stack) -> list[_Piece]:
     return [_joined(pieces) for pieces in zip(*parts, strict=True)]
 
 
-def _one_piece(value: Any, name: str, stack: Stack) -> _Piece:
-    if len(pieces := _read_pieces(unwrapped(value), name, stack)) != 1:
+def _one_piece(value: object, name: str, stack: Stack) -> _Piece:
+    pieces = _read_pieces(unwrapped(value), name, stack)
+    if len(pieces) != 1:
         raise ValueError(f"{name} must be one column, not {len(pieces)}")
     return pieces[0]
 
 
-def _lists_replicates(value: Any, lengths: np.ndarray) -> bool:
+def _lists_replicates(value: object, lengths: np.ndarray) -> TypeGuard[list | tuple]:
     """Whether a list has an entry for each replicate. There may be as many rows as replicates."""
     if not isinstance(value, list | tuple) or len(value) != len(lengths):
         return False
@@ -226,10 +237,11 @@ def _joined(pieces: Sequence[_Piece]) -> _Piece:
     kinds = {array.dtype.kind for array in arrays}
     is_exact = len(kinds) == 1 or kinds <= set("bif")
     declared = merged_levels(piece.declared for piece in pieces)
-    return _Piece(pieces[0].name, _numbers_if_any(np.concatenate(arrays, dtype=None if is_exact else object)), declared)
+    values = np.concatenate(arrays, dtype=None if is_exact else object)
+    return _Piece(pieces[0].name, _numbers_if_any(values), declared)
 
 
-def _pieces_of(value: Any, name: str) -> list[_Piece]:
+def _pieces_of(value: object, name: str) -> list[_Piece]:
     """The columns of one data set."""
     if (frame := as_frame(value)) is not None:
         names = frame.columns if has_names(frame.columns) else [None] * len(frame.columns)
@@ -244,7 +256,7 @@ def _pieces_of(value: Any, name: str) -> list[_Piece]:
     return [_piece(column, None, name) for column in (array.T if array.ndim == 2 else [array])]
 
 
-def _piece(value: Any, own_name: Any, name: str) -> _Piece:
+def _piece(value: object, own_name: Hashable, name: str) -> _Piece:
     values = _as_exact_array(value, name)
     if values.ndim != 1:
         raise ValueError(f"{name} must be dense, with a value for each row, not {brief(value)}")
@@ -252,7 +264,7 @@ def _piece(value: Any, own_name: Any, name: str) -> _Piece:
     return _Piece(own_name, _numbers_if_any(values), declared_levels(value))
 
 
-def _as_exact_array(value: Any, name: str) -> np.ndarray:
+def _as_exact_array(value: object, name: str) -> np.ndarray:
     """Without rounding long IDs, as NumPy does to some lists of integers."""
     if hasattr(value, "to_pylist"):  # of Arrow
         value = value.to_pylist()
@@ -264,9 +276,9 @@ def _as_exact_array(value: Any, name: str) -> np.ndarray:
 
 def _numbers_if_any(values: np.ndarray) -> np.ndarray:
     """Objects that are all numbers or gaps become an array of numbers, unless that would round an integer."""
-    if values.dtype != object or not all(
-        isinstance(each, numbers.Real | Decimal | np.bool_) or is_missing(each) for each in values
-    ):
+    if values.dtype != object:
+        return values
+    if not all(isinstance(each, numbers.Real | Decimal | np.bool_) or is_missing(each) for each in values):
         return values
     floats = numeric(values, "a column")
     if not (abs(floats) > LARGEST_COUNT).any():

@@ -1,4 +1,4 @@
-"""Telling the rows of a table apart, and summing over equals."""
+"""Finding the equal rows of a table, and summing within groups of columns."""
 
 import numpy as np
 
@@ -6,7 +6,8 @@ import numpy as np
 def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first of each distinct row, in sorted order, and which of those each row is."""
     rows = np.ascontiguousarray(np.packbits(rows, axis=1) if rows.dtype == bool else rows)
-    _, first, which = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+    keys = rows.view(f"V{rows[0].nbytes}").ravel()  # each row's bytes as one value
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
     return first, which
 
 

@@ -1,33 +1,46 @@
 """What containers know beside their values: the names of columns, the order of levels, and the index of rows."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, SupportsFloat
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, SupportsFloat, TypeGuard
 
 import numpy as np
 
 from fastem.inputs.checks import brief
 
-PLAIN_TYPES = {type(None), int, float, np.ndarray}  # of arguments that know nothing beside their values
+if TYPE_CHECKING:
+    import narwhals
+    import pandas
+    import pyarrow
+    from narwhals.typing import IntoFrame
+
+PLAIN_TYPES = {type(None), int, float, np.ndarray}  # of arguments that have no names, levels or index
 
 
-def as_frame(data: Any) -> Any:
+def _is_frame(data: object) -> TypeGuard["IntoFrame"]:
+    return not isinstance(data, np.ndarray) and hasattr(type(data), "columns")
+
+
+def is_pandas(value: object) -> TypeGuard["pandas.Series | pandas.DataFrame"]:
+    return hasattr(value, "iloc")
+
+
+def as_frame(data: object) -> "narwhals.DataFrame | None":
     """A Narwhals frame, or None if `data` is not a frame."""
-    if isinstance(data, np.ndarray) or not hasattr(type(data), "columns"):
+    if not _is_frame(data):
         return None
     import narwhals
 
-    if type(data).__module__.startswith("pyarrow"):
-        data = _plain_arrow(data)
-    frame = narwhals.from_native(data)
+    is_arrow = type(data).__module__.startswith("pyarrow")
+    frame = narwhals.from_native(_plain_arrow(data) if is_arrow else data)
     return frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
 
 
-def _plain_arrow(data: Any) -> Any:
+def _plain_arrow(data: "pyarrow.Table | pyarrow.RecordBatch") -> "pyarrow.Table":
     """As a table, and with plain strings for string views, which Arrow's own functions cannot sort."""
     import pyarrow
 
-    def plain(column: Any) -> Any:
+    def plain(column: pyarrow.Array | pyarrow.ChunkedArray) -> pyarrow.Array | pyarrow.ChunkedArray:
         if "string_view" not in str(column.type):
             return column
         if not (levels := declared_levels(column)):
@@ -39,9 +52,9 @@ def _plain_arrow(data: Any) -> Any:
     return pyarrow.table([plain(column) for column in data.columns], names=data.schema.names)
 
 
-def declared_levels(column: Any) -> tuple | None:
+def declared_levels(column: object) -> tuple | None:
     """The levels in the order of a categorical type, no levels if that type has no order, and None for other types."""
-    kind: Any = getattr(column, "dtype", getattr(column, "type", None))
+    kind = getattr(column, "dtype", getattr(column, "type", None))
     if kind is None or isinstance(kind, np.dtype):
         return None
     if hasattr(kind, "pyarrow_dtype"):  # Arrow within pandas
@@ -56,8 +69,8 @@ def declared_levels(column: Any) -> tuple | None:
     return () if str(kind).startswith("Categorical") else None
 
 
-def plain_name(name: Any) -> Any:
-    """In a form that JSON holds, by which a stored name is still known."""
+def plain_name(name: object) -> str | int | float | tuple | None:
+    """A column's name in a form that JSON can hold, so that a loaded fit still finds the column."""
     if isinstance(name, np.generic):
         name = name.item()
     if isinstance(name, tuple | list):
@@ -67,7 +80,7 @@ def plain_name(name: Any) -> Any:
     return float(name) if isinstance(name, SupportsFloat) and math.isfinite(name) else str(name)
 
 
-def has_names(names: Any) -> bool:
+def has_names(names: Collection[object]) -> bool:
     """False for the 0, 1, 2, ... that pandas gives to what has no names."""
     return list(names) != list(range(len(names)))
 
@@ -94,12 +107,14 @@ def positions(ours: Sequence, theirs: Sequence) -> np.ndarray | None:
     """Where each of our columns is among theirs: by name if they have the same names, or else by position."""
     if len(ours) != len(theirs):
         return None
-    if tuple(ours) != tuple(theirs) and len(set(places := places_by_name(ours, theirs)) - {None}) == len(ours):
-        return np.array(places)
+    if tuple(ours) != tuple(theirs):
+        places = places_by_name(ours, theirs)
+        if len(set(places) - {None}) == len(ours):
+            return np.array(places)
     return np.arange(len(ours))
 
 
-def check_alignment(arguments: Mapping[str, Any]) -> None:
+def check_alignment(arguments: Mapping[str, object]) -> None:
     """Arguments are paired by position, which is a mistake if pandas has labelled the same rows in another order."""
     if all(type(value) in PLAIN_TYPES for value in arguments.values()):
         return
@@ -107,9 +122,9 @@ def check_alignment(arguments: Mapping[str, Any]) -> None:
     replicates = {
         name: value
         for name, value in columns.items()
-        if isinstance(value, list | tuple) and value and (hasattr(value[0], "iloc") or isinstance(value[0], Mapping))
+        if isinstance(value, list | tuple) and value and (is_pandas(value[0]) or isinstance(value[0], Mapping))
     }
-    shared = {name: value for name, value in columns.items() if hasattr(value, "iloc")}
+    shared = {name: value for name, value in columns.items() if is_pandas(value)}
     for each in zip(*replicates.values(), strict=False):
         check_alignment({**dict(zip(replicates, each, strict=True)), **shared})
     indexed = [(name, value.index) for name, value in shared.items()]
@@ -119,7 +134,7 @@ def check_alignment(arguments: Mapping[str, Any]) -> None:
                 _refuse_reordered(*earlier, name, index)
 
 
-def _with_dicts_opened(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _with_dicts_opened(arguments: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     for name, value in arguments.items():
         if isinstance(value, Mapping):
             yield from ((f"{name}[{key!r}]", column) for key, column in value.items())
@@ -127,8 +142,11 @@ def _with_dicts_opened(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]
             yield name, value
 
 
-def _refuse_reordered(first_name: str, first: Any, name: str, index: Any) -> None:
-    """Also if each lost other rows, as to its own `dropna`. An index that was reset says nothing of that."""
+def _refuse_reordered(first_name: str, first: "pandas.Index", name: str, index: "pandas.Index") -> None:
+    """Refuse two indexes that have the same rows in another order, or mostly the same, as after a `dropna` of each.
+
+    An index of 0, 1, 2, ... may have been reset, so a partial overlap with it is no evidence.
+    """
     if len(index) != len(first) or index.equals(first):
         return
     share = min(index.isin(first).mean(), first.isin(index).mean())

@@ -5,9 +5,9 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
-Call = TypeVar("Call", bound=Callable[..., Any])
+Call = TypeVar("Call", bound=Callable[..., object])
 
 _KEYWORDS: dict[str, tuple[object, str, str]] = {
     "sample_weight": (None, "array_like", "Each row's weight."),
@@ -59,10 +59,11 @@ def spelled_out(call: Call) -> Call:
     known = {parameter.name for parameter in parameters}
 
     @functools.wraps(call)
-    def checked(*arguments: Any, **keywords: Any) -> Any:
+    def checked(*arguments: object, **keywords: object) -> object:
         if not known.issuperset(keywords):
             name = min(keywords.keys() - known)
-            hint = "".join(f". Did you mean {close!r}?" for close in difflib.get_close_matches(name, known, 1))
+            similar = difflib.get_close_matches(name, known, 1)
+            hint = f". Did you mean {similar[0]!r}?" if similar else ""
             raise TypeError(f"{call.__qualname__}() got an unexpected keyword argument {name!r}{hint}")
         return call(*arguments, **keywords)
 
@@ -74,4 +75,5 @@ def spelled_out(call: Call) -> Call:
 
 def _described(name: str) -> str:
     default, kind, meaning = _KEYWORDS[name]
-    return f"{name} : {kind}, {'optional' if default is None else f'default {default!r}'}\n    {meaning}"
+    if_omitted = "optional" if default is None else f"default {default!r}"
+    return f"{name} : {kind}, {if_omitted}\n    {meaning}"

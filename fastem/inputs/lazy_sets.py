@@ -10,6 +10,7 @@ import numpy as np
 
 from fastem.inputs.checks import as_array, sets_counted_from
 from fastem.inputs.chunks import is_dask
+from fastem.parallel.workers import Outcome
 
 
 class LazySets:
@@ -20,13 +21,19 @@ class LazySets:
     def __init__(self, arguments: dict[str, Any]) -> None:
         self._arguments = arguments
         first = next(iter(arguments.values()))
-        self.shape, self._bounds = first.shape, np.cumsum([0, *filter(None, first.chunks[0])])
-        self._lock, self._chunk = threading.Lock(), functools.lru_cache(2)(self._compute)
+        self.shape = first.shape
+        self._bounds = np.cumsum([0, *(length for length in first.chunks[0] if length)])
+        self._lock = threading.Lock()
+        self._chunk = functools.lru_cache(2)(self._compute)
 
-    def _has_sets(self, value: Any) -> bool:
-        shape = (
-            value.shape if hasattr(value, "chunks") else np.shape(value) if isinstance(value, np.ndarray | list) else ()
-        )
+    def _has_sets(self, value: object) -> bool:
+        """Whether an argument has a part for each replicate, as against being shared by all."""
+        if hasattr(value, "chunks") and hasattr(value, "shape"):
+            shape = value.shape
+        elif isinstance(value, np.ndarray | list):
+            shape = np.shape(value)
+        else:
+            return False
         return len(shape) > 1 and shape[0] == self.shape[0] and shape[1] in (1, self.shape[1])
 
     def _compute(self, chunk: int) -> dict[str, Any]:
@@ -37,9 +44,10 @@ class LazySets:
         lazy = {name: value for name, value in own.items() if is_dask(value)}
         return own | dask.compute(lazy)[0]  # together, so that what they share is computed once
 
-    def take(self, sets: slice) -> dict[str, Any]:
+    def take(self, sets: slice) -> dict[str, object]:
         """The arguments for these replicates."""
-        chunks = range(np.searchsorted(self._bounds, sets.start, "right") - 1, np.searchsorted(self._bounds, sets.stop))
+        first_chunk = np.searchsorted(self._bounds, sets.start, "right") - 1
+        chunks = range(first_chunk, np.searchsorted(self._bounds, sets.stop))
         with self._lock:
             pieces = [(self._chunk(chunk), self._bounds[chunk]) for chunk in chunks]
 
@@ -52,11 +60,11 @@ class LazySets:
             for name, value in self._arguments.items()
         }
 
-    def gather(self, function: Callable[..., Any], *arguments: Any) -> list:
+    def gather(self, function: Callable[..., Outcome], *arguments: object) -> list[Outcome]:
         """function(the arguments for a chunk, *arguments), for each chunk."""
         return [self.named(slice(*ends), function, *arguments) for ends in itertools.pairwise(self._bounds.tolist())]
 
-    def named(self, sets: slice, function: Callable[..., Any], *arguments: Any) -> Any:
-        """The same for these replicates, which errors name by their place in the whole."""
+    def named(self, sets: slice, function: Callable[..., Outcome], *arguments: object) -> Outcome:
+        """function(the arguments for `sets`, *arguments). Its errors number the replicates as in the whole array."""
         with sets_counted_from(sets.start):
             return function(self.take(sets), *arguments)

@@ -4,11 +4,13 @@ import numbers
 import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from fastem.inputs.checks import is_missing
+
+Value = TypeVar("Value")
 
 # How software writes a gap. Any of these may also be an answer, so the user must say which.
 GAP_LIKE = re.compile(r"\.[a-z]?|\?|NA|N/A|n/a|<NA>|NaN|nan|NAN|NaT|NULL|null|#[A-Z/0]+[!?]|#N/A")
@@ -20,7 +22,7 @@ _BAND = re.compile(r"[<>≤≥]=?\s*\d+|\d+\s*(\+|[-–]\s*\d+|or \w+)")  # such
 _MOST_BANDS = 24  # levels such as "18-24", of which more would be measurements
 
 
-def plain_value(value: Any) -> Any:
+def plain_value(value: object) -> object:
     """A Python value, so that 2, 2.0 and np.int8(2) print alike."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -29,15 +31,17 @@ def plain_value(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def as_level(value: Any) -> Any:
+def as_level(value: object) -> numbers.Real | str | None:
     """A number, or text without surrounding spaces, or None for a gap."""
     if is_missing(value):
         return None
     value = plain_value(value)
-    return value if isinstance(value, numbers.Real) else str(value).strip() or None
+    if isinstance(value, numbers.Real):
+        return value
+    return str(value).strip() or None
 
 
-def meaning_of(value: Any) -> Any:
+def meaning_of(value: Value) -> Value | str | Decimal | float:
     """Text without surrounding spaces, or the number that it spells."""
     if not isinstance(value, str):
         return value
@@ -47,7 +51,7 @@ def meaning_of(value: Any) -> Any:
     return Decimal(text) if float(text).is_integer() else float(text)
 
 
-def is_marked(value: Any, markers: Sequence) -> bool:
+def is_marked(value: object, markers: Sequence) -> bool:
     """Whether `missing=` lists this value, as a number or as text."""
     meaning = meaning_of(value)
     return any(meaning == meaning_of(marker) for marker in markers)
@@ -72,14 +76,15 @@ def folded(text: str) -> str:
 
 def twins_among(levels: Sequence) -> tuple | None:
     """Two levels that differ only in case or spacing, if there are any."""
-    spellings: dict[str, Any] = {}
+    spellings: dict[str, object] = {}
     for level in levels:
-        if (twin := spellings.setdefault(folded(str(level)), level)) != level:
+        twin = spellings.setdefault(folded(str(level)), level)
+        if twin != level:
             return level, twin
     return None
 
 
-def measurements_among(levels: Sequence) -> tuple[str, Any] | None:
+def measurements_among(levels: Sequence) -> tuple[str, object] | None:
     """If text mostly spells what was meant as numbers: what kind of thing, and an example."""
     patterns = {"numbers": _AMOUNT, "dates": _DATE}
     if len(levels) > _MOST_BANDS:

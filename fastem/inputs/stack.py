@@ -1,7 +1,7 @@
 """One data set or many, as one run of rows."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
@@ -16,16 +16,19 @@ class Stack:
 
     def __init__(self, bounds: np.ndarray, many: bool, name: str) -> None:
         self.bounds, self.many, self.name = bounds, many, name
-        self.n_sets, self.n_rows = len(bounds) - 1, int(bounds[-1])
+        self.n_sets = len(bounds) - 1
+        self.n_rows = int(bounds[-1])
         if not self.n_rows:
             raise ValueError(f"{name} has no rows")
         if many and not np.diff(bounds).all():
             raise ValueError(f"{name} has no rows in replicate {np.diff(bounds).argmin()}")
 
     @classmethod
-    def of(cls, data: Any, name: str, row_ndim: int, many: bool) -> tuple["Stack", np.ndarray]:
+    def of(cls, data: object, name: str, row_ndim: int, many: bool) -> tuple["Stack", np.ndarray]:
         """The stack and the rows of numeric data whose rows have `row_ndim` axes."""
-        if many and is_ragged(data := unwrapped(data)):
+        if many:
+            data = unwrapped(data)
+        if many and is_ragged(data):
             sets = [
                 shaped(numeric(each, f"{name}[{s}]"), f"{name}[{s}]", row_ndim, False) for s, each in enumerate(data)
             ]
@@ -51,20 +54,22 @@ class Stack:
 
         return locate
 
-    def column(self, values: Any, name: str) -> np.ndarray:
+    def column(self, values: object, name: str) -> np.ndarray:
         """An argument with a value for each row. Replicates may share theirs, or have one each, as (replicates, 1)."""
-        if self.many and not is_ragged(values := unwrapped(values)):
-            values, lengths = numeric(values, name), np.diff(self.bounds)
-            if values.shape == (self.n_sets, 1) or (values.shape == (self.n_sets,) and np.ptp(lengths)):
-                return values.ravel().repeat(lengths)
-            if values.ndim == 1:
-                values = np.broadcast_to(values, (self.n_sets, len(values)))
+        if self.many:
+            values = unwrapped(values)
+        if self.many and not is_ragged(values):
+            array = numeric(values, name)
+            lengths = np.diff(self.bounds)
+            if array.shape == (self.n_sets, 1) or (array.shape == (self.n_sets,) and np.ptp(lengths)):
+                return array.ravel().repeat(lengths)
+            values = np.broadcast_to(array, (self.n_sets, len(array))) if array.ndim == 1 else array
         own, flat = Stack.of(values, name, 0, self.many)
         if own.n_sets != self.n_sets:
             raise ValueError(f"{name} has {own.n_sets} replicates, but {self.name} has {self.n_sets}")
         if (differs := own.bounds != self.bounds).any():
             s = differs.argmax() - 1
-            where = f" in replicate {s}. For one value a replicate, use shape ({self.n_sets}, 1)" * self.many
+            where = f" in replicate {s}. For one value a replicate, use shape ({self.n_sets}, 1)" if self.many else ""
             given, needed = np.diff(own.bounds)[s], np.diff(self.bounds)[s]
             raise ValueError(f"{name} has {given} rows, but {self.name} has {needed}{where}")
         return flat
@@ -74,36 +79,37 @@ class Stack:
         blocks = spans(len(counts), BLOCK * len(counts) // counts.size)
         return max(check_counts(counts[rows], name, self.locator(rows.start), least) for rows in blocks)
 
-    def weights(self, sample_weight: Any) -> np.ndarray | None:
+    def weights(self, sample_weight: object) -> np.ndarray | None:
         if sample_weight is None:
             return None
         weights = self.column(sample_weight, "sample_weight")
         if not 0 <= weights.min().item() <= weights.max().item() <= 1e30:
             bad = ~((weights >= 0) & (weights <= np.float64(1e30)))
             refuse(bad, weights, "sample_weight must be from 0 to 1e30", self.locator())
-        if (idle := np.maximum.reduceat(weights, self.bounds[:-1]) < np.float64(1e-30)).any():
-            where = f" in replicate {idle.argmax()}" if self.many else ""
+        has_no_weight = np.maximum.reduceat(weights, self.bounds[:-1]) < np.float64(1e-30)
+        if has_no_weight.any():
+            where = f" in replicate {has_no_weight.argmax()}" if self.many else ""
             raise NothingToFitError(f"sample_weight is zero (or below 1e-30) in every row{where}")
         return weights
 
 
-def length_of(value: Any) -> int:
+def length_of(value: object) -> int:
     """-1 for a single value."""
     return len(value) if hasattr(value, "__len__") and getattr(value, "shape", None) != () else -1
 
 
-def is_ragged(data: Any) -> bool:
+def is_ragged(data: object) -> TypeGuard[list | tuple | np.ndarray]:
     """Whether this is a list of data sets of unequal size."""
-    if not (
-        isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1)
-    ):
-        return False
-    return len(set(map(length_of, data)) - {-1}) > 1
+    if isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1):
+        return len(set(map(length_of, data)) - {-1}) > 1
+    return False
 
 
 def shaped(array: np.ndarray, name: str, row_ndim: int, many: bool) -> np.ndarray:
     """Check the number of axes. A one-column table will do for a vector."""
-    axes = ["replicates", "rows", "columns"][(not many) : 2 + row_ndim]
+    axes = ["replicates", "rows"] if many else ["rows"]
+    if row_ndim:
+        axes.append("columns")
     if not row_ndim and array.ndim == len(axes) + 1 and array.shape[-1] == 1:
         return array[..., 0]
     if array.ndim and not len(array):

@@ -9,45 +9,53 @@ from fastem.inputs.checks import brief, has_fractions
 from fastem.inputs.columns import Column
 
 _FAR = 20  # times as far from the median as all nearer values
-_GLANCE = 1024  # rows, which tell the median and the typical distance from it
+_SAMPLE_SIZE = 1024  # rows, enough to estimate the median and the typical distance from it
 _FEWEST_JUDGED = 5  # values off the median
 _RARE = 20  # times rarer than the level that it resembles
 _CODE_GAP = 5  # times the typical spacing of the other values
 _COMMON = 10  # rows of the typical level, beside which one row stands out
-_FEW_LEVELS, _MOST_COMPARED = 12, 200
+_FEW_LEVELS = 12
+_MOST_COMPARED = 200  # of the rarest levels, with as many of the commonest
 
 
 def _are_far(values: np.ndarray) -> np.ndarray | None:
-    """A minority that a wide gap parts from the rest, as with a code for "refused" or a total."""
+    """Which values lie beyond a wide gap from the rest, as a total or a code for "refused" does. None if none do."""
     if values.dtype.kind == "b":
         return None
-    glance = np.sort(values[:: len(values) // _GLANCE + 1]).astype(float)
-    if glance[0] == glance[-1]:
-        glance = np.sort(values).astype(float)
-    median = glance[len(glance) // 2]
-    typical = np.sort(abs(glance[glance != median] - median))
-    if len(typical) < _FEWEST_JUDGED:
+    sample = np.sort(values[:: len(values) // _SAMPLE_SIZE + 1]).astype(float)
+    if sample[0] == sample[-1]:
+        sample = np.sort(values).astype(float)
+    median = sample[len(sample) // 2]
+    deviations = np.sort(abs(sample[sample != median] - median))
+    if len(deviations) < _FEWEST_JUDGED:
         return None
-    reach = typical[(len(typical) - 1) // 2]
-    if max(float(values.max()) - median, median - float(values.min())) <= _FAR * reach:
+    median_deviation = deviations[(len(deviations) - 1) // 2]
+    if max(float(values.max()) - median, median - float(values.min())) <= _FAR * median_deviation:
         return None
     distances = abs(values - median)
-    tail = np.unique(distances[distances >= reach])
+    tail = np.unique(distances[distances >= median_deviation])
     gaps = np.flatnonzero(tail[1:] > _FAR * tail[:-1])
     return distances > tail[gaps[0]] if len(gaps) else None
 
 
 def tamed(values: np.ndarray) -> np.ndarray:
     """With the mean of the rest in place of any far values, which would hide their spread."""
-    return values if (is_far := _are_far(values)) is None else np.where(is_far, values[~is_far].mean(), values)
+    is_far = _are_far(values)
+    if is_far is None:
+        return values
+    return np.where(is_far, values[~is_far].mean(), values)
 
 
 def _are_negative_codes(values: np.ndarray) -> np.ndarray | None:
     """A few repeated whole numbers such as -9, well below a column that is otherwise not negative."""
-    if values.dtype.kind not in "if" or not 1 < np.count_nonzero(is_negative := values < 0) < len(values) / 4:
+    if values.dtype.kind not in "if":
+        return None
+    is_negative = values < 0
+    n_negative = int(np.count_nonzero(is_negative))
+    if not 1 < n_negative < len(values) / 4:
         return None
     codes = np.unique(values[is_negative])
-    if len(codes) > min(3, np.count_nonzero(is_negative) / 2) or has_fractions(codes):
+    if len(codes) > min(3, n_negative / 2) or has_fractions(codes):
         return None
     rest = np.unique(values[~is_negative])
     is_apart = len(rest) > 1 and float(rest[0]) - float(codes[-1]) >= _CODE_GAP * np.median(np.diff(rest))
@@ -56,9 +64,13 @@ def _are_negative_codes(values: np.ndarray) -> np.ndarray | None:
 
 def far_values(column: Column) -> list[str]:
     """A caution, if a numeric column has any."""
-    if (is_far := _are_far(column.values)) is None and (is_far := _are_negative_codes(column.values)) is None:
+    is_far = _are_far(column.values)
+    if is_far is None:
+        is_far = _are_negative_codes(column.values)
+    if is_far is None:
         return []
-    rows, rest = np.flatnonzero(is_far), column.values[~is_far]
+    rows = np.flatnonzero(is_far)
+    rest = column.values[~is_far]
     more = f" and like values in {len(rows) - 1:,} more" if len(rows) > 1 else ""
     return [
         f"{column.at(int(rows[0]))}{more}, far from the rest ({rest.min():g} to {rest.max():g}). It is used as it is. "
@@ -73,7 +85,7 @@ def stray_levels(column: Column, codes: np.ndarray, levels: Sequence) -> list[st
     counts = np.bincount(codes[codes >= 0], minlength=len(levels)) / column.stack.n_sets
     if np.median(counts[counts > 1] if (counts > 1).any() else counts) < _COMMON:
         return []
-    # Among many levels, only one at an end of the table stands out for being alone.
+    # With many levels, some occur once by chance. Then only the first and last rows are suspect, where totals go.
     suspects = range(len(levels)) if len(levels) <= _FEW_LEVELS else [codes[0], codes[-1]]
     if slip := rare_spelling(list(map(str, levels)), counts):
         stray, doubt = slip[0], f"another spelling of {brief(levels[slip[1]])}"
@@ -100,7 +112,7 @@ def rare_spelling(levels: Sequence[str], counts: np.ndarray) -> tuple[int, int] 
 
 
 def _is_slip_for(rare: str, common: str) -> bool:
-    """Its initial, the same but for punctuation, or with one letter of a word added, lost, changed or moved."""
+    """Whether `rare` is the initial of `common`, or differs from it only in punctuation or by a typo in one word."""
     ours, theirs = (re.findall(r"[^\W_]+|[-+<>]$|^[<>]", text.casefold()) for text in (rare, common))
     if "".join(ours) == "".join(theirs) or (len(rare.strip(". ")) == 1 and ours == [common[0].casefold()]):
         return not rare.isdigit()
@@ -108,8 +120,12 @@ def _is_slip_for(rare: str, common: str) -> bool:
     if len(ours) != len(theirs) or len(differing) != 1:
         return False
     one, other = differing[0]
-    if not (one + other).isalpha() or len(other) < 3:  # "site 11" and "group B" are others' neighbours
+    if not (one + other).isalpha() or len(other) < 3:  # "site 11" is no typo for "site 12"
         return False
     while one[:1] == other[:1]:
         one, other = one[1:], other[1:]
-    return one[1:] in (other, other[1:]) or one == other[1:] or one == other[1::-1] + other[2:]
+    is_added = one[1:] == other
+    is_lost = one == other[1:]
+    is_changed = one[1:] == other[1:]
+    is_swapped = one == other[1::-1] + other[2:]
+    return is_added or is_lost or is_changed or is_swapped

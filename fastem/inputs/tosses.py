@@ -1,7 +1,5 @@
 """From raw tosses to heads and totals."""
 
-from typing import Any
-
 import numpy as np
 
 from fastem.hints import Integers, TableLike
@@ -35,11 +33,11 @@ def count_tosses(x: TableLike) -> tuple[Integers, Integers]:
     return _count([x] if isinstance(x, str) else unwrapped(x))
 
 
-def _count(x: Any) -> tuple[np.ndarray, np.ndarray]:
+def _count(x: object) -> tuple[np.ndarray, np.ndarray]:
     if is_ragged(x) and not any(isinstance(trial, str) for trial in x):
         longest = max(length_of(trial) for trial in x)
         x = [[*trial, *[None] * (longest - length_of(trial))] if np.iterable(trial) else trial for trial in x]
-    array: Any = np.ma.asarray(x, dtype=object if isinstance(x, list | tuple) else None)
+    array: np.ma.MaskedArray = np.ma.asarray(x, dtype=object if isinstance(x, list | tuple) else None)
     if array.dtype.kind in "UT" or (array.dtype == object and any(isinstance(entry, str) for entry in array.data.flat)):
         if array.ndim not in (1, 2) or not array.size:
             raise ValueError(f"x must have a trial a row, not shape {array.shape}")
@@ -53,7 +51,8 @@ def _count(x: Any) -> tuple[np.ndarray, np.ndarray]:
     heads, tosses = np.empty((2, len(matrix)), np.int64)
     for rows in spans(len(matrix), BLOCK // matrix.shape[1]):
         block = matrix[rows]
-        is_head, made = block == 1, block == block
+        is_head = block == 1
+        made = block == block  # false for NaN
         bad = made & ~is_head & (block != 0)
         refuse(bad, block, "x must hold 0, 1 or NaN", lambda i, first=rows.start: f"row {first + i}")  # type: ignore[misc]
         heads[rows] = np.einsum("ij->i", is_head, dtype=np.int64)
@@ -71,13 +70,23 @@ def _count_letters(trials: list[str]) -> tuple[np.ndarray, np.ndarray]:
     text = "".join(trials)
     letters = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
     kinds = np.full(letters.max(initial=0) + 1, _UNKNOWN, np.uint8)
+    separators = _SEPARATORS if "1" in text else _SEPARATORS + "-"  # beside a 1, "-1" may mean tails
     for code in np.flatnonzero(np.bincount(letters)):
         letter = chr(code)
-        if letter in _HEADS + _TAILS + _SEPARATORS + "-" * ("1" not in text) or letter.isspace():  # -1 may be tails
-            kinds[code] = _HEAD if letter in _HEADS else _TAIL if letter in _TAILS else _IGNORED
-    kinds, bounds = kinds[letters], np.cumsum([0, *map(len, trials)])
+        if letter in _HEADS:
+            kinds[code] = _HEAD
+        elif letter in _TAILS:
+            kinds[code] = _TAIL
+        elif letter in separators or letter.isspace():
+            kinds[code] = _IGNORED
+    kinds = kinds[letters]
+    bounds = np.cumsum([0, *map(len, trials)])
     if (unknown := kinds == _UNKNOWN).any():
         row = np.searchsorted(bounds, unknown.argmax(), side="right") - 1
         raise ValueError(f"x must spell tosses as H/T, 1/0 or 正/反, but row {row} has {brief(text[unknown.argmax()])}")
-    heads, tosses = (np.diff(np.append(0, np.cumsum(made))[bounds]) for made in (kinds == _HEAD, kinds != _IGNORED))
-    return heads, tosses
+    return _count_by_trial(kinds == _HEAD, bounds), _count_by_trial(kinds != _IGNORED, bounds)
+
+
+def _count_by_trial(flags: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    running_total = np.append(0, np.cumsum(flags))
+    return np.diff(running_total[bounds])

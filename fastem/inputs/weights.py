@@ -32,14 +32,19 @@ class WeightSizes(NamedTuple):
 
 
 def is_cross_table(weights: np.ndarray, values: np.ndarray, annotations: np.ndarray) -> bool:
-    """A table lists each row equally often, and a long one lacks most of the possible rows only if many are rare."""
+    """Whether the weighted rows look like a table of frequencies, and not like a survey's respondents.
+
+    A table lists each distinct row equally often. A long one also has many small counts, or a good share of all the
+    rows that are possible.
+    """
     repeats = np.bincount(distinct(np.hstack([values, annotations]))[1])
     if np.ptp(repeats):
         return False
     if len(repeats) <= _SHORT_TABLE or np.mean(weights[weights > 0] <= _RARE_ROW) >= _RARE_SHARE:
         return True
     log_possible = sum(math.log(len(np.unique(column))) for column in values.T)
-    if not np.ptp(totals := values.sum(axis=1, dtype=float)):  # as for dice with equal tosses
+    totals = values.sum(axis=1, dtype=float)
+    if np.ptp(totals) == 0:  # as for dice with equal tosses, which makes fewer rows possible
         total, n = totals[0], values.shape[1]
         log_possible = min(log_possible, math.lgamma(total + n) - math.lgamma(total + 1) - math.lgamma(n))
     return math.log(len(repeats) / _FULL_SHARE) >= log_possible + math.log(len(distinct(annotations)[0]))

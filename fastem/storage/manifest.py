@@ -19,7 +19,7 @@ _READERS: dict[str, Callable[[str], object]] = {
 }
 
 
-def to_json(manifest: Mapping[str, Any]) -> str:
+def to_json(manifest: Mapping[str, object]) -> str:
     return json.dumps(_tagged(manifest), allow_nan=False)
 
 
@@ -27,8 +27,8 @@ def from_json(text: bytes) -> Any:
     return json.loads(text, object_hook=_untagged)
 
 
-def _tagged(value: Any) -> Any:
-    """A name of any other type is kept as its text, by which columns are then matched."""
+def _tagged(value: object) -> object:
+    """`value` in JSON's types. A column's name of an unknown type becomes text, and is later matched as text."""
     if isinstance(value, Mapping):
         return {key: _tagged(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -44,7 +44,7 @@ def _tagged(value: Any) -> Any:
     return plain_name(value)
 
 
-def _untagged(entries: dict[str, Any]) -> Any:
+def _untagged(entries: dict[str, object]) -> object:
     for tag, text in entries.items():
         if len(entries) == 1 and tag in _READERS and isinstance(text, str):
             return _READERS[tag](text)
