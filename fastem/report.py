@@ -4,12 +4,15 @@ import html
 import math
 import numbers
 import unicodedata
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeAlias, cast
 
 import numpy as np
 
-Table = Sequence[tuple[str, Any]]  # each column's name and values
+Entries: TypeAlias = Sequence[object] | np.ndarray
+Table: TypeAlias = Sequence[tuple[str, Entries]]  # each column's name and values
+
 _PVALUES = ("pvalue", "p-value")  # names of columns
 
 
@@ -24,7 +27,11 @@ class Report(str):
 
     @classmethod
     def of(
-        cls, heading: Sequence[str], columns: Mapping[str, Any], notes: Sequence[str] = (), most_rows: int | None = None
+        cls,
+        heading: Sequence[str],
+        columns: Mapping[str, Entries],
+        notes: Sequence[str] = (),
+        most_rows: int | None = None,
     ) -> "Report":
         """One table. Past `most_rows` it is cut, with a note."""
         n_rows = len(next(iter(columns.values())))
@@ -37,18 +44,10 @@ class Report(str):
     def of_tables(cls, heading: Sequence[str], tables: Sequence[Table], notes: Sequence[str]) -> "Report":
         texts, markups = [], []
         for table in tables:
-            cells = [[show(name), *map(show_pvalue if name in _PVALUES else show, values)] for name, values in table]
-            is_text = [
-                all(isinstance(value, str) and not isinstance(value, Figure) for value in values) for _, values in table
-            ]
-            aligned = [_align(column, left) for column, left in zip(cells, is_text, strict=True)]
+            cells = [_cells(name, values) for name, values in table]
+            aligned = [_align(column, left=_is_text(values)) for column, (_, values) in zip(cells, table, strict=True)]
             texts.append(["  ".join(row).rstrip() for row in zip(*aligned, strict=True)])
-            rows = (
-                "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
-                for i, row in enumerate(zip(*cells, strict=True))
-                for tag in ["td" if i else "th"]
-            )
-            markups.append("<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>")
+            markups.append(_html_table(cells))
         heading, notes = list(map(show, heading)), list(map(show, notes))
         report = cls("\n\n".join("\n".join(lines) for lines in (heading, *texts, notes) if lines))
         above, below = ("<br>".join(map(html.escape, lines)) for lines in (heading, notes))
@@ -65,11 +64,11 @@ class Report(str):
         return self.markup
 
 
-class Summarised:
+class Summarised(ABC):
     """Shows as its summary."""
 
-    def summary(self) -> Report:
-        raise NotImplementedError
+    @abstractmethod
+    def summary(self) -> Report: ...
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -78,23 +77,29 @@ class Summarised:
         return self.summary().markup
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     if isinstance(value, str):
         return "".join(letter if letter.isprintable() or letter == "\u3000" else repr(letter)[1:-1] for letter in value)
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, int | np.integer):
         return f"{value:,}"
+    return _show_real(cast(float, value))
+
+
+def _show_real(value: float) -> str:
     if math.isnan(value):
         return "-"
     if abs(value) >= 1e15:
         return f"{value:.2e}"
-    return (
-        f"{value:,.2f}" if abs(value) >= 100 else f"{value:.6f}" if value == 0 or abs(value) >= 1e-4 else f"{value:.2e}"
-    )
+    if abs(value) >= 100:
+        return f"{value:,.2f}"
+    if value == 0 or abs(value) >= 1e-4:
+        return f"{value:.6f}"
+    return f"{value:.2e}"
 
 
-def show_pvalue(value: Any) -> str:
+def show_pvalue(value: object) -> str:
     """No p-value is exactly 0, though it may be too small for a float."""
     return "<1e-300" if value == 0 else show(value)
 
@@ -111,8 +116,14 @@ def name_column(names: Sequence) -> np.ndarray:
 
 
 def as_text(names: Iterable) -> list[str]:
-    """Of a `name_column`."""
-    return [name if isinstance(name, str) else "" if math.isnan(name) else f"{name:.15g}" for name in names]
+    """The names in a `name_column`, as text."""
+    return [_name_as_text(name) for name in names]
+
+
+def _name_as_text(name: str | float) -> str:
+    if isinstance(name, str):
+        return name
+    return "" if math.isnan(name) else f"{name:.15g}"
 
 
 def rounded(value: float, scale: float = 1.0) -> Figure:
@@ -121,18 +132,38 @@ def rounded(value: float, scale: float = 1.0) -> Figure:
         return Figure("-" if math.isnan(value) else value)
     if abs(value) >= 1e7 or 0 < scale < 1e-4:
         return Figure(f"{value:.2e}")
-    return Figure(f"{value:,.{3 if not 0 < scale < 0.1 else 2 - math.floor(math.log10(scale))}f}")
+    decimals = 2 - math.floor(math.log10(scale)) if 0 < scale < 0.1 else 3
+    return Figure(f"{value:,.{decimals}f}")
 
 
-def shortened(name: Any, most: int = 30) -> str:
-    """Long names often differ only at their ends."""
+def shortened(name: object, most: int = 30) -> str:
+    """Cut out the middle of a long name, since such names often differ only at their ends."""
     text = str(name)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
+def _cells(name: str, values: Entries) -> list[str]:
+    """A column written out, with its name first."""
+    write = show_pvalue if name in _PVALUES else show
+    return [show(name), *map(write, values)]
+
+
+def _is_text(values: Entries) -> bool:
+    return all(isinstance(value, str) and not isinstance(value, Figure) for value in values)
+
+
+def _html_table(columns: list[list[str]]) -> str:
+    rows = []
+    for i, row in enumerate(zip(*columns, strict=True)):
+        tag = "th" if i == 0 else "td"
+        cells = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+        rows.append(f"<tr>{cells}</tr>")
+    return f"<table>{''.join(rows)}</table>"
+
+
 def _width(text: str) -> int:
     """The columns that text takes in a terminal: two for a Chinese character, none for an accent."""
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text if not unicodedata.combining(c))
 
 
 def _align(column: list[str], left: bool) -> list[str]:

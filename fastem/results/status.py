@@ -1,12 +1,14 @@
 """Why a fit stopped, in words, and the warnings that say what to do about it."""
 
 import contextlib
+import math
 import os
 import sys
 import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
+from types import FrameType
 
 import numpy as np
 
@@ -56,12 +58,16 @@ def warn(message: str, category: type[Warning]) -> None:
     """Warn at the user's own line, however deep the call."""
     if is_quiet():
         return
-    level, frame = 1, sys._getframe()
-    while frame.f_back and (
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals["__name__"] == "functools"
-    ):
-        level, frame = level + 1, frame.f_back
+    level = 1
+    frame = sys._getframe()
+    while frame.f_back and _is_internal(frame):
+        level += 1
+        frame = frame.f_back
     warnings.warn(message, category, stacklevel=level)
+
+
+def _is_internal(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals["__name__"] == "functools"
 
 
 def _subject(flags: np.ndarray, many: bool) -> str:
@@ -72,20 +78,23 @@ def warn_unconverged(status: np.ndarray, many: bool) -> None:
     if not np.count_nonzero(status >= SADDLE):
         return
     for code, remedy in _REMEDIES.items():
-        if np.count_nonzero(flags := status == code):
+        flags = status == code
+        if np.count_nonzero(flags):
             warn(f"{_subject(flags, many)} {remedy}.", ConvergenceWarning)
 
 
 def longer_search(n_starts: int) -> str:
     """The remedy for a search of this many starts whose runs did not agree."""
-    return f"Pass n_starts={1000 * -(-4 * n_starts // 1000)} for a longer search."
+    suggested = 1000 * math.ceil(4 * n_starts / 1000)
+    return f"Pass n_starts={suggested} for a longer search."
 
 
 def warn_unsure(agreement: tuple[np.ndarray, np.ndarray], unsure: np.ndarray, n_starts: int, many: bool) -> None:
     if many:
         doubt = f"In {_subject(unsure, many)}, too few independent runs reached the best maximum"
     else:
-        doubt = f"Only {agreement[0][0]} of {agreement[1][0]} independent runs reached the best maximum"
+        n_agreeing, n_runs = agreement
+        doubt = f"Only {n_agreeing[0]} of {n_runs[0]} independent runs reached the best maximum"
     warn(f"{doubt}, so a higher one may exist. {longer_search(n_starts)}", ConvergenceWarning)
 
 
