@@ -1,103 +1,118 @@
 """Pictures of fits, and of the choice among them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from fastem.plots.axes import MOST_TICKS, add_legend, as_text, axes_for, colours, name_ticks, wide_enough
 
-_MOST_JOINED = 30  # points of a profile, past which lines are a tangle
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.ticker import MaxNLocator
+
+_MOST_JOINED = 30  # points of a profile; with more, lines between them would be a tangle
 _FAR_ABOVE = 0.5  # times the range of the other criteria
 
 
 def plot_histogram(
-    ax: Any,
+    ax: "Axes | None",
     edges: np.ndarray,
     observed: np.ndarray,
     fitted: np.ndarray,
     components: Sequence[str],
     labels: tuple[str, str],
-) -> Any:
+) -> "Axes":
     """`fitted` has a row for each component."""
-    ax, centres = axes_for(ax), (edges[:-1] + edges[1:]) / 2
-    handles = [ax.bar(centres, observed, 0.9 * np.diff(edges), color="0.85")]
-    handles += [ax.plot(centres, counts, ".--", linewidth=1)[0] for counts in fitted]
-    handles += ax.plot(centres, fitted.sum(axis=0), "ko-", markersize=4)
-    add_legend(ax, handles, ["observed", *components, "fitted"])
+    ax = axes_for(ax)
+    centres = (edges[:-1] + edges[1:]) / 2
+    bars = ax.bar(centres, observed, 0.9 * np.diff(edges), color="0.85")
+    lines = [ax.plot(centres, counts, ".--", linewidth=1)[0] for counts in fitted]
+    lines += ax.plot(centres, fitted.sum(axis=0), "ko-", markersize=4)
+    add_legend(ax, [bars, *lines], ["observed", *components, "fitted"])
     ax.set(xlabel=labels[0], ylabel=labels[1])
     return ax
 
 
-def plot_cells(ax: Any, names: Sequence[str], observed: np.ndarray, fitted: np.ndarray) -> Any:
+def plot_cells(ax: "Axes | None", names: Sequence[str], observed: np.ndarray, fitted: np.ndarray) -> "Axes":
     ax = axes_for(ax, size=(wide_enough(len(names)), 4))
-    add_legend(ax, [ax.bar(range(len(names)), observed, color="0.85"), *ax.plot(fitted, "ko")], ["observed", "fitted"])
+    bars = ax.bar(range(len(names)), observed, color="0.85")
+    points = ax.plot(fitted, "ko")
+    add_legend(ax, [bars, *points], ["observed", "fitted"])
     name_ticks(ax.xaxis, names)
     ax.set(xlabel="cell", ylabel="count")
     return ax
 
 
 def plot_profiles(
-    ax: Any, names: Sequence[str], components: Sequence[str], profiles: np.ndarray, ends: np.ndarray, unit: str
-) -> Any:
+    ax: "Axes | None",
+    names: Sequence[str],
+    components: Sequence[str],
+    profiles: np.ndarray,
+    ends: np.ndarray,
+    unit: str,
+) -> "Axes":
     """A line for each component's profile. `ends` is (components, 2, names), and NaN where there is no interval."""
-    ax, handles = axes_for(ax, size=(wide_enough(len(names)), 4.4)), []
-    for k, (profile, own, colour) in enumerate(zip(profiles, ends, colours(len(profiles)), strict=True)):
-        x = np.arange(len(names)) + 0.2 * ((k + 0.5) / len(profiles) - 0.5)
-        handles += ax.plot(
-            x,
-            profile,
-            "o-" if len(names) <= _MOST_JOINED else "o",
-            markersize=4,
-            linewidth=1,
-            color=colour,
-            clip_on=False,
-        )
-        ax.vlines(x, *own, color=colour, linewidth=2, alpha=0.45)
+    ax = axes_for(ax, size=(wide_enough(len(names)), 4.4))
+    style = "o-" if len(names) <= _MOST_JOINED else "o"
+    handles = []
+    for k, (profile, (low, high), colour) in enumerate(zip(profiles, ends, colours(len(profiles)), strict=True)):
+        offset = 0.2 * ((k + 0.5) / len(profiles) - 0.5)  # keeps the components' intervals from overlapping
+        x = np.arange(len(names)) + offset
+        handles += ax.plot(x, profile, style, markersize=4, linewidth=1, color=colour, clip_on=False)
+        ax.vlines(x, low, high, color=colour, linewidth=2, alpha=0.45)
     add_legend(ax, handles, components)
     name_ticks(ax.xaxis, names)
     as_text([ax.set_ylabel(unit)])
-    ax.set(ylim=(0, 1 if unit.startswith("probability") and profiles.max() > 0.5 else None))
+    top = 1 if unit.startswith("probability") and profiles.max() > 0.5 else None
+    ax.set(ylim=(0, top))
     return ax
 
 
-def plot_heat_map(ax: Any, values: np.ndarray, down: Any, across: Sequence[str], breaks: np.ndarray, unit: str) -> Any:
+def plot_heat_map(
+    ax: "Axes | None",
+    values: np.ndarray,
+    down: Sequence[str] | np.ndarray,
+    across: Sequence[str],
+    breaks: np.ndarray,
+    unit: str,
+) -> "Axes":
     """With a rule before each row in `breaks`."""
     size = 1.5 + wide_enough(len(across)), max(4, 1.5 + 0.19 * min(len(down), MOST_TICKS))
     ax = axes_for(ax, size=size)
-    ax.figure.colorbar(ax.imshow(values, "Blues", vmin=0, aspect="auto", interpolation="nearest"), ax=ax, label=unit)
+    image = ax.imshow(values, "Blues", vmin=0, aspect="auto", interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label=unit)
     ax.hlines(breaks - 0.5, -0.5, len(across) - 0.5, color="black", linewidth=0.8)
     name_ticks(ax.xaxis, across)
     name_ticks(ax.yaxis, down)
     return ax
 
 
-def plot_stacked(ax: Any, names: Sequence[str], shares: np.ndarray, components: Sequence[str], label: str) -> Any:
+def plot_stacked(
+    ax: "Axes | None", names: Sequence[str], shares: np.ndarray, components: Sequence[str], label: str
+) -> "Axes":
     """A bar for each row of `shares`."""
-    ax, below = axes_for(ax, size=(wide_enough(len(names)), 4)), shares.cumsum(axis=1) - shares
-    bars = zip(shares.T, below.T, colours(len(components)), strict=True)
-    add_legend(
-        ax, [ax.bar(range(len(names)), own, bottom=bottom, color=colour) for own, bottom, colour in bars], components
-    )
+    ax = axes_for(ax, size=(wide_enough(len(names)), 4))
+    below = shares.cumsum(axis=1) - shares
+    layers = zip(shares.T, below.T, colours(len(components)), strict=True)
+    bars = [ax.bar(range(len(names)), own, bottom=bottom, color=colour) for own, bottom, colour in layers]
+    add_legend(ax, bars, components)
     name_ticks(ax.xaxis, names)
     as_text([ax.set_xlabel(label)])
     ax.set(ylabel="share", ylim=(0, 1))
     return ax
 
 
-def plot_curves(ax: Any, x: np.ndarray, shares: np.ndarray, components: Sequence[str], label: str) -> Any:
+def plot_curves(ax: "Axes | None", x: np.ndarray, shares: np.ndarray, components: Sequence[str], label: str) -> "Axes":
     ax = axes_for(ax)
-    add_legend(
-        ax,
-        [ax.plot(x, own, color=colour)[0] for own, colour in zip(shares.T, colours(len(components)), strict=True)],
-        components,
-    )
+    lines = [ax.plot(x, own, color=colour)[0] for own, colour in zip(shares.T, colours(len(components)), strict=True)]
+    add_legend(ax, lines, components)
     as_text([ax.set_xlabel(label)])
     ax.set(ylabel="share", ylim=(0, 1))
     return ax
 
 
-def plot_path(ax: Any, names: Sequence[str], paths: np.ndarray, loglik: np.ndarray) -> Any:
+def plot_path(ax: "Axes | None", names: Sequence[str], paths: np.ndarray, loglik: np.ndarray) -> "Axes":
     """Each parameter by iteration, with the log-likelihood on a second scale."""
     ax = axes_for(ax)
     handles = ax.plot(paths, ".-")
@@ -106,11 +121,11 @@ def plot_path(ax: Any, names: Sequence[str], paths: np.ndarray, loglik: np.ndarr
     add_legend(ax, handles, [*names, "log-likelihood"])
     second.set(ylabel="log-likelihood")
     ax.set(xlabel="iteration", ylabel="estimate")
-    ax.xaxis.get_major_locator().set_params(integer=True)
+    cast("MaxNLocator", ax.xaxis.get_major_locator()).set_params(integer=True)
     return ax
 
 
-def plot_criteria(ax: Any, sizes: np.ndarray, curves: Mapping[str, np.ndarray], chosen: str) -> Any:
+def plot_criteria(ax: "Axes | None", sizes: np.ndarray, curves: Mapping[str, np.ndarray], chosen: str) -> "Axes":
     ax = axes_for(ax)
     handles = [
         ax.plot(sizes, values, "o-", linewidth=2.5 if name == chosen else 1, markersize=4)[0]
@@ -119,13 +134,17 @@ def plot_criteria(ax: Any, sizes: np.ndarray, curves: Mapping[str, np.ndarray], 
     ax.plot(sizes[curves[chosen].argmin()], curves[chosen].min(), "ko", markersize=12, fillstyle="none")
     add_legend(ax, handles, [name.upper().replace("ABIC", "adjusted BIC") for name in curves])
     ax.set(xlabel="components", ylabel="criterion (lower is better)", xticks=sizes)
-    # Too few components, and ICL's entropy, would flatten the differences that decide.
+    # ICL and the smallest model may lie far above the rest. On the scale, they would hide the differences that matter.
     scaled = np.array([values for name, values in curves.items() if name != "icl" or chosen == "icl"])
     is_far = len(sizes) > 2 and scaled[:, 0].min() - scaled[:, 1:].max() > _FAR_ABOVE * np.ptp(scaled[:, 1:])
-    low, high = scaled[:, int(is_far) :].min(), scaled[:, int(is_far) :].max()
+    off_scale = []
+    if is_far:
+        scaled = scaled[:, 1:]
+        off_scale.append(f"{sizes[0]} (at {curves[chosen][0]:,.0f})")
+    low, high = scaled.min(), scaled.max()
     ax.set_ylim(low - 0.08 * (high - low) - 1, high + 0.3 * (high - low) + 1)
-    beyond = [f"{sizes[0]} (at {curves[chosen][0]:,.0f})"] * bool(is_far) + ["ICL"] * bool(
-        curves["icl"][1:].max(initial=0) > ax.get_ylim()[1]
-    )
-    ax.set_xlabel("components" + f"; off the scale: {' and '.join(beyond)}" * bool(beyond))
+    if curves["icl"][1:].max(initial=0) > ax.get_ylim()[1]:
+        off_scale.append("ICL")
+    if off_scale:
+        ax.set_xlabel(f"components; off the scale: {' and '.join(off_scale)}")
     return ax

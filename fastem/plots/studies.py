@@ -1,89 +1,131 @@
 """The picture of a study's table."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastem.plots.axes import add_legend, as_text, axes_for, colours, name_ticks, pyplot, wide_enough
 from fastem.report import shortened, show
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.container import ErrorbarContainer
+
 _MOST_LINES = 8  # in one panel of a study
 _MOST_PANELS_ACROSS = 4
+_MANY_PARAMETERS = 12  # along the x axis; more than this need wider panels
 
 
-def plot_study(ax: Any, table: Mapping[str, Any], level: float) -> Any:
+def plot_study(ax: object, table: Mapping[str, np.ndarray], level: float) -> "Axes | np.ndarray":
     """Bias and coverage, with 95% Monte Carlo error bars, and the means of whatever has no true value.
 
-    On a new figure each condition has its own panels. Given axes, it draws the first figures, as many as they are.
+    On a new figure each condition has its own panels. Given axes, it draws as many measures as there are axes.
     """
-    if "allocation" in table:  # totals may then be equal
+    if "allocation" in table:  # two allocations to the trees may have the same total
         table = {**table, "n": table["allocation"]}
-    has_truth, varies = ~np.isnan(table["truth"]), table["emp_se"] != 0
-    rows_of = {"bias": has_truth & varies, "coverage": ~np.isnan(table["coverage"]) & varies, "mean": ~has_truth}
-    rows_of = {figure: rows for figure, rows in rows_of.items() if rows.any()} or {"bias": has_truth}
-    conditions = list(dict.fromkeys(table["condition"].tolist())) if "condition" in table and ax is None else []
-    labels = ["method", "parameter", "n", *(["condition"] if "condition" in table and not conditions else [])]
-    lines = {tuple(table[label][row] for label in labels if label != "n") for row in np.flatnonzero(varies)}
-    along = "n" if len(lines) <= _MOST_LINES and len(set(table["n"])) > 1 else "parameter"
-    labels = [label for label in labels if label != along and (len(set(table[label])) > 1 or label == "parameter")]
-    series = np.array(
-        [
-            ", ".join("n = " * (label == "n") + str(table[label][row]) for label in labels)
-            for row in range(len(has_truth))
-        ]
-    )
-    names = list(dict.fromkeys(series[np.any(list(rows_of.values()), axis=0)].tolist()))
+    rows_of = _rows_by_measure(table)
+    conditions = []  # those with panels of their own
+    if "condition" in table and ax is None:
+        conditions = list(dict.fromkeys(table["condition"].tolist()))
+    along, series = _axis_and_series(table, by_condition="condition" in table and not conditions)
+    is_drawn = np.any(list(rows_of.values()), axis=0)
+    names = list(dict.fromkeys(series[is_drawn].tolist()))
 
-    n_parameters = len(set(table["parameter"])) * (along == "parameter")
-    width = wide_enough(n_parameters) if n_parameters > 12 else 4.6
-    if ax is None and (conditions or n_parameters > 12):
-        n_across = min(len(conditions), _MOST_PANELS_ACROSS if n_parameters <= 12 else 2) or 1
-        n_bands = -(-len(conditions) // n_across) or 1
-        size = width * n_across, 3.2 * len(rows_of) * n_bands + 0.6
-        axes = pyplot().subplots(len(rows_of) * n_bands, n_across, figsize=size, layout="constrained", squeeze=False)[1]
-        panels = axes.reshape(n_bands, len(rows_of), n_across).swapaxes(1, 2).reshape(-1, len(rows_of))
-        for spare in panels[len(conditions) or 1 :].ravel():
-            spare.set_visible(False)
+    n_parameters = len(set(table["parameter"])) if along == "parameter" else 0
+    axes: Axes | np.ndarray
+    if ax is None and (conditions or n_parameters > _MANY_PARAMETERS):
+        axes, panels = _grid(max(len(conditions), 1), len(rows_of), n_parameters)
     else:
-        axes = axes_for(ax, len(rows_of) if ax is None else min(np.size(ax), 3), (5.2, 4.2))
-        panels = np.reshape(axes, (1, -1))
+        n_panels = len(rows_of) if ax is None else min(np.asarray(ax).size, 3)
+        axes = axes_for(ax, n_panels, (5.2, 4.2))
+        panels = np.asarray(axes).reshape(1, -1)
 
-    handles: dict[str, Any] = {}
+    handles: dict[str, ErrorbarContainer] = {}
     for own, condition in zip(panels, conditions or [None], strict=False):
         is_own = table["condition"] == condition if conditions else True
-        for i, (panel, (figure, rows)) in enumerate(zip(own, rows_of.items(), strict=False)):
+        for i, (panel, (measure, rows)) in enumerate(zip(own, rows_of.items(), strict=False)):
             if panel is not panels[0, i]:
                 panel.sharey(panels[0, i])
-            handles |= _study_panel(panel, table, rows & is_own, figure, along, series, names)
-            if figure != "mean":
-                panel.axhline(0 if figure == "bias" else level, color="0.5", linewidth=1, zorder=0)
-            as_text([panel.set_title(shortened(condition, 40), fontsize="medium")] if conditions else [])
+            handles |= _study_panel(panel, table, rows & is_own, measure, along, series, names)
+            if measure != "mean":
+                panel.axhline(0 if measure == "bias" else level, color="0.5", linewidth=1, zorder=0)
+            if conditions:
+                as_text([panel.set_title(shortened(condition, 40), fontsize="medium")])
     if any(names):
-        add_legend(
-            panels[0, 0],
-            [handles[name] for name in names if name in handles],
-            [name for name in names if name in handles],
-            ax is None,
-        )
+        shown = [name for name in names if name in handles]
+        add_legend(panels[0, 0], [handles[name] for name in shown], shown, whole_figure=ax is None)
     return axes
 
 
+def _rows_by_measure(table: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """For each measure that has anything to draw, a mask of the table's rows."""
+    has_truth = ~np.isnan(table["truth"])
+    varies = table["emp_se"] != 0
+    rows_of = {"bias": has_truth & varies, "coverage": ~np.isnan(table["coverage"]) & varies, "mean": ~has_truth}
+    return {measure: rows for measure, rows in rows_of.items() if rows.any()} or {"bias": has_truth}
+
+
+def _axis_and_series(table: Mapping[str, np.ndarray], by_condition: bool) -> tuple[str, np.ndarray]:
+    """The column that goes along the x axis, and the name of the series that each row belongs to."""
+    labels = ["method", "parameter", "n"]
+    if by_condition:
+        labels.append("condition")
+    varying_rows = np.flatnonzero(table["emp_se"] != 0)
+    lines = {tuple(table[label][row] for label in labels if label != "n") for row in varying_rows}
+    along = "n" if len(lines) <= _MOST_LINES and len(set(table["n"])) > 1 else "parameter"
+    labels = [label for label in labels if label != along and (len(set(table[label])) > 1 or label == "parameter")]
+
+    def text(label: str, row: int) -> str:
+        value = str(table[label][row])
+        return f"n = {value}" if label == "n" else value
+
+    return along, np.array([", ".join(text(label, row) for label in labels) for row in range(len(table["n"]))])
+
+
+def _grid(n_conditions: int, n_measures: int, n_parameters: int) -> tuple[np.ndarray, np.ndarray]:
+    """A new figure's axes, and the same as (conditions, measures). A condition's measures lie one above the other."""
+    if n_parameters > _MANY_PARAMETERS:
+        width, most_across = wide_enough(n_parameters), 2
+    else:
+        width, most_across = 4.6, _MOST_PANELS_ACROSS
+    n_across = min(n_conditions, most_across)
+    n_bands = (n_conditions + n_across - 1) // n_across
+    size = width * n_across, 3.2 * n_measures * n_bands + 0.6
+    axes = pyplot().subplots(n_measures * n_bands, n_across, figsize=size, layout="constrained", squeeze=False)[1]
+    panels = axes.reshape(n_bands, n_measures, n_across).swapaxes(1, 2).reshape(-1, n_measures)
+    for spare in panels[n_conditions:].ravel():
+        spare.set_visible(False)
+    return axes, panels
+
+
 def _study_panel(
-    ax: Any, table: Mapping[str, Any], rows: np.ndarray, figure: str, along: str, series: np.ndarray, names: list[str]
-) -> dict[str, Any]:
-    """One figure along n, or along the parameters. Returns the handles of its series."""
-    ticks, handles = list(dict.fromkeys(table[along][rows].tolist())), {}
-    ticks = sorted(ticks) if table[along].dtype.kind == "i" else ticks
+    ax: "Axes",
+    table: Mapping[str, np.ndarray],
+    rows: np.ndarray,
+    measure: str,
+    along: str,
+    series: np.ndarray,
+    names: list[str],
+) -> dict[str, "ErrorbarContainer"]:
+    """One measure along n, or along the parameters. Returns the handles of its series."""
+    ticks = list(dict.fromkeys(table[along][rows].tolist()))
+    if table[along].dtype.kind == "i":
+        ticks.sort()
+    style = "o-" if along == "n" else "o"
+    spread = 0.2 if along == "n" else 0.7  # of the series around each tick, so that their bars do not overlap
+    handles = {}
     for i, (name, colour) in enumerate(zip(names, colours(len(names)), strict=True)):
-        if len(own := np.flatnonzero(rows & (series == name))):
-            own = own[np.argsort([ticks.index(each) for each in table[along][own]])]
-            x = np.array([ticks.index(each) for each in table[along][own]]) + (0.2 if along == "n" else 0.7) * (
-                (i + 0.5) / len(names) - 0.5
-            )
-            style = {"fmt": "o-" if along == "n" else "o", "markersize": 3.5, "linewidth": 1, "color": colour}
-            handles[name] = ax.errorbar(x, table[figure][own], 1.96 * table[f"{figure}_mcse"][own], **style)
+        own = np.flatnonzero(rows & (series == name))
+        if not len(own):
+            continue
+        places = np.array([ticks.index(each) for each in table[along][own]])
+        order = np.argsort(places)
+        x = places[order] + spread * ((i + 0.5) / len(names) - 0.5)
+        y = table[measure][own[order]]
+        errors = 1.96 * table[f"{measure}_mcse"][own[order]]
+        handles[name] = ax.errorbar(x, y, errors, fmt=style, markersize=3.5, linewidth=1, color=colour)
     if ticks:
         name_ticks(ax.xaxis, list(map(show, ticks)))
-    ax.set(xlabel="n" if along == "n" else "", ylabel=figure)
+    ax.set(xlabel="n" if along == "n" else "", ylabel=measure)
     return handles
