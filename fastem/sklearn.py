@@ -1,60 +1,78 @@
 """The mixtures as scikit-learn estimators. After `fit`, `fit_` is the native `Fit`."""
 
+from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, TypedDict, Unpack
 
 import numpy as np
 
 import fastem
 from fastem.extras import require
+from fastem.hints import CategoriesLike, MissingLike, ParamsLike, Seed, TableLike
 from fastem.inputs.checks import check_counts, refuse, whole_number
 from fastem.inputs.frames import as_frame, check_alignment
 
 if TYPE_CHECKING:
     from sklearn import base
-    from sklearn.utils import validation
+    from sklearn.utils import Tags, validation
 else:
-    base, validation = require("sklearn.base", "sklearn"), require("sklearn.utils.validation", "sklearn")
+    base = require("sklearn.base", "sklearn")
+    validation = require("sklearn.utils.validation", "sklearn")
 
 __all__ = ["BinomialMixture", "LatentClass", "MultinomialMixture", "PoissonMixture"]
 
 
+_Model = fastem.BinomialMixture | fastem.LatentClass | fastem.MultinomialMixture | fastem.PoissonMixture
+
+
+class _Constraints(TypedDict):
+    fixed: ParamsLike | None
+    equal: ParamsLike | None
+    pseudocount: float
+
+
 @dataclass(repr=False, eq=False)
-class _Estimator(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.DensityMixin, base.BaseEstimator):
+class _Estimator(
+    base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.DensityMixin, base.BaseEstimator, ABC
+):
     """`transform` is `predict_proba`, so that the components can feed a later step of a pipeline."""
 
     n_components: int = 2
     _: KW_ONLY
-    fixed: Any = None
-    equal: Any = None
+    fixed: ParamsLike | None = None
+    equal: ParamsLike | None = None
     pseudocount: float = 0.0
     weight_type: str | None = None
     method: str = "auto"
-    init: Any = None
+    init: ParamsLike | None = None
     n_starts: int | None = None
     tol: float = 1e-8
     max_iter: int = 10_000
     n_threads: int | None = None
-    random_state: Any = 0
+    random_state: Seed | np.random.RandomState = 0
 
     _takes_sparse: ClassVar[bool] = False
 
-    def _model(self, **constraints: Any) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def _model(self, **constraints: Unpack[_Constraints]) -> _Model:
+        """The native model that this estimator fits."""
 
-    def _data(self, X: Any, reset: bool) -> tuple:
+    def _data(self, X: TableLike, reset: bool) -> tuple:
         """The native call's arguments."""
-        X = validation.validate_data(self, X, reset=reset, dtype="numeric", accept_sparse=self._takes_sparse and "csr")
+        sparse_format = "csr" if self._takes_sparse else False
+        X = validation.validate_data(self, X, reset=reset, dtype="numeric", accept_sparse=sparse_format)
         validation.check_non_negative(X, type(self).__name__)
         return (X,)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> "Tags":
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = tags.input_tags.positive_only = True  # whole numbers from 0 up
         tags.input_tags.sparse = self._takes_sparse
         return tags
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None) -> Self:
+    def fit(
+        self, X: TableLike, y: object = None, sample_weight: TableLike | None = None, labels: TableLike | None = None
+    ) -> Self:
         """`y` is ignored, as in any density estimator. Known components go in `labels`."""
         check_alignment({"X": X, "sample_weight": sample_weight, "labels": labels})
         seed = self.random_state
@@ -71,32 +89,34 @@ class _Estimator(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, ba
         self._n_features_out = self.n_components
         return self
 
-    def _ask(self, question: str, X: Any) -> np.ndarray:
+    def _call_fit(self, method: str, X: TableLike) -> np.ndarray:
         validation.check_is_fitted(self)
-        return getattr(self.fit_, question)(*self._data(X, reset=False))
+        return getattr(self.fit_, method)(*self._data(X, reset=False))
 
-    def predict(self, X: Any) -> np.ndarray:
-        return self._ask("predict", X)
+    def predict(self, X: TableLike) -> np.ndarray:
+        return self._call_fit("predict", X)
 
-    def fit_predict(self, X: Any, y: Any = None, **keywords: Any) -> np.ndarray:
+    def fit_predict(self, X: TableLike, y: object = None, **keywords: TableLike | None) -> np.ndarray:
         return self.fit(X, **keywords).predict(X)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return self._ask("predict_proba", X)
+    def predict_proba(self, X: TableLike) -> np.ndarray:
+        return self._call_fit("predict_proba", X)
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: TableLike) -> np.ndarray:
         return self.predict_proba(X)
 
-    def score_samples(self, X: Any) -> np.ndarray:
-        return self._ask("score_samples", X)
+    def score_samples(self, X: TableLike) -> np.ndarray:
+        return self._call_fit("score_samples", X)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: TableLike, y: object = None, sample_weight: TableLike | None = None) -> float:
         """The mean log-likelihood of a row."""
         check_alignment({"X": X, "sample_weight": sample_weight})
         logliks = self.score_samples(X)
-        if sample_weight is not None:  # an impossible row without weight does not count
-            logliks = np.where(np.asarray(sample_weight) == 0, 0, logliks)
-        return float(np.average(logliks, weights=sample_weight))
+        if sample_weight is None:
+            return float(np.average(logliks))
+        weights = np.asanyarray(sample_weight)
+        logliks = np.where(np.asarray(weights) == 0, 0, logliks)  # an impossible row without weight does not count
+        return float(np.average(logliks, weights=weights))
 
 
 class MultinomialMixture(_Estimator):
@@ -104,7 +124,7 @@ class MultinomialMixture(_Estimator):
 
     _takes_sparse = True
 
-    def _model(self, **constraints: Any) -> Any:
+    def _model(self, **constraints: Unpack[_Constraints]) -> _Model:
         return fastem.MultinomialMixture(self.n_components, **constraints)
 
 
@@ -113,7 +133,7 @@ class PoissonMixture(_Estimator):
 
     _takes_sparse = True
 
-    def _model(self, **constraints: Any) -> Any:
+    def _model(self, **constraints: Unpack[_Constraints]) -> _Model:
         return fastem.PoissonMixture(self.n_components, **constraints)
 
 
@@ -126,46 +146,51 @@ class BinomialMixture(_Estimator):
 
     tosses: int | None = None
 
-    def _model(self, **constraints: Any) -> Any:
+    def _model(self, **constraints: Unpack[_Constraints]) -> _Model:
         return fastem.BinomialMixture(self.n_components, **constraints)
 
-    def _data(self, X: Any, reset: bool) -> tuple:
-        (X,) = super()._data(X, reset)
-        check_counts(X, "X")
-        totals = X.sum(axis=1, dtype=float)
+    def _data(self, X: TableLike, reset: bool) -> tuple:
+        (counts,) = super()._data(X, reset)
+        check_counts(counts, "X")
+        n_columns = counts.shape[1]
+        totals = counts.sum(axis=1, dtype=float)
         if reset:
-            self.tosses_ = 1 if self.tosses is None and X.shape[1] > 2 and X.max() <= 1 else self.tosses
+            are_raw_tosses = self.tosses is None and n_columns > 2 and counts.max() <= 1
+            self.tosses_ = 1 if are_raw_tosses else self.tosses
         if self.tosses_ is not None:
-            refuse(X > whole_number(self.tosses_, "tosses"), X, "X must be at most tosses")
-            return totals, self.tosses_ * X.shape[1]
-        if X.shape[1] == 1:
+            refuse(counts > whole_number(self.tosses_, "tosses"), counts, "X must be at most tosses")
+            return totals, self.tosses_ * n_columns
+        if n_columns == 1:
             raise ValueError("X has 1 feature(s), the heads, so tosses= must say out of how many")
-        return X[:, 0], totals
+        return counts[:, 0], totals
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class LatentClass(_Estimator):
     """`X` is a table of categorical items, with any gaps."""
 
-    categories: Any = None
-    missing: Any = None
+    categories: CategoriesLike | None = None
+    missing: MissingLike | None = None
 
-    def _model(self, **constraints: Any) -> Any:
+    def _model(self, **constraints: Unpack[_Constraints]) -> _Model:
         return fastem.LatentClass(self.n_components, self.categories, self.missing, **constraints)
 
-    def _data(self, X: Any, reset: bool) -> tuple:
-        keep = as_frame(X) is not None or isinstance(
-            X, np.ma.MaskedArray
-        )  # their types and gaps say more than an array
-        X = np.asarray(X, object) if isinstance(X, list) and np.asarray(X).dtype.kind == "U" else X
-        X = validation.validate_data(self, X, reset=reset, skip_check_array=keep, dtype=None, ensure_all_finite=False)
-        if not keep and X.dtype.kind in "if" and self.categories is None and self.missing is None and (X < 0).any():
+    def _data(self, X: TableLike, reset: bool) -> tuple:
+        # Converting a frame or a masked array would lose its columns' types or its gaps.
+        keep = as_frame(X) is not None or isinstance(X, np.ma.MaskedArray)
+        if isinstance(X, list) and np.asarray(X).dtype.kind == "U":
+            X = np.asarray(X, object)  # an array of text would turn NaN into "nan"
+        table = validation.validate_data(
+            self, X, reset=reset, skip_check_array=keep, dtype=None, ensure_all_finite=False
+        )
+        has_defaults = self.categories is None and self.missing is None
+        if not keep and table.dtype.kind in "if" and has_defaults and (table < 0).any():
             raise ValueError(
                 "Negative values in data may be categories or gaps. Say which, with categories= or missing="
             )
-        return (X,)
+        return (table,)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> "Tags":
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         tags.input_tags.positive_only = self.categories is None and self.missing is None
