@@ -2,8 +2,8 @@
 
 import functools
 import numbers
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Collection, Mapping, Sequence
+from typing import NoReturn, TypeGuard
 
 import numpy as np
 
@@ -32,22 +32,27 @@ class ItemValues:
         self, responses: Responses, missing: list[tuple], weights: np.ndarray | None, workers: Workers
     ) -> None:
         self.responses, self.weights = responses, weights
-        # Wide tables have few kinds of column, so each kind is looked at once, in its first column.
-        first_of: dict[tuple, int] = {}
         self.counts = self._count(workers)
-        seen, values = self.counts > 0, responses.values
-        self._first = [first_of.setdefault((id(values[j]), missing[j], own.tobytes()), j) for j, own in enumerate(seen)]
-        self._present: dict[int, dict[int, Any]] = {}  # for each first column, its values by byte
+        seen = self.counts > 0
+        values = responses.values
+        # In a wide table most columns have the same values, so only the first column of each kind is examined.
+        first_of: dict[tuple, int] = {}
+        self._first: list[int] = []  # for each item, the first column of its kind
+        for j, own in enumerate(seen):
+            kind = id(values[j]), missing[j], own.tobytes()
+            self._first.append(first_of.setdefault(kind, j))
+        self._present: dict[int, dict[int, object]] = {}  # for each first column, its values by byte
         for j in first_of.values():
             used = {byte: plain_value(values[j][byte]) for byte in seen[j].nonzero()[0].tolist()}
             self._present[j] = {byte: value for byte, value in used.items() if not _is_gap(value, missing[j])}
         self.has_gaps = seen.sum(axis=1) > [len(self._present[j]) for j in self._first]
 
     def _count(self, workers: Workers) -> np.ndarray:
+        """How often each item has each byte."""
         raw, weights = self.responses.raw, self.weights
         blocks = spans(len(raw), 4 * BLOCK // raw.shape[1])
 
-        def look(part: slice) -> np.ndarray:
+        def count_part(part: slice) -> np.ndarray:
             counts = np.zeros((raw.shape[1], 257), np.uint32)  # an odd stride spreads the columns over the cache
             for rows in blocks[part]:
                 workers.check()
@@ -55,28 +60,28 @@ class ItemValues:
                 count_bytes(read_only(np.ascontiguousarray(block)), counts)
             return counts[:, :256]
 
-        return functools.reduce(np.add, workers.map(look, spans(len(blocks), len(blocks) // 8 + 1)))
+        return functools.reduce(np.add, workers.map(count_part, spans(len(blocks), len(blocks) // 8 + 1)))
 
-    def answers(self, j: int) -> dict[int, Any]:
+    def answers(self, j: int) -> dict[int, object]:
         """Item j's values by byte, without its gaps."""
         return self._present[self._first[j]]
 
     def _refuse(self, j: int, byte: int, cause: str) -> NoReturn:
         stack, raw, _, names, _ = self.responses
         matches = raw[:, j] == byte
-        row = stack.locator()(int((matches if self.weights is None else matches & (self.weights > 0)).argmax()))
-        raise ValueError(f"{column_name(names, j)} has {brief(self._present[self._first[j]][byte])} in {row}, {cause}")
+        if self.weights is not None:
+            matches &= self.weights > 0
+        row = stack.locator()(int(matches.argmax()))
+        raise ValueError(f"{column_name(names, j)} has {brief(self.answers(j)[byte])} in {row}, {cause}")
 
     def categories(self, listed: list[tuple]) -> Categories:
         """Each item's `listed` categories, or else its distinct values in order. An item may have none."""
-        found = {
-            j: self._categories_of(j)
-            for j in sorted({j for j, own in zip(self._first, listed, strict=True) if not own})
-        }
+        unlisted = {j for j, own in zip(self._first, listed, strict=True) if not own}
+        found = {j: self._categories_of(j) for j in sorted(unlisted)}
         return tuple(own or found[j] for j, own in zip(self._first, listed, strict=True))
 
     def _categories_of(self, j: int) -> tuple:
-        spellings: dict[Any, Any] = {}
+        spellings: dict[object, object] = {}
         for byte, value in self._present[j].items():
             if not isinstance(value, str | numbers.Real):
                 name = column_name(self.responses.names, j)
@@ -84,11 +89,14 @@ class ItemValues:
             if not isinstance(value, str | int):
                 self._refuse(j, byte, "but a fractional value is not a category")
             meaning = meaning_of(value)
-            if GAP_LIKE.fullmatch(meaning) if isinstance(meaning, str) else meaning < 0:
+            may_be_gap = GAP_LIKE.fullmatch(meaning) if isinstance(meaning, str) else meaning < 0
+            if may_be_gap:
                 self._refuse(
                     j, byte, f"which may be a category or a gap. Say which, with categories= or missing={value!r}"
                 )
-            if (twin := spellings.setdefault(folded(meaning) if isinstance(meaning, str) else meaning, value)) != value:
+            key = folded(meaning) if isinstance(meaning, str) else meaning
+            twin = spellings.setdefault(key, value)
+            if twin != value:
                 self._refuse(j, byte, f"and also {brief(twin)}. Spell them alike, or list both in categories=")
         return in_order(spellings.values(), self.responses.declared.get(j))
 
@@ -102,9 +110,11 @@ class ItemValues:
         first = [first_of.setdefault(kind, j) for j, kind in enumerate(zip(self._first, categories, strict=True))]
         digits = np.zeros((len(categories), 256), np.uint8)
         for (column, own), j in first_of.items():
-            digits[j] = len(own) * self.has_gaps[j]
+            if self.has_gaps[j]:
+                digits[j] = len(own)
             for byte, value in self._present[column].items():
-                if (digit := find_category(value, own)) < 0:
+                digit = find_category(value, own)
+                if digit < 0:
                     self._refuse(
                         j, byte, f"which is not among its categories {brief(list(own))}. List it in categories="
                     )
@@ -123,61 +133,65 @@ def check_found(categories: Categories, names: list | None) -> Categories:
     return categories
 
 
-def find_category(value: Any, categories: Sequence) -> int:
+def find_category(value: object, categories: Sequence) -> int:
     """Its place among the categories, or else that of the one that is the same number, or else -1."""
     if value in categories:
         return categories.index(value)
     meaning = meaning_of(value)
-    same = [] if isinstance(meaning, str) else [c for c, each in enumerate(categories) if meaning_of(each) == meaning]
+    if isinstance(meaning, str):
+        return -1
+    same = [c for c, each in enumerate(categories) if meaning_of(each) == meaning]
     return same[0] if len(same) == 1 else -1
 
 
-def _is_gap(value: Any, missing: tuple) -> bool:
+def _is_gap(value: object, missing: tuple) -> bool:
     return is_missing(value) or (isinstance(value, str) and not value.strip()) or is_marked(value, missing)
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: object) -> TypeGuard[Collection]:
     return length_of(value) >= 0 and not isinstance(value, str | bytes | Mapping)
 
 
-def check_missing(missing: Any) -> tuple | dict[Any, tuple]:
+def check_missing(missing: object) -> tuple | dict[object, tuple]:
     """The markers of all columns, or of each."""
     if isinstance(missing, Mapping):
         return {plain_value(column): _markers(own) for column, own in missing.items()}
     return _markers(missing)
 
 
-def _markers(missing: Any) -> tuple:
-    markers = tuple(plain_value(each) for each in (missing if _is_list(missing) else [missing]) if not is_missing(each))
+def _markers(missing: object) -> tuple:
+    given = missing if _is_list(missing) else [missing]
+    markers = tuple(plain_value(each) for each in given if not is_missing(each))
     if not all(isinstance(marker, str | numbers.Real) for marker in markers):
         raise TypeError(f"missing must be a number, a string, a list of them or a dict by column, not {brief(missing)}")
     return markers
 
 
-def _is_ordered(value: Any) -> bool:
+def _is_ordered(value: object) -> TypeGuard[Collection]:
     return _is_list(value) and not isinstance(value, set | frozenset)
 
 
-def check_categories(categories: Any, missing: tuple | dict) -> tuple | dict[Any, tuple]:
+def check_categories(categories: object, missing: tuple | dict) -> tuple | dict[object, tuple]:
     """Those of all items, a tuple of each item's, or a dict by column."""
-    is_dict = isinstance(categories, Mapping)
-    lists = categories if is_dict else dict(enumerate(categories)) if _is_ordered(categories) else {}
-    if lists and not is_dict and not any(map(_is_list, lists.values())):
-        return _checked_list(categories, "categories", () if isinstance(missing, dict) else missing)
+    lists: Mapping = {}
+    if isinstance(categories, Mapping):
+        lists = categories
+    elif _is_ordered(categories):
+        lists = dict(enumerate(categories))
+        if lists and not any(map(_is_list, lists.values())):  # one list for all items
+            return _checked_list(categories, "categories", () if isinstance(missing, dict) else missing)
     if not lists or not all(map(_is_ordered, lists.values())):
         raise TypeError(
             f"categories must be one list, a list for each item or a dict of lists, not {brief(categories)}"
         )
-    checked = {
-        plain_value(key): _checked_list(
-            own, f"categories[{key!r}]", missing.get(key, ()) if isinstance(missing, dict) else missing
-        )
-        for key, own in lists.items()
-    }
-    return checked if is_dict else tuple(checked.values())
+    checked = {}
+    for key, own in lists.items():
+        markers = missing.get(key, ()) if isinstance(missing, dict) else missing
+        checked[plain_value(key)] = _checked_list(own, f"categories[{key!r}]", markers)
+    return checked if isinstance(categories, Mapping) else tuple(checked.values())
 
 
-def _checked_list(own: Any, label: str, missing: tuple) -> tuple:
+def _checked_list(own: Collection, label: str, missing: tuple) -> tuple:
     if not 0 < len(own) <= MOST_CATEGORIES:
         raise ValueError(f"{label} must have from 1 to {MOST_CATEGORIES} values, not {len(own):,}")
     for value in map(plain_value, own):
@@ -190,7 +204,7 @@ def _checked_list(own: Any, label: str, missing: tuple) -> tuple:
     return tuple(map(plain_value, own))
 
 
-def by_item(setting: Any, items: Sequence, name: str) -> list[tuple]:
+def by_item(setting: Sequence | Mapping | None, items: Sequence, name: str) -> list[tuple]:
     """Each item's part of a checked `categories` or `missing`, which is empty where it says nothing."""
     if isinstance(setting, dict):
         place = {str(plain_value(item)): j for j, item in enumerate(items)}  # a stored dict's keys are text
@@ -199,7 +213,7 @@ def by_item(setting: Any, items: Sequence, name: str) -> list[tuple]:
         given = {place[str(column)]: own for column, own in setting.items()}
         return [given.get(j, ()) for j in range(len(items))]
     if not setting or not isinstance(setting[0], tuple):
-        return [setting or ()] * len(items)
+        return [tuple(setting or ())] * len(items)
     if len(setting) != len(items):
         raise ValueError(f"responses has {len(items)} columns, but there are categories for {len(setting)} items")
     return list(setting)

@@ -13,11 +13,15 @@ from fastem.inputs.levels import in_order
 def completed(
     found: Categories, listed: list[tuple], declared: dict[int, tuple], numbers: np.ndarray | None, names: list | None
 ) -> Categories:
-    """From each item's own values. `listed` categories stay as they are, and `numbers` are those of `equal`."""
+    """Add to the categories `found` in each item those that it lacks: of the items tied to it, or a second answer.
+
+    `listed` categories stay as they are. `numbers` are those of `equal`, which ties entries with the same number.
+    """
     categories = list(found)
     if numbers is not None and numbers.ndim == 3 and numbers.shape[1] == len(found):
         for items in tied_items(numbers, [len(own) for own in found]):
-            if (shared := _shared_categories(items, found, listed, declared, numbers, names)) is not None:
+            shared = _shared_categories(items, found, listed, declared, numbers, names)
+            if shared is not None:
                 for j in items:
                     categories[j] = listed[j] or shared
     if constant := [j for j, own in enumerate(categories) if len(own) == 1 and not listed[j]]:
@@ -47,7 +51,9 @@ def tied_items(numbers: np.ndarray, sizes: list[int]) -> list[list[int]]:
 
     is_tied = (numbers >= 0) & (np.arange(numbers.shape[2]) < np.array(sizes)[:, None])
     distinct, which = np.unique(numbers[is_tied], return_inverse=True)
-    n_nodes, items = len(sizes) + len(distinct), np.nonzero(is_tied)[1]
+    # A graph with a node for each item and each number, and an edge where the item has that number.
+    n_nodes = len(sizes) + len(distinct)
+    items = np.nonzero(is_tied)[1]
     links = coo_array((np.ones(len(items)), (items, len(sizes) + which)), (n_nodes, n_nodes))
     sets = connected_components(links, directed=False)[1][: len(sizes)]
     return [np.flatnonzero(sets == own).tolist() for own in np.flatnonzero(np.bincount(sets) > 1)]
@@ -61,7 +67,7 @@ def _shared_categories(
     numbers: np.ndarray,
     names: list | None,
 ) -> tuple | None:
-    """Those of tied items, or None where the user has said which answers go together."""
+    """The categories that tied items share, or None where the user has said which answers go together."""
     unlisted = [j for j in items if not listed[j]]
     if not unlisted:
         return None
@@ -74,10 +80,11 @@ def _shared_categories(
     if len(unlisted) == len(items) and len(answers) == n_numbered:
         return in_order(answers, next((declared[j] for j in items if j in declared), None))
     scales = {found[j] for j in items}
-    are_apart = sum(map(len, scales)) == len(set().union(*scales))
-    if are_apart and all(listed[j] or j in declared for j in items):
+    are_disjoint = sum(map(len, scales)) == len(set().union(*scales))
+    if are_disjoint and all(listed[j] or j in declared for j in items):
         return None
-    one, other = items[0], next(j for j in items if set(found[j]) != set(found[items[0]]))
+    one = items[0]
+    other = next(j for j in items if set(found[j]) != set(found[one]))
     raise ValueError(
         f"equal ties {column_name(names, one)}, which has {brief(list(found[one]))}, to {column_name(names, other)}, "
         f"which has {brief(list(found[other]))}. List both in categories=, with the same answer in the same place"

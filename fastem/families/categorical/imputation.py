@@ -1,11 +1,12 @@
 """What is likely in each gap."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import itertools
+from collections.abc import Hashable, Iterator, Mapping
 
 import numpy as np
 
-from fastem.report import Report, Summarised, show
+from fastem.hints import Category
+from fastem.report import Entries, Report, Summarised, show
 
 _SHOWN = 30
 
@@ -25,10 +26,10 @@ class Imputation(Summarised, Mapping):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __iter__(self) -> Iterator[tuple[int, Any]]:
+    def __iter__(self) -> Iterator[tuple[int, Hashable]]:
         return ((row, self._items[j]) for row, j in zip(self.rows.tolist(), self.columns.tolist(), strict=True))
 
-    def __getitem__(self, gap: tuple[int, Any]) -> dict[Any, float]:
+    def __getitem__(self, gap: tuple[int, Hashable]) -> dict[Category, float]:
         row, item = gap
         for g in range(*np.searchsorted(self.rows, [row, row + 1])):
             if self._items[self.columns[g]] == item:
@@ -44,9 +45,12 @@ class Imputation(Summarised, Mapping):
         ]
 
     def summary(self) -> Report:
-        gaps = [gap for gap, _ in zip(self, range(_SHOWN), strict=False)]
-        odds = [", ".join(f"{category} {p:.3f}" for category, p in self[gap].items()) for gap in gaps]
-        columns = {"row": [row for row, _ in gaps], "item": [str(item) for _, item in gaps], "probabilities": odds}
-        return Report.of(
-            [f"{len(self):,} gaps"], columns, [f"and {show(len(self) - _SHOWN)} more"] * (len(self) > _SHOWN)
-        )
+        gaps = list(itertools.islice(self, _SHOWN))
+        probabilities = [", ".join(f"{category} {p:.3f}" for category, p in self[gap].items()) for gap in gaps]
+        columns: dict[str, Entries] = {
+            "row": [row for row, _ in gaps],
+            "item": [str(item) for _, item in gaps],
+            "probabilities": probabilities,
+        }
+        notes = [f"and {show(len(self) - _SHOWN)} more"] if len(self) > _SHOWN else []
+        return Report.of([f"{len(self):,} gaps"], columns, notes)

@@ -1,7 +1,7 @@
 """Any table of categorical responses as one byte an entry, with what each byte stands for."""
 
 import numbers
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from fastem.inputs.levels import merged_levels
 from fastem.inputs.stack import BLOCK, Stack, is_ragged, shaped
 from fastem.mixture.register import Register
 from fastem.parallel.workers import Workers, spans
+
+if TYPE_CHECKING:
+    import narwhals
+    import pandas
 
 MOST_CATEGORIES = 254
 _NULL = 255
@@ -30,13 +34,14 @@ def column_name(names: list | None, j: int) -> str:
     return f"column {j if names is None else brief(names[j])}"
 
 
-def read_responses(data: Any, many: bool, wanted: tuple | None, workers: Workers) -> Responses:
+def read_responses(data: object, many: bool, wanted: tuple | None, workers: Workers) -> Responses:
     """A frame gives only its `wanted` columns, in that order."""
     sets = data if many and isinstance(data, list | tuple) and len(data) else [data]
     frames = [frame for each in sets if (frame := as_frame(each)) is not None]
     if 0 < len(frames) < len(sets):
         raise TypeError("the data sets of responses must all be frames, whose columns are matched by name, or none")
-    if frames and many == (sets is data):
+    is_list_of_sets = sets is data
+    if frames and (is_list_of_sets or not many):
         return _from_frames(frames, many, wanted)
     if many and is_ragged(data):
         arrays = [shaped(as_array(each, "responses"), f"responses[{s}]", 1, False) for s, each in enumerate(data)]
@@ -64,7 +69,9 @@ def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers)
     if array.itemsize == 1 and mask is None:
         return array.view(np.uint8), np.arange(256, dtype=np.uint8).view(array.dtype).tolist()
     first = array[: BLOCK // array.shape[1] + 1]
-    typical = np.fmin.reduce(first if mask is None else np.where(mask[: len(first)], 0, first), axis=None).item()
+    if mask is not None:
+        first = np.where(mask[: len(first)], 0, first)
+    typical = np.fmin.reduce(first, axis=None).item()
     # Centring the range on the first rows saves a pass over the data; the rest is checked below.
     low = int(typical) - 100 if abs(typical) < 1e15 else -100
     raw = np.empty(array.shape, np.uint8)
@@ -80,9 +87,9 @@ def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers)
                 return False
         elif block.max().item() >= low + _NULL:
             return False
-        if block.min().item() < low or (
-            block.dtype.kind == "f" and (block.max() > low + _NULL or (np.floor(block) != block).any())
-        ):
+        if block.min().item() < low:
+            return False
+        if block.dtype.kind == "f" and (block.max() > low + _NULL or (np.floor(block) != block).any()):
             return False
         np.subtract(block, low, out=raw[rows], dtype=np.int64, casting="unsafe")
         return True
@@ -90,10 +97,12 @@ def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers)
     if not all(workers.map(convert, spans(len(array), BLOCK // 4 // array.shape[1]))):
         return None
     values: list = list(range(low, low + _NULL))
-    return raw, [*(map(bool, values) if array.dtype == bool else values), None]
+    if array.dtype == bool:
+        values = list(map(bool, values))
+    return raw, [*values, None]
 
 
-def _limit(distinct: Any, name: str) -> None:
+def _refuse_too_many(distinct: list, name: str) -> None:
     if len(distinct) > MOST_CATEGORIES:
         fractions = [value for value in distinct[: 10 * MOST_CATEGORIES] if isinstance(value, float) and value % 1]
         cause = f"Fractional values such as {fractions[0]:g} are not categories" if fractions else "Is it an ID column?"
@@ -104,16 +113,20 @@ def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Coded:
     if column.dtype.kind in "biuf":
         if coded := _small_numbers(column[:, None], None if mask is None else mask[:, None], Workers(1)):
             return coded[0][:, 0], coded[1]
-        present = (column == column) & (True if mask is None else ~mask)
+        present = column == column  # false for NaN
+        if mask is not None:
+            present &= ~mask
         distinct = np.unique(column[present])
-        _limit(distinct.tolist(), name)
+        _refuse_too_many(distinct.tolist(), name)
         return np.where(present, np.searchsorted(distinct, column), _NULL).astype(np.uint8), distinct.tolist()
-    if column.dtype.kind == "U" and mask is None:  # hashed as they lie, without a Python string for each
-        register, raw = Register(column.itemsize // 8 + 1), np.empty(len(column), np.uint8)
+    if column.dtype.kind == "U" and mask is None:  # hash the raw bytes, which saves making a Python string for each
+        register = Register(column.itemsize // 8 + 1)
+        raw = np.empty(len(column), np.uint8)
         padded = f"U{register.words.shape[1] * 2}"
         for rows in spans(len(column), BLOCK // 64):
             raw[rows] = register.number(column[rows, None].astype(padded).view(np.uint64))
-        _limit(values := register.words.view(padded).ravel().tolist(), name)
+        values = register.words.view(padded).ravel().tolist()
+        _refuse_too_many(values, name)
         return raw, values
     entries = np.ma.array(column, mask=mask).tolist() if mask is not None else column.tolist()
     try:
@@ -125,7 +138,7 @@ def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Coded:
         except TypeError:
             raise TypeError(f"{name} must hold numbers, strings or booleans, one an entry") from None
     values = [value for value in byte_of if not is_missing(value)]
-    _limit(values, name)
+    _refuse_too_many(values, name)
     byte_of.update({value: byte for byte, value in enumerate(values)})
     return np.fromiter(map(byte_of.__getitem__, entries), np.uint8, len(entries)), values
 
@@ -139,7 +152,8 @@ def _from_columns(stack: Stack, columns: list[Coded], names: list | None, declar
 
 def _from_frames(frames: list, many: bool, wanted: tuple | None) -> Responses:
     stack = Stack(np.cumsum([0, *map(len, frames)]), many, "responses")
-    if not (names := matching(list(frames[0].columns), wanted, "responses")):
+    names = matching(list(frames[0].columns), wanted, "responses")
+    if not names:
         raise ValueError("responses has no columns")
     chosen = [matching(list(frame.columns), names, "responses") for frame in frames]
     if len(set(map(len, chosen))) > 1:
@@ -154,36 +168,44 @@ def _from_frames(frames: list, many: bool, wanted: tuple | None) -> Responses:
     return _from_columns(stack, columns, names, declared)
 
 
-def _as_category(level: Any) -> Any:
+def _as_category(level: object) -> str | numbers.Number:
     """Levels of other types, such as the intervals of `pandas.cut`, go by their text."""
     return level if isinstance(level, str | numbers.Number) else str(level)
 
 
-def _from_series(series: Any, name: str) -> Coded:
+def _from_pandas(series: "pandas.Series", name: str) -> Coded:
+    if series.dtype == object:
+        return _factorise(series.to_numpy(), None, name)
+    if series.dtype.name == "category":
+        if len(series.cat.categories) > MOST_CATEGORIES:
+            series = series.cat.remove_unused_categories()
+        codes = series.cat.codes.to_numpy()
+        values = list(map(_as_category, series.cat.categories.tolist()))
+    elif "string_view" in str(series.dtype) or declared_levels(series) is not None:
+        return _factorise(np.array(series.tolist(), object), None, name)
+    else:
+        codes, distinct = series.factorize()
+        values = distinct.tolist()
+    _refuse_too_many(values, name)
+    return codes.astype(np.uint8), values  # a missing -1 becomes _NULL
+
+
+def _from_series(series: "narwhals.Series", name: str) -> Coded:
     import narwhals
 
     native = series.to_native()
     if series.dtype.is_float() or series.dtype.is_integer():
         return _factorise(series.to_numpy(), None, name)
     if series.implementation.is_pandas():
-        if native.dtype.name == "category":
-            native = native.cat.remove_unused_categories() if len(native.cat.categories) > MOST_CATEGORIES else native
-            codes, values = native.cat.codes.to_numpy(), list(map(_as_category, native.cat.categories.tolist()))
-        elif native.dtype == object or "string_view" in str(native.dtype) or declared_levels(native) is not None:
-            return _factorise(
-                native.to_numpy() if native.dtype == object else np.array(native.tolist(), object), None, name
-            )
-        else:
-            codes, values = native.factorize()
-            values = values.tolist()
-        _limit(values, name)
-        return codes.astype(np.uint8), values  # a missing -1 becomes _NULL
+        return _from_pandas(native, name)
     if hasattr(native, "chunks") and declared_levels(native) is not None:  # Arrow's levels may be of any type
         return _factorise(np.array(native.to_pylist(), object), None, name)
     if series.dtype not in (narwhals.String, narwhals.Categorical, narwhals.Enum, narwhals.Boolean):
         return _factorise(series.to_numpy(), None, name)
-    series = series if series.dtype == narwhals.Boolean else series.cast(narwhals.String)
-    _limit(values := series.unique().drop_nulls().sort().to_list(), name)
+    if series.dtype != narwhals.Boolean:
+        series = series.cast(narwhals.String)
+    values = series.unique().drop_nulls().sort().to_list()
+    _refuse_too_many(values, name)
     codes = series.replace_strict(values, list(range(len(values))), default=_NULL, return_dtype=narwhals.UInt8)
     return codes.fill_null(_NULL).to_numpy(), values
 
@@ -199,5 +221,6 @@ def _merge(columns: list[Coded], name: str) -> Coded:
         for byte in np.flatnonzero(np.bincount(raw, minlength=256)[: len(values)]):
             recode[byte] = byte_of.setdefault(values[byte], len(byte_of) - 1)
         pieces.append(recode.astype(np.uint8)[raw])
-    _limit(list(byte_of)[1:], name)
-    return np.concatenate(pieces), list(byte_of)[1:]
+    merged = list(byte_of)[1:]  # without the None
+    _refuse_too_many(merged, name)
+    return np.concatenate(pieces), merged
