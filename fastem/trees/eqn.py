@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 from collections.abc import Callable
-from typing import Any
 
 from fastem.inputs.checks import brief
 from fastem.trees.parser import parse
@@ -23,8 +22,11 @@ def read_lines(path: str | os.PathLike) -> list[Line]:
         raise ValueError(f"{path} is longer than the limit of {LARGEST_FILE:,} characters")
     if "\0" in text:
         raise ValueError(f"{path} is not UTF-8 text")
-    numbered = (each for each in enumerate(text.splitlines(), 1) if not each[1].lstrip().startswith("#"))
-    return [(number, line.partition("#")[0].split(maxsplit=2)) for number, line in numbered]
+    return [
+        (number, line.partition("#")[0].split(maxsplit=2))
+        for number, line in enumerate(text.splitlines(), 1)
+        if not line.lstrip().startswith("#")
+    ]
 
 
 def as_formulas(lines: list[Line]) -> list[list[str]] | None:
@@ -34,21 +36,28 @@ def as_formulas(lines: list[Line]) -> list[list[str]] | None:
         names = [parse(text).names for text in texts if text]
     except ValueError:
         return None
-    return [list(tree) for is_text, tree in itertools.groupby(texts, bool) if is_text] if any(names) else None
+    if not any(names):
+        return None
+    return [list(tree) for is_text, tree in itertools.groupby(texts, bool) if is_text]
 
 
 def first_line_readings(lines: list[Line]) -> list[bool]:
-    """Whether the first line is a title or a count: each possible answer, the likelier first.
+    """Whether to skip the first line, as a title or a count: each possible answer, the likelier first.
 
-    Three words can look like an equation. If they name a tree, its branches sum to one under at most one reading.
-    If they do not, they would be a whole tree, so the branch must be 1; and "Model version 1" is still a title.
+    A title of three words looks like an equation. If its first word names a tree, both readings are tried, since that
+    tree's branches sum to one under at most one. Otherwise the line would be a whole tree, so its branch must be 1.
     """
-    if not lines or len(fields := lines[0][1]) < 3:
+    if not lines:
         return [True]
-    if any(other[0] == fields[0] for _, other in lines[1:]):
+    _, fields = lines[0]
+    if len(fields) < 3:
+        return [True]
+    tree, cell, branch = fields
+    if any(other[0] == tree for _, other in lines[1:]):
         return [False, True]
-    is_certain = re.fullmatch(r"1(\.0*)?", fields[2].strip())
-    return [not is_certain or (fields[0].isalpha() and len(fields[0]) > 1 and fields[1].isalpha())]
+    is_one = re.fullmatch(r"1(\.0*)?", branch.strip())
+    are_words = tree.isalpha() and len(tree) > 1 and cell.isalpha()  # as in "Model version 1"
+    return [not is_one or are_words]
 
 
 def as_trees(lines: list[Line], path: str | os.PathLike) -> tuple[list[dict[str, str]], bool]:
@@ -73,20 +82,22 @@ def as_trees(lines: list[Line], path: str | os.PathLike) -> tuple[list[dict[str,
         trees.setdefault(tree, {}).setdefault(cell, []).append(branch.strip())
 
     cells = [cell for tree in trees.values() for cell in tree]
-    prefix = len(set(cells)) < len(cells)  # trees that reuse names, such as "yes" and "no"
-    named = [
-        {f"{tree}_" * prefix + cell: " + ".join(branches) for cell, branches in own.items()}
-        for tree, own in trees.items()
-    ]
+    reuses_names = len(set(cells)) < len(cells)  # such as "yes" and "no" in every tree
+    named = []
+    for tree, own in trees.items():
+        prefix = f"{tree}_" if reuses_names else ""
+        named.append({prefix + cell: " + ".join(branches) for cell, branches in own.items()})
     are_numbered = all(map(str.isdecimal, cells))
     trees_sorted = _is_sorted(list(trees), all(map(str.isdecimal, trees)))
     in_order = trees_sorted and all(_is_sorted(list(own), are_numbered) for own in trees.values())
-    return named, in_order and (prefix or not are_numbered or _is_sorted(cells, True))
+    if in_order and are_numbered and not reuses_names:  # the numbers must then rise across the trees too
+        in_order = _is_sorted(cells, as_numbers=True)
+    return named, in_order
 
 
 def _is_sorted(names: list[str], as_numbers: bool) -> bool:
     """Whether they rise in every order that a tool may use. R's depends on the locale."""
-    orders: list[Callable[[str], Any]] = [
+    orders: list[Callable[[str], str]] = [
         str,
         str.casefold,
         lambda name: re.sub(r"[\W_]", "", name.casefold()),  # punctuation ignored

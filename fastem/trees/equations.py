@@ -1,10 +1,10 @@
 """A set of cell probabilities, checked and split."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from numbers import Real
-from typing import Any
+from typing import TypeGuard, TypeVar
 
 import numpy as np
 
@@ -15,11 +15,14 @@ from fastem.trees.terms import Terms
 
 MOST_CELLS, MOST_NAMES = 20_000, 1000
 
+Argument = TypeVar("Argument")
+Outcome = TypeVar("Outcome")
+
 
 class Equations:
     """Cells are numbered across trees: tree i has cells tree_bounds[i]..tree_bounds[i + 1]."""
 
-    def __init__(self, cells: Any, simplexes: Any, equal: Any) -> None:
+    def __init__(self, cells: object, simplexes: object, equal: object) -> None:
         self.trees = _trees(cells)
         self.is_named = any(isinstance(tree, Mapping) for tree in self.trees)
         self.tree_bounds = np.cumsum([0, *map(len, self.trees)])
@@ -40,7 +43,7 @@ class Equations:
         name = self.cell_names[cell]
         return f"cell {brief(name) if self.is_named else name} ({brief(self.texts[cell])})"
 
-    def _for_each_cell(self, function: Any, arguments: Any) -> list:
+    def _for_each_cell(self, function: Callable[[Argument], Outcome], arguments: Iterable[Argument]) -> list[Outcome]:
         results = []
         for cell, argument in enumerate(arguments):
             try:
@@ -57,7 +60,7 @@ class Equations:
         names = list(dict.fromkeys([*(name for each in parsed for name in each.names), *grouped]))
         if not 0 < len(names) <= MOST_NAMES:
             raise ValueError(f"the cells must have from 1 to {MOST_NAMES:,} parameters, not {len(names):,}")
-        leader = {name: name for name in names}
+        leader = {name: name for name in names}  # the one name that stands for all those tied by `equal`
         for group in self.equal:
             if unknown := [name for name in group if name not in leader]:
                 raise ValueError(f"equal has {unknown[0]!r}, but the parameters are {', '.join(names)}")
@@ -69,9 +72,10 @@ class Equations:
         simplex_of: dict[str, frozenset[str]] = {}
         for group in (*self.simplexes, *((name,) for name in names if name not in grouped)):
             leaders = [leader[name] for name in group]
-            if len(set(leaders)) < len(group) or any(
-                simplex_of.get(each, set(leaders)) != set(leaders) for each in leaders
-            ):
+            distinct = set(leaders)
+            is_tied_within = len(distinct) < len(group)
+            overlaps_another = any(simplex_of.get(each, distinct) != distinct for each in leaders)
+            if is_tied_within or overlaps_another:
                 raise ValueError(
                     f"equal ties only part of a simplex at {group[0]!r}. Tie whole simplexes name by name, or write "
                     "the tie into the cells, as with s/2 for each of two equal names"
@@ -85,7 +89,10 @@ class Equations:
         self.simplex = np.arange(len(self.members)).repeat([len(members) for members in self.members])
 
     def _check_sums(self) -> None:
-        """Polynomials that agree at random points are equal. Points outside [0, 1] magnify deep branches."""
+        """Check that each tree sums to one at random points, as polynomials that agree at such points are equal.
+
+        The last point lies outside [0, 1], where a missing branch of high degree is no longer too small to see.
+        """
         rng = np.random.default_rng(0)
         for spread in (0, 0, 30):
             theta = rng.uniform(0.2, 1, len(self.simplex))
@@ -93,34 +100,40 @@ class Equations:
             theta += spread * (theta - 1 / np.bincount(self.simplex)[self.simplex])
             with np.errstate(all="ignore"):
                 values = self.terms.values(theta)
-                totals, sizes = (
-                    np.add.reduceat(self.terms.per_cell(x), self.tree_bounds[:-1]) for x in (values, abs(values))
-                )
+                totals = np.add.reduceat(self.terms.per_cell(values), self.tree_bounds[:-1])
+                sizes = np.add.reduceat(self.terms.per_cell(abs(values)), self.tree_bounds[:-1])
                 wrong = abs(totals - 1) > 1e-9 * np.maximum(sizes, 1)
             if wrong.any():
-                first, stop = self.tree_bounds[wrong.argmax() :][:2]
-                seen = "" if spread else f", but sum to {totals[wrong.argmax()]:.10g} at a random point"
+                tree = wrong.argmax()
+                first, stop = self.tree_bounds[tree], self.tree_bounds[tree + 1]
+                seen = "" if spread else f", but sum to {totals[tree]:.10g} at a random point"
                 raise ValueError(
                     f"the cells of one multinomial, from {self.describe(first)} to {self.describe(stop - 1)}, must "
                     f"sum to one{seen}. Is a branch missing, or do some names belong in simplexes=?"
                 )
 
     def term_text(self, monomial: tuple[int, ...], coefficient: Number) -> str:
-        powers = [self.labels[p] + f"**{times}" * (times > 1) for p, times in Counter(monomial).items()]
+        factors = [
+            f"{self.labels[p]}**{times}" if times > 1 else self.labels[p] for p, times in Counter(monomial).items()
+        ]
         ratio = Fraction(coefficient)
-        numerator = [str(ratio.numerator)] * (ratio.numerator != 1 or not powers)
-        return "*".join(numerator + powers) + f"/{ratio.denominator}" * (ratio.denominator != 1)
+        if ratio.numerator != 1 or not factors:
+            factors.insert(0, str(ratio.numerator))
+        text = "*".join(factors)
+        if ratio.denominator != 1:
+            text += f"/{ratio.denominator}"
+        return text
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: object) -> TypeGuard[list | tuple | Mapping | np.ndarray]:
     return isinstance(value, list | tuple | Mapping) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def _values(tree: Any) -> list:
+def _values(tree: Iterable) -> list:
     return list(tree.values() if isinstance(tree, Mapping) else tree)
 
 
-def _trees(cells: Any) -> list:
+def _trees(cells: object) -> list:
     """Each multinomial's cells as text: a list, or a dict if they have names."""
     if not _is_list(cells):
         raise TypeError(f"cells must be a list of polynomials, or a list of such lists, not {brief(cells)}")
@@ -135,11 +148,12 @@ def _trees(cells: Any) -> list:
     ]
 
 
-def _text(cell: Any) -> str:
-    if hasattr(cell, "free_symbols"):  # SymPy, whose printed form we parse like any text
-        cell = cell.as_expr()
-        cell = cell.xreplace({constant: constant.evalf(17) for constant in cell.atoms() if constant.is_NumberSymbol})
-    elif not isinstance(cell, str | Real):
+def _text(cell: object) -> str:
+    if hasattr(cell, "free_symbols") and hasattr(cell, "as_expr"):  # SymPy, whose printed form we parse like any text
+        expression = cell.as_expr()
+        constants = {atom: atom.evalf(17) for atom in expression.atoms() if atom.is_NumberSymbol}
+        return str(expression.xreplace(constants))
+    if not isinstance(cell, str | Real):
         raise TypeError(f"a cell must be a string, a number or a SymPy expression, not {brief(cell)}")
     return str(cell)
 
@@ -153,7 +167,7 @@ def _names_and_texts(trees: list) -> tuple[tuple[str, ...], list[str]]:
     return tuple(names), [text for tree in trees for text in _values(tree)]
 
 
-def _groups(groups: Any, name: str) -> tuple[tuple[str, ...], ...]:
+def _groups(groups: object, name: str) -> tuple[tuple[str, ...], ...]:
     if not isinstance(groups, list | tuple) or not all(
         isinstance(group, list | tuple) and len(group) > 1 for group in groups
     ):

@@ -35,14 +35,16 @@ def parse(text: str) -> Parsed:
     """Raises a ValueError that completes the sentence "The cell ..."."""
     if len(text) > LONGEST_TEXT:
         raise ValueError(f"is {len(text):,} characters long; the limit is {LONGEST_TEXT:,}")
-    text = re.sub(
-        f"[{_SUPERSCRIPTS}]+", lambda power: "^" + "".join(str(_SUPERSCRIPTS.index(c)) for c in power[0]), text
-    )
+    text = re.sub(f"[{_SUPERSCRIPTS}]+", _as_power, text)
     parser = _Parser(text.translate(_SPELLINGS))
     expression, _ = parser.sum(0)
     if parser.token:
         parser.refuse("an operator such as * or +")
     return Parsed(expression, list(parser.names))
+
+
+def _as_power(superscripts: re.Match[str]) -> str:
+    return "^" + "".join(str(_SUPERSCRIPTS.index(digit)) for digit in superscripts[0])
 
 
 class _Parser:
@@ -55,9 +57,14 @@ class _Parser:
         self._take()
 
     def _take(self) -> str:
-        taken, match = self.token, next(self._tokens, None)
-        self.token, self._kind = (match[0], str(match.lastgroup)) if match else ("", "")
-        self._position = match.start() if match else self._position
+        """Move on to the next token, and return the one that was current."""
+        taken = self.token
+        if match := next(self._tokens, None):
+            self.token = match[0]
+            self._kind = str(match.lastgroup)
+            self._position = match.start()
+        else:
+            self.token = self._kind = ""
         return taken
 
     def refuse(self, expected: str) -> NoReturn:
@@ -69,8 +76,10 @@ class _Parser:
         while self.token in ("+", "-"):
             parts.append(self._product(depth))
         terms = tuple(term for term, _ in parts)
-        if degree := max(degree for _, degree in parts):
-            return terms[0] if len(terms) == 1 else Sum(terms), degree
+        degree = max(own for _, own in parts)
+        if degree > 0:
+            expression = terms[0] if len(terms) == 1 else Sum(terms)
+            return expression, degree
         total: Number = 0
         for term in terms:
             total = _bounded(total + term)  # type: ignore[operator]
@@ -79,10 +88,12 @@ class _Parser:
     def _product(self, depth: int) -> tuple[Expression, int]:
         constant: Number = 1
         factors: list[Expression] = []
-        degree, divides = 0, False
+        degree = 0
+        divides = False
         while True:
             while self.token in ("+", "-"):
-                constant = -constant if self._take() == "-" else constant
+                if self._take() == "-":
+                    constant = -constant
             factor, its_degree = self._power(depth)
             if divides and (its_degree or factor == 0):
                 raise ValueError(f"is not a polynomial: it divides by {'a parameter' if its_degree else 'zero'}")
@@ -92,7 +103,8 @@ class _Parser:
                 factors.append(factor)
             degree = _limited(degree + its_degree)
             if self.token not in ("*", "/"):
-                return Product((constant, *factors)) if factors else constant, degree
+                expression = Product((constant, *factors)) if factors else constant
+                return expression, degree
             divides = self._take() == "/"
 
     def _power(self, depth: int) -> tuple[Expression, int]:
@@ -108,7 +120,9 @@ class _Parser:
         _limited(exponent * max(degree, 1))
         if isinstance(base, Number):
             return _bounded(base**exponent), 0
-        return Product((base,) * exponent) if exponent else 1, degree * exponent
+        if exponent == 0:
+            return 1, 0
+        return Product((base,) * exponent), degree * exponent
 
     def _atom(self, depth: int) -> tuple[Expression, int]:
         if self._kind == "number":

@@ -22,6 +22,10 @@ MOST_WORK = 1_500_000  # operations on terms, for one cell
 _EXTRA_DEGREES = (0, 1, 2, 4, 8, 16, 32, 64)
 
 
+def _operands(node: Sum | Product) -> tuple[Expression, ...]:
+    return node.terms if isinstance(node, Sum) else node.factors
+
+
 class Splitter:
     """`entries` gives each name's variable, and `simplexes` the groups of variables that sum to one."""
 
@@ -35,19 +39,22 @@ class Splitter:
         self._work = 0
         if point := self._negative_point(expression):
             raise ValueError(f"can be negative, as at {point}. Names that sum to one belong in simplexes=")
-        if (terms := self._positive(expression)) is None:
+        terms = self._positive(expression)
+        if terms is None:
             raise ValueError("has no split into positive terms, as it touches or nearly touches zero between 0 and 1")
         return terms
 
     def _negative_point(self, expression: Expression) -> str | None:
-        """Look for a counterexample, mostly near the corners."""
-        rng, used = np.random.default_rng(0), set()
+        """A point where the expression is negative, if one of 64 random ones is. Half of them lie near corners."""
+        rng = np.random.default_rng(0)
+        used: set[str] = set()
         points: dict[int, np.ndarray] = {}
 
         def evaluate(node: Expression) -> tuple:
             """The value at each point, and a bound on the size of its parts."""
             if isinstance(node, str):
-                if (p := self._entries[node]) not in points:
+                p = self._entries[node]
+                if p not in points:
                     simplex = self._simplexes[self._owner[p]]
                     amounts = rng.random((len(simplex), 64)) ** np.repeat([1, 40], 32)
                     points.update(zip(simplex, amounts / amounts.sum(axis=0), strict=True))
@@ -57,8 +64,9 @@ class Splitter:
                 if abs(node.numerator) > 10**100 * node.denominator:
                     raise ValueError("has a number too large for a probability")
                 return float(node), abs(float(node))
-            self._spend(len(node[0]))
-            values, sizes = zip(*map(evaluate, node[0]), strict=True)
+            operands = _operands(node)
+            self._spend(len(operands))
+            values, sizes = zip(*map(evaluate, operands), strict=True)
             return (sum(values), sum(sizes)) if isinstance(node, Sum) else (math.prod(values), math.prod(sizes))
 
         with np.errstate(all="ignore"):
@@ -101,42 +109,50 @@ class Splitter:
             return {(self._entries[node],): 1}
         if isinstance(node, Number):
             return {(): node} if node else {}
-        return self._combine(node, [self._expand(part) for part in node[0]])
+        return self._combine(node, [self._expand(part) for part in _operands(node)])
 
     def _positive(self, node: Expression) -> Polynomial | None:
+        """The split of a node, or None. Where every operand has a split, the user's own form is kept."""
         if isinstance(node, Sum | Product):
-            parts = list(itertools.takewhile(lambda part: part is not None, map(self._positive, node[0])))
-            if len(parts) == len(node[0]):
+            operands = _operands(node)
+            parts = list(itertools.takewhile(lambda part: part is not None, map(self._positive, operands)))
+            if len(parts) == len(operands):
                 return self._combine(node, parts)
             if isinstance(node, Product) and isinstance(node.factors[0], Number) and node.factors[0] < 0:
                 # As in -a*(b - 1)*(c - 1)*(d - 1): each factor may be the negative of something positive.
                 return self._up_to_signs(node)
-        return self._derive(self._expand(node))
+        return self._bernstein_split(self._expand(node))
 
     def _up_to_signs(self, node: Product) -> Polynomial | None:
-        parts, sign = [], 1
+        parts = []
+        sign = 1
         for factor in node.factors:
             part = self._positive(factor)
             if part is None:
-                part, sign = self._derive(self._multiply([{(): -1}, self._expand(factor)])), -sign
+                negated = self._multiply([{(): -1}, self._expand(factor)])
+                part = self._bernstein_split(negated)
+                sign = -sign
             if part is None:
-                return self._derive(self._expand(node))
+                return self._bernstein_split(self._expand(node))
             parts.append(part)
         return self._multiply(parts) if sign > 0 else None
 
-    def _derive(self, polynomial: Polynomial) -> Polynomial | None:
+    def _bernstein_split(self, polynomial: Polynomial) -> Polynomial | None:
+        """Positive terms from Bernstein's coefficients, raising the degree until they are all positive, or None."""
         if all(coefficient > 0 for coefficient in polynomial.values()):
             return polynomial
         if all(coefficient < 0 for coefficient in polynomial.values()):
             return None
         owners = sorted({self._owner[p] for monomial in polynomial for p in monomial})
         options = ((self._simplexes[s], self._homogenise(polynomial, self._simplexes[s], 0)) for s in owners)
-        simplex, groups = min(options, key=lambda option: sum(map(len, option[1].values())))
+        simplex, groups = min(options, key=lambda option: sum(map(len, option[1].values())))  # the fewest terms
         for extra in _EXTRA_DEGREES:
-            groups = self._homogenise(polynomial, simplex, extra) if extra else groups
+            if extra:
+                groups = self._homogenise(polynomial, simplex, extra)
             pieces = []
             for power, coefficient in groups.items():
-                if (piece := self._derive(coefficient)) is None:
+                piece = self._bernstein_split(coefficient)
+                if piece is None:
                     if len(set(power)) <= 1:  # a corner, whose value no higher degree changes
                         return None
                     break

@@ -38,6 +38,7 @@ class Terms(NamedTuple):
 
     def values(self, theta: np.ndarray) -> np.ndarray:
         """Each term at a point, or at each of a stack of them."""
+        # `reduceat` needs an entry at every start, and does not give 1 for an empty product.
         factors = np.concatenate([theta[..., self.factors], np.ones((*theta.shape[:-1], 1))], axis=-1)
         products = np.multiply.reduceat(factors, self.first_factor, axis=-1)[..., :-1]
         return self.coefficients * np.where(np.diff(self.first_factor) > 0, products, 1.0)
@@ -46,9 +47,9 @@ class Terms(NamedTuple):
         return self.per_cell(self.values(theta))
 
     def per_cell(self, values: np.ndarray) -> np.ndarray:
-        return sums_within(np.atleast_2d(values), self.cell_of_term, len(self.first_term) - 1).reshape(
-            *values.shape[:-1], -1
-        )
+        n_cells = len(self.first_term) - 1
+        sums = sums_within(np.atleast_2d(values), self.cell_of_term, n_cells)
+        return sums.reshape(*values.shape[:-1], -1)
 
 
 def _starts(groups: Sequence) -> np.ndarray:
