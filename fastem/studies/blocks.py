@@ -23,36 +23,35 @@ class Analysis(NamedTuple):
 
     names: list[str]
     methods: Mapping[str, Callable] | None  # without them, the model is fitted with these `keywords`
-    keywords: dict[str, Any]
+    keywords: dict[str, object]
     interval: str  # the method of `confint` that coverage is about
     n_replicates: int
 
 
 class Block(NamedTuple):
     records: dict[str, Record]  # by method
-    data_digest: int | None = None  # of its first batch, if that is at hand
+    data_digest: int | None = None  # of its first batch, unless the replicates were drawn already compressed
 
 
 class MethodError(RuntimeError):
     """A study's method raised the exception that caused this. `partial` is the `Study` of the finished blocks."""
 
-    partial: Any = None
+    partial: Any = None  # `Study` cannot be named here, as its module imports this one
 
 
 def options_for(cell: Cell, analysis: Analysis) -> Options:
     options = Options.of(analysis.keywords)._replace(trace=False, n_sets=analysis.n_replicates)
-    return (
-        options
-        if cell.truth is None
-        else options.for_data(cell.truth.problem, analysis.keywords.get("init"), options.n_sets)
-    )
+    if cell.truth is None:
+        return options
+    return options.for_data(cell.truth.problem, analysis.keywords.get("init"), options.n_sets)
 
 
 def analyse(cell: Cell, block: int, n: int, analysis: Analysis, workers: Workers) -> Block:
     """The first n replicates of a block."""
     if analysis.methods is None and cell.replicator is not None and cell.truth is not None:
         data = cell.replicator.draw(cell.block_size, cell.rng(block))
-        data = data if n == data.n_sets else data.take(np.arange(n))
+        if n != data.n_sets:
+            data = data.take(np.arange(n))
         options = options_for(cell, analysis)._replace(
             seed=substream(cell.seed, 1, *cell.key), n_threads=workers.n_threads
         )
@@ -62,32 +61,46 @@ def analyse(cell: Cell, block: int, n: int, analysis: Analysis, workers: Workers
 
     methods = analysis.methods or {analysis.names[0]: functools.partial(_fit_batch, cell, block, analysis.keywords)}
     records: dict[str, list[Record]] = {name: [] for name in methods}
-    first, digest, step = block * cell.block_size, None, "generate"
+    digest = None
+    # If anything fails, `step`, `first` and `n` say what was running, and on which replicates.
+    step = "generate"
+    first = block * cell.block_size
     try:
         for batch, size in cell.batches(block, n):
-            digest, n = digest_of(batch) if digest is None else digest, size
+            if digest is None:
+                digest = digest_of(batch)
+            n = size
             for name, method in methods.items():
                 step = f"method {name!r}"
                 with quiet():
                     records[name].append(record_of(method(own_copy(batch)), size, cell.truth, analysis.interval))
-                Record.join([records[name][0], records[name][-1]])
+                Record.join([records[name][0], records[name][-1]])  # raises now if the batches do not match
             first += size
     except Exception as error:
         raise MethodError(f"{step} failed at {cell.title}, replicates {first} to {first + n - 1}: {error!r}") from error
     return Block({name: Record.join(each) for name, each in records.items()}, digest)
 
 
-def _fit_batch(cell: Cell, block: int, keywords: dict[str, Any], batch: Any) -> Fits:
+def _fit_batch(cell: Cell, block: int, keywords: dict[str, object], batch: object) -> Fits:
     model: Any = cell.model
     keywords = {**cell.design, **keywords, "seed": substream(cell.seed, 1, *cell.key, block), "progress": False}
-    is_named = isinstance(batch, Mapping) and next(iter(inspect.signature(model.fit_many).parameters)) in batch
-    return model.fit_many(**{**keywords, **batch}) if is_named else model.fit_many(batch, **keywords)
+    if isinstance(batch, Mapping):
+        data_name = next(iter(inspect.signature(model.fit_many).parameters))
+        if data_name in batch:  # the batch is a dict of keywords, and not itself the data
+            return model.fit_many(**{**keywords, **batch})
+    return model.fit_many(batch, **keywords)
 
 
-def digest_of(batch: Any) -> int:
-    """Of its arrays of numbers, and roughly: another CPU may round a generator's last bits otherwise."""
+def digest_of(batch: object) -> int:
+    """A checksum of a batch's numeric arrays. They are rounded, as a generator's last bits may differ between CPUs."""
+    if isinstance(batch, Mapping):
+        parts = list(batch.values())
+    elif isinstance(batch, list):
+        parts = batch
+    else:
+        parts = [batch]
     digest = 0
-    for part in batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list) else [batch]:
+    for part in parts:
         if isinstance(part, np.ndarray) and part.dtype.kind in "biuf" and part.size:
             sample = part.flat[:: part.size // 4096 + 1]
             digest = zlib.crc32(np.asarray(sample).astype(np.float32).round(2).tobytes(), digest)

@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -22,8 +22,15 @@ BLOCKS, CONDITIONS = 1, 2  # the format versions of a folder that holds those
 _SETTINGS = "study.json"
 
 
-def _stored(folder: Path) -> tuple[int, dict[str, Any], int]:
-    """A folder's format version and settings, and its place among a study's conditions."""
+class _Header(NamedTuple):
+    """What a folder's study.json says."""
+
+    version: int
+    settings: dict[str, object]
+    position: int  # among a study's conditions
+
+
+def _read_header(folder: Path) -> _Header:
     try:
         stored = json.loads((folder / _SETTINGS).read_bytes())
         version, settings = stored["format_version"], dict(stored["settings"])
@@ -31,13 +38,13 @@ def _stored(folder: Path) -> tuple[int, dict[str, Any], int]:
         raise ValueError(f"checkpoint {folder} has no {_SETTINGS} that is a study's") from None
     if version not in (BLOCKS, CONDITIONS):
         raise ValueError(f"checkpoint {folder} has format version {version}, which needs a newer fastem")
-    return version, settings, stored.get("position", 0)
+    return _Header(version, settings, stored.get("position", 0))
 
 
 def open_stores(
-    path: str | os.PathLike, shared: dict[str, Any], conditions: list[dict[str, Any]]
+    path: str | os.PathLike, shared: dict[str, object], conditions: list[dict[str, object]]
 ) -> list["Checkpoint"]:
-    """One for each condition's settings. None is made unless all that exist are this study's."""
+    """A store for each condition. All existing ones are checked to be this study's before any is created."""
     if "condition" not in conditions[0]:
         return [Checkpoint(Path(path), {**conditions[0], **shared}).create()]
     Checkpoint(Path(path), {"conditions": True, **shared}).create(CONDITIONS)
@@ -48,16 +55,21 @@ def open_stores(
 
 
 def existing_stores(folder: Path) -> list["Checkpoint"]:
-    """As they are."""
-    folders = [folder] if _stored(folder)[0] == BLOCKS else [file.parent for file in folder.glob(f"*/{_SETTINGS}")]
-    return [Checkpoint(own, _stored(own)[1]) for own in sorted(folders, key=lambda own: (_stored(own)[2], own.name))]
+    """The stores in a folder, with the settings that they were written with, in the order of their conditions."""
+    if _read_header(folder).version == BLOCKS:
+        folders = [folder]
+    else:
+        folders = [file.parent for file in folder.glob(f"*/{_SETTINGS}")]
+    folders.sort(key=lambda own: (_read_header(own).position, own.name))
+    return [Checkpoint(own, _read_header(own).settings) for own in folders]
 
 
 class Checkpoint:
     """A file gets its name only once it is whole and on disk, so a kill leaves at worst an ignored draft."""
 
-    def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
-        self._folder, self.settings = folder, json.loads(json.dumps(settings))
+    def __init__(self, folder: Path, settings: dict[str, object]) -> None:
+        self._folder = folder
+        self.settings = json.loads(json.dumps(settings))  # as they will read from the file
         self._digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()
         self.versions: set[str] = set()  # that made the blocks which have been loaded or saved
         names = {file.name for file in folder.glob("*") if file.suffix != DRAFT}
@@ -67,7 +79,7 @@ class Checkpoint:
             self._check()
 
     def create(self, version: int = BLOCKS, **more: int) -> Self:
-        """Unless it exists."""
+        """Make the folder and write its settings, unless they exist."""
         if not (self._folder / _SETTINGS).exists():
             self._folder.mkdir(parents=True, exist_ok=True)
             text = json.dumps({"format_version": version, **more, "settings": self.settings}, indent=1)
@@ -76,10 +88,10 @@ class Checkpoint:
         return self
 
     def _check(self) -> None:
-        settings, theirs = self.settings, _stored(self._folder)[1]
-        if changed := [
-            key for key in {**settings, **theirs} if json.dumps(settings.get(key)) != json.dumps(theirs.get(key))
-        ]:
+        ours = self.settings
+        theirs = _read_header(self._folder).settings
+        changed = [key for key in {**ours, **theirs} if json.dumps(ours.get(key)) != json.dumps(theirs.get(key))]
+        if changed:
             raise ValueError(
                 f"checkpoint {self._folder} belongs to another study, which differs in {', '.join(changed)}"
             )
@@ -89,12 +101,13 @@ class Checkpoint:
         return f"n{'_'.join(map(str, key))}-block{block}.npz"
 
     def save(self, key: tuple[int, ...], block: int, content: Block) -> None:
-        arrays: dict[str, Any] = {
+        arrays = {
             f"{i}.{field}": value
             for i, record in enumerate(content.records.values())
             for field, value in record._asdict().items()
         }
-        arrays |= {} if content.data_digest is None else {"data": content.data_digest}
+        if content.data_digest is not None:
+            arrays["data"] = content.data_digest
         with drafted(self._folder / self._name(key, block)) as file:
             np.savez(file, **arrays, settings=self._digest, versions=current_versions())
         self.versions.add(current_versions())

@@ -13,18 +13,25 @@ MEASURES = ("mean", "bias", "emp_se", "model_se", "rmse", "coverage")
 def _mean(values: np.ndarray) -> tuple[float, float]:
     """A mean and its Monte Carlo error."""
     n = len(values)
-    return float(values.mean()) if n else math.nan, float(values.std(ddof=1)) / math.sqrt(n) if n > 1 else math.nan
+    mean = float(values.mean()) if n > 0 else math.nan
+    error = float(values.std(ddof=1)) / math.sqrt(n) if n > 1 else math.nan
+    return mean, error
 
 
 def _root_mean(squares: np.ndarray) -> tuple[float, float]:
     """The square root of a mean, with its error by the delta method."""
     mean, error = _mean(squares)
-    return math.sqrt(mean), error / (2 * math.sqrt(mean)) if mean else error
+    root = math.sqrt(mean)
+    if mean == 0:
+        return root, error
+    return root, error / (2 * root)
 
 
 def performance(record: Record, p: int) -> dict[str, float]:
     """The row of the table for a record's parameter p. A NaN estimate has failed, and the measures leave it out."""
-    truth, succeeded = float(record.truth[p]), ~np.isnan(record.estimates[p])
+    truth = float(record.truth[p])
+    has_truth = not math.isnan(truth)
+    succeeded = ~np.isnan(record.estimates[p])
     estimates = record.estimates[p] if succeeded.all() else record.estimates[p, succeeded]
     n = len(estimates)
     # Centring on one estimate keeps a fixed parameter's spread at exactly zero.
@@ -32,7 +39,7 @@ def performance(record: Record, p: int) -> dict[str, float]:
     with np.errstate(invalid="ignore", over="ignore"):
         shift, error = _mean(estimates - origin)
         squares = (estimates - truth) ** 2
-    spread, has_truth = error * math.sqrt(n), not math.isnan(truth)
+    spread = error * math.sqrt(n)
     measures = {
         "mean": (origin + shift, error),
         "bias": (origin - truth + shift, error if has_truth else math.nan),
@@ -45,12 +52,15 @@ def performance(record: Record, p: int) -> dict[str, float]:
     if len(record.stderr):
         stderr = record.stderr[p]
         measures["model_se"] = _root_mean(stderr[succeeded & ~np.isnan(stderr)] ** 2)
-        low, high = (
-            (record.low[p], record.high[p]) if len(record.low) else logit_interval(record.estimates[p], stderr, LEVEL).T
-        )
-        has_interval, rounding = succeeded & ~np.isnan(low) & ~np.isnan(high), 1e-15 * abs(truth)
+        if len(record.low):
+            low, high = record.low[p], record.high[p]
+        else:
+            low, high = logit_interval(record.estimates[p], stderr, LEVEL).T
+        has_interval = succeeded & ~np.isnan(low) & ~np.isnan(high)
         if has_truth and has_interval.any():
-            share = float(((low <= truth + rounding) & (truth - rounding <= high))[has_interval].mean())
+            rounding = 1e-15 * abs(truth)
+            covers = (low <= truth + rounding) & (truth - rounding <= high)
+            share = float(covers[has_interval].mean())
             measures["coverage"] = share, math.sqrt(share * (1 - share) / has_interval.sum())
         if len(record.converged) or has_interval.any():
             shares["has_interval"] = float(has_interval.mean())

@@ -26,26 +26,34 @@ def run_blocks(
 
     def compute(places: list[Place], on_finish: Callable | None = None) -> list[Block]:
         def task(i: int) -> tuple:
-            return cells[places[i][0]], places[i][1], sizes[places[i]], analysis
+            c, block = places[i]
+            return cells[c], block, sizes[c, block], analysis
 
-        # Users' functions need not be safe in threads. The fits within them use those.
-        counted = [sizes[each] if on_finish else 0 for each in places]
-        return run_tasks(analyse, task, counted, workers, on_finish, has_functions, kinds=[c for c, _ in places])
+        counted = [sizes[each] if on_finish else 0 for each in places]  # a recheck does not move the progress bar
+        # Users' functions need not be thread-safe, so they run one at a time. The fits within them still use threads.
+        return run_tasks(
+            analyse, task, counted, workers, on_finish, serially=has_functions, kinds=[c for c, _ in places]
+        )
 
     if stores:
         loaded = {(c, block): stores[c].load(cells[c].key, block, analysis.names) for c, block in sizes}
         stored = {place: block for place, block in loaded.items() if block is not None}
-        firsts = {stores[c]: (c, block) for c, block in reversed(stored) if analysis.methods or cells[c].generate}
+        # Users' functions may have changed since they were stored, so each store's first block is checked.
+        firsts: dict[Checkpoint, Place] = {}
+        for c, block in stored:
+            if analysis.methods or cells[c].generate:
+                firsts.setdefault(stores[c], (c, block))
         repeatable = [
             (c, block)
             for c, block in sorted(firsts.values())
             if has_same_data(stores[c], stored[c, block], cells[c], block, sizes[c, block])
         ]
         if analysis.methods and repeatable:
-            check_methods(stores[repeatable[0][0]], stored[repeatable[0]], lambda: compute(repeatable[:1])[0])
+            c, block = repeatable[0]
+            check_methods(stores[c], stored[c, block], lambda: compute([(c, block)])[0])
         finished |= stored
         workers.skip(sum(sizes[place] for place in stored))
-    # The cells advance together, so that the pace so far tells the time that is left.
+    # The cells advance together, so that the pace so far predicts the time that is left.
     pending = sorted(sizes.keys() - finished, key=lambda place: (place[1] * cells[place[0]].block_size, place))
 
     def finish(i: int, content: Block) -> None:

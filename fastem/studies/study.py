@@ -79,17 +79,17 @@ def study(
     >>> study.table["mean"].round(2)
     array([0.4, 0.6, 0.2, 0.8])
     """
-    given: dict[str, Any] = {"model": model, "truth": truth, "n": n, "generate": generate, **keywords}
+    given: dict[str, object] = {"model": model, "truth": truth, "n": n, "generate": generate, **keywords}
     fitting = {name: value for name, value in keywords.items() if name not in (*DESIGN_KEYWORDS, *_RUNNING)}
-    options, n_replicates = Options.of({**fitting, "seed": seed}), whole_number(n_replicates, "n_replicates")
+    options = Options.of({**fitting, "seed": seed})
+    n_replicates = whole_number(n_replicates, "n_replicates")
     _check_methods(methods, fitting)
     names = list(methods or [options.method_name])
     analysis = Analysis(names, methods, fitting, one_of(interval, "interval", INTERVAL_METHODS), n_replicates)
     grouped = cells_of(given, conditions, options.seed, methods is not None)
     cells = [cell for own in grouped for cell in own]
-    fits_in_memory(
-        32 * n_replicates * sum(len(cell.truth.theta) if cell.truth else 1 for cell in cells), "the study's estimates"
-    )
+    n_parameters = sum(len(cell.truth.theta) if cell.truth else 1 for cell in cells)
+    fits_in_memory(32 * n_replicates * n_parameters, "the study's estimates")
     settings = [_condition_settings(own, analysis) for own in grouped]
 
     stores: list[Checkpoint] = []  # for each cell
@@ -99,7 +99,8 @@ def study(
         opened = open_stores(checkpoint, _shared_settings(options, analysis), settings)
         stores = [store for store, own in zip(opened, grouped, strict=True) for _ in own]
 
-    labels, models = [(cell.condition, cell.key) for cell in cells], [cell.model for cell in cells]
+    labels = [(cell.condition, cell.key) for cell in cells]
+    models = [cell.model for cell in cells]
     finished: Finished = {}
     try:
         with new_workers(keywords, n_replicates * len(cells)) as workers:
@@ -117,7 +118,7 @@ def study(
     return result
 
 
-def _check_methods(methods: Any, keywords: Mapping[str, Any]) -> None:
+def _check_methods(methods: object, keywords: Mapping[str, object]) -> None:
     if methods is None:
         return
     if (
@@ -130,10 +131,10 @@ def _check_methods(methods: Any, keywords: Mapping[str, Any]) -> None:
         raise TypeError(f"methods replaces the fit, so {unused[0]} would have no effect. Pass it inside the functions")
 
 
-def _shared_settings(options: Options, analysis: Analysis) -> dict[str, Any]:
+def _shared_settings(options: Options, analysis: Analysis) -> dict[str, object]:
     """What shapes the results in every condition, in plain JSON types."""
     seed = np.random.SeedSequence(options.seed) if isinstance(options.seed, int) else options.seed
-    return {
+    settings: dict[str, object] = {
         "n_replicates": analysis.n_replicates,
         "seed": [np.asarray(seed.entropy).tolist(), *seed.spawn_key],
         "methods": analysis.names if analysis.methods else None,
@@ -141,27 +142,32 @@ def _shared_settings(options: Options, analysis: Analysis) -> dict[str, Any]:
         "tol": options.tol,
         "max_iter": options.max_iter,
         "n_starts": options.n_starts,
-        **({} if analysis.interval == "wald" else {"interval": analysis.interval}),
     }
+    if analysis.interval != "wald":
+        settings["interval"] = analysis.interval
+    return settings
 
 
-def _condition_settings(cells: list[Cell], analysis: Analysis) -> dict[str, Any]:
-    """And what does in one."""
-    condition, _, _, model, truth, design, generate, *_ = cells[0]
-    start, tosses = options_for(cells[0], analysis).start, design.get("tosses")
-    return {
-        **({} if condition is None else {"condition": condition}),
-        "model": None if model is None else {"name": type(model).__name__, **model._settings()},
-        "truth": None if truth is None else truth.theta.tolist(),
-        "n": [cell.key for cell in cells],
-        "tosses": None if tosses is None else np.asarray(tosses).astype(np.int64).tolist(),
-        **{name: _digest(value) for name, value in design.items() if name != "tosses"},
-        **({} if generate is None else {"generate": True}),
-        "block_sizes": [cell.block_size for cell in cells],
-        "init": None if start is None else start.tolist(),
-    }
+def _condition_settings(cells: list[Cell], analysis: Analysis) -> dict[str, object]:
+    """What shapes the results in one condition. Its cells differ only in n."""
+    first = cells[0]
+    start = options_for(first, analysis).start
+    tosses = first.design.get("tosses")
+    settings: dict[str, object] = {}
+    if first.condition is not None:
+        settings["condition"] = first.condition
+    settings["model"] = None if first.model is None else {"name": type(first.model).__name__, **first.model._settings()}
+    settings["truth"] = None if first.truth is None else first.truth.theta.tolist()
+    settings["n"] = [cell.key for cell in cells]
+    settings["tosses"] = None if tosses is None else np.asarray(tosses).astype(np.int64).tolist()
+    settings |= {name: _digest(value) for name, value in first.design.items() if name != "tosses"}
+    if first.generate is not None:
+        settings["generate"] = True
+    settings["block_sizes"] = [cell.block_size for cell in cells]
+    settings["init"] = None if start is None else start.tolist()
+    return settings
 
 
-def _digest(values: Any) -> str:
+def _digest(values: object) -> str:
     columns = values.values() if isinstance(values, Mapping) else [values]
     return name_digest([np.asarray(column).tolist() for column in columns])

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fastem.hints import Floats
 from fastem.models.base import Model
 from fastem.plots.studies import plot_study
-from fastem.report import Report, Summarised
+from fastem.report import Entries, Report, Summarised
 from fastem.results.params import Params
 from fastem.results.stored import Stored
 from fastem.studies.blocks import Block
@@ -39,27 +39,26 @@ class Study(Stored, Summarised):
     With conditions, `table` has that column too, and `estimates` is keyed by (method, condition, n).
     """
 
-    table: dict[str, NDArray[Any]]
+    table: dict[str, np.ndarray]
     estimates: Mapping[tuple[object, ...], Mapping[str, Floats]]
     heading: str
 
     def summary(self) -> Report:
         """The table, with each Monte Carlo error in brackets. Columns with nothing in them are left out."""
-        columns: dict[str, Any] = {name: self.table[name] for name in _LABELS if name in self.table}
+        columns: dict[str, Entries] = {name: self.table[name] for name in _LABELS if name in self.table}
         if "condition" in columns:
             columns["condition"] = list(map(str, columns["condition"]))
-        for name in MEASURES[not np.isnan(self.table["truth"]).any() :]:
+        has_all_truths = not np.isnan(self.table["truth"]).any()
+        for name in MEASURES:
+            if name == "mean" and has_all_truths:  # the bias says the same
+                continue
             pairs = zip(self.table[name], self.table[f"{name}_mcse"], strict=True)
             columns[name] = [_with_error(*pair) for pair in pairs]
-        columns |= {
-            name: [f"{share:.4f}".replace("nan", "-") for share in self.table[name]]
-            for name in ("converged", "has_interval")
-        }
+        for name in ("converged", "has_interval"):
+            columns[name] = ["-" if np.isnan(share) else f"{share:.4f}" for share in self.table[name]]
         if self.table["failed"].any():
             columns["failed"] = [f"{share:.4f}" for share in self.table["failed"]]
-        shown = {
-            name: column for name, column in columns.items() if any(cell == cell and cell != "-" for cell in column)
-        }
+        shown = {name: column for name, column in columns.items() if not all(map(_is_blank, column))}
         return Report.of(self.heading.splitlines(), shown, ["Monte Carlo standard errors are in brackets."])
 
     def plot(self, ax: "Axes | Sequence[Axes] | None" = None) -> "Axes | NDArray[np.object_]":
@@ -77,6 +76,10 @@ class Study(Stored, Summarised):
         return plot_study(ax, self.table, LEVEL)
 
 
+def _is_blank(entry: object) -> bool:
+    return entry != entry or entry == "-"  # only NaN differs from itself
+
+
 def _with_error(value: float, error: float) -> str:
     if not np.isfinite(value):
         return "-"
@@ -85,22 +88,27 @@ def _with_error(value: float, error: float) -> str:
 
 
 def tabulate(
-    cells: Sequence[tuple[Any, tuple[int, ...]]], finished: Finished, methods: list[str], heading: str
+    cells: Sequence[tuple[object, tuple[int, ...]]], finished: Finished, methods: list[str], heading: str
 ) -> Study:
     """`cells` has each one's condition and n."""
     rows, estimates = [], {}
     are_numbers = all(isinstance(condition, int | float) for condition, _ in cells)
     has_trees = any(len(sizes) > 1 for _, sizes in cells)
     for method, (c, (condition, sizes)) in itertools.product(methods, enumerate(cells)):
-        if not (blocks := [finished[key].records[method] for key in sorted(key for key in finished if key[0] == c)]):
+        places = sorted(place for place in finished if place[0] == c)
+        if not places:
             continue
-        record, n = Record.join(blocks), sizes[0] if len(sizes) == 1 else sizes
+        record = Record.join([finished[place].records[method] for place in places])
+        n = sizes[0] if len(sizes) == 1 else sizes
         record.estimates.setflags(write=False)
         key = (method, n) if condition is None else (method, condition, n)
         estimates[key] = Params(zip(record.names.tolist(), record.estimates, strict=True))
-        labels: dict[str, Any] = {"method": method}
-        labels |= {} if condition is None else {"condition": condition if are_numbers else str(condition)}
-        labels |= {"n": sum(sizes), **({"allocation": "+".join(map(str, sizes))} if has_trees else {})}
+        labels: dict[str, object] = {"method": method}
+        if condition is not None:
+            labels["condition"] = condition if are_numbers else str(condition)
+        labels["n"] = sum(sizes)
+        if has_trees:
+            labels["allocation"] = "+".join(map(str, sizes))
         rows += [
             {**labels, "parameter": name, **performance(record, p)} for p, name in enumerate(record.names.tolist())
         ]
@@ -111,13 +119,14 @@ def tabulate(
 def heading_of(
     models: Iterable[Model | None], n_replicates: int | None, interval: str, versions: Iterable[str] = ()
 ) -> str:
-    """`n_replicates` is None for the finished blocks of a study that is not. `versions` are those that made them."""
+    """`n_replicates` is None for an unfinished study. `versions` are those of the software that made the blocks."""
     size = "the finished blocks" if n_replicates is None else f"{n_replicates:,} replicates for each n"
     names = list(dict.fromkeys("Generated data" if model is None else repr(model) for model in models))
-    lines = [
-        f"{', '.join(names[:3])}{' and others' * (len(names) > 3)}: {size}",
-        f"coverage is of {LEVEL:.0%} {_INTERVALS[interval]}",
-    ]
-    if len(distinct := sorted(set(versions))) > 1:
+    subject = ", ".join(names[:3])
+    if len(names) > 3:
+        subject += " and others"
+    lines = [f"{subject}: {size}", f"coverage is of {LEVEL:.0%} {_INTERVALS[interval]}"]
+    distinct = sorted(set(versions))
+    if len(distinct) > 1:
         lines.append(f"The blocks are from mixed versions: {'; '.join(distinct)}")
     return "\n".join(lines)
