@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Literal, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastem.comparison.candidates import CRITERIA, LEVEL_OF_TESTS, fit_and_tabulate
 from fastem.hints import Integers, SelectOptions, TableLike
@@ -28,7 +27,7 @@ class Selection(Summarised):
 
     best: Fit
     fits: dict[int, Fit]
-    table: dict[str, NDArray[Any]]
+    table: dict[str, np.ndarray]
     criterion: str
 
     def summary(self) -> Report:
@@ -59,7 +58,7 @@ class Selections(Summarised):
 
     n_components: Integers
     fits: dict[int, Fits]
-    table: dict[str, NDArray[Any]]
+    table: dict[str, np.ndarray]
     criterion: str
 
     def by(self, criterion: Literal["aic", "bic", "abic", "caic", "icl", "test"]) -> Integers:
@@ -74,19 +73,23 @@ class Selections(Summarised):
         -------
         ndarray of shape (replicates,)
         """
-        sizes, name = (
-            np.array(list(self.fits)),
-            one_of(criterion, "criterion", CRITERIA + ("test",) * ("pvalue" in self.table)),
-        )
-        if name != "test":
-            return sizes[self.table[name].reshape(-1, len(sizes)).argmin(axis=1)]
+        return self._choices(one_of(criterion, "criterion", self._criteria))
+
+    @property
+    def _criteria(self) -> tuple[str, ...]:
+        return (*CRITERIA, "test") if "pvalue" in self.table else CRITERIA
+
+    def _choices(self, criterion: str) -> Integers:
+        sizes = np.array(list(self.fits))
+        if criterion != "test":
+            return sizes[self.table[criterion].reshape(-1, len(sizes)).argmin(axis=1)]
         rejects = self.table["pvalue"].reshape(-1, len(sizes))[:, 1:] <= LEVEL_OF_TESTS
-        return sizes[rejects.cumprod(axis=1).sum(axis=1)]
+        n_leading_rejections = rejects.cumprod(axis=1).sum(axis=1)
+        return sizes[n_leading_rejections]
 
     def summary(self) -> Report:
         """How often each criterion chose each number of components."""
-        names: list[Any] = [*CRITERIA, *["test"] * ("pvalue" in self.table)]
-        shares = {name: [rounded((self.by(name) == k).mean()) for k in self.fits] for name in names}
+        shares = {name: [rounded((self._choices(name) == k).mean()) for k in self.fits] for name in self._criteria}
         return Report.of(
             [f"The shares of {len(self.n_components):,} data sets that chose each number"],
             {"n_components": list(self.fits), **shares},
@@ -135,7 +138,8 @@ def select(
     fits, table = fit_and_tabulate(
         model, data, n_components, dict(options), n_replicates if flag(test, "test") else None, many=False
     )
-    sizes, table = list(fits), {name: column[0] for name, column in table.items()}
+    table = {key: column[0] for key, column in table.items()}
+    sizes = list(fits)
     chosen = sizes[table[name].argmin()]
     fits[chosen]._warn()
     if others := [k for k in sizes if k != chosen and not fits[k].converged]:

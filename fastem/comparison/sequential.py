@@ -15,10 +15,10 @@ RISK = 0.01
 
 
 class Look(NamedTuple):
-    """After `n_drawn` replicates, of which some reached the statistic."""
+    """An interim look after `n_drawn` replicates. Its limits are on how many of them reached the statistic."""
 
     n_drawn: int
-    most_to_reject: int  # -1 if none will do
+    most_to_reject: int  # -1 if this look cannot reject
     least_to_accept: int
 
 
@@ -37,16 +37,27 @@ def _at_most(n_drawn: int, n_reaching: int, n_replicates: int) -> list[float]:
 
 @functools.cache
 def looks(n_replicates: int, level: float) -> list[Look]:
-    """They double in size. Half of the risk of rejecting goes to the first that can, all that a clear case needs."""
+    """The interim looks, which double in size, and then the full test.
+
+    The first look that can reject gets half of the risk of rejecting wrongly, since clear cases end there.
+    """
     most = math.floor(level * (n_replicates + 1) + 1e-9) - 1
     if most < 0:
         raise ValueError(f"a test at level {level:g} needs n_replicates of at least {math.ceil(1 / level) - 1}")
-    first = bisect.bisect(range(n_replicates), False, key=lambda m: _at_most(m, most + 1, n_replicates)[0] <= RISK / 2)
-    sizes = sorted({size for power in range(-2, 40) if 0 < (size := int(first * 2.0**power)) < n_replicates})
-    n_later, found = sum(size > first for size in sizes), []
+
+    def can_reject(n_drawn: int) -> bool:
+        return _at_most(n_drawn, most + 1, n_replicates)[0] <= RISK / 2
+
+    first = bisect.bisect_left(range(n_replicates), True, key=can_reject)
+    doublings = {int(first * 2.0**power) for power in range(-2, 40)}
+    sizes = sorted(size for size in doublings if 0 < size < n_replicates)
+    n_later = sum(size > first for size in sizes)
+    found = []
     for size in sizes:
-        risk = 0 if size < first else RISK / 2 / (1 if size == first else n_later)
-        to_reject = sum(chance <= risk for chance in _at_most(size, most + 1, n_replicates)) - 1 if risk else -1
+        to_reject = -1
+        if size >= first:
+            risk = RISK / 2 if size == first else RISK / 2 / n_later
+            to_reject = sum(chance <= risk for chance in _at_most(size, most + 1, n_replicates)) - 1
         to_accept = 1 + sum(1 - chance > RISK / len(sizes) for chance in _at_most(size, most, n_replicates))
         found.append(Look(size, to_reject, to_accept))
     return [*found, Look(n_replicates, most, most + 1)]
