@@ -1,30 +1,14 @@
 """Simulate trials of coin tosses, find the coins, and compare them with the truth."""
 
 import argparse
-import sys
 import time
-from typing import Any
 
 import numpy as np
-from numba.core import event
 
 import fastem
 from fastem.parallel.workers import usable_cores
 from fastem.report import Report
-
-
-class _CompileNotice(event.Listener):
-    """Says once that the wait is the compiler's."""
-
-    said = False
-
-    def on_start(self, compilation: Any) -> None:
-        if not self.said and sys.stderr is not None:
-            print("Compiling the kernels. This takes about ten seconds, once.", file=sys.stderr, flush=True)
-            self.said = True
-
-    def on_end(self, compilation: Any) -> None:
-        pass
+from fastem.warm_up import compile_kernels
 
 
 def _run(trials: int, tosses: int, n_coins: int, seed: int) -> Report:
@@ -60,11 +44,16 @@ def main() -> None:
     parser.add_argument("--tosses", type=count, default=10, help="tosses in each trial")
     parser.add_argument("--coins", type=count, default=2, help="number of coins")
     parser.add_argument("--seed", type=int, default=1, help="seed of the simulation")
+    parser.add_argument("--compile", action="store_true", help="only compile every kernel into the cache")
     arguments = parser.parse_args()
+    if arguments.compile:
+        began = time.perf_counter()
+        compile_kernels()
+        print(f"Every kernel is compiled ({time.perf_counter() - began:.0f} s).")
+        return
     try:
-        with event.install_listener("numba:compile", _CompileNotice()):
-            _run(1000, 10, 2, 0)  # loads or compiles the kernels, so that the times are the work's own
-            print(_run(arguments.trials, arguments.tosses, arguments.coins, arguments.seed))
+        _run(1000, 10, 2, 0)  # loads or compiles the kernels, so that the times are the work's own
+        print(_run(arguments.trials, arguments.tosses, arguments.coins, arguments.seed))
     except ValueError as error:
         parser.error(str(error))
 

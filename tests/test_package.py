@@ -2,6 +2,8 @@
 
 import ast
 import doctest
+import graphlib
+import importlib
 import inspect
 import re
 from pathlib import Path
@@ -11,12 +13,32 @@ import pytest
 import fastem
 
 ROOT = Path(fastem.__file__).parent
-LAYERS = ["hints", "extras", "files", "report", "plots", "simd", "parallel", "inputs", "solver", "inference", "results"]
-LAYERS += ["models", "comparison", "studies", "storage"]
+LAYERS = ["hints", "extras", "files", "report", "plots", "simd", "parallel", "inputs", "solver", "problem", "search"]
+LAYERS += ["inference", "mixture", "families", "trees", "results", "models", "comparison", "studies", "storage"]
 
 
-def _imports(path):
-    return [node.module for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ImportFrom)]
+def _name_of(path):
+    return ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+SOURCES = {_name_of(path): ast.parse(path.read_bytes()) for path in ROOT.rglob("*.py")}
+
+
+def _imports(tree):
+    """The package's modules that are imported anywhere: also in a function, or only for types."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level
+            inner = [f"{node.module}.{alias.name}" for alias in node.names]
+            names |= {name if name in SOURCES else node.module for name in inner}
+    return names & SOURCES.keys()
+
+
+IMPORTS = {name: _imports(tree) for name, tree in SOURCES.items()}
+CLASSES = [node for tree in SOURCES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
 
 
 def _public_calls():
@@ -33,20 +55,37 @@ def _public_calls():
 CALLS = dict(_public_calls())
 
 
-def test_imports_run_one_way():
-    for path in ROOT.glob("*/**/*.py"):
-        used = {module.split(".")[1] for module in _imports(path) if module.startswith("fastem.")}
-        assert used <= set(LAYERS[: LAYERS.index(path.relative_to(ROOT).parts[0]) + 1]), path
+def test_there_are_no_import_circles():
+    assert len(list(graphlib.TopologicalSorter(IMPORTS).static_order())) == len(SOURCES)
 
 
-@pytest.mark.parametrize("family", ["mixture", "counts", "items", "cells"])
-def test_a_family_imports_no_other(family):
-    modules = [module for path in (ROOT / "models" / family).glob("*.py") for module in _imports(path)]
-    assert {module.split(".")[2] for module in modules if module.startswith("fastem.models.")} <= {
-        family,
-        "mixture",
-        "base",
-    }
+def test_a_folder_imports_only_the_layers_below_it():
+    for name, imported in IMPORTS.items():
+        if name.count(".") > 1:
+            allowed = LAYERS[: LAYERS.index(name.split(".")[1]) + 1]
+            assert {module.partition(".")[2].partition(".")[0] for module in imported} <= set(allowed), name
+
+
+@pytest.mark.parametrize("family", ["categorical", "multinomial", "poisson"])
+def test_no_family_is_known_to_another(family):
+    folder = f"fastem.families.{family}"
+    for name, imported in IMPORTS.items():
+        if name.startswith("fastem.families") and not name.startswith(folder):
+            assert not [module for module in imported if module.startswith(folder)], name
+
+
+def test_no_function_is_attached_to_a_class():
+    for name in SOURCES.keys() - {"fastem.__main__"}:
+        for kind in vars(importlib.import_module(name)).values():
+            if inspect.isclass(kind) and kind.__module__ == name:
+                ours = [each for each in vars(kind).values() if inspect.isfunction(each) and each.__module__ in SOURCES]
+                assert all(each.__qualname__.startswith(f"{kind.__qualname__}.") for each in ours), kind
+
+
+def test_no_method_is_a_stub():
+    for kind in CLASSES:
+        for method in kind.body:
+            assert not (isinstance(method, ast.FunctionDef) and "NotImplementedError" in ast.unparse(method)), kind.name
 
 
 def test_the_solver_names_no_model():

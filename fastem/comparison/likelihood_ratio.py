@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Unpack
+from typing import NamedTuple, Unpack, cast
 
 import numpy as np
 
@@ -13,16 +13,22 @@ from fastem.hints import Floats, RunningOptions, Seed
 from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of
 from fastem.inputs.checks import brief, check_seed, real_number, whole_number
 from fastem.inputs.keywords import spelled_out
+from fastem.mixture.analysis.nesting import MixtureNesting
+from fastem.mixture.problem import MixtureProblem
+from fastem.mixture.rows.rows import MixtureData
 from fastem.parallel.streams import Entropy, substream
 from fastem.parallel.workers import Workers
+from fastem.problem.data import Data
+from fastem.problem.options import SAMPLING, Options, new_workers
+from fastem.problem.problem import Problem
+from fastem.problem.roles import Nesting
+from fastem.problem.solution import Solution
 from fastem.report import Report, Summarised, show
 from fastem.results.fit import Fit, Fits
 from fastem.search.solve import solve
-from fastem.solver.data import Data
-from fastem.solver.options import SAMPLING, Options, new_workers
-from fastem.solver.problem import Problem
 from fastem.solver.protocol import RIDGE
-from fastem.solver.solution import Solution
+from fastem.trees.nesting import TreeNesting
+from fastem.trees.problem import TreeProblem
 
 _CLEARLY_WORSE, _SEARCH_MISSES = 0.1, 0.02  # a statistic, and the share of replicates that may be so by bad luck
 
@@ -106,11 +112,14 @@ def lr_test(
     nulls, alternatives = ([fits] if isinstance(fits, Fit) else list(fits) for fits in (null, alternative))
     if len(nulls) != len(alternatives):
         raise ValueError(f"null has {len(nulls)} fits, but alternative has {len(alternatives)}")
-    pairs = [_paired(small._solution, large._solution) for small, large in zip(nulls, alternatives, strict=True)]
     for fits in (null, alternative):
         fits._check_weights("a test")
         fits._check_one_step("a likelihood-ratio test")
-    statistics = [_statistic(*pair, f" in data set {i}" * isinstance(null, Fits)) for i, pair in enumerate(pairs)]
+    pairs, statistics = [], []
+    for i, (small, large) in enumerate(zip(nulls, alternatives, strict=True)):
+        where = f" in data set {i}" if isinstance(null, Fits) else ""
+        pairs.append(_paired(small._solution, large._solution, where))
+        statistics.append(_statistic(small._solution, large._solution, where))
     _check_nested(*pairs[0])
     n_replicates, entropy = whole_number(n_replicates, "n_replicates"), check_seed(seed)
     heading = f"Likelihood-ratio test of {null._problem.title} against {alternative._problem.title}"
@@ -122,7 +131,7 @@ def lr_test(
     if level is not None and not 0 < real_number(level, "level", 1) < 1:
         raise ValueError(f"level must be between 0 and 1, not {level}")
     nulls_drawn = [_NullStatistics(*pair, n_replicates, substream(entropy, i)) for i, pair in enumerate(pairs)]
-    rounding, reject = rounding_of(pairs[0][1]), None
+    rounding, reject = rounding_of(pairs[0].alternative), None
     with new_workers(running, n_replicates * len(pairs)) as workers:
         for look in [Look(n_replicates, -1, 0)] if level is None else looks(n_replicates, level):
             workers.map(functools.partial(_NullStatistics.draw, n_drawn=look.n_drawn, workers=workers), nulls_drawn)
@@ -146,22 +155,41 @@ def lr_test(
     return replace(whole, each=each if isinstance(null, Fits) else (), reject=reject)
 
 
-def _paired(null: Solution, alternative: Solution) -> tuple[Solution, Solution]:
-    return replace(null, problem=null.problem.nested_in(null.data, alternative.problem, alternative.data)), alternative
+class _Pair(NamedTuple):
+    """Two fits of one data set."""
+
+    null: Solution
+    alternative: Solution
+    nesting: Nesting
 
 
-def _statistic(null: Solution, alternative: Solution, where: str) -> float:
-    small = null.problem
-    data = small.adopt(alternative.data, alternative.problem)
-    prints = ([], []) if data is None else (small.fingerprint(data), small.fingerprint(null.data))
-    if (
-        data is None
-        or null.options.weight_type != alternative.options.weight_type
-        or not all(a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0) for a, b in zip(*prints, strict=True))
-    ):
+def _paired(null: Solution, alternative: Solution, where: str) -> _Pair:
+    nesting = _nesting_of(null, alternative)
+    is_weighted_alike = null.options.weight_type == alternative.options.weight_type
+    if nesting is None or not is_weighted_alike or not _are_equal(nesting.fingerprints(null.data, alternative.data)):
         raise ValueError(
             f"null and alternative were fitted to different data{where}, or null has a design that alternative lacks"
         )
+    return _Pair(null, alternative, nesting)
+
+
+def _nesting_of(null: Solution, alternative: Solution) -> Nesting | None:
+    small, large = null.problem, alternative.problem
+    if isinstance(small, MixtureProblem) and isinstance(large, MixtureProblem):
+        null_data, data = cast(MixtureData, null.data), cast(MixtureData, alternative.data)
+        return MixtureNesting(small.mixture, null_data, large.mixture, data)
+    if isinstance(small, TreeProblem) and isinstance(large, TreeProblem):
+        return TreeNesting(small, large)
+    return None
+
+
+def _are_equal(fingerprints: tuple[list[np.ndarray], list[np.ndarray]] | None) -> bool:
+    if fingerprints is None:
+        return False
+    return all(a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0) for a, b in zip(*fingerprints, strict=True))
+
+
+def _statistic(null: Solution, alternative: Solution, where: str) -> float:
     statistic = float(2 * (alternative.logliks - null.logliks)[0])
     rounding = 2 * rounding_of(alternative)
     if shortfalls([null], [alternative])[0] > rounding:
@@ -177,15 +205,15 @@ def shortfalls(nulls: Sequence[Solution], alternatives: Sequence[Solution]) -> n
 
     A start that ended on a separation counts, though the estimate passes it over. A prior excuses any shortfall.
     """
-    wanted = np.concatenate([each.logliks - each.handicaps for each in nulls])
+    wanted = np.concatenate([each.logliks - each.problem.handicaps(each.best.theta) for each in nulls])
     if alternatives[0].problem.space.pseudocount:
         return np.zeros(len(wanted))
     return 2 * (wanted - np.concatenate([each.highest_logliks for each in alternatives]))
 
 
-def _check_nested(null: Solution, alternative: Solution) -> None:
+def _check_nested(null: Solution, alternative: Solution, nesting: Nesting) -> None:
     small, large = null.problem, alternative.problem
-    if small.space.n_params > large.space.n_params or not large.contains(small, null.theta):
+    if small.space.n_params > large.space.n_params or not nesting.is_special_case(null.theta):
         raise ValueError(
             f"null, {small.model!r}, is not a special case of alternative, {large.model!r}. Are they swapped? "
             "Compare models that are not nested by their aic or bic"
@@ -193,18 +221,19 @@ def _check_nested(null: Solution, alternative: Solution) -> None:
 
 
 def _compare(
-    source: Problem,
+    nesting: Nesting,
     null: tuple[Problem, Options],
     alternative: tuple[Problem, Options],
     data: Data,
     part: int,
     workers: Workers,
 ) -> np.ndarray:
-    """Each replicate's statistic, whether both of its fits converged, and its shortfall. The data are `source`'s."""
+    """Each replicate's statistic, whether both of its fits converged, and its shortfall."""
     (small, small_options), (large, large_options) = null, alternative
-    nulls = solve(small, small.adopt(data, source), small_options, part, None, workers)
-    leads = large.lead_from(small, np.concatenate([each.best.theta for each in nulls]))
-    fits = [nulls, solve(large, large.adopt(data, source), large_options, part, leads, workers)]
+    null_data, large_data = nesting.for_both(data)
+    nulls = solve(small, null_data, small_options, part, None, workers)
+    leads = nesting.leads(np.concatenate([each.best.theta for each in nulls]))
+    fits = [nulls, solve(large, large_data, large_options, part, leads, workers)]
     converged = np.all([np.concatenate([solution.best.status <= RIDGE for solution in each]) for each in fits], axis=0)
     return np.array([2 * (logliks(fits[1]) - logliks(fits[0])), converged, shortfalls(*fits)])
 
@@ -212,14 +241,13 @@ def _compare(
 class _NullStatistics:
     """Those of the first of n replicates, which are the same however many are asked for at a time."""
 
-    def __init__(self, null: Solution, alternative: Solution, n: int, seed: Entropy) -> None:
+    def __init__(self, null: Solution, alternative: Solution, nesting: Nesting, n: int, seed: Entropy) -> None:
         self.statistics, self.n_unconverged, self._n_worse, self._seed = np.empty(0), 0, 0, seed
         # The alternative's estimate is no guide to data from the null, so it always gets the full search.
         self._large = alternative.problem, refit_options(alternative, n, seed)._replace(start=None, n_starts=None)
-        source, theta = null.problem.in_design_of(alternative.problem, null.theta)
-        data = null.data if source is null.problem else source.adopt(alternative.data, alternative.problem)
-        self._compare = functools.partial(_compare, source, (null.problem, refit_options(null, n, seed)), self._large)
-        self._simulator, self._rounding = source.simulator(data, theta), 2 * rounding_of(alternative)
+        self._compare = functools.partial(_compare, nesting, (null.problem, refit_options(null, n, seed)), self._large)
+        self._simulator = nesting.simulator(null.data, alternative.data, null.theta)
+        self._rounding = 2 * rounding_of(alternative)
 
     def draw(self, n_drawn: int, workers: Workers) -> None:
         """Go on until there are this many."""

@@ -10,11 +10,11 @@ from fastem.comparison.candidates import CRITERIA, LEVEL_OF_TESTS, fit_and_tabul
 from fastem.hints import Integers, SelectOptions, TableLike
 from fastem.inputs.checks import flag, one_of
 from fastem.inputs.keywords import spelled_out
-from fastem.models.mixture import Mixture
+from fastem.models.mixture import MixtureModel
 from fastem.plots.fits import plot_criteria
+from fastem.problem.params import Params
 from fastem.report import Report, Summarised, rounded
 from fastem.results.fit import Fit, Fits
-from fastem.results.params import Params
 from fastem.results.status import ConvergenceWarning, longer_search, warn
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Selections(Summarised):
 
 @spelled_out
 def select(
-    model: type[Mixture],
+    model: type[MixtureModel],
     *data: TableLike,
     n_components: Iterable[int] | None = None,
     criterion: Literal["aic", "bic", "abic", "caic", "icl"] = "bic",
@@ -136,7 +136,7 @@ def select(
     """
     name = _criterion_name(criterion)
     fits, table = fit_and_tabulate(
-        model, data, n_components, dict(options), n_replicates if flag(test, "test") else None, many=False
+        Fit, model, data, n_components, options, n_replicates if flag(test, "test") else None
     )
     table = {key: column[0] for key, column in table.items()}
     sizes = list(fits)
@@ -158,7 +158,7 @@ def select(
 
 @spelled_out
 def select_many(
-    model: type[Mixture],
+    model: type[MixtureModel],
     *data: TableLike,
     n_components: Iterable[int] | None = None,
     criterion: Literal["aic", "bic", "abic", "caic", "icl"] = "bic",
@@ -196,7 +196,7 @@ def select_many(
     """
     name = _criterion_name(criterion)
     fits, table = fit_and_tabulate(
-        model, data, n_components, dict(options), n_replicates if flag(test, "test") else None, many=True
+        Fits, model, data, n_components, options, n_replicates if flag(test, "test") else None
     )
     for caution in next(iter(fits.values()))._options.cautions:
         warn(caution, UserWarning)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.solver.problem import Contingency
+from fastem.problem.roles import Contingency
 
 SMALL = 2  # a cell with a lower expected count is pooled
 _POOL = 4  # the expected count that a pool aims at
@@ -24,8 +24,8 @@ class ChiSquared(NamedTuple):
 
 
 def chi_squared(table: Contingency, pearson: np.ndarray, df: np.ndarray) -> ChiSquared:
-    expected, observed, strata = table.expected, table.observed, table.strata
-    if expected is None or strata is None:
+    expected, observed, multinomials = table.expected, table.observed, table.multinomials
+    if expected is None or multinomials is None:
         nowhere = np.zeros(len(df), bool)
         return ChiSquared(~nowhere, nowhere, nowhere, pearson, df)
     is_possible = expected > 0
@@ -41,7 +41,7 @@ def chi_squared(table: Contingency, pearson: np.ndarray, df: np.ndarray) -> ChiS
         is_sparse = expected.sum(axis=1, where=is_small) > _MOST_POOLED * expected.sum(axis=1)
         is_pooled = has_small & ~is_sparse
         if is_pooled.any():
-            pearson[is_pooled], n_pools = _pooled(expected[is_pooled], observed[is_pooled], strata)
+            pearson[is_pooled], n_pools = _pooled(expected[is_pooled], observed[is_pooled], multinomials)
             df[is_pooled] -= n_cells[is_pooled] - n_pools
     # G² is too large by about 1/6 of the inverse of each expected count (Williams 1976).
     bias = (is_possible / np.maximum(expected, SMALL)).sum(axis=1) / 6
@@ -49,11 +49,11 @@ def chi_squared(table: Contingency, pearson: np.ndarray, df: np.ndarray) -> ChiS
     return ChiSquared(is_sparse | (df < 1), is_pooled, is_by_g2, pearson, df)
 
 
-def _pooled(expected: np.ndarray, observed: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _pooled(expected: np.ndarray, observed: np.ndarray, multinomials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each data set's X², and its number of cells, after pooling."""
     sets, outcomes = np.nonzero(expected > 0)
-    own_strata = sets * (strata.max() + 1) + strata[outcomes]  # no pool may span two data sets
-    cells = _pooled_cells(expected[sets, outcomes], own_strata)
+    own_multinomials = sets * (multinomials.max() + 1) + multinomials[outcomes]  # no pool may span two data sets
+    cells = _pooled_cells(expected[sets, outcomes], own_multinomials)
     expected = np.bincount(cells, expected[sets, outcomes])
     observed = np.bincount(cells, observed[sets, outcomes])
     owners = np.empty(len(expected), np.int64)
@@ -61,16 +61,16 @@ def _pooled(expected: np.ndarray, observed: np.ndarray, strata: np.ndarray) -> t
     return np.bincount(owners, (observed - expected) ** 2 / expected), np.bincount(owners)
 
 
-def _pooled_cells(expected: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """The cell of each outcome. Within a stratum, small outcomes are pooled, from the smallest up."""
-    order = np.lexsort([expected, strata])
-    expected, strata = expected[order], strata[order]
-    first = np.searchsorted(strata, strata)
+def _pooled_cells(expected: np.ndarray, multinomials: np.ndarray) -> np.ndarray:
+    """The cell of each outcome. Within a multinomial, small outcomes are pooled, from the smallest up."""
+    order = np.lexsort([expected, multinomials])
+    expected, multinomials = expected[order], multinomials[order]
+    first = np.searchsorted(multinomials, multinomials)
     below = np.cumsum(expected) - expected
-    below -= below[first]  # the total of the smaller outcomes in the same stratum
+    below -= below[first]  # the total of the smaller outcomes in the same multinomial
     is_pooled = (expected < SMALL) | (below < SMALL)
-    n_pools = np.maximum(np.bincount(strata, np.where(is_pooled, expected, 0)) // _POOL, 1)
-    pools = first + np.minimum(below // _POOL, n_pools[strata] - 1)
+    n_pools = np.maximum(np.bincount(multinomials, np.where(is_pooled, expected, 0)) // _POOL, 1)
+    pools = first + np.minimum(below // _POOL, n_pools[multinomials] - 1)
     cells = np.empty(len(order), np.int64)
     labels = np.where(is_pooled, pools, np.arange(len(order)))
     cells[order] = np.unique(labels, return_inverse=True)[1]

@@ -7,14 +7,13 @@ import numpy as np
 from fastem.inference.inversion import INFLATED, invert_information
 from fastem.inference.survey import SurveyDesign
 from fastem.parallel.workers import Workers, spans
+from fastem.problem.solution import Solution
 from fastem.simd.blocks import into_lanes, out_of_lanes, padded
 from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
 from fastem.solver.chart import Chart, chart_of
 from fastem.solver.newton import LARGE_REAL
-from fastem.solver.options import SAMPLING
 from fastem.solver.protocol import COVARIANCES, HARD, LARGEST_INFORMATION, MAX_ITER, PRECISION, RIDGE, SADDLE, TOLERANCE
-from fastem.solver.solution import Solution
 from fastem.solver.space import Space
 
 UNDECIDED = -1
@@ -24,7 +23,7 @@ _RIDGE_BY_STATUS = np.full((2, MAX_ITER + 1), UNDECIDED, np.int8)
 _RIDGE_BY_STATUS[:, [RIDGE, SADDLE]] = 1
 _RIDGE_BY_STATUS[1, [TOLERANCE, PRECISION]] = 0
 
-_BATCH_DOUBLES = 1 << 18
+_BATCH_DOUBLES, _FEW_MEMBERS = 1 << 18, 48
 _MANY_COVARIANCES = 1 << 17  # too many to hold in idle lanes too
 
 
@@ -38,10 +37,11 @@ def known_ridges(solution: Solution) -> np.ndarray:
     """1 where a fit is not identified, 0 where it is, and UNDECIDED where only its information can tell."""
     problem, status = solution.problem, solution.best.status
     ridges = _RIDGE_BY_STATUS[int(solution.checked)].take(status)
-    ridges[problem.overparameterised(solution.data)] = 1
-    if np.count_nonzero(undecided := ridges == UNDECIDED):
-        ridges[undecided & problem.degenerate(solution.best.theta)] = 1
-    if len(problem.space.reals):
+    if problem.tables is not None:
+        ridges[problem.tables.overparameterised(solution.data)] = 1
+    if problem.ridges is not None and np.count_nonzero(undecided := ridges == UNDECIDED):
+        ridges[undecided & problem.ridges.degenerate(solution.best.theta)] = 1
+    if problem.separation is not None:
         ridges[solution.diverging.any(axis=1)] = 1
     return ridges
 
@@ -60,51 +60,51 @@ def uncertainty(solution: Solution, workers: Workers, covariances: bool, sandwic
 
 def _sandwich(solution: Solution, covariance: np.ndarray) -> np.ndarray:
     """White's (1982) covariance, which holds even if the model is wrong."""
-    bread, robust, design = np.nan_to_num(covariance), np.zeros(covariance.shape), survey_design(solution)
-    for weights, scores in solution.problem.scores(solution.data, solution.theta):
-        influences = scores @ bread
-        robust += design.meat(weights, influences, influences)
+    bread, blocks = np.nan_to_num(covariance), solution.problem.scores.by_row(solution.data, solution.theta)
+    influences = ((weights, scores @ bread) for weights, scores in blocks)
+    robust = survey_design(solution).sandwich((weights, each, each) for weights, each in influences)
     return np.where(np.isnan(covariance), np.nan, robust)
 
 
 def survey_design(solution: Solution) -> SurveyDesign:
     """How the rows of a solution's one data set were drawn."""
-    return SurveyDesign(solution.options.weight_type == SAMPLING, solution.data.n_obs[0])
+    return SurveyDesign.of(solution.options.weight_type, solution.data.n_obs[0])
 
 
 def _inverse_information(solution: Solution, workers: Workers, covariances: bool) -> Uncertainty:
     problem, data, theta = solution.problem, solution.data, solution.best.theta
-    space, chart = problem.space, chart_of(problem, data)
+    space, chart = problem.space, chart_of(problem.space, data)
     if not space.has_information:
-        sizes = f"{space.n_params:,}" + f" with {np.count_nonzero(space.free):,} copies" * (
-            space.structure.ties is not None
-        )
+        sizes = f"{space.n_params:,}"
+        if space.ties is not None:
+            sizes += f" with {np.count_nonzero(space.free):,} copies"
         raise ValueError(f"standard errors are limited to {LARGEST_INFORMATION:,} free parameters, not {sizes}")
     members, places, needs_all = space.members, chart.places, covariances or len(space.reals) > 0
     on_ridge, variances = known_ridges(solution), np.zeros(theta.shape)
-    matrices = np.zeros((len(theta), space.size * covariances, space.size * covariances))
-    is_large = chart.data.n_covariances(space.size) > _MANY_COVARIANCES
+    n_kept, n_inverted = space.size if covariances else 0, len(members) if needs_all else 0
+    matrices = np.zeros((len(theta), n_kept, n_kept))
+    is_large = chart.likelihood.n_covariances(space.size) > _MANY_COVARIANCES
 
     def invert(fits: slice) -> None:
         n = fits.stop - fits.start
         points = chart.inward(theta[fits])
-        is_alone = n < LANES // 4  # one fit at a time: a large matrix is not held LANES times over
+        # A few large matrices are inverted one at a time. For small ones, that is not worth compiling.
+        is_alone = n < LANES // 4 and (is_large or len(members) > _FEW_MEMBERS)
         width = 1 if is_alone and is_large and (data.takes_one_lane or not space.is_plain) else LANES
         thetas = space.floored(into_lanes(points, width))
-        statistics = chart.data.new_statistics(thetas, COVARIANCES)
-        chart.data.passes(thetas, statistics, padded(np.arange(fits.start, fits.stop), width), COVARIANCES, workers)(n)
+        statistics = chart.likelihood.new_statistics(thetas, COVARIANCES)
+        chart.likelihood.passes(
+            thetas, statistics, padded(np.arange(fits.start, fits.stop), width), COVARIANCES, workers
+        )(n)
         inputs = [thetas, statistics, into_lanes(on_ridge[fits, None], width)]
         if is_alone:
             inputs = [np.ascontiguousarray(out_of_lanes(array, n)) for array in inputs]
-        outputs = [
-            aligned_empty(len(inputs[0]), size, *inputs[0].shape[2:])
-            for size in (len(members), places.size * needs_all)
-        ]
-        invert_information(*inputs, chart.blocks, places, *outputs)
+        outputs = [aligned_empty(len(inputs[0]), size, *inputs[0].shape[2:]) for size in (len(members), n_inverted**2)]
+        invert_information(*inputs, chart.packed, places, *outputs)
         ridges, diagonal, full = (
             array if array.ndim == 2 else out_of_lanes(array, n) for array in (inputs[2], *outputs)
         )
-        full = full.reshape(n, len(members) * needs_all, len(members) * needs_all)
+        full = full.reshape(n, n_inverted, n_inverted)
         if not space.is_plain:
             looseness = abs(points[:, space.reals]).max(axis=1, initial=LARGE_REAL) / LARGE_REAL
             stiffness = ridges[:, 0] * data.n_obs[fits] / looseness**2 if len(space.reals) else None
@@ -122,7 +122,8 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
     unknown = np.isnan(variances) & ~boundary
     if on_ridge.any():
         unknown = _with_complements(space, unknown, boundary)
-        unknown = np.where(on_ridge[:, None] > 0, problem.spread_unknown(unknown, data), unknown)
+        if problem.ridges is not None:
+            unknown = np.where(on_ridge[:, None] > 0, problem.ridges.spread(unknown, data), unknown)
     unknown = (unknown | boundary) & space.free
     variances[unknown] = np.nan
     variances[:, ~space.free] = 0
@@ -145,7 +146,7 @@ def _with_complements(space: Space, unknown: np.ndarray, boundary: np.ndarray) -
 def _to_parameters(chart: Chart, variances: np.ndarray, covariances: np.ndarray, stiffness: np.ndarray | None) -> None:
     """From the members' coordinates in a chart, in place. `stiffness` is the curvature of fits on a ridge, else 0."""
     factors, matrix = chart.jacobian
-    factors, reals = factors[chart.space.members], slice(chart.blocks.bounds[-1], None)
+    factors, reals = factors[chart.space.members], slice(chart.packed.bounds[-1], None)
     variances *= factors**2
     if covariances.size:
         covariances *= np.outer(factors, factors)

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from fastem.inference.covariance import Uncertainty
 from fastem.inference.goodness import why_no_test
+from fastem.problem.solution import Solution
 from fastem.report import Report, Summarised
-from fastem.solver.solution import Solution
 
 _SHOWN, _LEVEL = 15, 0.05
 
@@ -32,24 +32,25 @@ class LocalDependence(Summarised):
     def summary(self) -> Report:
         """The worst pairs."""
         pvalues = self.table["pvalue"]
-        n, heading = (int((pvalues >= 0).sum()), [f"Local dependence: score tests of {len(pvalues):,} pairs of items"])
+        n = np.count_nonzero(pvalues >= 0)
+        heading = [f"Local dependence: score tests of {len(pvalues):,} pairs of items"]
         if n:
             below = [np.count_nonzero(pvalues < level) for level in (_LEVEL, _LEVEL / n)]
             heading.append(
                 f"p < {_LEVEL} in {below[0]:,} (chance gives {_LEVEL * n:,.1f}), and by Bonferroni in {below[1]:,}"
             )
-        notes = (
-            [self.note]
-            if self.note
-            else ["A pair without a test has nothing left for the model to miss."] * (n < len(pvalues))
-        )
+        notes = []
+        if self.note:
+            notes.append(self.note)
+        elif n < len(pvalues):
+            notes.append("A pair without a test has nothing left for the model to miss.")
         return Report.of(heading, self.table, notes, _SHOWN)
 
 
-def pair_tests(solution: Solution, known: Uncertainty) -> LocalDependence:
+def pair_tests(table: dict[str, np.ndarray], solution: Solution, known: Uncertainty) -> LocalDependence:
+    """From columns that name each pair of items, with the statistic and the df of its score test."""
     from scipy.special import chdtrc
 
-    table = solution.problem.local_dependence(solution.data, solution.theta, np.nan_to_num(known.covariances[0]))
     statistics, dfs = table["statistic"], np.maximum(table["df"], 1)
     note = why_no_test(solution, not known.on_ridge[0])
     table["pvalue"] = np.full(len(dfs), np.nan) if note else chdtrc(dfs, statistics)

@@ -4,29 +4,28 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from fastem.inference.chi_squared import SMALL, chi_squared
-from fastem.inference.covariance import known_ridges
 from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of, roundings
 from fastem.inputs.distinct import distinct
 from fastem.parallel.streams import Entropy
 from fastem.parallel.workers import Workers
+from fastem.problem.data import Data
+from fastem.problem.options import SAMPLING, Options
+from fastem.problem.problem import Problem
+from fastem.problem.roles import Tables, TooLargeError
+from fastem.problem.solution import Solution
 from fastem.report import Report, Summarised
 from fastem.search.solve import solve
-from fastem.solver.data import Data
-from fastem.solver.options import SAMPLING, Options
-from fastem.solver.problem import Problem, TooLargeError
 from fastem.solver.protocol import COUNTS, HARD, RIDGE
-from fastem.solver.solution import Solution
 from fastem.solver.space import Space
 
 _REMEDY = "Pass n_replicates= for a bootstrap p-value."
 _TOO_SPARSE = f"No p-value: the cells are too sparse for chi-squared. {_REMEDY}"
 _TOO_LARGE = "No p-value: gaps need a fit of the table of all complete rows, and that table is too large."
-_WITHOUT_COVARIATES = "of the model without covariates, which take too many values for a table"
 _HEADING = "Goodness of fit"
 _FIGURES = "g2", "pearson", "df", "pvalue", "_statistic", "_statistic_df", "_pooled_pearson"
 _MOST_PRIOR = 1.0  # a larger pseudocount pulls the estimate too far from the maximum
@@ -109,7 +108,13 @@ class Tests(Sequence[GoodnessOfFit]):
     def __len__(self) -> int:
         return len(self.columns["g2"])
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> GoodnessOfFit: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[GoodnessOfFit]: ...
+
+    def __getitem__(self, index: int | slice) -> GoodnessOfFit | Sequence[GoodnessOfFit]:
         if isinstance(index, slice):
             return tuple(self[i] for i in range(len(self))[index])
         return GoodnessOfFit(**{name: column.item(index) for name, column in self.columns.items()})
@@ -156,8 +161,16 @@ def why_no_test(solution: Solution, identified: bool, own: int = 0) -> str:
     return ""
 
 
+def tables_of(problem: Problem) -> Tables:
+    if problem.tables is None:
+        raise TypeError(f"a {type(problem.model).__name__} has no test of fit: its outcomes cannot be listed")
+    return problem.tables
+
+
 def _replicated_g2(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> np.ndarray:
-    return 2 * (problem.saturated(data, workers) - logliks(solve(problem, data, options, part, None, workers)))
+    return 2 * (
+        tables_of(problem).saturated(data, workers) - logliks(solve(problem, data, options, part, None, workers))
+    )
 
 
 def _n_estimated(space: Space, data: Data, theta: np.ndarray, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
@@ -174,17 +187,10 @@ def goodness(
 ) -> GoodnessOfFit:
     """Of one data set."""
     problem, data = solution.problem, solution.data
-    if (simpler := problem.stand_in(data, solution.theta)) is not None:
-        problem, data, start = simpler
-        options = solution.options._replace(start=start, n_starts=1, trace=False)
-        (refit,) = solve(problem, data, options, 0, None, workers)
-        test = goodness(refit, known_ridges(refit)[0] < 1, n_replicates, seed, workers)
-        note = f"The test is {_WITHOUT_COVARIATES}. {test.note}"
-        return replace(test, note=note, _heading=f"{test._heading} {_WITHOUT_COVARIATES}")
     (test,) = chi_squared_tests(solution, np.zeros(1, np.int64), np.array([identified]), workers)
     if n_replicates is None or solution.options.weight_type == SAMPLING or math.isnan(test.g2):
         return test
-    options, simulator = refit_options(solution, n_replicates, seed), problem.simulator(data, solution.theta)
+    options, simulator = refit_options(solution, n_replicates, seed), problem.replicates.simulator(data, solution.theta)
     function = functools.partial(_replicated_g2, problem, options)
     replicated = np.concatenate(for_replicates(function, simulator, problem, options, seed, workers))
     return replace(
@@ -198,8 +204,8 @@ def goodness(
 
 
 def goodness_of_each(solution: Solution, identified: np.ndarray, workers: Workers) -> Tests:
-    """By chi-squared, for a problem without a stand-in. Data sets with tables of one shape are tested together."""
-    batches = solution.problem.alike_tables(solution.data, solution.best.theta)
+    """By chi-squared. Data sets with tables of one shape are tested together."""
+    batches = tables_of(solution.problem).alike(solution.data, solution.best.theta)
     parts = workers.map(lambda sets: chi_squared_tests(solution, sets, identified[sets], workers), batches)
     return Tests.concatenate(parts, np.argsort(np.concatenate(batches)))
 
@@ -209,7 +215,7 @@ def chi_squared_tests(solution: Solution, sets: np.ndarray, identified: np.ndarr
 
     problem, data, theta = solution.problem, solution.data.take(sets), solution.best.theta[sets]
     try:
-        table = problem.contingency(data, theta, workers)
+        table = tables_of(problem).contingency(data, theta, workers)
     except TooLargeError:
         unknown = dict.fromkeys(_FIGURES, np.full(len(sets), np.nan))
         return Tests(**unknown, note=np.full(len(sets), _TOO_LARGE, object), _name=np.full(len(sets), "G2", object))

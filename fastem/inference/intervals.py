@@ -8,43 +8,23 @@ from fastem.inference.covariance import uncertainty
 from fastem.inference.local_profile import local_intervals
 from fastem.inference.profile import profile_intervals, real_units
 from fastem.parallel.workers import Workers
+from fastem.problem.options import SAMPLING
+from fastem.problem.solution import Solution
 from fastem.solver.chart import chart_of
-from fastem.solver.options import SAMPLING
 from fastem.solver.protocol import HARD, RIDGE
-from fastem.solver.solution import Solution
-from fastem.solver.space import Space
 
 INTERVAL_METHODS = ("auto", "wald", "sandwich", "profile")
 
 # The likelihood counts as quadratic where the root deviance at both of Wald's ends is within this share of its due.
 _QUADRATIC = 0.05
-# That is not even tested for an error on the logit scale below these, unless it or another is near the boundary.
+# It is taken on trust where the error on Wald's scale is below the first of these. Once any error is above the last,
+# the fit is near the boundary, and only those below the second are trusted.
 _PRECISE, _PRECISE_DESPITE_BOUNDARY, _NEAR_BOUNDARY = 0.1, 0.03, 0.5
 _MOST_REFITTED = 200  # entries of one fit. More are profiled locally, where that is sound
 
 
 def normal_cutoff(level: float) -> float:
     return -NormalDist().inv_cdf((1 - level) / 2)
-
-
-def logit_interval(estimate: np.ndarray, stderr: np.ndarray, level: float) -> np.ndarray:
-    """Wald's interval on the logit scale. A fixed value, with error 0, is its own interval."""
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        stretch = np.exp(normal_cutoff(level) * stderr / (estimate * (1 - estimate)))
-        ends = [estimate / (estimate + (1 - estimate) * stretch), estimate / (estimate + (1 - estimate) / stretch)]
-    return np.where((stderr == 0)[..., None], estimate[..., None], np.stack(ends, axis=-1))
-
-
-def wald_interval(space: Space, estimate: np.ndarray, stderr: np.ndarray, level: float) -> np.ndarray:
-    """On the logit scale for a probability, the log scale for a rate, and its own for a real number."""
-    intervals = logit_interval(estimate, stderr, level)
-    if not space.is_probability.all():
-        margins = normal_cutoff(level) * stderr[..., None] * [-1, 1]
-        with np.errstate(over="ignore"):
-            stretched = estimate[..., None] * np.exp(margins / np.where(estimate > 0, estimate, 1)[..., None])
-        intervals = np.where(space.is_rate[:, None], stretched, intervals)
-        intervals = np.where(space.is_real[:, None], estimate[..., None] + margins, intervals)
-    return intervals
 
 
 def confidence_intervals(
@@ -56,14 +36,14 @@ def confidence_intervals(
         raise ValueError(f"a fit made in two steps has Wald's intervals only, not {method!r}")
     if method == "sandwich" and solution.options.weight_type != SAMPLING:
         stderr = np.sqrt(uncertainty(solution, workers, covariances=False, sandwich=True).variances)
-    wald = wald_interval(space, theta, stderr, level)
+    margins = normal_cutoff(level) * stderr
+    wald = space.blocks.wald_interval(theta, margins)
     if method in ("wald", "sandwich") or solution.options.method == HARD or solution.covariances is not None:
         return wald
     cutoffs, variances = np.full(theta.shape, normal_cutoff(level) ** 2), stderr**2
     if solution.options.weight_type == SAMPLING:
         variances = uncertainty(solution, workers, covariances=False, sandwich=False).variances
         cutoffs *= _design_effects(solution, stderr, variances)
-    margins = normal_cutoff(level) * stderr
     if method == "profile":
         return profile_intervals(solution, wald, np.broadcast_to(space.free, theta.shape), margins, cutoffs, 0, workers)
     wanted = _are_in_doubt(solution, stderr)
@@ -77,10 +57,10 @@ def _are_in_doubt(solution: Solution, stderr: np.ndarray) -> np.ndarray:
     """The entries at a maximum whose likelihood may be far from quadratic."""
     space, theta = solution.problem.space, solution.best.theta
     with np.errstate(divide="ignore", invalid="ignore"):
-        logit_errors = np.where(space.free, stderr / np.where(space.is_rate, theta, theta * (1 - theta)), 0)
-    logit_errors[:, space.reals] = stderr[:, space.reals] / real_units(chart_of(solution.problem, solution.data))
-    is_regular = (logit_errors <= _NEAR_BOUNDARY).all(axis=1, keepdims=True)
-    is_precise = logit_errors <= np.where(is_regular, _PRECISE, _PRECISE_DESPITE_BOUNDARY)
+        errors = np.where(space.free, stderr / space.blocks.error_scale(theta), 0)
+    errors[:, space.reals] /= real_units(chart_of(space, solution.data))
+    is_regular = (errors <= _NEAR_BOUNDARY).all(axis=1, keepdims=True)
+    is_precise = errors <= np.where(is_regular, _PRECISE, _PRECISE_DESPITE_BOUNDARY)
     return ~is_precise & (solution.best.status[:, None] <= RIDGE)
 
 

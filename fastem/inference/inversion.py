@@ -5,24 +5,24 @@ import numpy as np
 from fastem.simd.buffers import arena, block, carve, view, width_of
 from fastem.simd.compiler import kernel_with_scratch
 from fastem.simd.lanes import any_lane, where
+from fastem.solver.m_step import PackedSpace
 from fastem.solver.newton import (
     FLAT,
     N_COLUMNS,
     SCALE,
     THETA,
-    TOTAL,
     build_information,
     factorise,
     from_tangent,
+    lacks_data,
     least_eigenvalue,
-    m_step,
+    locate,
     solve_backward,
     solve_forward,
     to_tangent,
     whiten,
 )
 from fastem.solver.protocol import COUNTS, SIZE
-from fastem.solver.space import Blocks
 
 # With A + RIDGE_DAMPING I inverted, whatever a flat direction touches has a relative variance past INFLATED.
 RIDGE_DAMPING, INFLATED = 1e-9, 1e5
@@ -35,7 +35,7 @@ def invert_information(
     thetas: np.ndarray,
     statistics: np.ndarray,
     on_ridge: np.ndarray,
-    space: Blocks,
+    space: PackedSpace,
     places: np.ndarray,
     variances: np.ndarray,
     covariances: np.ndarray,
@@ -56,7 +56,7 @@ def invert_information(
 
     for b in range(len(thetas)):
         theta, stats = block(thetas, b), block(statistics, b)
-        m_step(point, theta, stats, space)
+        locate(point, theta, stats, space)
         slope = whiten(point, stats[SIZE], space)
         build_information(information, column, point, view(stats, COUNTS + len(theta)), places, space, row, factor)
 
@@ -66,8 +66,7 @@ def invert_information(
         if any_lane(undecided):
             broken = factorise(factor, information, damping, n_tangent, row)
             flat |= undecided & ~broken & (least_eigenvalue(factor, column, broken & False) < 2.0 * damping + FLAT)
-        for i in space.bounds[:-1]:
-            flat |= point[i, TOTAL] == 0.0
+        flat |= lacks_data(point, n_free)
         block(on_ridge, b)[0] = where(flat, 1.0, 0.0)
         broken = factorise(factor, information, where(flat, damping, 0.0), n_tangent, row)
 
@@ -75,7 +74,8 @@ def invert_information(
             point[i, THETA] = 1.0  # what a step is relative to
         s = 0
         for i in range(n_free):
-            s += s < space.n_simplexes and i == bounds[s + 1]
+            if s < space.n_simplexes and i == bounds[s + 1]:
+                s += 1
             for j in range(n_free):
                 row[j] = 0.0
             row[i] = 1.0

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
+from fastem.problem.roles import LocalLikelihood
+from fastem.problem.solution import Solution
 from fastem.simd.compiler import helper, kernel
-from fastem.solver.problem import LocalLikelihood
 from fastem.solver.protocol import FLOOR
-from fastem.solver.solution import Solution
 
 _MOST_INFLATION = 2.0  # of a variance, past which an entry needs refits of the whole model
 _MOST_ROUNDS, _CLOSE = 60, 1e-5  # of the search for an end, and the share of the cut-off that ends it
@@ -28,7 +28,7 @@ def local_intervals(
     simplexes = np.unique(space.simplex[space.shares[wanted[space.shares]]])
     likelihoods = [
         local.with_prior(space.pseudocount)
-        for local in solution.problem.local_likelihoods(solution.data, space.off_zero(theta), simplexes)
+        for local in solution.problem.scores.local_likelihoods(solution.data, space.off_zero(theta), simplexes)
         if (space.repeats[local.members] == 1).all()
     ]
     for local in likelihoods:

@@ -3,16 +3,15 @@
 import numpy as np
 
 from fastem.parallel.workers import Workers, spans
+from fastem.problem.solution import Solution
 from fastem.simd.blocks import into_lanes, out_of_lanes
-from fastem.solver.batch import NO_RACE, Race
+from fastem.solver.batch import NO_RACE, Race, Rules
 from fastem.solver.chart import Chart, chart_of
-from fastem.solver.data import DerivedData, Pass
-from fastem.solver.driver import NEWTON_TO_CONVERGE, ascend, relative_newton_cost
-from fastem.solver.options import Options
+from fastem.solver.driver import NEWTON_TO_CONVERGE, Driver, relative_newton_cost
+from fastem.solver.likelihood import DerivedLikelihood, Pass
 from fastem.solver.protocol import AUTO, COUNTS, FLOOR, LOGLIK
-from fastem.solver.solution import Solution
 
-_REFITTING = Options(AUTO, 1e-7, 2000)
+_REFITTING = Rules(AUTO, 1e-7, 2000)
 _MARGIN = 1e-6  # a gain in log-likelihood that secant steps do not wait for
 _CLOSE = 2e-6  # an end has been found when its deviance is within this share of the cut-off
 _BETTER = 1e-3  # a second start counts if it lowers the deviance by this
@@ -28,7 +27,7 @@ _WILD, _HOPELESS = 4, 1e30  # deviances: a multiple of the cut-off from which no
 _BATCH_DOUBLES = 1 << 19
 
 
-class HeldData(DerivedData):
+class _HeldLikelihood(DerivedLikelihood):
     """Data set i is set bases[i] of a chart's, with entry entries[i] of its coordinates held at values[i].
 
     The solver sees that entry as a zero without counts, and the rest of its simplex as if it had the whole mass.
@@ -37,12 +36,13 @@ class HeldData(DerivedData):
     """
 
     def __init__(self, chart: Chart, bases: np.ndarray, entries: np.ndarray, values: np.ndarray) -> None:
-        super().__init__(chart.data, bases)
+        super().__init__(chart.likelihood, len(bases))
+        self.bases = bases
         self._chart, self._space, self._entries, self._values = chart, chart.space, entries, values
         self._shares = (self._space.mass_of > 0) & (self._space.simplex == self._space.simplex[entries, None])
         self._shares[np.arange(self.n_sets), entries] = False
         self._masses = np.maximum(self._space.mass_of[entries], FLOOR)
-        self._floors = np.where(self._space.is_real, -np.inf, self._space.free * FLOOR)
+        self._floors = np.where(self._space.blocks.is_real, -np.inf, self._space.free * FLOOR)
 
     def seen(self, point: np.ndarray) -> np.ndarray:
         """As the solver sees them, the points nearest to `point` (sets, size) that hold the values."""
@@ -85,9 +85,6 @@ class HeldData(DerivedData):
     def n_covariances(self, size: int) -> int:
         return self.base.n_covariances(size)
 
-    def cost(self, size: int, task: int) -> float:
-        return self.base.cost(size, task)
-
 
 def real_units(chart: Chart) -> np.ndarray:
     """How far each free real number moves when its coordinates move by 1."""
@@ -108,8 +105,8 @@ def profile_intervals(
     The others keep their interval in `wald`, and so does one whose root deviance there is off by under `slack`.
     `margins` are how far the ends would be if the likelihood were quadratic.
     """
-    problem, space, intervals = solution.problem, solution.problem.space, wald.copy()
-    chart = chart_of(problem, solution.data)
+    space, intervals = solution.problem.space, wald.copy()
+    chart = chart_of(space, solution.data)
     scales = chart.jacobian[0]
     # Of two entries that sum to a constant, one tells the other.
     pairs = space.bounds[:-1][np.diff(space.bounds) == 2]
@@ -118,11 +115,11 @@ def profile_intervals(
     wanted[:, first] |= wanted[:, second]
     wanted[:, second] = False
 
-    sets, entries = np.nonzero(wanted & ~space.is_real)
+    sets, entries = np.nonzero(wanted & ~space.blocks.is_real)
     jobs = [(chart, 1.0, sets[part], entries[part]) for part in spans(len(sets), _BATCH_DOUBLES // (2 * space.size))]
     for entry, unit in zip(space.reals.tolist(), real_units(chart), strict=True):
         if len(sets := np.flatnonzero(wanted[:, entry])):
-            held = chart_of(problem, solution.data, space.holding(entry, 0.0))
+            held = chart_of(space.holding(entry, 0.0), solution.data)
             jobs.append((held, unit, sets, np.full(len(sets), entry)))
 
     def find(job: tuple[Chart, float, np.ndarray, np.ndarray]) -> None:
@@ -164,15 +161,17 @@ class _Ends:
         self._signs = np.tile([-1.0, 1.0], len(sets))
         self._inner_theta = chart.inward(solution.best.theta[self._sets])  # the refit at the farthest value inside
         self._estimates = self._inner_theta[np.arange(len(self._sets)), self._entries]
-        self._tops = HeldData(chart, self._sets, self._entries, self._estimates).heights(self._inner_theta, workers)[0]
+        self._tops = _HeldLikelihood(chart, self._sets, self._entries, self._estimates).heights(
+            self._inner_theta, workers
+        )[0]
 
-        is_real, is_rate = space.is_real[self._entries], space.is_rate[self._entries]
-        self._has_no_limit = is_real | (is_rate & (self._signs > 0))
-        self._sizes = np.where(is_real, _REAL_STEPS * unit, 1) + (is_real | is_rate) * _RELATIVE_STEPS * abs(
-            self._estimates
-        )
-        far = self._estimates + self._signs * self._sizes * np.where(is_real, _FAR_REAL, _FAR_RATE)
-        self._limits = np.where(self._has_no_limit, far, (self._signs > 0) * space.mass_of[self._entries])
+        self._has_floor = np.isfinite(space.blocks.lowest[self._entries])
+        has_ceiling, is_high = np.isfinite(space.blocks.highest[self._entries]), self._signs > 0
+        self._has_no_limit = np.where(is_high, ~has_ceiling, ~self._has_floor)
+        self._sizes = np.where(self._has_floor, 1, _REAL_STEPS * unit)
+        self._sizes += np.where(has_ceiling, 0, _RELATIVE_STEPS * abs(self._estimates))
+        far = self._estimates + self._signs * self._sizes * np.where(self._has_floor, _FAR_RATE, _FAR_REAL)
+        self._limits = np.where(self._has_no_limit, far, np.where(is_high, space.mass_of[self._entries], 0))
         self._room = abs(self._limits - self._estimates)
         self._diverging = solution.diverging[self._sets]
         self._diverges = self._diverging[np.arange(len(self._sets)), self._entries]
@@ -184,7 +183,7 @@ class _Ends:
     def find(self, wald: np.ndarray, margins: np.ndarray, slack: float) -> np.ndarray:
         guess = abs(wald - self._estimates)
         unknown = np.minimum(1 / self._solution.data.n_obs[self._sets], 0.01)
-        unknown = np.where(self._chart.space.is_real[self._entries], _LONGEST_STEP * self._sizes, unknown)
+        unknown = np.where(self._has_floor, unknown, _LONGEST_STEP * self._sizes)
         longest = np.fmin(_MOST_MARGINS * margins, 3 * _LONGEST_STEP * self._sizes)
         distances = np.where(guess > 0, np.minimum(guess, longest), unknown)
         distances = np.minimum(distances, self._room)
@@ -255,10 +254,11 @@ class _Ends:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The best points with these ends' entries held, their deviances, and its slope outwards."""
         chart, data, every = self._chart, self._solution.data, np.arange(len(ends))
-        held = HeldData(chart, self._sets[ends], self._entries[ends], self._values(ends, distances))
+        held = _HeldLikelihood(chart, self._sets[ends], self._entries[ends], self._values(ends, distances))
         newton = relative_newton_cost(data, chart.space) < NEWTON_TO_CONVERGE
         race = NO_RACE if newton else Race(every, np.full(len(ends), -np.inf), _MARGIN * data.unit[self._sets[ends]])
-        seen = ascend(chart, held, held.seen(starts), every, _REFITTING, self._workers, newton, race).theta
+        driver = Driver(chart.space, held, _REFITTING, self._workers)
+        seen = driver.ascend(chart, held.seen(starts), every, newton, race).theta
         theta = held.true(seen, every)
         heights, slopes = held.heights(theta, self._workers)
         return theta, np.clip(2 * (self._tops[ends] - heights), 0, _HOPELESS), -2 * self._signs[ends] * slopes
@@ -277,7 +277,7 @@ class _Ends:
         if not len(tried):
             return
         space = self._chart.space
-        centre = np.where(space.is_rate & space.free, 1, self._chart.inward(space.centre[None]))
+        centre = np.where(space.blocks.is_rate & space.free, 1, self._chart.inward(space.centre[None]))
         starts = (1 - _OFF_BOUNDARY) * theta[tried] + _OFF_BOUNDARY * centre
         again = self._refit(ends[tried], distances[ends[tried]], starts)
         is_better = again[1] < np.minimum(deviances[tried], self._cutoffs[ends[tried]]) - _BETTER
@@ -288,8 +288,10 @@ class _Ends:
 
     def _keeps_order(self, theta: np.ndarray, earlier: np.ndarray) -> np.ndarray:
         """False where a refit is better only because components have traded places."""
-        orders = self._solution.problem.arrangement(self._chart.outward(theta), None, self._chart.outward(earlier))
-        return np.ones(len(theta), bool) if orders is None else (orders == np.arange(theta.shape[1])).all(axis=1)
+        if (symmetry := self._solution.problem.symmetry) is None:
+            return np.ones(len(theta), bool)
+        orders = symmetry.arrangement(self._chart.outward(theta), None, self._chart.outward(earlier))
+        return (orders == np.arange(theta.shape[1])).all(axis=1)
 
     def _next(
         self, ends: np.ndarray, distances: np.ndarray, theta: np.ndarray, deviances: np.ndarray, slopes: np.ndarray
@@ -302,11 +304,10 @@ class _Ends:
         inner, outer = self._inner[ends], self._outer[ends]
         with np.errstate(all="ignore"):
             aim = distances * (self._cutoffs[ends] / deviances) ** (deviances / (slopes * distances))
-        longest = np.maximum(_LONGEST_STEP * self._sizes[ends], self._has_no_limit[ends] * distances)
+        longest = np.maximum(_LONGEST_STEP * self._sizes[ends], np.where(self._has_no_limit[ends], distances, 0))
         farthest = np.minimum(np.minimum(_MOST_GROWTH * distances, distances + longest), self._room[ends])
         outwards = np.where(aim > distances, np.minimum(aim, farthest), farthest)
-        is_sound = (inner < aim) & (aim < outer) & (deviances < _WILD * self._cutoffs[ends]) | (inner == 0) & (
-            aim < 0.5 * outer
-        )
+        is_sound = (inner < aim) & (aim < outer) & (deviances < _WILD * self._cutoffs[ends])
+        is_sound |= (inner == 0) & (aim < 0.5 * outer)
         within = np.where(is_sound & (aim > 0), aim, (inner + outer) / 2)
         return np.where(np.isinf(outer), outwards, within)

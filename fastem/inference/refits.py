@@ -1,7 +1,6 @@
 """Refitting replicates, which all kinds of bootstrap come down to."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -9,12 +8,12 @@ from fastem.inputs.checks import fits_in_memory
 from fastem.parallel.streams import Entropy, stream, substream
 from fastem.parallel.tasks import run_tasks
 from fastem.parallel.workers import Outcome, Workers
+from fastem.problem.data import Data, Replicator
+from fastem.problem.options import Options
+from fastem.problem.problem import Problem
+from fastem.problem.solution import Solution
 from fastem.search.solve import solve
 from fastem.search.strategy import rearrange
-from fastem.solver.data import Data, Replicator
-from fastem.solver.options import Options
-from fastem.solver.problem import Problem
-from fastem.solver.solution import Solution
 
 
 def refit_options(solution: Solution, n_replicates: int, seed: Entropy) -> Options:
@@ -38,8 +37,14 @@ def logliks(solutions: list[Solution]) -> np.ndarray:
 
 
 def _draw_and_run(
-    function: Callable[..., Any], replicator: Replicator, n: int, own: range, seed: Entropy, part: int, workers: Workers
-) -> Any:
+    function: Callable[[Data, int, Workers], Outcome],
+    replicator: Replicator,
+    n: int,
+    own: range,
+    seed: Entropy,
+    part: int,
+    workers: Workers,
+) -> Outcome:
     data = replicator.draw(n, stream(seed, 1, part))
     return function(data if len(own) == n else data.take(np.array(own)), part, workers)
 

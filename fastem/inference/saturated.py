@@ -1,67 +1,53 @@
 """The saturated model of data with gaps: a multinomial over the complete outcomes (Fuchs 1982)."""
 
-from typing import Any, Self
-
 import numpy as np
 
 from fastem.parallel.workers import Workers
 from fastem.simd.blocks import into_lanes, out_of_lanes
-from fastem.solver.batch import Race
-from fastem.solver.chart import Chart
-from fastem.solver.data import Data, Pass
-from fastem.solver.driver import ascend
-from fastem.solver.options import Options
+from fastem.solver.batch import Race, Rules
+from fastem.solver.blocks import Blocks
+from fastem.solver.driver import Driver
+from fastem.solver.kinds import Simplexes
+from fastem.solver.likelihood import Likelihood, Pass
 from fastem.solver.protocol import AUTO, FLOOR
 from fastem.solver.space import Space
 
-_OPTIONS = Options(AUTO, 1e-7, 20_000)
+_RULES = Rules(AUTO, 1e-7, 20_000)
 _MARGIN = 1e-8  # in log-likelihood
 
 
-class Incomplete(Data):
-    """Counts (sets, observations). `incidence` (observations, outcomes) has a 1 where one may stand for the other."""
+class _Incomplete(Likelihood):
+    """Of counts (sets, observations), where observations[i] may stand for outcomes[i]."""
 
-    def __init__(self, counts: np.ndarray, incidence: Any) -> None:
-        self._counts, self._incidence, self.n_sets = counts, incidence, len(counts)
+    def __init__(self, counts: np.ndarray, observations: np.ndarray, outcomes: np.ndarray) -> None:
+        from scipy.sparse import csr_array
+
+        self._counts, self.n_sets = counts, len(counts)
+        self.incidence = csr_array((np.ones(len(outcomes)), (observations, outcomes)))
 
     def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
         def run(n_fits: int) -> None:
             theta, counts = out_of_lanes(thetas, n_fits).T, self._counts[sets[:n_fits]].T
-            chances = self._incidence @ theta
-            expected = theta * (self._incidence.T @ (counts / chances))
+            chances = self.incidence @ theta
+            expected = theta * (self.incidence.T @ (counts / chances))
             own = into_lanes(np.vstack([(counts * np.log(chances)).sum(axis=0), counts.sum(axis=0), expected]).T)
             statistics[: len(own)] = own
 
         return run
 
-    def n_covariances(self, size: int) -> int:
-        return 0
-
     def cost(self, size: int, task: int) -> float:
-        return 20 * self._incidence.nnz
-
-    def take(self, sets: np.ndarray) -> Self:
-        return type(self)(self._counts[sets], self._incidence)
-
-    @property
-    def n_obs(self) -> np.ndarray:
-        return self._counts.sum(axis=1)
-
-    @property
-    def constants(self) -> np.ndarray:
-        return np.zeros(self.n_sets)
+        return 20 * self.incidence.nnz
 
 
-def saturated_chances(counts: np.ndarray, incidence: Any, strata: np.ndarray, workers: Workers) -> np.ndarray:
-    """Each observation's probability at the maximum, (sets, observations). `strata` numbers each outcome's multinomial.
+def saturated_chances(
+    counts: np.ndarray, observations: np.ndarray, outcomes: np.ndarray, multinomials: np.ndarray, workers: Workers
+) -> np.ndarray:
+    """Each observation's probability at the maximum, (sets, observations). `multinomials` numbers each outcome's.
 
     The likelihood is concave, so one start is enough.
     """
-    space, data, every = (
-        Space(strata, np.full(len(strata), np.nan), 0.0),
-        Incomplete(counts, incidence),
-        np.arange(len(counts)),
-    )
+    space, likelihood = Space(Blocks([Simplexes(multinomials)])), _Incomplete(counts, observations, outcomes)
+    incidence, every = likelihood.incidence, np.arange(len(counts))
     starts = space.normalise((counts / incidence.sum(axis=1)) @ incidence + FLOOR)
     race = Race(every, np.full(len(counts), -np.inf), np.full(len(counts), _MARGIN))
-    return ascend(Chart(space, data), data, starts, every, _OPTIONS, workers, False, race).theta @ incidence.T
+    return Driver(space, likelihood, _RULES, workers).climb(starts, every, False, race).theta @ incidence.T

@@ -1,1 +1,1 @@
-"""What all mixtures share."""
+"""Mixtures: a membership and a tuple of families. Nothing here names a family."""

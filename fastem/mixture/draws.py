@@ -19,7 +19,7 @@ def _draw(bits: np.ndarray, limits: np.ndarray, guide: np.ndarray, guide_bits: i
         out[i] = outcome
 
 
-class Categorical:
+class OutcomeTable:
     """Draws outcomes 0, 1, ... with given probabilities, from one random word each."""
 
     def __init__(self, probabilities: np.ndarray) -> None:

@@ -1,23 +1,22 @@
 """Simulating a mixture's rows."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastem.hints import Seed
 from fastem.inputs.checks import check_seed, fits_in_memory, flag, whole_number
 from fastem.inputs.stack import BLOCK, Stack
-from fastem.mixture.membership import Columns
+from fastem.mixture.abilities import QuickDraws
+from fastem.mixture.membership.base import Columns
+from fastem.mixture.mixture import Mixture
 from fastem.parallel.streams import stream
 from fastem.parallel.workers import Workers, spans
 
-# Draws these rows of a simulation. Returns them, and a function that gives their components.
-Sampler = Callable[[slice, np.random.Generator], tuple[np.ndarray, Callable[[], np.ndarray]]]
 
-
-def simulation_shape(n: Any, n_replicates: Any) -> tuple[int, ...]:
+def simulation_shape(n: object, n_replicates: object) -> tuple[int, ...]:
     replicates = () if n_replicates is None else (whole_number(n_replicates, "n_replicates"),)
     return *replicates, whole_number(n, "n")
 
@@ -26,20 +25,62 @@ def simulation_stack(shape: tuple[int, ...]) -> Stack:
     return Stack(np.arange(math.prod(shape[:-1]) + 1) * shape[-1], len(shape) > 1, "the simulated data")
 
 
-def simulate_rows(
-    sampler: Sampler, shape: tuple[int, ...], row_shape: tuple[int, ...], dtype: Any, return_labels: Any, seed: Seed
-) -> Any:
+class RowDrawer:
+    """Draws each row's component, and then each family's values."""
+
+    def __init__(self, mixture: Mixture, theta: np.ndarray) -> None:
+        self._draw_components = mixture.membership.drawer(mixture.matrices(theta)[0], mixture.membership_rows(theta))
+        self._draws = [family.drawer(own) for family, own in mixture.by_family(theta)]
+
+    def draw(
+        self, n: int, patterns: Sequence[np.ndarray], design: Columns, rng: np.random.Generator
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """Each family's table of n rows, and their components."""
+        labels = self._draw_components(n, design, rng)
+        return [draw(labels, own, rng) for draw, own in zip(self._draws, patterns, strict=True)], labels
+
+
+class SimulatedData:
+    """What `simulate` returns for rows of this shape, given its keywords."""
+
+    def __init__(
+        self, mixture: Mixture, keywords: Mapping[str, object], shape: tuple[int, ...], dtype: DTypeLike
+    ) -> None:
+        self._each = [family.simulation(keywords, shape, dtype) for family in mixture.families]
+        self.n_columns = [family.n_columns for family in mixture.families]
+        self.patterns = [own.patterns for own in self._each]
+        self.dtype = np.result_type(*(own.dtype for own in self._each))
+
+    def from_tables(self, tables: Sequence[np.ndarray]) -> np.ndarray:
+        """Several families' columns go side by side."""
+        each = [own.as_data(table) for own, table in zip(self._each, tables, strict=True)]
+        if len(each) == 1:
+            return each[0]
+        return np.concatenate([own.reshape(*tables[0].shape[:-1], -1) for own in each], axis=-1, dtype=self.dtype)
+
+
+def simulate(
+    mixture: Mixture,
+    theta: np.ndarray,
+    shape: tuple[int, ...],
+    made: SimulatedData,
+    design: Columns | None,
+    return_labels: object,
+    seed: Seed,
+) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
     """Fill an array of rows in fixed blocks, each with its own stream, on all cores."""
+    row_shape = made.from_tables([np.zeros((1, n), np.uint8) for n in made.n_columns]).shape[1:]
     n_rows, width, entropy = math.prod(shape), math.prod(row_shape), check_seed(seed)
-    fits_in_memory(n_rows * width * np.dtype(dtype).itemsize, "the simulated data")
-    data = np.empty((n_rows, *row_shape), dtype)
+    fits_in_memory(n_rows * width * made.dtype.itemsize, "the simulated data")
+    data = np.empty((n_rows, *row_shape), made.dtype)
     labels = np.empty(n_rows, np.int32) if flag(return_labels, "return_labels") else None
+    sample = _sampler(mixture, theta, made, design, n_rows)
 
     def fill(rows: slice) -> None:
         rng = stream(entropy, rows.start)
         for piece in spans(rows.stop - rows.start, max(BLOCK // 4 // width, 256)):  # these stay in cache
             own = slice(rows.start + piece.start, rows.start + piece.stop)
-            data[own], components = sampler(own, rng)
+            data[own], components = sample(own, rng)
             if labels is not None:
                 labels[own] = components()
 
@@ -48,14 +89,30 @@ def simulate_rows(
     return data if labels is None else (data, labels.reshape(shape))
 
 
-def row_sampler(
-    draw: Callable[..., tuple], patterns: Callable[[slice], np.ndarray], convert: Callable, design: Columns | None
-) -> Sampler:
-    """From a problem's `sampler`, the rows' patterns, how values become what `simulate` returns, and any design."""
+def _sampler(
+    mixture: Mixture, theta: np.ndarray, made: SimulatedData, design: Columns | None, n_rows: int
+) -> Callable[[slice, np.random.Generator], tuple[np.ndarray, Callable[[], np.ndarray]]]:
+    """It draws some of the rows, and gives their data and a function that tells their components."""
+    (family, own), *others = mixture.by_family(theta)
+    if isinstance(family, QuickDraws) and not others and design is None and len(made.patterns[0]) == 1:
+        quick = family.sampler(mixture.matrices(theta)[0], own, made.patterns[0][0], n_rows)
+        if quick is not None:
+            return lambda rows, rng: quick(rows.stop - rows.start, rng)
+    drawer = RowDrawer(mixture, theta)
 
     def sample(rows: slice, rng: np.random.Generator) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
-        own = None if design is None else [column[rows] for column in design]
-        values, labels = draw(rows.stop - rows.start, patterns(rows), rng, own)
-        return convert(values), lambda: labels
+        patterns = [_patterns_of(each, rows) for each in made.patterns]
+        columns = [] if design is None else [column[rows] for column in design]
+        tables, labels = drawer.draw(rows.stop - rows.start, patterns, columns, rng)
+        return made.from_tables(tables), lambda: labels
 
     return sample
+
+
+def _patterns_of(patterns: np.ndarray, rows: slice) -> np.ndarray:
+    """Replicates may share theirs."""
+    if len(patterns) == 1:
+        return patterns
+    if rows.stop <= len(patterns):
+        return patterns[rows]
+    return patterns.take(np.arange(rows.start, rows.stop) % len(patterns), axis=0)

@@ -1,30 +1,30 @@
 """Parameters that are equal: from a user's numbers to the entries that are copies of others."""
 
-from typing import Any
-
 import numpy as np
 
 from fastem.inputs.checks import brief, check_counts, numeric
-from fastem.solver.layout import PADDING, ShapeError
+from fastem.problem.layout import PADDING, ShapeError
 
 
-def tied_entries(numbers: Any, key: str, places: np.ndarray, simplex: np.ndarray) -> np.ndarray:
-    """`Structure.ties` for `numbers`, which are shaped like the `places` of params[key]."""
+def tied_entries(
+    given: object, key: str, places: np.ndarray, simplex: np.ndarray, earlier: np.ndarray | None
+) -> np.ndarray:
+    """`Space.ties` for numbers that are shaped like the `places` of params[key], added to the `earlier` keys'."""
     label = f"equal[{key!r}]"
-    numbers = numeric(numbers, label)
+    numbers = numeric(given, label)
     if numbers.shape != places.shape:
         raise ShapeError.of(label, places.shape, numbers.shape)
-    is_real = places != PADDING
-    check_counts(numbers[is_real], label, lambda i: f"entry {np.argwhere(is_real)[i].tolist()}", -1)
+    exists = places != PADDING
+    check_counts(numbers[exists], label, lambda i: f"entry {np.argwhere(exists)[i].tolist()}", -1)
     number = np.full(len(simplex), -1)
-    number[places[is_real]] = numbers[is_real]
+    number[places[exists]] = numbers[exists]
 
     def named(vector: np.ndarray) -> str:
         position = np.argwhere(np.isin(places, vector))[0].tolist()
         return f"{key}{position[:-1] or position}, numbered {brief(number[vector].tolist())}"
 
     order = np.argsort(simplex, kind="stable")
-    ties = np.arange(len(simplex))
+    ties = np.arange(len(simplex)) if earlier is None else earlier.copy()
     first_with: dict[int, np.ndarray] = {}  # the first vector to have each number
     for vector in np.split(order, np.flatnonzero(np.diff(simplex[order])) + 1):
         own = number[vector].tolist()

@@ -1,32 +1,31 @@
 """The public model of coins."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Unpack, cast, overload
+from typing import Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastem.families.counts.coins import Coins
-from fastem.families.counts.problem import Totals
-from fastem.families.counts.reader import CoinReader
+from fastem.families.multinomial.binomial import Binomial
+from fastem.families.multinomial.coin_reader import CoinReader
 from fastem.hints import DesignOptions, MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
-from fastem.inputs.checks import holds
 from fastem.inputs.chunks import Chunks
 from fastem.inputs.keywords import spelled_out
 from fastem.inputs.lazy_sets import LazySets
-from fastem.mixture.designs import implied_membership
-from fastem.mixture.reader import RowReader
-from fastem.mixture.simulation import simulate_rows, simulation_shape
+from fastem.mixture.membership.learning import implied_membership
+from fastem.mixture.problem import MixtureProblem
+from fastem.mixture.rows.values import ValueReader
 from fastem.models.base import Expectation
-from fastem.models.mixture import Mixture
+from fastem.models.mixture import MixtureModel
+from fastem.problem.options import Keywords
+from fastem.problem.params import Shape
 from fastem.results.fit import Fit, Fits
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class BinomialMixture(Mixture):
+class BinomialMixture(MixtureModel):
     """Trials of tosses, each made with one of several unknown coins.
 
     A fit's `params` has "weights" (K,), how often each coin is used, and "probs" (K,), its probability of heads.
@@ -43,7 +42,7 @@ class BinomialMixture(Mixture):
         Added to every expected count.
     """
 
-    _family = Coins
+    _kind, _keys = "Coins", ("probs",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -181,28 +180,25 @@ class BinomialMixture(Mixture):
         labels : ndarray of shape (n,)
             Only with `return_labels`.
         """
-        shape = simulation_shape(n, n_replicates)
-        problem, theta, columns = self._to_draw(params, "params", shape, design)
-        totals = Totals(tosses, shape)
-        sampler = cast(Coins, problem).heads_sampler(theta, totals, math.prod(shape), columns)
-        return simulate_rows(sampler, shape, (), holds(dtype, totals.most), return_labels, seed)
+        return self._simulate(params, n, n_replicates, dtype, return_labels, seed, tosses=tosses, **design)
 
-    @cached_property
-    def _plain_problem(self) -> Coins:
-        return Coins(self, {})
+    def _families(self, shape: Shape) -> list[Binomial]:
+        return [Binomial()]
 
-    def _problem_of(self, shape: Mapping[str, Any]) -> Coins:
-        return Coins(self, shape) if shape else self._plain_problem
-
-    def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
-        return {}
-
-    def _shape_of_chunks(
-        self, chunks: Chunks | LazySets, shape: tuple[int, ...], data: dict[str, Any], many: bool
-    ) -> dict[str, Any]:
-        return {}
-
-    def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
+    def _read_values(self, data: Keywords, many: bool, n_threads: int | None) -> tuple[Shape, list[ValueReader]]:
         reader = CoinReader(data["heads"], data["tosses"], many)
         reader.check_totals()
-        return {}, reader
+        return {}, [reader]
+
+    def _shape_of_chunks(self, chunks: Chunks | LazySets, sizes: tuple[int, ...], data: Keywords, many: bool) -> Shape:
+        return {}
+
+    def _shape_for(self, values: Mapping[str, object], name: str) -> Shape:
+        return {}
+
+    @cached_property
+    def _plain_problem(self) -> MixtureProblem:
+        return super()._problem_of({})
+
+    def _problem_of(self, shape: Shape) -> MixtureProblem:
+        return super()._problem_of(shape) if shape else self._plain_problem

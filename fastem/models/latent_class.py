@@ -1,25 +1,19 @@
 """Latent classes: a mixture of independent categorical items, any of which may be missing."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Unpack, cast, overload
+from typing import Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastem.families.categorical.categories import (
-    Categories,
-    ItemValues,
-    by_item,
-    check_categories,
-    check_found,
-    check_missing,
-)
+from fastem.families.categorical.categories import Categories, by_item, check_categories, check_found, check_missing
 from fastem.families.categorical.completion import completed
-from fastem.families.categorical.problem import Classes
-from fastem.families.categorical.reader import item_reader
-from fastem.families.categorical.responses import MOST_CATEGORIES, read_responses
+from fastem.families.categorical.family import Categorical
+from fastem.families.categorical.ratings import Ratings, are_ratings
+from fastem.families.categorical.reader import item_reader, item_values
+from fastem.families.categorical.responses import MOST_CATEGORIES
 from fastem.families.categorical.stray import check_stray, stray_spellings
 from fastem.hints import (
     CategoriesLike,
@@ -32,21 +26,22 @@ from fastem.hints import (
     Simulated,
     TableLike,
 )
-from fastem.inputs.checks import NothingToFitError, holds, numeric
+from fastem.inputs.checks import NothingToFitError, numeric
 from fastem.inputs.chunks import Chunks
 from fastem.inputs.keywords import spelled_out
 from fastem.inputs.lazy_sets import LazySets
 from fastem.inputs.levels import in_order
-from fastem.mixture.reader import RowReader
-from fastem.mixture.simulation import row_sampler, simulate_rows, simulation_shape
+from fastem.mixture.mixture import Mixture
+from fastem.mixture.rows.values import ValueReader
 from fastem.models.base import Expectation
-from fastem.models.mixture import Mixture
-from fastem.parallel.workers import Workers
+from fastem.models.mixture import MixtureModel, profiles_in
+from fastem.problem.options import Keywords
+from fastem.problem.params import Shape
 from fastem.results.fit import Fit, Fits
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LatentClass(Mixture):
+class LatentClass(MixtureModel):
     """Rows of categorical items, independent within each of several unknown classes.
 
     A fit's `params` has "weights" (K,) and "probs" (K, J, C), zero past an item's own categories. NaN, None, null, a
@@ -71,7 +66,7 @@ class LatentClass(Mixture):
     categories: CategoriesLike | None = None
     missing: MissingLike | None = None
 
-    _family = Classes
+    _kind, _keys = "Classes", ("probs",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -202,13 +197,7 @@ class LatentClass(Mixture):
         labels : ndarray of shape (n,)
             Only with `return_labels`.
         """
-        shape = simulation_shape(n, n_replicates)
-        problem, theta, columns = self._to_draw(params, "params", shape, design)
-        assert isinstance(problem, Classes)
-        label, dtype = problem.labeller(holds(dtype, int(problem.sizes.max()) - 1))
-        no_gaps = np.zeros((1, len(problem.sizes)), bool)
-        sampler = row_sampler(problem.sampler(theta), lambda rows: no_gaps, label, columns)
-        return simulate_rows(sampler, shape, (len(problem.sizes),), dtype, return_labels, seed)
+        return self._simulate(params, n, n_replicates, dtype, return_labels, seed, **design)
 
     @property
     def _markers(self) -> tuple:
@@ -219,81 +208,72 @@ class LatentClass(Mixture):
         """Each item's categories, or nothing where the data are to tell."""
         return by_item(self.categories, items, "categories")
 
-    def _known_shape(self, values: Any) -> dict[str, Any] | None:
-        shape = super()._known_shape(values)
-        with contextlib.suppress(ValueError):  # the model lists other columns
-            if shape and all(
-                own in ((), theirs)
-                for own, theirs in zip(self._listed(shape["items"]), shape["categories"], strict=True)
-            ):
-                return shape
+    def _families(self, shape: Shape) -> list[Categorical]:
+        return [Categorical(shape, self.missing)]
+
+    def _mixture_of(self, shape: Shape) -> Mixture:
+        mixture = super()._mixture_of(shape)
+        if not are_ratings(mixture, shape["categories"]):
+            return mixture
+        return Mixture(self, [Ratings(shape, self.missing)], mixture.membership, mixture.component_names)
+
+    def _known_shape(self, values: object) -> Shape | None:
+        """Not if this model lists other categories, or other columns."""
+        if shape := super()._known_shape(values):
+            with contextlib.suppress(ValueError):
+                pairs = zip(self._listed(shape["items"]), shape["categories"], strict=True)
+                if all(own in ((), theirs) for own, theirs in pairs):
+                    return shape
         return None
 
-    def _item_values(
-        self,
-        responses: Any,
-        sample_weight: Any = None,
-        many: bool = False,
-        n_threads: int | None = None,
-        wanted: tuple | None = None,
-    ) -> ItemValues:
-        workers = Workers(n_threads)
-        read = read_responses(responses, many, wanted, workers)
-        items = wanted if wanted and len(wanted) == read.raw.shape[1] else read.names or range(read.raw.shape[1])
-        return ItemValues(
-            read, by_item(check_missing(self.missing), items, "missing"), read.stack.weights(sample_weight), workers
-        )
-
-    def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
-        values = self._item_values(data["responses"], data.get("sample_weight"), many, n_threads)
+    def _read_values(self, data: Keywords, many: bool, n_threads: int | None) -> tuple[Shape, list[ValueReader]]:
+        values = item_values(data["responses"], self.missing, data.get("sample_weight"), many, n_threads)
         names = values.responses.names
-        listed = self._listed(items := names or range(values.responses.raw.shape[1]))
+        items = names or range(values.responses.raw.shape[1])
+        listed = self._listed(items)
         if not all(listed):
             check_stray(values, listed)
         found = check_found(values.categories(listed), names)
         categories = completed(found, listed, values.responses.declared, self._tie_numbers(), names)
         reader = item_reader(values, categories)
         reader.cautions = stray_spellings(values, listed)
-        return {"items": items, "categories": categories}, reader
+        return {"items": items, "categories": categories}, [reader]
 
-    def _chunk_categories(self, data: dict[str, Any], many: bool) -> Categories | None:
+    def _chunk_categories(self, data: Keywords, many: bool) -> Categories | None:
         try:
-            values = self._item_values(data["responses"], data["sample_weight"], many)
+            values = item_values(data["responses"], self.missing, data["sample_weight"], many)
         except NothingToFitError:
             return None
         return values.categories(self._listed(range(values.responses.raw.shape[1])))
 
-    def _shape_of_chunks(
-        self, chunks: Chunks | LazySets, shape: tuple[int, ...], data: dict[str, Any], many: bool
-    ) -> dict[str, Any]:
-        if all(listed := self._listed(range(shape[-1]))):
+    def _shape_of_chunks(self, chunks: Chunks | LazySets, sizes: tuple[int, ...], data: Keywords, many: bool) -> Shape:
+        listed = self._listed(range(sizes[-1]))
+        if all(listed):
             return {"items": None, "categories": listed}
         found = [each for each in chunks.gather(self._chunk_categories, many) if each is not None]
-        merged = tuple(in_order({value for each in found for value in each[j]}) for j in range(shape[-1]))
+        merged = tuple(in_order({value for each in found for value in each[j]}) for j in range(sizes[-1]))
+        check_found(merged, None)
         # Surveyed once more, as one small table, for spellings that differ only between chunks.
-        examples = np.array(
-            [[own[i % len(own)] for own in check_found(merged, None)] for i in range(max(map(len, merged)))], object
-        )
-        categories = completed(self._item_values(examples).categories(listed), listed, {}, self._tie_numbers(), None)
-        return {"items": None, "categories": categories}
+        examples = np.array([[own[i % len(own)] for own in merged] for i in range(max(map(len, merged)))], object)
+        surveyed = item_values(examples, self.missing).categories(listed)
+        return {"items": None, "categories": completed(surveyed, listed, {}, self._tie_numbers(), None)}
 
     def _tie_numbers(self) -> np.ndarray | None:
         return None if self.equal is None else numeric(self.equal["probs"], "equal['probs']")
 
-    def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
+    def _shape_for(self, values: Mapping[str, object], name: str) -> Shape:
         """Without `categories`, they are 0, 1, ... up to each item's last that any class can have."""
-        probs = self._profiles_of(values, name, "components, items, categories", "components, binary items")
+        probs = profiles_in(values, "probs", name, "components, items, categories", "components, binary items")
         used = (probs != 0).any(axis=0) if probs.ndim > 2 else np.ones((probs.shape[1], 2), bool)
         if used.shape[1] > MOST_CATEGORIES:
             raise ValueError(f"{name}['probs'] has {used.shape[1]:,} categories; the limit is {MOST_CATEGORIES}")
         sizes = used.shape[1] - used[:, ::-1].argmax(axis=1)
         if sizes.max() < used.shape[1]:
             sizes[:] = used.shape[1]
-        is_named = isinstance(self.categories, dict) and not all(str(key).isdecimal() for key in self.categories)
-        items = list(cast(dict, self.categories)) if is_named else range(len(sizes))
+        items: Sequence = range(len(sizes))
+        if isinstance(self.categories, dict) and not all(str(key).isdecimal() for key in self.categories):
+            items = list(self.categories)
         if len(items) != len(sizes):
             raise ValueError(f"{name}['probs'] has {len(sizes)} items, so categories must name them all, in order")
-        return {
-            "items": items,
-            "categories": [own or range(size) for own, size in zip(self._listed(items), sizes, strict=True)],
-        }
+        categories = [own or range(size) for own, size in zip(self._listed(items), sizes, strict=True)]
+        return {"items": items, "categories": categories}

@@ -1,28 +1,29 @@
 """The public model of dice."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Unpack, overload
+from typing import Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastem.families.counts.dice import Dice
-from fastem.families.counts.problem import Totals
-from fastem.families.counts.reader import check_stray_counts, count_reader, read_table
+from fastem.families.counts.tables import check_stray_counts, read_table
+from fastem.families.multinomial.family import Multinomial
+from fastem.families.multinomial.values import face_reader
 from fastem.hints import DesignOptions, MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
-from fastem.inputs.checks import holds
 from fastem.inputs.chunks import Chunks
 from fastem.inputs.keywords import spelled_out
 from fastem.inputs.lazy_sets import LazySets
-from fastem.mixture.reader import RowReader
-from fastem.mixture.simulation import row_sampler, simulate_rows, simulation_shape
+from fastem.mixture.rows.values import ValueReader
 from fastem.models.base import Expectation
-from fastem.models.mixture import Mixture
+from fastem.models.mixture import MixtureModel, profiles_in
+from fastem.problem.options import Keywords
+from fastem.problem.params import Shape
 from fastem.results.fit import Fit, Fits
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class MultinomialMixture(Mixture):
+class MultinomialMixture(MixtureModel):
     """Rows that count the faces of one of several unknown dice. Rows may have different totals.
 
     A fit's `params` has "weights" (K,) and "probs" (K, D).
@@ -39,7 +40,7 @@ class MultinomialMixture(Mixture):
         Added to every expected count.
     """
 
-    _family = Dice
+    _kind, _keys = "Dice", ("probs",)
 
     @spelled_out
     def fit(self, counts: TableLike, **options: Unpack[MixtureOptions]) -> Fit:
@@ -165,22 +166,20 @@ class MultinomialMixture(Mixture):
         labels : ndarray of shape (n,)
             Only with `return_labels`.
         """
-        shape = simulation_shape(n, n_replicates)
-        problem, theta, columns = self._to_draw(params, "params", shape, design)
-        totals = Totals(tosses, shape)
-        sampler = row_sampler(problem.sampler(theta), totals.patterns, np.asarray, columns)
-        return simulate_rows(sampler, shape, (int(problem.sizes[0]),), holds(dtype, totals.most), return_labels, seed)
+        return self._simulate(params, n, n_replicates, dtype, return_labels, seed, tosses=tosses, **design)
 
-    def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
-        return {"items": range(self._profiles_of(values, name, "components, faces").shape[1])}
+    def _families(self, shape: Shape) -> list[Multinomial]:
+        return [Multinomial(shape)]
 
-    def _shape_of_chunks(
-        self, chunks: Chunks | LazySets, shape: tuple[int, ...], data: dict[str, Any], many: bool
-    ) -> dict[str, Any]:
-        return {"items": range(shape[-1] if len(shape) > 1 + many else 1)}
-
-    def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
+    def _read_values(self, data: Keywords, many: bool, n_threads: int | None) -> tuple[Shape, list[ValueReader]]:
         stack, counts, names = read_table(data["counts"], many, None)
-        reader = count_reader(stack, counts)
+        reader = face_reader(stack, counts)
         check_stray_counts(stack, counts, names)
-        return {"items": names or range(counts.shape[1])}, reader
+        return {"items": names or range(counts.shape[1])}, [reader]
+
+    def _shape_of_chunks(self, chunks: Chunks | LazySets, sizes: tuple[int, ...], data: Keywords, many: bool) -> Shape:
+        has_columns = len(sizes) > (2 if many else 1)
+        return {"items": range(sizes[-1] if has_columns else 1)}
+
+    def _shape_for(self, values: Mapping[str, object], name: str) -> Shape:
+        return {"items": range(profiles_in(values, "probs", name, "components, faces").shape[1])}

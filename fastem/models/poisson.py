@@ -1,27 +1,30 @@
 """The public model of Poisson counts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Unpack, overload
+from typing import Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastem.families.counts.rates import Rates, checked_exposure, read_counts
-from fastem.families.counts.reader import check_stray_counts, count_reader
+from fastem.families.counts.tables import check_stray_counts
+from fastem.families.poisson.family import Poisson
+from fastem.families.poisson.reading import checked_exposure, read_counts
+from fastem.families.poisson.values import event_reader
 from fastem.hints import DesignOptions, MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
-from fastem.inputs.checks import holds
 from fastem.inputs.chunks import Chunks
 from fastem.inputs.keywords import spelled_out
 from fastem.inputs.lazy_sets import LazySets
-from fastem.mixture.reader import RowReader
-from fastem.mixture.simulation import row_sampler, simulate_rows, simulation_shape, simulation_stack
+from fastem.mixture.rows.values import ValueReader
 from fastem.models.base import Expectation
-from fastem.models.mixture import Mixture
+from fastem.models.mixture import MixtureModel, profiles_in
+from fastem.problem.options import Keywords
+from fastem.problem.params import Shape
 from fastem.results.fit import Fit, Fits
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PoissonMixture(Mixture):
+class PoissonMixture(MixtureModel):
     """Counts of events, at the rates of one of several unknown components, within which they are independent.
 
     A fit's `params` has "weights" (K,) and "rates", (K,) or (K, J), for one unit of exposure and in rising order of
@@ -39,7 +42,7 @@ class PoissonMixture(Mixture):
         Added to every expected count, and to each rate's exposure.
     """
 
-    _family = Rates
+    _kind, _keys = "Rates", ("rates",)
 
     @spelled_out
     def fit(self, counts: TableLike, exposure: TableLike = 1, **options: Unpack[MixtureOptions]) -> Fit:
@@ -173,37 +176,23 @@ class PoissonMixture(Mixture):
         labels : ndarray of shape (n,)
             Only with `return_labels`.
         """
-        shape = simulation_shape(n, n_replicates)
-        problem, theta, columns = self._to_draw(params, "params", shape, design)
-        assert isinstance(problem, Rates)
-        exposures = np.reshape(checked_exposure(exposure, simulation_stack(shape), None), (-1, 1))
-        kind = holds(dtype, 0)
+        return self._simulate(params, n, n_replicates, dtype, return_labels, seed, exposure=exposure, **design)
 
-        def as_counts(values: np.ndarray) -> np.ndarray:
-            holds(kind, int(problem.counts_of(values).max()))
-            return problem.counts_of(values)
+    def _families(self, shape: Shape) -> list[Poisson]:
+        return [Poisson(shape)]
 
-        sampler = row_sampler(
-            problem.sampler(theta),
-            lambda rows: exposures[rows] if len(exposures) > 1 else exposures,
-            as_counts,
-            columns,
-        )
-        return simulate_rows(sampler, shape, problem.layout.index["rates"].shape[1:], kind, return_labels, seed)
-
-    def _shape_for(self, values: Any, name: str) -> dict[str, Any]:
-        rates = self._profiles_of(values, name, "components", "components, columns")
-        return {"items": range(rates.shape[1]) if rates.ndim > 1 else None}
-
-    def _shape_of_chunks(
-        self, chunks: Chunks | LazySets, shape: tuple[int, ...], data: dict[str, Any], many: bool
-    ) -> dict[str, Any]:
-        needs_exposure = np.iterable(data["exposure"]) or data["exposure"] != 1
-        return {"items": range(shape[-1]) if len(shape) > 1 + many else None, "needs_exposure": bool(needs_exposure)}
-
-    def _read_values(self, many: bool, n_threads: int | None, data: dict[str, Any]) -> tuple[dict[str, Any], RowReader]:
+    def _read_values(self, data: Keywords, many: bool, n_threads: int | None) -> tuple[Shape, list[ValueReader]]:
         stack, counts, items = read_counts(data["counts"], many, None)
         exposure = checked_exposure(data["exposure"], stack, counts)
-        reader = count_reader(stack, counts, exposure)
+        reader = event_reader(stack, counts, exposure)
         check_stray_counts(stack, counts, None if items is None else list(items))
-        return {"items": items, "needs_exposure": not (isinstance(exposure, float) and exposure == 1)}, reader
+        return {"items": items, "needs_exposure": not (isinstance(exposure, float) and exposure == 1)}, [reader]
+
+    def _shape_of_chunks(self, chunks: Chunks | LazySets, sizes: tuple[int, ...], data: Keywords, many: bool) -> Shape:
+        has_columns = len(sizes) > (2 if many else 1)
+        needs_exposure = np.iterable(data["exposure"]) or data["exposure"] != 1
+        return {"items": range(sizes[-1]) if has_columns else None, "needs_exposure": bool(needs_exposure)}
+
+    def _shape_for(self, values: Mapping[str, object], name: str) -> Shape:
+        rates = profiles_in(values, "rates", name, "components", "components, columns")
+        return {"items": range(rates.shape[1]) if rates.ndim > 1 else None}

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, Unpack
+from typing import NamedTuple, Self, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,18 +13,20 @@ from fastem.hints import CountsLike, FitOptions, Floats, Integers, ParamsLike, S
 from fastem.inputs.checks import check_seed, fits_in_memory, holds, whole_number
 from fastem.inputs.keywords import spelled_out
 from fastem.inputs.stack import BLOCK
-from fastem.models.base import AnyResult, Model, fit_parts
+from fastem.models.base import AnyResult, Condition, PublicModel, Truth, fit_parts
 from fastem.parallel.streams import stream
 from fastem.parallel.workers import Workers, spans
+from fastem.problem.options import Keywords, Options
+from fastem.problem.params import Params, Shape
 from fastem.results.fit import Fit, Fits
-from fastem.results.params import Params
-from fastem.solver.options import Options
 from fastem.solver.protocol import COUNTS
 from fastem.trees.data import CellCounts
 from fastem.trees.eqn import as_formulas, as_trees, first_line_readings, read_lines
 from fastem.trees.equations import Equations
-from fastem.trees.problem import Cells
+from fastem.trees.problem import TreeProblem
 from fastem.trees.reader import CellReader, InCellOrder
+from fastem.trees.replicates import CellSimulator
+from fastem.trees.tree import Trees
 
 
 class Split(Params[tuple[str, ...]]):
@@ -44,7 +46,7 @@ class SplitExpectation(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class SplitMultinomial(Model):
+class SplitMultinomial(PublicModel):
     """A multinomial whose cell probabilities are polynomials in named probabilities.
 
     A fit's `params` has a number for each name.
@@ -68,7 +70,8 @@ class SplitMultinomial(Model):
     simplexes: Sequence[Sequence[str]] = ()
     equal: Sequence[Sequence[str]] = ()
 
-    _needs_names = False
+    _kind = "Cells"
+    _needs_names = False  # whether counts must be keyed, as a file gave the cells in no agreed order
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,7 +80,7 @@ class SplitMultinomial(Model):
         self._set("cells", trees if len(trees) > 1 else trees[0])
         self._set("simplexes", equations.simplexes)
         self._set("equal", equations.equal)
-        vars(self)["_problem"] = Cells(self, equations)
+        vars(self)["_problem"] = TreeProblem.of(self, Trees(self, equations), needs_names=False)
 
     @classmethod
     def from_eqn(
@@ -110,39 +113,38 @@ class SplitMultinomial(Model):
         lines = [line for line in lines if line[1]]
         for first_line_is_title in first_line_readings(lines):
             try:
-                trees, is_sorted = as_trees(lines[first_line_is_title:], path)
+                trees, is_sorted = as_trees(lines[1:] if first_line_is_title else lines, path)
                 model = cls(trees, simplexes, equal, fixed=fixed, pseudocount=pseudocount)
             except ValueError as error:
                 error.add_note(f"The first line was read as {'a title' if first_line_is_title else 'an equation'}.")
                 failures.append(error)
                 continue
-            model._set("_needs_names", not is_sorted)
+            model._problem_of({"needs_names": not is_sorted})
             return model
         raise failures[0]
 
     @property
-    def _problem(self) -> Cells:
+    def _problem(self) -> TreeProblem:
         return vars(self)["_problem"]
+
+    @property
+    def _trees(self) -> Trees:
+        return self._problem.trees
 
     @property
     def cell_names(self) -> tuple[str, ...]:
         """The cells in the order of flat counts."""
-        return self._problem.equations.cell_names
+        return self._trees.equations.cell_names
 
     @functools.cached_property
     def split(self) -> Split:
         """Each cell as a sum of positive terms. Which term an observation came from is the hidden data."""
-        equations = self._problem.equations
-        return Split(
-            zip(
-                self.cell_names,
-                (tuple(equations.term_text(*term) for term in cell.items()) for cell in equations.split),
-                strict=True,
-            )
-        )
+        equations = self._trees.equations
+        texts = [tuple(equations.term_text(*term) for term in cell.items()) for cell in equations.split]
+        return Split(zip(self.cell_names, texts, strict=True))
 
-    def _read(self, counts: Any, many: bool) -> np.ndarray:
-        equations = self._problem.equations
+    def _read(self, counts: object, many: bool) -> np.ndarray:
+        equations = self._trees.equations
         reader = CellReader(
             self.cell_names, np.diff(equations.tree_bounds).tolist(), equations.is_named, self._needs_names
         )
@@ -150,30 +152,35 @@ class SplitMultinomial(Model):
             raise ValueError("counts has no replicates")
         return table
 
-    def _fit(self, result: type[AnyResult], counts: Any, keywords: Mapping[str, Any]) -> AnyResult:
+    def _fit(self, result: type[AnyResult], counts: object, keywords: Keywords) -> AnyResult:
         options, sets = Options.of(keywords), self._read(counts, result._many)
 
         def prepare(part: slice, workers: Workers) -> CellCounts:
-            return self._problem.check(sets[part], part.start if result._many else None)
+            return self._trees.check(sets[part], part.start if result._many else None)
 
         return fit_parts(result, self._problem, prepare, (len(sets), sets.size), options, keywords)
 
-    def _problem_of(self, shape: Mapping[str, Any]) -> Cells:
+    def _problem_of(self, shape: Shape) -> TreeProblem:
+        """Called only on a model that has just been made."""
         self._set("_needs_names", shape["needs_names"])
+        vars(self)["_problem"] = TreeProblem.of(self, self._trees, self._needs_names)
         return self._problem
 
-    def _truth(self, truth: Any) -> tuple[Cells, np.ndarray]:
-        return self._problem, self._problem.layout.to_theta(truth, "truth")
+    def _truth(self, truth: object) -> Truth:
+        return Truth(self._problem, self._problem.vector_of(truth, "truth"))
 
-    def _condition(self, truth: Any, n: Any, keywords: Mapping[str, Any]) -> tuple:
-        for name in keywords:
-            raise TypeError(f"a SplitMultinomial has no {name}; n is each tree's total")
-        theta, totals = self._truth(truth)[1], self._problem.tree_totals(n)
-        key = tuple(totals.tolist()) if np.iterable(n) else (int(totals[0]),)
+    def _condition(self, truth: object, n: object, keywords: Keywords) -> Condition:
+        if keywords:
+            raise TypeError(f"a SplitMultinomial has no {next(iter(keywords))}; n is each tree's total")
+        known, totals = self._truth(truth), self._trees.checked_totals(n)
+        sizes = tuple(totals.tolist()) if np.iterable(n) else (int(totals[0]),)
         as_data = functools.partial(self._as_data, np.int32 if totals.max() < 2**31 else np.int64)
-        return self._problem, theta, key, self._problem.replicator(theta, totals), as_data
+        return Condition(known, sizes, self._simulator(known.theta, totals), as_data)
 
-    def _as_data(self, dtype: Any, counts: np.ndarray) -> np.ndarray:
+    def _simulator(self, theta: np.ndarray, totals: np.ndarray) -> CellSimulator:
+        return CellSimulator(self._trees, self._trees.terms.probabilities(theta), totals)
+
+    def _as_data(self, dtype: DTypeLike, counts: np.ndarray) -> np.ndarray:
         return counts.astype(dtype, copy=False).view(InCellOrder if self._needs_names else np.ndarray)
 
     @spelled_out
@@ -229,25 +236,25 @@ class SplitMultinomial(Model):
         SplitExpectation
             The log-likelihood, and how each cell's count is expected to divide among its terms.
         """
-        problem = self._problem
-        theta = problem.layout.to_theta(params, "params")
-        data = problem.check(self._read(counts, many=False), None)
+        trees = self._trees
+        theta = trees.layout.to_theta(params, "params")
+        data = trees.check(self._read(counts, many=False), None)
         statistics = data.expect(theta[None], np.zeros(1, np.int64), Workers())[0]
-        observed, probabilities = data.counts[0], problem.terms.probabilities(theta)
+        observed, probabilities = data.counts[0], trees.terms.probabilities(theta)
         if (impossible := (observed > 0) & (probabilities == 0)).any():
             raise ValueError(
-                f"{problem.equations.describe(impossible.argmax())} has a count, but probability zero at params"
+                f"{trees.equations.describe(impossible.argmax())} has a count, but probability zero at params"
             )
 
-        cell = problem.terms.cell_of_term
-        shares = np.zeros((len(observed), np.diff(problem.terms.first_term).max()))
-        order = np.arange(len(cell)) - problem.terms.first_term[cell]
-        shares[cell, order] = problem.terms.values(theta) / np.where(probabilities > 0, probabilities, 1)[cell]
+        cell = trees.terms.cell_of_term
+        shares = np.zeros((len(observed), np.diff(trees.terms.first_term).max()))
+        order = np.arange(len(cell)) - trees.terms.first_term[cell]
+        shares[cell, order] = trees.terms.values(theta) / np.where(probabilities > 0, probabilities, 1)[cell]
         latent = {
             name: dict(zip(terms, (count * share).tolist(), strict=False))
             for (name, terms), count, share in zip(self.split.items(), observed, shares, strict=True)
         }
-        expected = {name: statistics[COUNTS + places] for name, places in problem.count_places.items()}
+        expected = trees.layout.to_counts(statistics[COUNTS:])
         return SplitExpectation(float(statistics[0]), shares, expected, latent)
 
     def m_step(self, counts: ParamsLike) -> dict[str, float]:
@@ -263,7 +270,7 @@ class SplitMultinomial(Model):
         dict
             The parameters that make those counts likeliest.
         """
-        return {name: float(value) for name, value in self._problem.maximise(counts).items()}
+        return {name: float(value) for name, value in self._trees.layout.maximise(counts).items()}
 
     def simulate(
         self,
@@ -294,16 +301,16 @@ class SplitMultinomial(Model):
         ndarray of shape (cells,)
             In the order of `cell_names`.
         """
-        theta, totals = self._problem.layout.to_theta(params, "params"), self._problem.tree_totals(n)
+        theta, totals = self._problem.layout.to_theta(params, "params"), self._trees.checked_totals(n)
         kind, entropy = holds(dtype, totals.max()), check_seed(seed)
         n_sets = 1 if n_replicates is None else whole_number(n_replicates, "n_replicates")
         fits_in_memory(n_sets * len(self.cell_names) * kind.itemsize, "the simulated data")
         counts = np.empty((n_sets, len(self.cell_names)), kind)
 
-        trees = self._problem.replicator(theta, totals)
+        simulator = self._simulator(theta, totals)
 
         def fill(sets: slice) -> None:
-            counts[sets] = trees.counts(sets.stop - sets.start, stream(entropy, sets.start))
+            counts[sets] = simulator.counts(sets.stop - sets.start, stream(entropy, sets.start))
 
         Workers().map(fill, spans(n_sets, BLOCK // len(self.cell_names)))
         return self._as_data(kind, counts[0] if n_replicates is None else counts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NoReturn, Self, TypeVar
 
 import numpy as np
 
@@ -11,9 +11,15 @@ from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, un
 from fastem.inference.intervals import INTERVAL_METHODS, confidence_intervals
 from fastem.inputs.checks import one_of, real_number
 from fastem.inputs.frames import plain_name
+from fastem.mixture.problem import MixtureProblem
+from fastem.mixture.views.names import naming_columns
 from fastem.parallel.workers import Workers, default_threads
+from fastem.problem.model import Model
+from fastem.problem.options import AMBIGUOUS, SAMPLING, Options, check_settled
+from fastem.problem.params import Params
+from fastem.problem.problem import Problem
+from fastem.problem.solution import Solution, joined
 from fastem.report import Summarised
-from fastem.results.params import Params
 from fastem.results.status import (
     STATUS_NAMES,
     is_quiet,
@@ -24,21 +30,28 @@ from fastem.results.status import (
     warn_unidentified,
     warn_unsure,
 )
-from fastem.results.stored import Stored
+from fastem.results.stored import Contents, Stored, contents_of_fits
 from fastem.search.strategy import aligned
-from fastem.solver.options import AMBIGUOUS, SAMPLING, Options, check_settled
-from fastem.solver.problem import Problem
-from fastem.solver.protocol import HARD, RIDGE
-from fastem.solver.solution import Solution, joined
-
-if TYPE_CHECKING:
-    from fastem.models.base import Model
+from fastem.solver.protocol import RIDGE
 
 # What a figure is: a number for one fit, and an array for many.
 Real = TypeVar("Real")
 Whole = TypeVar("Whole")
 Flag = TypeVar("Flag")
 Text = TypeVar("Text")
+
+_ALWAYS_IN_DICT: tuple[str, ...] = (
+    "params",
+    "loglik",
+    "converged",
+    "status",
+    "n_iter",
+    "n_passes",
+    "start_logliks",
+    "n_runs",
+)
+_ALWAYS_IN_DICT += ("n_agreeing", "identified", "at_boundary", "n_params")
+_NAMES_IN_DICT = ("items", "categories", "groups", "covariate_names")
 
 
 class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
@@ -52,11 +65,14 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
     def __init__(self, solutions: Sequence[Solution]) -> None:
         vars(self).update(_solutions=solutions, _problem=solutions[0].problem, _options=solutions[0].options)
 
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
+    def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"a {type(self).__name__} cannot be changed")
 
     def __delattr__(self, name: str) -> NoReturn:
         self.__setattr__(name, None)
+
+    def _contents(self) -> Contents:
+        return contents_of_fits(self._solutions)
 
     def _gather(self, figure: Callable[[Solution], np.ndarray]) -> np.ndarray:
         return joined([figure(solution) for solution in self._solutions])
@@ -84,7 +100,7 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 
     def _warn_of_ridges(self) -> None:
         on_ridge = self._known_ridges > 0
-        if len(self._problem.space.reals) and self._cause_of_divergence:
+        if self._cause_of_divergence:
             is_diverging = self._diverging.max(axis=1)
             warn_diverging(is_diverging, self._cause_of_divergence, self._many)
             on_ridge &= ~is_diverging
@@ -95,8 +111,8 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
             warn_unidentified(on_ridge, self._cause_of_ridge(int(on_ridge.argmax())), self._many)
 
     def _cause_of_ridge(self, index: int) -> str:
-        solution = self._solution_of(index)
-        return self._problem.cause_of_ridge(solution.data, solution.theta)
+        solution, ridges = self._solution_of(index), self._problem.ridges
+        return "" if ridges is None else ridges.cause(solution.data, solution.theta)
 
     @cached_property
     def _bounds(self) -> np.ndarray:
@@ -112,7 +128,10 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
 
     @cached_property
     def _cause_of_divergence(self) -> str:
-        return self._problem.cause_of_divergence(self._diverging, self._theta) if self._diverging.any() else ""
+        separation = self._problem.separation
+        if separation is None or not self._diverging.any():
+            return ""
+        return separation.cause(self._diverging, self._theta)
 
     def _check_one_step(self, what: str) -> None:
         if self._solutions[0].covariances is not None:
@@ -188,64 +207,43 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         return self._problem.space.has_information and self._options.weight_type != AMBIGUOUS
 
     @property
-    def model(self) -> "Model":
+    def model(self) -> Model:
         """The model that was fitted."""
         return self._problem.model
 
     @property
     def items(self) -> list[Hashable] | None:
         """The names of the columns that were fitted."""
-        return None if self._problem.items is None else list(self._problem.items)
+        return self._listed("items")
 
     @property
     def categories(self) -> list[list[Category]] | None:
         """For a `LatentClass`, each item's categories in the order of `params["probs"]`."""
-        return None if self._problem.categories is None else list(map(list, self._problem.categories))
+        categories = self._listed("categories")
+        return None if categories is None else list(map(list, categories))
 
     @property
     def groups(self) -> list[Category] | None:
         """With `groups=`, their labels in the order of `params["weights"]`."""
-        groups = self._problem.shape().get("groups")
-        return None if groups is None else list(groups)
+        return self._listed("groups")
+
+    def _listed(self, key: str) -> list | None:
+        values = self._problem.storage.shape().get(key)
+        return None if values is None else list(values)
 
     @property
     def covariate_names(self) -> list[str] | None:
         """With `covariates=`, the columns of `params["coef"]` after the intercept."""
-        return self._problem.covariate_names
-
-    @property
-    def component_names(self) -> list[str]:
-        """For a mixture, its components' names: from `labels`, or raters' answers, or else their numbers."""
-        return list(map(str, self._problem.names_of_components(self._theta)))
-
-    @cached_property
-    def shares(self) -> Floats:
-        """For a mixture, (K,): each component's mean responsibility."""
-        is_soft = self._options.method != HARD and bool((self._status <= RIDGE).all())
-        with default_threads(self._options.n_threads):
-            return self._public(self._gather(lambda each: self._problem.shares(each.data, each.best.theta, is_soft)))
-
-    @cached_property
-    def shares_stderr(self) -> Floats:
-        """For a mixture, (K,): the errors of the components' mean chances, given the rows' groups or covariates."""
-        self._check_weights("a standard error")
-        variances = []
-        with default_threads(self._options.n_threads):
-            for solution, known in zip(self._solutions, self._invert(covariances=True), strict=True):
-                for s, theta in enumerate(solution.best.theta):
-                    gradients = self._problem.share_gradients(solution.data, s, theta)
-                    own = ((gradients @ np.nan_to_num(known.covariances[s])) * gradients).sum(axis=1)
-                    lacking = np.isnan(known.variances[s, gradients.any(axis=0)])
-                    is_unknown = lacking.any() and (lacking.all() or known.on_ridge[s])
-                    variances.append(own * np.nan if is_unknown else own)
-        return self._public(np.sqrt(np.maximum(variances, 0)))
+        if not isinstance(self._problem, MixtureProblem):
+            return None
+        return list(self._problem.mixture.membership.covariate_names) or None
 
     @cached_property
     def params(self) -> Params[Any]:
         """The estimates."""
         parts = [self._problem.layout.to_params(solution.best.theta) for solution in self._solutions]
         params: Params[Any] = Params({key: self._public(joined([part[key] for part in parts])) for key in parts[0]})
-        return self._problem.with_names(params)
+        return self._problem.with_source(params)
 
     @cached_property
     def loglik(self) -> Real:
@@ -340,32 +338,6 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         """The consistent AIC (Bozdogan 1987)."""
         return self._criterion("caic", np.log(self._n_obs) + 1)
 
-    @property
-    def icl(self) -> Real:
-        """For a mixture, BIC plus twice the entropy of the responsibilities (Biernacki et al. 2000)."""
-        self._check_weights("icl")
-        return self._public(self.bic + 2 * self._entropies[:, 0])
-
-    @property
-    def entropy(self) -> Real:
-        """For a mixture, the relative entropy: 1 where every row's component is certain, and NaN for one component."""
-        actual, most = self._entropies.T
-        return self._public(1 - actual / np.where(most > 0, most, np.nan))
-
-    @cached_property
-    def classification(self) -> Floats:
-        """For a mixture, (K, K): the mean responsibilities among the rows assigned to each component; NaN if none."""
-        return self._public(self._of_each_fit(self._problem.classification))
-
-    @cached_property
-    def _entropies(self) -> np.ndarray:
-        return self._of_each_fit(self._problem.entropy)
-
-    def _of_each_fit(self, figure: Callable[[Any, np.ndarray], Any]) -> np.ndarray:
-        fits = (solution.only(s) for solution in self._solutions for s in range(solution.data.n_sets))
-        with default_threads(self._options.n_threads):
-            return np.array([figure(fit.data, fit.theta) for fit in fits])
-
     @cached_property
     def stderr(self) -> Params[Any]:
         """Standard errors (sandwich ones under sampling weights): 0 if fixed, NaN on the boundary or along a ridge."""
@@ -431,18 +403,24 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         -------
         Fit or Fits
         """
-        return self._aligned(self._problem.layout.to_theta(self._problem.in_own_order(params), "params", partial=True))
+        return self._aligned(self._problem.vector_of(params, "params", partial=True))
 
     def _aligned(self, guide: np.ndarray) -> Self:
         return type(self)([aligned(solution, guide) for solution in self._solutions])
+
+    def _naming_columns(self) -> dict[str, np.ndarray]:
+        """Each parameter's name, and what it belongs to."""
+        columns = {"parameter": np.array(self._problem.layout.names)}
+        if isinstance(self._problem, MixtureProblem):
+            columns |= naming_columns(self._problem.mixture, self._theta)
+        return columns
 
     @cached_property
     def table(self) -> Params[np.ndarray]:
         """Columns for pandas or Polars: each parameter's names, `estimate`, `stderr`, and default 95% interval."""
         layout, n_fits = self._problem.layout, len(self._theta)
-        names = {"parameter": layout.names, **self._problem.naming_columns(self._theta)}
         columns = {"replicate": np.arange(n_fits).repeat(len(layout.shown))} if self._many else {}
-        columns |= {name: np.tile(column, n_fits) for name, column in names.items()}
+        columns |= {name: np.tile(column, n_fits) for name, column in self._naming_columns().items()}
         errors = self._errors if self._problem.space.has_information else self._stderr_or_nan
         ends = np.moveaxis(self._default_intervals, -1, 0)
         for name, vectors in zip(("estimate", "stderr", "low", "high"), (self._theta, errors, *ends), strict=True):
@@ -473,27 +451,16 @@ class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
         dict
             With None for NaN.
         """
-        names = [
-            "params",
-            "loglik",
-            "converged",
-            "status",
-            "n_iter",
-            "n_passes",
-            "start_logliks",
-            "n_runs",
-            "n_agreeing",
-        ]
-        names += ["identified", "at_boundary", "n_params"]
-        names += ["n_obs", "aic", "bic"] if self._options.weight_type != AMBIGUOUS else []
-        names += ["stderr"] if self._has_errors else []
-        names += [
-            name for name in ("items", "categories", "groups", "covariate_names") if getattr(self, name) is not None
-        ]
+        names = list(_ALWAYS_IN_DICT)
+        if self._options.weight_type != AMBIGUOUS:
+            names += ["n_obs", "aic", "bic"]
+        if self._has_errors:
+            names.append("stderr")
+        names += [name for name in _NAMES_IN_DICT if getattr(self, name) is not None]
         return {"model": type(self.model).__name__, **{name: _plain(getattr(self, name)) for name in names}}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):

@@ -1,7 +1,8 @@
 """What one fit and many can both be asked: about other rows, and about how well they fit."""
 
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Self, Unpack
+from typing import Self, Unpack, cast
 
 import numpy as np
 
@@ -16,21 +17,25 @@ from fastem.hints import (
     Seed,
     TableLike,
 )
-from fastem.inference.covariance import Uncertainty
 from fastem.inference.goodness import GoodnessOfFit, Tests, goodness, goodness_of_each
 from fastem.inference.refits import rounding_of
 from fastem.inputs.checks import check_seed, whole_number
 from fastem.inputs.keywords import spelled_out
+from fastem.mixture.analysis.first_step import FirstStep
+from fastem.mixture.analysis.outcomes import outcome_means
+from fastem.mixture.analysis.prediction import Pick, row_responsibilities, score
+from fastem.mixture.analysis.regression import regress
+from fastem.mixture.analysis.stand_in import goodness_with_covariates
 from fastem.parallel.streams import substream
 from fastem.parallel.workers import Workers, default_threads
-from fastem.results.base import Flag, Real, Result, Text, Whole
+from fastem.problem.options import new_workers
+from fastem.results.base import Flag, Real, Text, Whole
+from fastem.results.components import ComponentFigures
 from fastem.results.outcomes import OutcomeMeans, tested_means
 from fastem.results.status import warn, warn_empty, warn_impossible
-from fastem.solver.options import new_workers
-from fastem.solver.solution import Solution
 
 
-class Answering(Result[Real, Whole, Flag, Text]):
+class Answering(ComponentFigures[Real, Whole, Flag, Text]):
     """`Fits` takes data as `fit_many` does, and answers with a leading axis of replicates."""
 
     @spelled_out
@@ -52,7 +57,7 @@ class Answering(Result[Real, Whole, Flag, Text]):
         ndarray of shape (N, K)
             NaN for a row that no component can produce.
         """
-        return self._score(lambda scores: scores[:, :-1], data, tosses, named)[0]
+        return self._score(row_responsibilities, data, tosses, named)[0]
 
     @spelled_out
     def predict(
@@ -97,15 +102,13 @@ class Answering(Result[Real, Whole, Flag, Text]):
         """
         return self._score(lambda scores: scores[:, -1], data, tosses, named)[0]
 
-    def _score(
-        self, pick: Callable, data: object, tosses: object, named: Mapping[str, object]
-    ) -> tuple[np.ndarray, int]:
+    def _score(self, pick: Pick, data: object, tosses: object, named: Mapping[str, object]) -> tuple[np.ndarray, int]:
         """The answers, and the number of empty rows."""
-        rows = _given(data=data, tosses=tosses, **named)
+        mixture = self._mixture_with("components to predict; e_step shows what is hidden")
         with default_threads(self._options.n_threads):
-            answers, (n_impossible, n_empty) = self._problem.row_scores(self._theta, pick, rows, self._many)
-        warn_impossible(n_impossible)
-        return answers, n_empty
+            answers, oddities = score(mixture, self._theta, pick, _given(data=data, tosses=tosses, **named), self._many)
+        warn_impossible(oddities.n_impossible)
+        return cast(np.ndarray, answers), oddities.n_empty  # a list only for data sets of unequal size
 
     @spelled_out
     def regress(
@@ -133,14 +136,12 @@ class Answering(Result[Real, Whole, Flag, Text]):
         Fit or Fits
             With "coef", whose standard errors allow for those of the components.
         """
-        rows: dict[str, Any] = _given(data=data, tosses=tosses, **named)
-        weight_type = rows.pop("weight_type", None)
+        weight_type = named.pop("weight_type", None)
+        rows = _given(data=data, tosses=tosses, covariates=covariates, **named)
         if covariates is None:
             raise TypeError("covariates must be given, not None")
         with default_threads(self._options.n_threads):
-            fitted = type(self)(
-                self._problem.regress(self._first_step(), rows | {"covariates": covariates}, weight_type, self._many)
-            )
+            fitted = type(self)(regress(self._mixture_with(), self._first_step(), rows, weight_type, self._many))
         fitted._warn()
         return fitted
 
@@ -170,15 +171,15 @@ class Answering(Result[Real, Whole, Flag, Text]):
         OutcomeMeans
             With standard errors that allow for those of this fit.
         """
-        rows: dict[str, Any] = _given(data=data, tosses=tosses, **named) | {"outcome": outcome}
-        weight_type = rows.pop("weight_type", None)
+        weight_type = named.pop("weight_type", None)
+        rows = _given(data=data, tosses=tosses, **named) | {"outcome": outcome}
         with default_threads(self._options.n_threads):
-            estimates = self._problem.outcome_means(self._first_step(), rows, weight_type, self._many)
+            estimates = outcome_means(self._mixture_with(), self._first_step(), rows, weight_type, self._many)
         for caution in estimates.cautions:
             warn(caution, UserWarning)
         return tested_means(estimates, tuple(self.component_names), self._public)
 
-    def _first_step(self) -> list[tuple[Solution, Uncertainty]]:
+    def _first_step(self) -> FirstStep:
         self._check_weights("a second step")
         return list(zip(self._solutions, self._invert(covariances=True), strict=True))
 
@@ -204,10 +205,13 @@ class Answering(Result[Real, Whole, Flag, Text]):
         self._check_weights("a test")
         self._check_one_step("a test of fit")
         entropy, identified, first = check_seed(seed), ~self._on_ridge, self._solutions[0]
+        test: Callable[..., GoodnessOfFit] = goodness
+        if self.covariate_names is not None:
+            test = functools.partial(goodness_with_covariates, self._mixture_with())
         with self._workers(running, (n or 1) * len(identified)) as workers, default_threads(workers.n_threads):
             if not self._many:
-                return goodness(first, identified[0], n, entropy, workers)
-            if n is None and self._problem.covariate_names is None:
+                return test(first, identified[0], n, entropy, workers)
+            if n is None and self.covariate_names is None:
                 flags = np.split(identified, self._bounds[1:-1])
                 parts = zip(self._solutions, flags, strict=True)
                 tests = Tests.concatenate([goodness_of_each(*part, workers) for part in parts])
@@ -215,7 +219,7 @@ class Answering(Result[Real, Whole, Flag, Text]):
                 fits = list(map(self._solution_of, range(len(identified))))
                 seeds = [substream(entropy, 2, i) for i in range(len(fits))]
                 jobs = list(zip(fits, identified, [n] * len(fits), seeds, strict=True))
-                tests = Tests.of(workers.map(lambda job: goodness(*job, workers), jobs))
+                tests = Tests.of(workers.map(lambda job: test(*job, workers), jobs))
         return tests.summed(2 * len(tests) * rounding_of(first))
 
     def _workers(self, running: RunningOptions, n_fits: int) -> Workers:
@@ -230,5 +234,5 @@ def _likeliest(scores: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(scores[:, -1]), scores[:, :-1].argmax(axis=1), -1)
 
 
-def _given(**arguments: Any) -> dict[str, Any]:
+def _given(**arguments: object) -> dict[str, object]:
     return {name: value for name, value in arguments.items() if value is not None}

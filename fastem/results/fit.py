@@ -5,30 +5,40 @@ import functools
 import operator
 from collections.abc import Hashable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack, cast
 
 import numpy as np
 
+from fastem.families.categorical.dependence import local_dependence
+from fastem.families.categorical.family import Categorical
+from fastem.families.categorical.imputation import Imputation, impute
 from fastem.hints import Booleans, DesignOptions, Floats, Integers, RunningOptions, Seed, TableLike, Texts
 from fastem.inference.dependence import LocalDependence, pair_tests
 from fastem.inference.refits import for_replicates, refit_and_match, refit_options
 from fastem.inputs.checks import check_seed, flag, whole_number
 from fastem.inputs.keywords import spelled_out
+from fastem.mixture.mixture import Mixture
+from fastem.mixture.problem import MixtureProblem
+from fastem.mixture.rows.rows import at_hand
+from fastem.mixture.views.description import Description, Estimates
+from fastem.mixture.views.pictures import plot_membership, plot_mixture
 from fastem.parallel.workers import default_threads
 from fastem.plots.fits import plot_path
-from fastem.report import Report, as_text, show
+from fastem.problem.data import RowsNotStoredError
+from fastem.problem.layout import Layout
+from fastem.problem.options import AMBIGUOUS, SAMPLING
+from fastem.problem.params import Params
+from fastem.problem.solution import Solution
+from fastem.report import Entries, Report, Table, as_text, show
 from fastem.results.calls import Answering
-from fastem.results.params import Params
-from fastem.results.status import MIRRORS, STATUS_NAMES, longer_search
-from fastem.solver.data import RowsNotStoredError
-from fastem.solver.options import AMBIGUOUS, SAMPLING
+from fastem.results.status import MIRRORS, STATUS_NAMES, longer_search, warn_impossible
 from fastem.solver.protocol import LARGEST_INFORMATION
-from fastem.solver.solution import Solution
+from fastem.trees.data import CellCounts
+from fastem.trees.pictures import plot_trees
+from fastem.trees.problem import TreeProblem
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from fastem.families.categorical.imputation import Imputation
 
 
 _MOST_LINES = 58
@@ -56,7 +66,7 @@ class Fit(Answering[float, int, bool, str]):
         return Params({key: self._public(values[None]) for key, values in columns.items()})
 
     @spelled_out
-    def impute(self, responses: TableLike, **design: Unpack[DesignOptions]) -> "Imputation":
+    def impute(self, responses: TableLike, **design: Unpack[DesignOptions]) -> Imputation:
         """What is likely in each gap of a `LatentClass`'s data, given the rest of its row.
 
         Parameters
@@ -70,8 +80,18 @@ class Fit(Answering[float, int, bool, str]):
         Imputation
             Maps each gap, (row, item), to the probability of each category.
         """
+        mixture, items = self._categorical_with("gaps to impute")
         with default_threads(self._options.n_threads):
-            return self._problem.impute(self._theta[0], {"responses": responses, **design})
+            imputation, n_impossible = impute(mixture, items, self._theta[0], {"responses": responses, **design})
+        warn_impossible(n_impossible)
+        return imputation
+
+    def _categorical_with(self, what: str) -> tuple[Mixture, Categorical]:
+        mixture = self._mixture_with(what)
+        items, *others = mixture.families
+        if others or not isinstance(items, Categorical):
+            raise TypeError(f"a {type(self.model).__name__} has no {what}")
+        return mixture, items
 
     @spelled_out
     def bootstrap(
@@ -101,7 +121,9 @@ class Fit(Answering[float, int, bool, str]):
         self._check_one_step("the bootstrap")
         if is_parametric and options.weight_type == SAMPLING:
             raise ValueError("with weight_type='sampling' the model cannot draw the weights. Use parametric=False")
-        replicator = problem.simulator(data, self._theta[0]) if is_parametric else problem.resampler(data)
+        replicator = (
+            problem.replicates.simulator(data, self._theta[0]) if is_parametric else problem.replicates.resampler(data)
+        )
         refit = functools.partial(refit_and_match, problem, options)
         with self._workers(running, n) as workers:
             parts = for_replicates(refit, replicator, problem, options, entropy, workers)
@@ -128,7 +150,10 @@ class Fit(Answering[float, int, bool, str]):
             except RowsNotStoredError:  # which profiles need
                 return self._intervals(0.95, "wald")[0]
 
-        return self._problem.plot(self._theta[0], self._solution.data, ax, intervals)
+        data = self._solution.data
+        if isinstance(self._problem, TreeProblem):
+            return plot_trees(self._problem.trees, self._theta[0], cast(CellCounts, data).counts[0], ax)
+        return plot_mixture(self._mixture_with("plot"), self._theta[0], data, ax, intervals)
 
     def plot_shares(self, covariate: Hashable | None = None, ax: "Axes | None" = None) -> "Axes":
         """The chances of the components along a covariate, with the others at their means, or in each group.
@@ -144,7 +169,7 @@ class Fit(Answering[float, int, bool, str]):
         -------
         matplotlib.axes.Axes
         """
-        return self._problem.plot_shares(self._theta[0], self._solution.data, covariate, ax)
+        return plot_membership(self._mixture_with(), self._theta[0], self._solution.data, covariate, ax)
 
     def local_dependence(self) -> LocalDependence:
         """For a `LatentClass`, test each pair of items for an association that the classes do not explain.
@@ -155,8 +180,12 @@ class Fit(Answering[float, int, bool, str]):
         """
         self._check_weights("a test")
         self._check_one_step("a test of fit")
+        (mixture, items), solution = self._categorical_with("categorical items"), self._solution
         with default_threads(self._options.n_threads):
-            return pair_tests(self._solution, self._invert(covariances=True)[0])
+            (known,) = self._invert(covariances=True)
+            covariance = np.nan_to_num(known.covariances[0])
+            scores = local_dependence(mixture, items, at_hand(solution.data), solution.theta, covariance)
+            return pair_tests(scores, solution, known)
 
     def plot_trace(self, ax: "Axes | None" = None) -> "Axes":
         """The path of the free parameters and the log-likelihood, if fitted with `trace=True`.
@@ -182,31 +211,35 @@ class Fit(Answering[float, int, bool, str]):
         """How the fit ended, its criteria, and as much of the estimates and their errors as fits on a screen."""
         problem, heading, caveats = self._problem, self._heading(), self._caveats()
         remarks = np.where(problem.space.free, np.where(self._solution.at_boundary[0], "boundary", ""), "fixed")
-        errors, shares = self._errors[0] if self._has_errors else None, None
-        if problem.has_components:
-            shares = self._shown_shares()
+        estimates = Estimates(self._theta[0], self._errors[0] if self._has_errors else None, remarks)
         most_rows = _MOST_LINES - len(heading) - len(caveats) - _SPARE_LINES
-        tables, omissions = problem.describe(self._theta[0], errors, remarks, shares, most_rows)
-        guide = "Standard errors are in brackets. " * (
-            shares is not None and any(str(column[-1]).endswith(")") for table in tables for _, column in table[-1:])
-        )
-        return Report.of_tables(heading, tables, [*omissions, f"{guide}`table` has every parameter.", *caveats])
+        guide = "`table` has every parameter."
+        if isinstance(problem, MixtureProblem):
+            description = Description(problem.mixture, estimates, self._shown_shares(), most_rows)
+            tables, omissions = description.tables, description.notes
+            if description.has_brackets:
+                guide = f"Standard errors are in brackets. {guide}"
+        else:
+            tables, omissions = _listing(problem.layout, estimates, most_rows)
+        return Report.of_tables(heading, tables, [*omissions, guide, *caveats])
 
-    def _shown_shares(self) -> tuple[np.ndarray, np.ndarray | None]:
+    def _shown_shares(self) -> Estimates:
         """With their errors, where groups or covariates make them no parameter."""
+        mixture = self._mixture_with()
+        remarks = np.full(mixture.n_components, "")
         if not self._solution.data.is_at_hand:
-            return self._theta[0, : len(self.component_names)], None
-        is_designed = self.groups is not None or self.covariate_names is not None
-        has_errors = is_designed and self._has_errors and self._problem.space.size <= _MOST_FOR_SHARES
-        return self.shares, self.shares_stderr if has_errors else None
+            return Estimates(self._theta[0, : mixture.n_components], None, remarks)
+        has_errors = mixture.membership.n_terms and self._has_errors and mixture.space.size <= _MOST_FOR_SHARES
+        return Estimates(self.shares, self.shares_stderr if has_errors else None, remarks)
 
     def _heading(self) -> list[str]:
         size, figures = f"{self.n_params:,} free parameters", f"log-likelihood {self.loglik:,.4f}"
         if self._options.weight_type != AMBIGUOUS:
             n_empty = self._solution.data.emptied[0]
-            size = f"{self.n_obs:,} observations" + f" and {n_empty:,.0f} empty rows" * bool(n_empty) + f", {size}"
+            empty = f" and {n_empty:,.0f} empty rows" if n_empty else ""
+            size = f"{self.n_obs:,} observations{empty}, {size}"
             figures += f", AIC {self.aic:,.2f}, BIC {self.bic:,.2f}"
-        if self._problem.has_components and len(self.component_names) > 1:
+        if isinstance(self._problem, MixtureProblem) and len(self.component_names) > 1:
             with contextlib.suppress(RowsNotStoredError):
                 figures += f", entropy {self.entropy:.3f}"
         heading = [f"{self._problem.title}: {size}", f"status: {self.status} after {self.n_iter:,} iterations"]
@@ -252,20 +285,28 @@ class Fits(Answering[Floats, Integers, Booleans, Texts]):
 
     def summary(self) -> Report:
         """The estimates' distribution over the replicates, and how the fits ended."""
-        layout = self._problem.layout
-        theta, n_more = (
-            self._theta[:, layout.shown[: _MOST_LINES - _SPARE_LINES]],
-            len(layout.shown) - _MOST_LINES + _SPARE_LINES,
-        )
+        shown, most_rows = self._problem.layout.shown, _MOST_LINES - _SPARE_LINES
+        theta = self._theta[:, shown[:most_rows]]
         low, median, high = np.quantile(theta, [0.025, 0.5, 0.975], axis=0)
-        names = {"parameter": layout.names, **self._problem.naming_columns(self._theta)}
-        columns: dict[str, Any] = {
-            name: as_text(column[: theta.shape[1]]) for name, column in names.items() if name != "component"
-        }
+        names = self._naming_columns()
+        names.pop("component", None)  # the parameter's name tells it
+        columns: dict[str, Entries] = {name: as_text(column[:most_rows]) for name, column in names.items()}
         columns |= {"mean": theta.mean(axis=0), "sd": theta.std(axis=0), "2.5%": low, "median": median, "97.5%": high}
         counts = np.bincount(self._status)
         endings = ", ".join(f"{show(count)} {STATUS_NAMES[code]}" for code, count in enumerate(counts) if count)
         heading = [f"{self._problem.title}: {len(self):,} fits", f"status: {endings}"]
         if n_unsure := np.count_nonzero(self._unsure):
             heading.append(f"search: in {n_unsure:,}, too few independent runs reached the best maximum")
-        return Report.of(heading, columns, [f"{n_more:,} more parameters are in `params`."] * (n_more > 0))
+        n_more = len(shown) - most_rows
+        return Report.of(heading, columns, [f"{n_more:,} more parameters are in `params`."] if n_more > 0 else [])
+
+
+def _listing(layout: Layout, estimates: Estimates, most_rows: int) -> tuple[list[Table], list[str]]:
+    """A row for each parameter, and a note on any that are left out."""
+    shown, n_more = layout.shown[:most_rows], len(layout.shown) - most_rows
+    table: list[tuple[str, Entries]] = [("parameter", layout.names[:most_rows]), ("estimate", estimates.values[shown])]
+    if estimates.errors is not None:
+        table.append(("stderr", estimates.errors[shown]))
+    if any(estimates.remarks[shown]):
+        table.append(("note", estimates.remarks[shown]))
+    return [table], [f"{n_more:,} more parameters are left out."] if n_more > 0 else []

@@ -2,27 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from fastem.hints import Category, Floats, Integers
 from fastem.inference.intervals import normal_cutoff
-from fastem.report import Report, Summarised, as_text, name_column, show, show_pvalue
+from fastem.mixture.analysis.outcomes import Means
+from fastem.report import Entries, Report, Summarised, as_text, name_column, show, show_pvalue
 
 Number = TypeVar("Number")
-
-
-class Means(NamedTuple):
-    """What a mixture estimates of an outcome in each of some data sets."""
-
-    means: np.ndarray  # (sets, components, outcomes)
-    cov: np.ndarray
-    levels: tuple | None  # of a categorical outcome
-    n_obs: np.ndarray
-    n_empty: np.ndarray
-    design: str  # "groups" or "covariates", if the fit had any
-    cautions: list[str]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,9 +48,12 @@ class OutcomeMeans(Summarised, Generic[Number]):
     @property
     def table(self) -> dict[str, np.ndarray]:
         """Columns for pandas or Polars, with Wald's 95% intervals."""
-        axes: dict[str, Any] = {"replicate": range(len(self.means))} if self.cov.ndim > 2 else {}
-        axes |= {"component": self._components, **({} if self.levels is None else {"level": name_column(self.levels)})}
-        columns = dict(zip(axes, map(np.ravel, np.meshgrid(*axes.values(), indexing="ij")), strict=True))
+        axes: dict[str, Entries] = {"replicate": range(len(self.means))} if self.cov.ndim > 2 else {}
+        axes["component"] = self._components
+        if self.levels is not None:
+            axes["level"] = name_column(self.levels)
+        grids = np.meshgrid(*map(np.asarray, axes.values()), indexing="ij")
+        columns = {name: grid.ravel() for name, grid in zip(axes, grids, strict=True)}
         means, stderr = self.means.ravel(), self.stderr.ravel()
         margins = normal_cutoff(0.95) * stderr
         return columns | {"estimate": means, "stderr": stderr, "low": means - margins, "high": means + margins}
@@ -87,7 +79,8 @@ def tested_means(estimates: Means, components: tuple[str, ...], public: Callable
     means, cov, levels, n_obs, *_ = estimates
     n, n_outcomes = means.shape[1:]
     # Shares sum to one, so the last level adds nothing.
-    contrasts = np.kron(np.diff(np.eye(n), axis=0), np.eye(n_outcomes)[: n_outcomes - (levels is not None)])
+    tested = np.eye(n_outcomes) if levels is None else np.eye(n_outcomes)[:-1]
+    contrasts = np.kron(np.diff(np.eye(n), axis=0), tested)
     differences, spread = means.reshape(len(means), -1) @ contrasts.T, contrasts @ cov @ contrasts.T
     is_known = np.isfinite(spread).all(axis=(1, 2)) & (spread.trace(axis1=1, axis2=2) > 0)
     statistic = np.full(len(means), np.nan)
@@ -95,11 +88,20 @@ def tested_means(estimates: Means, components: tuple[str, ...], public: Callable
     df = np.full(len(means), len(contrasts))
     df[is_known] = np.linalg.matrix_rank(spread[is_known], rtol=1e-10, hermitian=True)
     statistic[is_known] = np.einsum("si,sij,sj->s", differences[is_known], inverse, differences[is_known])
-    shape = means.shape[: 2 + (levels is not None)]
+    shape = means.shape[:2] if levels is None else means.shape
     stderr = np.sqrt(np.maximum(cov.diagonal(axis1=1, axis2=2), 0)).reshape(shape)
-    figures = map(public, (means.reshape(shape), stderr, cov, statistic, df))
-    pvalue = public(chdtrc(df, statistic))
-    return OutcomeMeans(*figures, pvalue, levels and list(levels), public(n_obs), components, _notes(estimates))  # type: ignore[arg-type, call-arg]
+    return OutcomeMeans(
+        means=public(means.reshape(shape)),
+        stderr=public(stderr),
+        cov=public(cov),
+        statistic=public(statistic),
+        df=public(df),
+        pvalue=public(chdtrc(df, statistic)),
+        levels=None if levels is None else list(levels),
+        n_obs=public(n_obs),
+        _components=components,
+        _notes=_notes(estimates),
+    )
 
 
 def _notes(estimates: Means) -> tuple[str, ...]:

@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.parallel.workers import spans
-from fastem.search.annealing import anneal, random_heats
-from fastem.search.breeding import Parents
+from fastem.problem.starts import Parents
+from fastem.search.annealing import anneal
 from fastem.search.multistart import MultiStart
 from fastem.solver.chart import chart_of
 
-N_PARENTS, FULL_BROOD = 4, 32
+N_PARENTS, FULL_GENERATION = 4, 32
 ROUND_DOUBLES = 1 << 22  # in the starts that are held at once
 
 _MOST_GENERATIONS = 100
-# Where all parents are this close in log-likelihood, a better one is easily overlooked. Each earns a generation.
+# Where all parents are this close in log-likelihood, a better one is easily overlooked. Each limit adds a generation.
 _CROWDED = np.array([2, 0.5])
-_PRIOR_WINS, _PRIOR_TRIES = 0.5, 32  # what each kind of child is credited with before it has been tried
+_PRIOR_WINS, _PRIOR_TRIES = 0.5, 32  # what each move is credited with before it has been tried
 
 
 class Runs(NamedTuple):
@@ -48,56 +48,56 @@ class Runs(NamedTuple):
 
 
 class Evolution:
-    """Founds and breeds runs on the data sets of `starts`, with about `brood` starts in a generation."""
+    """Begins and breeds runs on the data sets of `starts`, with about `n_children` starts in a generation."""
 
-    def __init__(self, starts: MultiStart, brood: int, rng: np.random.Generator) -> None:
+    def __init__(self, starts: MultiStart, n_children: int, rng: np.random.Generator) -> None:
         self.starts, self.rng = starts, rng
-        self._kinds = starts.problem.kinds_of_child(starts.data)
-        # Each kind gives two options: as it is, and annealed.
-        self._shares = np.ravel([(kind.plain_share, kind.annealed_share) for kind in self._kinds])
-        self._brood = round(brood * self._shares.sum())
+        self._moves = starts.problem.starts.moves(starts.data)
+        # Each move gives two options: as it is, and annealed.
+        self._shares = np.ravel([(move.plain_share, move.annealed_share) for move in self._moves])
+        self._n_children = round(n_children * self._shares.sum())
         self._tries, self._wins = np.zeros((2, len(self._shares)))
         self._least_power = np.full(starts.data.n_sets, np.nan)
 
-    def found(self, runs: Runs, chosen: np.ndarray) -> None:
+    def begin(self, runs: Runs, chosen: np.ndarray) -> None:
         """Give these runs some random starts. They are annealed if a good share of children are."""
         problem, data = self.starts.problem, self.starts.data
-        n = max(1, 2 * self._brood // 5)
+        n = max(1, 2 * self._n_children // 5)
         annealed = self._shares[1::2].sum() > 0.25
         for own in self._groups(chosen):
-            theta = problem.random_starts(data, runs.sets[own], n, self.rng)
+            theta = problem.starts.random(data, runs.sets[own], n, self.rng)
             self.enter(runs, own, theta, annealed=np.full(theta.shape[:2], annealed))
 
     def probe(self, runs: Runs, chosen: np.ndarray) -> None:
         """Run the model's probes from these runs' best fits, for as long as they gain."""
-        starts = self.starts
+        starts, probing = self.starts, self.starts.problem.probing
         for _ in range(_MOST_GENERATIONS):
             chosen = chosen[np.isfinite(runs.objective[chosen, 0])]
-            sets, best = runs.sets[chosen], runs.theta[chosen, 0]
-            probes = starts.problem.probes(starts.data, sets, best, self.rng, starts.workers) if len(sets) else None
-            if probes is None:
+            if probing is None or not len(chosen):
                 return
+            probes = probing.probes(starts.data, runs.sets[chosen], runs.theta[chosen, 0], self.rng, starts.workers)
             chosen = chosen[self.enter(runs, chosen, *probes).any(axis=1)]
 
     def breed(self, runs: Runs, chosen: np.ndarray, patience: int, known: np.ndarray | None = None) -> None:
         """Breed these runs, each until `patience` generations in a row have gained nothing, or it is at its `known`."""
-        barren = np.zeros(len(runs.sets), int)
+        n_idle = np.zeros(len(runs.sets), int)
         chosen = chosen[np.isfinite(runs.objective[chosen, 0])]
         for _ in range(_MOST_GENERATIONS):
-            chosen = chosen[barren[chosen] < patience + self.crowding(runs, chosen)]
+            chosen = chosen[n_idle[chosen] < patience + self.crowding(runs, chosen)]
             if known is not None:
-                chosen = chosen[
-                    abs(runs.objective[chosen, 0] - known[chosen]) > self.starts.resolution[runs.sets[chosen]]
-                ]
+                distance = abs(runs.objective[chosen, 0] - known[chosen])
+                chosen = chosen[distance > self.starts.resolution[runs.sets[chosen]]]
             if not len(chosen):
                 return
-            gained = np.concatenate([self._generation(runs, own, barren[own] > 0) for own in self._groups(chosen)])
-            barren[chosen] = np.where(gained, 0, barren[chosen] + 1)
+            gained = np.concatenate([self._generation(runs, own, n_idle[own] > 0) for own in self._groups(chosen)])
+            n_idle[chosen] = np.where(gained, 0, n_idle[chosen] + 1)
 
     def crowding(self, runs: Runs, chosen: np.ndarray) -> np.ndarray:
-        """How close each run's parents are, from 0 to 2. The small broods of many data sets take no notice."""
+        """How close each run's parents are, from 0 to 2. Small generations, as of many data sets, ignore it."""
+        if 2 * self._n_children < FULL_GENERATION:
+            return np.zeros(len(chosen), int)
         spread = (runs.objective[chosen, 0] - runs.objective[chosen, -1]) / self.starts.unit[runs.sets[chosen]]
-        return (spread[:, None] < _CROWDED).sum(axis=1) * (2 * self._brood >= FULL_BROOD)
+        return (spread[:, None] < _CROWDED).sum(axis=1)
 
     def enter(
         self,
@@ -110,10 +110,10 @@ class Evolution:
         """Race the starts theta[i] in run chosen[i], which keeps the best. Returns which of them gained on it."""
         starts, sets, before = self.starts, runs.sets[chosen], runs.objective[chosen, 0]
         wanted = starts.within_limit(sets, np.ones(theta.shape[:2], bool) if wanted is None else wanted)
-        if annealed is not None and (heated := wanted & annealed).any():
-            owners = sets.repeat(heated.sum(axis=1))
-            heats = random_heats(self._least_powers(owners), starts.unit[owners], self.rng)
-            theta[heated] = anneal(chart_of(starts.problem, starts.data), theta[heated], owners, heats, starts.workers)
+        if annealed is not None and (annealed := wanted & annealed).any():
+            chart, owners = chart_of(starts.problem.space, starts.data), sets.repeat(annealed.sum(axis=1))
+            powers, units = self._least_powers(owners), starts.unit[owners]
+            theta[annealed] = anneal(chart, theta[annealed], owners, powers, units, self.rng, starts.workers)
         objective = starts.climb(sets, theta, wanted, before)
         runs.admit(chosen, theta, objective, starts.resolution)
         return objective > (before + starts.resolution[sets])[:, None]
@@ -121,12 +121,12 @@ class Evolution:
     def _generation(self, runs: Runs, chosen: np.ndarray, is_stuck: np.ndarray) -> np.ndarray:
         """Returns which runs gained."""
         starts, options = self.starts, self._draw_options(is_stuck)
-        parents = Parents(starts.problem, starts.data, runs.sets[chosen], runs.theta[chosen], self.rng, starts.workers)
+        parents = Parents(starts.data, runs.sets[chosen], runs.theta[chosen], self.rng, starts.workers)
         children = np.empty((*options.shape, runs.theta.shape[2]))
-        for number, kind in enumerate(self._kinds):
+        for number, move in enumerate(self._moves):
             own_runs, places = np.nonzero(options // 2 == number)
             if len(own_runs):
-                children[own_runs, places] = kind.make(parents, own_runs)
+                children[own_runs, places] = move.make(parents, own_runs)
         gained = self.enter(runs, chosen, starts.problem.space.normalise(children), annealed=options % 2 == 1)
         credit = gained / np.maximum(gained.sum(axis=1, keepdims=True), 1)
         np.add.at(self._tries, options, 1)
@@ -134,19 +134,21 @@ class Evolution:
         return credit.sum(axis=1) > 0
 
     def _draw_options(self, is_stuck: np.ndarray) -> np.ndarray:
-        """Each child's option, by its share and how often it has gained. What has worked says nothing once stuck."""
+        """Each child's option, by its share and how often it has gained. A stuck run goes by the shares alone."""
         success = (self._wins + _PRIOR_WINS) / (self._tries + _PRIOR_TRIES)
         limits = np.cumsum(self._shares * np.where(is_stuck[:, None], 1, success), axis=1)
-        evenly = (np.arange(self._brood) + self.rng.random((len(is_stuck), 1))) / self._brood * limits[:, -1:]
+        evenly = (np.arange(self._n_children) + self.rng.random((len(is_stuck), 1))) / self._n_children * limits[:, -1:]
         return (evenly[:, :, None] >= limits[:, None, :-1]).sum(axis=2)
 
     def _groups(self, chosen: np.ndarray) -> list[np.ndarray]:
-        most = ROUND_DOUBLES // (self._brood * self.starts.problem.space.size)
+        most = ROUND_DOUBLES // (self._n_children * self.starts.problem.space.size)
         return [chosen[part] for part in spans(len(chosen), most) if len(chosen)]
 
     def _least_powers(self, sets: np.ndarray) -> np.ndarray:
-        starts = self.starts
+        starts, probing = self.starts, self.starts.problem.probing
+        if probing is None:
+            return np.ones(len(sets))
         if len(new := np.unique(sets[np.isnan(self._least_power[sets])])):
             best = starts.best.theta[new]
-            self._least_power[new] = starts.problem.least_power(starts.data, new, best, starts.workers)
+            self._least_power[new] = probing.least_power(starts.data, new, best, starts.workers)
         return self._least_power[sets]

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.search.evolution import FULL_BROOD, Evolution, Runs
+from fastem.problem.solution import Agreement
+from fastem.search.evolution import FULL_GENERATION, Evolution, Runs
 from fastem.search.multistart import AGREEING, MultiStart
 from fastem.simd.elementary import LEAST_POSSIBLE
-from fastem.solver.data import LARGEST_WIDE
-from fastem.solver.solution import Agreement
+from fastem.solver.likelihood import LARGEST_WIDE
 
 SAME_HEIGHT = 0.01  # runs agree if their log-likelihoods are this close
-_LEAST_BROOD, _LEAST_LED_BROOD, _PARAMETERS_PER_CHILD = 8, 5, 5  # a run that begins at a lead needs fewer
+_FEWEST_CHILDREN, _FEWEST_LED_CHILDREN, _PARAMETERS_PER_CHILD = 8, 5, 5  # a run that begins at a lead needs fewer
 # Runs that disagree go on to this many, and to more for each tenfold of their typical gap.
 _MOST_RUNS, _RUNS_PER_DECADE = 10, 6
-# Where a pass takes about a millisecond or more, in the units of `Data.cost`, the search is cut down.
-_DEAR_PASS, _DEAR_BROOD, _MOST_DEAR_RUNS = 2e7, 8, 5
+# Where a pass takes about a millisecond or more, in the units of `Likelihood.cost`, the search is cut down.
+_COSTLY_PASS, _COSTLY_CHILDREN, _MOST_COSTLY_RUNS = 2e7, 8, 5
 _CHEAP_PASS = 3e5
 
 
@@ -38,18 +38,18 @@ class Exploration:
     def __init__(self, starts: MultiStart, leads: np.ndarray | None, rng: np.random.Generator) -> None:
         self.starts, self.leads, self.rng = starts, leads, rng
         self._size = starts.problem.space.size
-        self._is_dear = starts.pass_cost > _DEAR_PASS
-        # One data set fills the lanes, which cost as much when empty. Many get what their parameters call for.
-        self._free_lanes = FULL_BROOD // starts.options.n_sets * (self._size <= LARGEST_WIDE)
-        called_for = min(starts.problem.space.n_params // _PARAMETERS_PER_CHILD, FULL_BROOD)
-        least = _LEAST_BROOD if leads is None else _LEAST_LED_BROOD
-        self._brood = _DEAR_BROOD if self._is_dear else max(called_for, self._free_lanes, least)
-        self._has_large_broods = 2 * self._brood >= FULL_BROOD
-        self._patience = 2 if self._has_large_broods else 1  # once runs have disagreed
+        self._is_costly = starts.pass_cost > _COSTLY_PASS
+        # Empty lanes cost as much as full ones, so a few data sets get enough starts to fill them.
+        self._free_lanes = FULL_GENERATION // starts.options.n_sets if self._size <= LARGEST_WIDE else 0
+        called_for = min(starts.problem.space.n_params // _PARAMETERS_PER_CHILD, FULL_GENERATION)
+        least = _FEWEST_CHILDREN if leads is None else _FEWEST_LED_CHILDREN
+        self._n_children = _COSTLY_CHILDREN if self._is_costly else max(called_for, self._free_lanes, least)
+        self._has_large_generations = 2 * self._n_children >= FULL_GENERATION
+        self._patience = 2 if self._has_large_generations else 1  # once runs have disagreed
 
     @cached_property
     def evolution(self) -> Evolution:
-        return Evolution(self.starts, self._brood, self.rng)
+        return Evolution(self.starts, self._n_children, self.rng)
 
     @cached_property
     def chance(self) -> np.ndarray:
@@ -71,8 +71,8 @@ class Exploration:
         The answer is clear where most reach the best, no other maximum comes near it, and no probe changes that.
         """
         starts, problem = self.starts, self.starts.problem
-        n_scouts = max(problem.few_starts, self._free_lanes // (2 if starts.racing else 1))
-        theta = problem.random_starts(starts.data, starts.everyone, n_scouts, self.rng)
+        n_scouts = max(problem.starts.n_scouts, self._free_lanes // (2 if starts.racing else 1))
+        theta = problem.starts.random(starts.data, starts.everyone, n_scouts, self.rng)
         if self.leads is not None:
             theta[:, -1] = self.leads
         objective = starts.climb(starts.everyone, theta, bars=starts.objective.copy())
@@ -80,9 +80,8 @@ class Exploration:
         is_clear = starts.is_at_maximum & (2 * agreement.n_agreeing > n_scouts) & ~self._are_rivals(objective)
 
         sets = np.flatnonzero(is_clear)
-        if len(sets) and (
-            probes := problem.probes(starts.data, sets, starts.best.theta[sets], self.rng, starts.workers)
-        ):
+        if len(sets) and problem.probing is not None:
+            probes = problem.probing.probes(starts.data, sets, starts.best.theta[sets], self.rng, starts.workers)
             to_beat = starts.objective + starts.resolution
             probed = np.full((len(theta), probes.wanted.shape[1]), -np.inf)
             probed[sets] = starts.climb(sets, probes.theta, probes.wanted, starts.objective[sets])
@@ -101,9 +100,9 @@ class Exploration:
         best.admit(np.arange(len(sets)), scouting.theta[sets], scouting.objective[sets], starts.resolution)
         return best
 
-    def found(self, runs: Runs, chosen: np.ndarray) -> None:
+    def begin(self, runs: Runs, chosen: np.ndarray) -> None:
         """Give new runs their first generation."""
-        self.evolution.found(runs, chosen)
+        self.evolution.begin(runs, chosen)
 
     def run_until_agreed(self, best: Runs) -> Agreement:
         """Waves of runs on each data set of `best`, which gathers the best maxima of them all."""
@@ -134,7 +133,7 @@ class Exploration:
         runs.theta[first], runs.objective[first] = scouted.theta, scouted.objective
         if self.leads is not None:
             runs.theta[second], runs.objective[second, 0] = self.leads[scouted.sets, None], LEAST_POSSIBLE
-        self.found(runs, every_run[np.isinf(runs.objective[:, 0])])
+        self.begin(runs, every_run[np.isinf(runs.objective[:, 0])])
         self.evolution.breed(runs, every_run, patience=1)
         return runs
 
@@ -142,17 +141,18 @@ class Exploration:
         """Two more runs on each data set. They stop at its best so far, whose surroundings have been searched."""
         runs = Runs.empty(sets.repeat(2), self._size)
         every_run, known = np.arange(len(runs.sets)), self.starts.objective[runs.sets]
-        self.found(runs, every_run)
+        self.begin(runs, every_run)
         self.evolution.breed(runs, every_run, self._patience, known)
         return runs
 
     def _n_to_agree(self, best: Runs, chosen: np.ndarray, n_runs: int) -> np.ndarray:
         """Runs can agree on the second best, most of all where maxima crowd. If they are cheap, a few more must."""
-        asks_more = self.starts.pass_cost < _CHEAP_PASS and self._has_large_broods and n_runs <= 2 * AGREEING
-        return AGREEING + asks_more * np.maximum(self.evolution.crowding(best, chosen), 1)
+        if self.starts.pass_cost < _CHEAP_PASS and self._has_large_generations and n_runs <= 2 * AGREEING:
+            return AGREEING + np.maximum(self.evolution.crowding(best, chosen), 1)
+        return np.full(len(chosen), AGREEING)
 
     def _most_runs(self, sets: np.ndarray, heights: np.ndarray) -> np.ndarray:
-        if self._is_dear:
-            return np.full(len(sets), _MOST_DEAR_RUNS)
+        if self._is_costly:
+            return np.full(len(sets), _MOST_COSTLY_RUNS)
         gaps = (self.starts.objective[sets] - np.median(heights, axis=1)) / self.starts.unit[sets]
         return _MOST_RUNS + _RUNS_PER_DECADE * np.log10(1 + np.clip(gaps, 0, 1e3))

@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.parallel.workers import Workers
+from fastem.problem.data import Data
+from fastem.problem.options import Options
+from fastem.problem.problem import Problem
+from fastem.problem.solution import Agreement
 from fastem.search.evolution import Runs
 from fastem.search.exploration import Exploration, Scouting
 from fastem.search.multistart import MultiStart
-from fastem.solver.data import Data
-from fastem.solver.driver import Driver
-from fastem.solver.options import Options
-from fastem.solver.problem import Problem
-from fastem.solver.solution import Agreement
 
 
 class Finalists(NamedTuple):
@@ -29,12 +28,13 @@ class LargeExploration(Exploration):
         run = Runs.empty(only, starts.problem.space.size)
         self.evolution.enter(run, only, finalists.theta[None])
         to_beat = run.objective[:, 0] + starts.resolution
-        if starts.is_at_maximum[0] and starts.problem.may_lack_rare(starts.data, run.theta[0, 0], starts.workers):
+        probing = starts.problem.probing if starts.is_at_maximum[0] else None
+        if probing is not None and probing.may_lack_rare(starts.data, run.theta[0, 0], starts.workers):
             self.evolution.probe(run, only)
         is_clear = (starts.objective <= to_beat) & (len(finalists.theta) == 1) & ~finalists.agreement.unsure
         return Scouting(finalists.agreement, is_clear, run.theta, run.objective)
 
-    def found(self, runs: Runs, chosen: np.ndarray) -> None:
+    def begin(self, runs: Runs, chosen: np.ndarray) -> None:
         """Each run begins on a sample of its own."""
         for run in chosen:
             self.evolution.enter(runs, run[None], self._search_a_sample(None, to_agreement=False).theta[None])
@@ -51,11 +51,13 @@ class LargeExploration(Exploration):
             rng=np.random.default_rng(self.rng.integers(2**62)),
             workers=starts.workers if starts.data.is_at_hand else None,
         )
-        return starts.data.on_sample(search, starts.problem.space.size, self.rng)
+        assert starts.problem.sampling is not None
+        return starts.problem.sampling.on_sample(starts.data, search, self.rng)
 
 
 def _search_sample(
     sample: Data,
+    n_rows: int,
     problem: Problem,
     options: Options,
     leads: np.ndarray | None,
@@ -64,8 +66,8 @@ def _search_sample(
     workers: Workers | None,
 ) -> Finalists:
     """Scouts, and if they leave doubt, runs until they agree or else just one."""
-    starts = MultiStart(Driver(problem, sample, options, workers or Workers()), racing=True)
-    starts.unit = sample.n_obs / sample.n_rows  # a sampled row stands for many
+    starts = MultiStart(problem, sample, options, workers or Workers(), racing=True)
+    starts.unit = sample.n_obs / n_rows  # a sampled row stands for many
     exploration = Exploration(starts, leads, rng)
     scouting = exploration.scout()
     best, agreement = exploration.best_of(scouting, starts.everyone), scouting.agreement
@@ -74,6 +76,6 @@ def _search_sample(
             agreement = exploration.run_until_agreed(best)
         else:
             exploration.evolution.breed(best, starts.everyone, patience=1)
-    sampling_error = 2 * starts.unit * np.sqrt(sample.n_rows)
+    sampling_error = 2 * starts.unit * np.sqrt(n_rows)
     is_close = best.objective[0] >= best.objective[0, 0] - exploration.chance - sampling_error
     return Finalists(best.theta[0, is_close], agreement)

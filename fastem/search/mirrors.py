@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from fastem.problem.solution import Mirrors, Solution, ranks_within
 from fastem.search.multistart import MultiStart
-from fastem.solver.solution import Ascents, Mirrors, Solution, ranks_within
+from fastem.solver.ascents import Ascents
 
 _APART = 1e-4  # in some parameter
 _ROUND, _MOST_ROUNDS = 32, 30
@@ -31,7 +32,7 @@ def find_mirrors(starts: MultiStart, rng: np.random.Generator) -> Mirrors:
             break
         known = np.bincount(sets, minlength=starts.data.n_sets)
         n_starts = _ROUND * max(1, known.max() // 4)
-        starts.climb(searched, starts.problem.random_starts(starts.data, searched, n_starts, rng))
+        starts.climb(searched, starts.problem.starts.random(starts.data, searched, n_starts, rng))
         sets, ended = _distinct_ties(starts)
         searched = np.flatnonzero(np.bincount(sets, minlength=starts.data.n_sets) > known)
     return Mirrors(sets, ended.theta, ended.paths)
@@ -42,7 +43,8 @@ def choose_mirrors(solution: Solution, guide: np.ndarray | None) -> None:
     sets, theta, paths = solution.mirrors
     if not len(sets):
         return
-    cost = -theta[:, solution.problem.layout.shown].sum(axis=1) if guide is None else ((theta - guide) ** 2).sum(axis=1)
+    shown = solution.problem.layout.shown
+    cost = -theta[:, shown].sum(axis=1) if guide is None else ((theta - guide) ** 2).sum(axis=1)
     order = np.lexsort([np.round(cost / _APART), sets])
     chosen = order[ranks_within(sets) == 0]
     solution.best.theta[sets[chosen]] = theta[chosen]

@@ -1,20 +1,24 @@
 """Climbing from many starts, keeping each data set's best, and confirming it."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from fastem.parallel.workers import Workers
+from fastem.problem.data import Data
+from fastem.problem.options import Options
+from fastem.problem.problem import Problem
+from fastem.problem.solution import Agreement, Solution, joined, ranks_within
+from fastem.solver.ascents import Ascents
 from fastem.solver.batch import NO_RACE, Race
-from fastem.solver.data import LARGEST_WIDE
 from fastem.solver.driver import NEWTON_TO_CONVERGE, NEWTON_TO_FIND, Driver, information_cost, relative_newton_cost
+from fastem.solver.likelihood import LARGEST_WIDE
 from fastem.solver.protocol import AUTO, EM, EXPECTED, HARD, PAUSED, RIDGE
-from fastem.solver.solution import Agreement, Ascents, Solution, joined, ranks_within
 
 AGREEING = 3  # independent runs that must reach the best
 
-_CHEAP_CHECK = 3e7  # in the units of `Data.cost`
-# Gains in log-likelihood too small to wait for. The coarser the steps, the dearer the last digits.
+_CHEAP_CHECK = 3e7  # in the units of `Likelihood.cost`
+# Gains in log-likelihood too small to wait for. Slower kinds of step get a wider margin.
 _FINE_MARGIN, _NEWTON_MARGIN, _SECANT_MARGIN = 1e-7, 1e-5, 1e-3
 _MARGIN_PER_PARAMETER = 1e-5  # for plain EM, which only very large models race by
 
@@ -28,8 +32,16 @@ class MultiStart:
 
     best: Ascents
 
-    def __init__(self, driver: Driver, racing: bool = False, limit: int | None = None) -> None:
-        problem, data, options, workers = self._driver = driver
+    def __init__(
+        self,
+        problem: Problem,
+        data: Data,
+        options: Options,
+        workers: Workers,
+        racing: bool = False,
+        limit: int | None = None,
+    ) -> None:
+        self._driver = driver = Driver(problem.space, data, options.rules, workers, options.trace)
         self.problem, self.data, self.options, self.workers, self.limit = problem, data, options, workers, limit
         self.everyone = np.arange(data.n_sets)
         self.winning_start = self.everyone.copy()  # counted over all data sets
@@ -41,14 +53,15 @@ class MultiStart:
         newton_cost = relative_newton_cost(data, problem.space) if options.method == AUTO else np.inf
         self._newton = newton_cost < NEWTON_TO_CONVERGE
         self._finds_by_newton = self._newton and (newton_cost < NEWTON_TO_FIND or not racing)
-        # Where Newton steps cost next to nothing, so does converging.
-        self.racing = (
-            racing and options.method != HARD and options.tol > 0 and newton_cost >= 0 and not problem.may_have_mirrors
-        )
-        self._margin = _FINE_MARGIN if not self.racing else _NEWTON_MARGIN if self._finds_by_newton else _SECANT_MARGIN
+        # A race saves nothing where Newton steps are almost free. Mirror images show only once their starts converge.
+        may_race = options.method != HARD and options.tol > 0 and newton_cost >= 0 and problem.symmetry is not None
+        self.racing = racing and may_race
+        self._margin = _FINE_MARGIN
+        if self.racing:
+            self._margin = _NEWTON_MARGIN if self._finds_by_newton else _SECANT_MARGIN
         self._racer = driver
-        if self.racing and problem.space.size > LARGEST_WIDE:  # a secant's history would cost more than it tells
-            self._racer = driver._replace(options=options._replace(method=EM, tol=0.0))
+        if self.racing and problem.space.size > LARGEST_WIDE:  # a secant's history would take too much memory
+            self._racer = driver._replace(rules=options.rules._replace(method=EM, tol=0.0))
             self._margin = _MARGIN_PER_PARAMETER * problem.space.n_params + _SECANT_MARGIN
 
     @property
@@ -57,7 +70,7 @@ class MultiStart:
 
     @property
     def n_started(self) -> np.ndarray:
-        return sum((np.bincount(sets, minlength=self.data.n_sets) for sets in self._start_sets), 0 * self.everyone)
+        return np.bincount(np.concatenate([self.everyone[:0], *self._start_sets]), minlength=self.data.n_sets)
 
     @property
     def is_at_maximum(self) -> np.ndarray:
@@ -93,12 +106,11 @@ class MultiStart:
 
     def climb_given(self, start: np.ndarray) -> None:
         """Climb from one start on every data set, all the way."""
-        if self.options.method == AUTO and not self._newton:
-            start = self.problem.untied(start)
+        if self.options.method == AUTO and not self._newton and self.problem.symmetry is not None:
+            start = self.problem.symmetry.broken(start)
         starts = start[None].repeat(self.data.n_sets, axis=0)
-        self._keep(
-            self.everyone, self._handicapped(self._driver.climb(starts, self.everyone, self._newton), self.everyone)
-        )
+        ended = self._driver.climb(starts, self.everyone, self._newton)
+        self._keep(self.everyone, self._handicapped(ended, self.everyone))
 
     def climb(
         self, sets: np.ndarray, starts: np.ndarray, wanted: np.ndarray | None = None, bars: np.ndarray | None = None
@@ -117,7 +129,7 @@ class MultiStart:
             race = Race(np.ascontiguousarray(runs), bars, self._margin * self.unit[owners])
         driver = self._driver if race is NO_RACE else self._racer
         ended = driver.climb(starts[runs, places], owners, self._finds_by_newton, race=race)
-        if self.problem.largest_handicap:
+        if self.problem.separation is not None:
             self._rerun_outrun(ended, runs, owners)
             ended = self._handicapped(ended, owners)
         starts[runs, places], objectives[runs, places] = ended.theta, ended.objective
@@ -125,13 +137,13 @@ class MultiStart:
         return objectives
 
     def _handicapped(self, ended: Ascents, sets: np.ndarray) -> Ascents:
-        if not self.problem.largest_handicap:
+        if self.problem.separation is None:
             return ended
         return ended._replace(objective=ended.objective - self.problem.handicaps(ended.theta) * self.unit[sets])
 
     def _rerun_outrun(self, ended: Ascents, runs: np.ndarray, sets: np.ndarray) -> None:
         """A race knows no handicaps, so the starts that lost to one with a handicap go on, each against itself."""
-        has_handicap = self.problem.handicaps(ended.theta) > 0
+        has_handicap = np.greater(self.problem.handicaps(ended.theta), 0)
         outrun = np.flatnonzero((ended.status == PAUSED) & ~has_handicap & np.isin(runs, runs[has_handicap]))
         if len(outrun):
             earlier, sets = ended.take(outrun), sets[outrun]
@@ -151,16 +163,15 @@ class MultiStart:
                 self.best = ended.take(winners)
             self.winning_start[won] = n_earlier + winners[won]
         self._start_sets.append(sets)
-        if self.problem.may_have_mirrors and self.limit != 1:
+        if self.problem.symmetry is None and self.limit != 1:
             self._all.append(ended.take(np.arange(len(sets))))
         self._start_logliks.append(ended.loglik.copy())
         self._n_passes.append(ended.n_passes.copy())
 
     def ties(self) -> tuple[np.ndarray, Ascents]:
         """The isolated maxima that are as high as the best of their data set, if that is one too, and those sets."""
-        sets = joined(self._start_sets)
-        fields: list[Any] = [None if each[0] is None else joined(list(each)) for each in zip(*self._all, strict=True)]
-        ended, threshold = Ascents(*fields), self.objective - 10 * self._rounding(self.objective)
+        sets, ended = joined(self._start_sets), Ascents.concatenate(self._all)
+        threshold = self.objective - 10 * self._rounding(self.objective)
         tied = np.flatnonzero(
             (ended.objective >= threshold[sets]) & (ended.status < RIDGE) & (self.best.status < RIDGE)[sets]
         )
@@ -174,19 +185,22 @@ class MultiStart:
         top = self.objective.copy()
         np.maximum.at(top, sets, ended.objective)
         threshold = top - self._rounding(top)
-        merit = (ended.objective >= threshold[sets]) * (1 + (ended.status <= RIDGE))
-        to_beat = (self.objective >= threshold) * (1 + (self.best.status <= RIDGE)) if self._start_sets else 0 * top
-        n = len(sets)
-        priority = np.full(self.data.n_sets, 3 * n)
-        np.minimum.at(priority, sets, (2 - merit) * n + np.arange(n))
-        return np.where(2 - priority // n > to_beat, priority % n, -1)
+        winners, is_kept = np.full(self.data.n_sets, -1), self.objective >= threshold
+        # Each of these overrules the one before: an ascent that ties, the best so far, and the same two if converged.
+        is_tied = ended.objective >= threshold[sets]
+        for is_eligible in (is_tied, is_tied & (ended.status <= RIDGE)):
+            eligible = np.flatnonzero(is_eligible)[::-1]  # so that the first is written last
+            winners[sets[eligible]] = eligible
+            if self._start_sets:
+                winners[is_kept] = -1
+                is_kept &= self.best.status <= RIDGE
+        return winners
 
     def _resume(self, sets: np.ndarray, newton: bool) -> None:
         if len(sets):
             earlier = self.best.take(sets)
-            self.best.put(
-                sets, self._handicapped(self._driver.climb(earlier.theta, sets, newton, earlier=earlier), sets)
-            )
+            ended = self._driver.climb(earlier.theta, sets, newton, earlier=earlier)
+            self.best.put(sets, self._handicapped(ended, sets))
 
     def finish(self, agreement: Agreement) -> Solution:
         """Take the winners to `tol`, and confirm them with the information matrix if it costs less than they did."""

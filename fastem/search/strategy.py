@@ -1,32 +1,35 @@
 """Which starts a call gets: a given one, a number of random ones, or the default search."""
 
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
 from fastem.parallel.streams import stream
 from fastem.parallel.workers import Workers, spans
+from fastem.problem.data import Data
+from fastem.problem.options import Options
+from fastem.problem.problem import Problem
+from fastem.problem.solution import NO_MIRRORS, Agreement, Solution
 from fastem.search.evolution import ROUND_DOUBLES
 from fastem.search.exploration import SAME_HEIGHT, Exploration
 from fastem.search.large import LargeExploration
 from fastem.search.mirrors import choose_mirrors, find_mirrors
 from fastem.search.multistart import MultiStart
 from fastem.simd.lanes import LANES
-from fastem.solver.data import Data
-from fastem.solver.driver import Driver
 from fastem.solver.protocol import COUNTS, HARD
-from fastem.solver.solution import NO_MIRRORS, Agreement, Solution
 
 
-def search(driver: Driver, part: int, leads: np.ndarray | None) -> Solution:
-    """Fit every data set of the driver's, which are this `part` of the call's.
+def search(
+    problem: Problem, data: Data, options: Options, part: int, leads: np.ndarray | None, workers: Workers
+) -> Solution:
+    """Fit these data sets, which are this `part` of the call's.
 
     `leads` (sets, size) are the data sets' fits by a related model, in this one's terms.
     """
-    problem, data, options, _ = driver
-    is_concave = options.n_starts is None and problem.is_concave(data)
-    starts = MultiStart(driver, racing=not (options.is_plain or is_concave), limit=options.n_starts)
+    is_concave = options.n_starts is None and problem.starts.is_concave(data)
+    starts = MultiStart(
+        problem, data, options, workers, racing=not (options.is_plain or is_concave), limit=options.n_starts
+    )
     if options.start is not None:
         starts.climb_given(options.start)
     if options.start is not None and options.n_starts == 1:
@@ -38,9 +41,9 @@ def search(driver: Driver, part: int, leads: np.ndarray | None) -> Solution:
     elif is_concave:
         agreement = _only_maximum(starts)
     else:
-        exploration = LargeExploration if data.is_large(problem.space.size) else Exploration
+        exploration = LargeExploration if problem.is_large(data) else Exploration
         agreement = exploration(starts, leads, rng).search()
-    has_rivals = problem.may_have_mirrors and not is_concave and options.n_starts != 1 and options.method != HARD
+    has_rivals = problem.symmetry is None and not is_concave and options.n_starts != 1 and options.method != HARD
     mirrors = find_mirrors(starts, rng) if has_rivals else NO_MIRRORS
     solution = starts.finish(agreement)
     solution.mirrors = mirrors
@@ -52,13 +55,13 @@ def search(driver: Driver, part: int, leads: np.ndarray | None) -> Solution:
 def rearrange(solution: Solution, guide: np.ndarray | None, sets: np.ndarray) -> None:
     """Put what is interchangeable in these fits in its canonical order, or in the order nearest to `guide`."""
     choose_mirrors(solution, guide)
-    best = solution.best
-    order = solution.problem.arrangement(best.theta, solution.data, guide)
-    if order is not None:
-        best.theta[sets] = solution.problem.rearranged(best.theta, order)[sets]
+    best, symmetry = solution.best, solution.problem.symmetry
+    if symmetry is not None:
+        order = symmetry.arrangement(best.theta, solution.data, guide)
+        best.theta[sets] = symmetry.rearranged(best.theta, order)[sets]
         if best.paths is not None:
             for s in sets:
-                moved = solution.problem.rearranged(best.paths[s][:, 1:], order[s, None])
+                moved = symmetry.rearranged(best.paths[s][:, 1:], order[s, None])
                 best.paths[s] = np.column_stack([best.paths[s][:, 0], moved])
 
 
@@ -72,7 +75,7 @@ def _only_maximum(starts: MultiStart) -> Agreement:
     space, data = starts.problem.space, starts.data
     centre = space.centre[None].repeat(data.n_sets, axis=0)
     counts = data.expect(centre, starts.everyone, starts.workers)[:, None, COUNTS:]
-    starts.climb(starts.everyone, space.normalise(counts, space.pseudocount))
+    starts.climb(starts.everyone, space.m_step(counts, space.pseudocount))
     return _one_run(data)
 
 
@@ -82,7 +85,7 @@ def _plain_starts(starts: MultiStart, rng: np.random.Generator) -> Agreement:
     n_given, size = int(starts.n_started[0]), starts.problem.space.size
     heights = [starts.objective[:, None].copy()]
     for part in spans(starts.limit - n_given, max(ROUND_DOUBLES // (starts.data.n_sets * size), LANES)):
-        theta = starts.problem.random_starts(starts.data, starts.everyone, part.stop - part.start, rng)
+        theta = starts.problem.starts.random(starts.data, starts.everyone, part.stop - part.start, rng)
         heights.append(starts.climb(starts.everyone, theta))
     n_runs, n_agreeing, unsure = starts.agreement(np.hstack(heights), slack=SAME_HEIGHT)
     # A maximum that under a tenth of the starts reach is likely to have rivals that none did.
@@ -92,10 +95,10 @@ def _plain_starts(starts: MultiStart, rng: np.random.Generator) -> Agreement:
 def is_beaten_from(solution: Solution, other: Solution, workers: Workers) -> bool:
     """Whether another model's fit of the same data set leads to a higher maximum of this one."""
     problem, data, reached = solution.problem, solution.data, solution.best.objective
-    lead = problem.lead_from(other.problem, other.best.theta)
-    if lead is None or problem.is_concave(data):
+    lead = problem.starts.lead_from(other.problem.starts, other.best.theta)
+    if lead is None or problem.starts.is_concave(data):
         return False
-    starts = MultiStart(Driver(problem, data, solution.options, workers), racing=True)
+    starts = MultiStart(problem, data, solution.options, workers, racing=True)
     starts.climb(starts.everyone, lead[None], bars=reached)
     return bool(starts.objective[0] > reached[0] + starts.resolution[0])
 
@@ -105,9 +108,10 @@ def aligned(solution: Solution, guide: np.ndarray) -> Solution:
     everyone = np.arange(solution.data.n_sets)
     copied = replace(solution, best=solution.best.take(everyone))
     rearrange(copied, guide, everyone)
-    if (covariances := solution.covariances) is not None:
-        order = solution.problem.arrangement(solution.best.theta, solution.data, guide)
+    covariances, symmetry = solution.covariances, solution.problem.symmetry
+    if covariances is not None and symmetry is not None:
+        order = symmetry.arrangement(solution.best.theta, solution.data, guide)
         for _ in range(2):  # rows, then columns
-            covariances = solution.problem.rearranged(covariances, cast(np.ndarray, order)[:, None]).swapaxes(1, 2)
+            covariances = symmetry.rearranged(covariances, order[:, None]).swapaxes(1, 2)
         copied.covariances = covariances
     return copied

@@ -7,7 +7,7 @@ Here a helper stays plain LLVM code, and only the kernel that it ends up in is o
 import gc
 from collections.abc import Callable
 
-from llvmlite.binding import ModuleRef
+from llvmlite.binding import Linkage, ModuleRef
 from numba import types
 from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
@@ -15,7 +15,7 @@ from numba.core.compiler import CompilerBase, CompileResult
 from numba.core.compiler_machinery import PassManager
 from numba.core.typing import Context, Signature
 
-# Kernels have no closures, array expressions, `with` blocks or exceptions, so the passes for those are left out.
+# Kernels have no closures, array expressions, `with` blocks or references to release, so those passes are left out.
 _PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,
@@ -25,7 +25,6 @@ _PASSES = (
     untyped_passes.ReconstructSSA,
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,
-    typed_passes.IRLegalization,
     typed_passes.AnnotateTypes,
     typed_passes.NativeLowering,
     typed_passes.NoPythonBackend,
@@ -56,6 +55,9 @@ class _KernelLibrary(JITCodeLibrary):
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr:  # a helper, which no other kernel may take for its own
+                function.linkage = Linkage.internal
         passes = self._codegen._module_pass_manager()
         manager, *builder = passes if isinstance(passes, tuple) else [passes]  # Numba 0.61 has no builder
         manager.run(self._final_module, *builder)

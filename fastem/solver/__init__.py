@@ -1,1 +1,1 @@
-"""The one solver. It knows a model only as a `Problem`, and its data only as `Data` that give statistics."""
+"""The one solver. It knows a `Likelihood` and a `Space`, and takes starts to their maxima."""

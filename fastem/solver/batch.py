@@ -8,10 +8,10 @@ from fastem.simd.blocks import for_kernel
 from fastem.simd.buffers import Buffer, carve
 from fastem.simd.compiler import inline
 from fastem.simd.lanes import Mask, Vector
+from fastem.solver.ascents import Ascents
+from fastem.solver.m_step import PackedSpace
 from fastem.solver.newton import N_COLUMNS
 from fastem.solver.secant import DEPTH
-from fastem.solver.solution import Ascents
-from fastem.solver.space import Blocks
 
 
 class Batch(NamedTuple):
@@ -25,6 +25,8 @@ class Batch(NamedTuple):
 
 
 class Rules(NamedTuple):
+    """How fits move, and when they stop."""
+
     method: int
     tol: float
     max_iter: int
@@ -78,7 +80,7 @@ def new_workspace(free: Buffer, n_free: int, n_tangent: int) -> tuple[Workspace,
     return Workspace(point, move, row, step, information, factor, spare), free
 
 
-def step_state(batch: Batch, space: Blocks, rules: Rules, race: Race, ended: Ascents) -> tuple:
+def step_state(batch: Batch, space: PackedSpace, rules: Rules, race: Race, ended: Ascents) -> tuple:
     """As plain tuples, whose types Numba tells three times as fast on every call."""
     bars = race.bars.copy()  # batches on other threads must not sway this one
     blocks = *map(for_kernel, batch[:3]), batch.sets, batch.jobs

@@ -8,50 +8,54 @@ from fastem.parallel.workers import Workers, spans
 from fastem.simd.blocks import into_lanes, out_of_lanes, padded
 from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
+from fastem.solver.ascents import Ascents
 from fastem.solver.batch import NO_RACE, Batch, Race, Rules, step_state
 from fastem.solver.chart import Chart, chart_of
-from fastem.solver.data import Data
+from fastem.solver.likelihood import Likelihood
 from fastem.solver.memory import ITERATIONS, N_NUMBERS
-from fastem.solver.options import Options
-from fastem.solver.problem import Problem
 from fastem.solver.protocol import ASSIGNED, AUTO, COVARIANCES, EXPECTED, HARD, LOGLIK, VANISHED
 from fastem.solver.secant import history_size
-from fastem.solver.solution import Ascents
 from fastem.solver.space import Space
-from fastem.solver.step import advance
+from fastem.solver.step import advance_by_newton, advance_by_secant
 
 # A batch is large enough to hide Python's share of each pass, and small enough to stay in cache.
 _BATCH_COST, _BATCH_DOUBLES = 1e7, 1 << 18
 _REMOTE_BATCH_DOUBLES, _LEAST_RACE = 1 << 22, 3 * LANES
 
-_HEAT = 4  # fits of one lane each race against the best of the earlier heats
+_RACED_TOGETHER = 4  # fits of one lane each, which then race against the best of all earlier ones
 # Newton steps are taken if each costs at most this many plain passes: to find a maximum, and to converge on it.
 NEWTON_TO_FIND, NEWTON_TO_CONVERGE = 3.5, 6
-_NEGLIGIBLE_COST = 3e4  # in the units of `Data.cost`
+_NEGLIGIBLE_COST = 3e4  # in the units of `Likelihood.cost`
 
 
-def information_cost(data: Data, space: Space, n_fits: int = LANES) -> float:
-    """One fit's pass and step with the information matrix, in the units of `Data.cost`. Idle lanes cost too."""
-    step = 4 * len(space.members) ** 2 + space.n_params**3 / 3 + (0 if space.members_are_entries else 3 * space.size**2)
-    return data.cost(space.size, COVARIANCES) + step * LANES / min(n_fits, LANES)
+def information_cost(likelihood: Likelihood, space: Space, n_fits: int = LANES) -> float:
+    """One fit's pass and step with the information matrix, in the units of `Likelihood.cost`. Idle lanes cost too."""
+    step = 4 * len(space.members) ** 2 + space.n_params**3 / 3
+    if not space.members_are_entries:
+        step += 3 * space.size**2
+    return likelihood.cost(space.size, COVARIANCES) + step * LANES / min(n_fits, LANES)
 
 
-def relative_newton_cost(data: Data, space: Space) -> float:
+def relative_newton_cost(likelihood: Likelihood, space: Space) -> float:
     """What a Newton step costs beyond the negligible, in plain passes. It is negative if that is all it costs."""
     if not space.has_information:
         return np.inf
-    return (information_cost(data, space) - _NEGLIGIBLE_COST) / data.cost(space.size, EXPECTED)
+    return (information_cost(likelihood, space) - _NEGLIGIBLE_COST) / likelihood.cost(space.size, EXPECTED)
 
 
-def _batch_size(data: Data, space: Space, task: int, n_starts: int, is_race: bool) -> int:
-    if data.width(space.size, n_starts, task) == 1:
+def _batch_size(likelihood: Likelihood, space: Space, task: int, n_starts: int, is_race: bool) -> int:
+    if likelihood.width(space.size, n_starts, task) == 1:
         return 1
     if n_starts <= LANES:
         return LANES
     n_memory = memory_size(space, task)
-    n_doubles = n_memory + 2 * space.size + (data.n_covariances(space.size) if task == COVARIANCES else 0)
-    cost = information_cost(data, space) if task == COVARIANCES else data.cost(space.size, task) + n_memory
-    if data.is_at_hand:
+    n_doubles = n_memory + 2 * space.size
+    if task == COVARIANCES:
+        n_doubles += likelihood.n_covariances(space.size)
+        cost = information_cost(likelihood, space)
+    else:
+        cost = likelihood.cost(space.size, task) + n_memory
+    if likelihood.is_at_hand:
         size = LANES * max(1, int(min(_BATCH_COST / cost, _BATCH_DOUBLES / n_doubles)) // LANES)
     else:  # each pass is a round trip, however few fits it serves
         size = LANES * max(1, _REMOTE_BATCH_DOUBLES // n_doubles // LANES)
@@ -67,21 +71,22 @@ def memory_size(space: Space, task: int, jumps: bool = True) -> int:
 
 
 class Driver(NamedTuple):
-    """Takes starts up the likelihood of `data`, by the `options`."""
+    """Takes starts up a likelihood. With `trace`, it keeps their paths."""
 
-    problem: Problem
-    data: Data
-    options: Options
+    space: Space
+    likelihood: Likelihood
+    rules: Rules
     workers: Workers
+    trace: bool = False
 
     def climb(
         self, starts: np.ndarray, sets: np.ndarray, newton: bool, race: Race = NO_RACE, earlier: Ascents | None = None
     ) -> Ascents:
         """Run starts[i] on data set sets[i] until it stops. With `earlier`, these continue those ascents."""
-        problem, data, options, workers = self
-        chart = chart_of(problem, data)
-        ended = ascend(chart, chart.data, chart.inward(starts), sets, options, workers, newton, race, earlier)
-        if not chart.space.is_plain:
+        chart = chart_of(self.space, self.likelihood)
+        driver = self if self.space.is_plain else self._replace(likelihood=chart.likelihood)
+        ended = driver.ascend(chart, chart.inward(starts), sets, newton, race, earlier)
+        if not self.space.is_plain:
             ended.theta[:] = chart.outward(ended.theta)
             for path in [] if ended.paths is None else ended.paths:
                 path[:, 1:] = chart.outward(path[:, 1:])
@@ -89,56 +94,55 @@ class Driver(NamedTuple):
             ended.continue_from(earlier)
         return ended
 
+    def ascend(
+        self,
+        chart: Chart,
+        starts: np.ndarray,
+        sets: np.ndarray,
+        newton: bool,
+        race: Race = NO_RACE,
+        earlier: Ascents | None = None,
+    ) -> Ascents:
+        """`climb` for starts and a likelihood that are already in a chart's coordinates."""
+        space, likelihood, rules, workers, trace = self
+        task, places, advance = EXPECTED, None, advance_by_secant
+        if rules.method == HARD:
+            task = ASSIGNED
+        elif newton:
+            task, places, advance = COVARIANCES, chart.places, advance_by_newton
+        size = _batch_size(likelihood, space, task, len(starts), race is not NO_RACE)
+        width, ended = min(size, LANES), Ascents.empty(len(starts), space, trace)
+        n_memory = memory_size(space, task, jumps=rules.method == AUTO or rules.tol > 0)
 
-def ascend(
-    chart: Chart,
-    data: Data,
-    starts: np.ndarray,
-    sets: np.ndarray,
-    options: Options,
-    workers: Workers,
-    newton: bool,
-    race: Race = NO_RACE,
-    earlier: Ascents | None = None,
-) -> Ascents:
-    """`Driver.climb` in a chart's coordinates, on its data or on others that are derived from them."""
-    space, rules = chart.space, Rules(options.method, options.tol, options.max_iter)
-    task = ASSIGNED if options.method == HARD else COVARIANCES if newton else EXPECTED
-    places = chart.places if task == COVARIANCES else None
-    size = _batch_size(data, space, task, len(starts), race is not NO_RACE)
-    width, ended = min(size, LANES), Ascents.empty(len(starts), space, options.trace)
+        def run_batch(first: int) -> None:
+            own = slice(first, first + size)
+            thetas, n_fits = space.floored(into_lanes(starts[own], width)), len(sets[own])
+            memories = aligned_empty(len(thetas), n_memory, width)
+            memories[:, ITERATIONS] = -1 if earlier is None else into_lanes(earlier.n_iter[own, None] - 1, width)[:, 0]
+            statistics = likelihood.new_statistics(thetas, task)
+            batch = Batch(thetas, statistics, memories, padded(sets[own], width), np.arange(first, first + n_fits))
+            run_pass = likelihood.passes(thetas, statistics, batch.sets, task, workers)
+            state = step_state(batch, chart.packed, rules, race, ended)
+            visits, n_pass = [], 0
+            while n_fits:
+                workers.check()
+                run_pass(n_fits)
+                if trace:
+                    visits.append(_visit(batch, n_fits))
+                n_fits = advance(n_fits, n_pass, places, state)
+                n_pass += 1
+                workers.count("passes", 1)
+            if ended.paths is not None:
+                _store_paths(ended.paths, np.concatenate(visits))
 
-    def run_batch(first: int) -> None:
-        own = slice(first, first + size)
-        thetas, n_fits = space.floored(into_lanes(starts[own], width)), len(sets[own])
-        memories = aligned_empty(
-            len(thetas), memory_size(space, task, options.method == AUTO or options.tol > 0), width
-        )
-        memories[:, ITERATIONS] = -1 if earlier is None else into_lanes(earlier.n_iter[own, None] - 1, width)[:, 0]
-        statistics = data.new_statistics(thetas, task)
-        batch = Batch(thetas, statistics, memories, padded(sets[own], width), np.arange(first, first + n_fits))
-        run_pass = data.passes(thetas, statistics, batch.sets, task, workers)
-        state = step_state(batch, chart.blocks, rules, race, ended)
-        visits, n_pass = [], 0
-        while n_fits:
-            workers.check()
-            run_pass(n_fits)
-            if options.trace:
-                visits.append(_visit(batch, n_fits))
-            n_fits = advance(n_fits, n_pass, places, state)
-            n_pass += 1
-            workers.count("passes", 1)
-        if ended.paths is not None:
-            _store_paths(ended.paths, np.concatenate(visits))
-
-    if size > 1 or race is NO_RACE:
-        workers.map(run_batch, range(0, len(starts), size))
+        if size > 1 or race is NO_RACE:
+            workers.map(run_batch, range(0, len(starts), size))
+            return ended
+        race = race._replace(bars=race.bars.copy())
+        for together in spans(len(starts), _RACED_TOGETHER):
+            workers.map(run_batch, range(together.start, together.stop))
+            np.maximum.at(race.bars, race.runs[together], ended.objective[together])
         return ended
-    race = race._replace(bars=race.bars.copy())
-    for heat in spans(len(starts), _HEAT):
-        workers.map(run_batch, range(heat.start, heat.stop))
-        np.maximum.at(race.bars, race.runs[heat], ended.objective[heat])
-    return ended
 
 
 def _visit(batch: Batch, n_fits: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from fastem.simd.buffers import Buffer, view
 from fastem.simd.compiler import helper, inline
 from fastem.simd.lanes import Mask, Vector, any_lane, maximum, minimum, sqrt, where
 from fastem.solver.batch import Rules, Standing, Workspace
+from fastem.solver.m_step import PackedSpace
 from fastem.solver.memory import CAUTION, CURVATURE, ESCAPES, N_NUMBERS, SNAP_BELOW
 from fastem.solver.newton import (
     EM_IMAGE,
@@ -18,6 +19,7 @@ from fastem.solver.newton import (
     SCALE,
     THETA,
     TOTAL,
+    build_information,
     factorise,
     from_tangent,
     least_eigenvalue,
@@ -26,7 +28,6 @@ from fastem.solver.newton import (
 )
 from fastem.solver.protocol import AUTO, EM, PRECISION, RIDGE, RUNNING, SADDLE, TOLERANCE, VANISHED
 from fastem.solver.secant import remember, secant_step
-from fastem.solver.space import Blocks
 
 ROUNDING = 2e-16
 RISING = 1 + 1e-8  # a zero with a larger r is not a maximum
@@ -56,7 +57,7 @@ def rounding_noise(objective: Vector, size: Vector) -> Vector:
 
 
 @inline
-def _reach(work: Workspace, space: Blocks) -> Vector:
+def _reach(work: Workspace, space: PackedSpace) -> Vector:
     """A bound on how far the move changes any parameter, relative to it if it is large."""
     reach = 0.0
     for i in range(space.bounds[-1], len(work.move)):
@@ -121,9 +122,17 @@ def _escape(work: Workspace, memory: Buffer, bounds: np.ndarray, size: Vector, e
 
 @inline
 def newton_jump(
-    work: Workspace, memory: Buffer, standing: Standing, space: Blocks, rules: Rules, n_pass: int
+    work: Workspace,
+    memory: Buffer,
+    standing: Standing,
+    covariances: Buffer,
+    places: np.ndarray,
+    space: PackedSpace,
+    rules: Rules,
+    n_pass: int,
 ) -> tuple[Vector, Mask, Vector]:
-    """Fill `work.move` from `work.information`. Returns how much of it to take, where to, and the verdict."""
+    """Fill `work.move`. Returns how much of it to take, in which lanes, and the verdict."""
+    build_information(work.information, work.step, work.point, covariances, places, space, work.row, work.factor)
     moves, bounds = standing.accepted | standing.retries, space.bounds[: space.n_simplexes + 1]
     damping = _wanted_damping(memory[CAUTION], standing, standing.stalled | (rules.method == EM))
     damping = _factorise_damped(work, damping, moves)
@@ -150,22 +159,29 @@ def newton_jump(
 
 @inline
 def secant_jump(
-    work: Workspace, memory: Buffer, standing: Standing, space: Blocks, tol: float, n_pass: int
+    work: Workspace,
+    memory: Buffer,
+    standing: Standing,
+    covariances: Buffer,
+    places: None,
+    space: PackedSpace,
+    rules: Rules,
+    n_pass: int,
 ) -> tuple[Vector, Mask, Vector]:
-    """The same from the fit's own recent steps."""
+    """The same from the fit's own recent steps, with no use for covariances."""
     history = view(memory, N_NUMBERS + 2 * len(work.move) - space.bounds[-1])
     curvature = remember(history, work.point, work.move, space.bounds[-1], n_pass, standing.accepted)
     memory[CURVATURE] = curvature = minimum(curvature, _FORGETTING * memory[CURVATURE])
     secant_step(work.move, history, work.point, space.bounds[-1], n_pass, work.row)
     reach = _reach(work, space)
     length = minimum(maximum(_LONGEST_JUMP / maximum(memory[CAUTION], 1.0), standing.slope) / reach, 1.0)
-    near = (n_pass > _SECANT_WARM_UP) & (2.0 * maximum(reach, standing.slope / curvature) < tol)
+    near = (n_pass > _SECANT_WARM_UP) & (2.0 * maximum(reach, standing.slope / curvature) < rules.tol)
     verdict = where(near, TOLERANCE, where(standing.stalled, PRECISION, RUNNING))
     return length, standing.accepted & (n_pass > 0), verdict
 
 
 @inline
-def land(work: Workspace, memory: Buffer, length: Vector, probe: Mask, space: Blocks) -> tuple[Mask, Mask]:
+def land(work: Workspace, memory: Buffer, length: Vector, probe: Mask, space: PackedSpace) -> tuple[Mask, Mask]:
     """Replace `work.move` by the point that `length` times it leads to.
 
     What is heading for zero and nearly there snaps to it, and a false zero is lifted. Where `probe`, so is a

@@ -9,6 +9,14 @@ from fastem.simd.compiler import inline, kernel, kernel_with_scratch
 from fastem.solver.protocol import COUNTS
 
 
+class Terms(NamedTuple):
+    """Each adds a factor times a source to an output. The three broadcast together."""
+
+    outputs: np.ndarray
+    sources: np.ndarray | int
+    factors: np.ndarray | float
+
+
 class LinearMap(NamedTuple):
     """Output i is the sum of factors[e] × input[sources[e]], for e from starts[i] to starts[i + 1]."""
 
@@ -17,8 +25,7 @@ class LinearMap(NamedTuple):
     factors: np.ndarray
 
     @classmethod
-    def of(cls, n_outputs: int, *terms: tuple[np.ndarray, np.ndarray, np.ndarray | float]) -> "LinearMap":
-        """From some terms' outputs, sources and factors."""
+    def of(cls, n_outputs: int, *terms: Terms) -> "LinearMap":
         outputs, sources, factors = (
             np.concatenate(each) for each in zip(*(np.broadcast_arrays(*term) for term in terms), strict=True)
         )

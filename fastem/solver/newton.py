@@ -10,8 +10,8 @@ on the spheres' tangent space. At a maximum its eigenvalues lie in [0, 1], and t
 Where r > 1 the diagonal is r instead, which is the curvature in theta itself: a parameter that wants to
 grow from near zero then takes one step to do so, where in u it would sit on a saddle.
 
-A rate is the same with its exposure for n, and no sphere. A real number has u = 1 and no diagonal term: n is the bound
-on its information, and r − 1 is the step under that bound. Free parameters are numbered as `Blocks.members`.
+A rate is the same with its exposure for n, and no sphere. A real number has u = 1 and no diagonal term: n is its
+curvature, and r − 1 is its M step. Free parameters are numbered as `PackedSpace.members`.
 """
 
 import numpy as np
@@ -19,8 +19,8 @@ import numpy as np
 from fastem.simd.buffers import Buffer, view, wide, width_of
 from fastem.simd.compiler import helper, inline
 from fastem.simd.lanes import LANES, Mask, Vector, any_lane, lane_sum, maximum, sqrt, where
+from fastem.solver.m_step import PackedSpace, m_step
 from fastem.solver.protocol import COUNTS, FLOOR, SIZE, VANISHED
-from fastem.solver.space import Blocks
 
 # Columns of `point`, which has a row for each free parameter.
 THETA, EM_IMAGE, ROOT, RATIO, TOTAL, SCALE, MIRROR, N_COLUMNS = range(8)
@@ -32,30 +32,28 @@ _QUICK_ROUNDS, _THOROUGH_ROUNDS = 2, 50  # of inverse iteration
 
 
 @inline
-def m_step(point: Buffer, theta: Buffer, statistics: Buffer, space: Blocks) -> None:
-    """Divide each expected count by its simplex's total, or its exposure. Without any it stays put, with TOTAL 0."""
-    members, bounds, masses, n_simplexes, pseudocount = space
-    totals = view(statistics, COUNTS + len(theta) - n_simplexes)
-    for s in range(len(masses)):
-        if s < n_simplexes:
-            total, mass = 0.0, masses[s]
-            for i in range(bounds[s], bounds[s + 1]):
-                total += statistics[COUNTS + members[i]] + pseudocount
-        else:
-            total, mass = totals[s] + pseudocount * masses[s], 1.0
-        for i in range(bounds[s], bounds[s + 1]):
-            point[i, THETA] = theta[members[i]]
-            share = (statistics[COUNTS + members[i]] + pseudocount) / total
-            point[i, EM_IMAGE] = where(total > 0.0, share * mass, point[i, THETA])
-            point[i, TOTAL] = where(total > VANISHED * statistics[SIZE], total, 0.0)
-    for i in range(bounds[-1], len(members)):
-        point[i, THETA], point[i, TOTAL] = theta[members[i]], totals[len(masses)]
-        point[i, RATIO] = 1.0 + statistics[COUNTS + members[i]] / point[i, TOTAL]
-        point[i, EM_IMAGE] = point[i, THETA] + (point[i, RATIO] - 1.0)
+def locate(point: Buffer, theta: Buffer, statistics: Buffer, space: PackedSpace) -> None:
+    """Fill in THETA and its M step. TOTAL is 0 where the data say as good as nothing."""
+    sums = view(statistics, COUNTS)
+    m_step(view(point, EM_IMAGE, N_COLUMNS), view(point, TOTAL, N_COLUMNS), theta, sums, space, space.pseudocount)
+    for i in range(len(space.members)):
+        point[i, THETA] = theta[space.members[i]]
+        point[i, TOTAL] = where(point[i, TOTAL] > VANISHED * statistics[SIZE], point[i, TOTAL], 0.0)
+    for i in range(space.bounds[-1], len(space.members)):
+        point[i, RATIO] = 1.0 + where(point[i, TOTAL] > 0.0, sums[space.members[i]] / point[i, TOTAL], 0.0)
 
 
 @inline
-def magnitude(point: Buffer, space: Blocks) -> Vector:
+def lacks_data(point: Buffer, n_free: int) -> Mask:
+    """Where no row bears on some parameter."""
+    lacks = False
+    for i in range(n_free):
+        lacks |= point[i, TOTAL] == 0.0
+    return lacks
+
+
+@inline
+def magnitude(point: Buffer, space: PackedSpace) -> Vector:
     """What the real numbers' moves are judged against: the largest of them, or 1."""
     largest = 1.0
     for i in range(space.bounds[-1], len(space.members)):
@@ -64,15 +62,15 @@ def magnitude(point: Buffer, space: Blocks) -> Vector:
 
 
 @inline
-def whiten(point: Buffer, size: Vector, space: Blocks) -> Vector:
+def whiten(point: Buffer, size: Vector, space: PackedSpace) -> Vector:
     """Fill in u, r and SCALE = 1/q, which is 0 for what has vanished. Returns the gradient's largest entry."""
     slope, bounds, masses = 0.0, space.bounds, space.masses
     for s in range(len(masses)):
         root_total = sqrt(point[bounds[s], TOTAL])
-        steepness, shrink = where(root_total > 0.0, 1.0, 0.0), 1.0 / masses[s] if s < space.n_simplexes else 1.0
-        if any_lane(
-            point[bounds[s], TOTAL] > _FEW_COUNTS * size
-        ):  # many counts a row make the same ratio a steeper slope
+        steepness = where(root_total > 0.0, 1.0, 0.0)
+        shrink = 1.0 / masses[s] if s < space.n_simplexes else 1.0
+        # With many counts in each row, the same ratio is a steeper slope.
+        if any_lane(point[bounds[s], TOTAL] > _FEW_COUNTS * size):
             steepness *= sqrt(maximum(point[bounds[s], TOTAL] / (_FEW_COUNTS * size), 1.0))
         for i in range(bounds[s], bounds[s + 1]):
             theta = maximum(point[i, THETA], FLOOR)
@@ -82,7 +80,8 @@ def whiten(point: Buffer, size: Vector, space: Blocks) -> Vector:
             slope = maximum(steepness * root * abs(ratio - 1.0), slope)
     looseness = maximum(magnitude(point, space) * (1.0 / LARGE_REAL), 1.0)
     for i in range(bounds[-1], len(space.members)):
-        point[i, ROOT], point[i, SCALE] = 1.0, looseness / sqrt(point[i, TOTAL])
+        point[i, ROOT] = 1.0
+        point[i, SCALE] = where(point[i, TOTAL] > 0.0, looseness / sqrt(point[i, TOTAL]), 0.0)
         slope = maximum(abs(point[i, RATIO] - 1.0) * looseness, slope)
     return slope
 
@@ -126,7 +125,7 @@ def build_information(
     point: Buffer,
     covariances: Buffer,
     places: np.ndarray,
-    space: Blocks,
+    space: PackedSpace,
     row: Buffer,
     overlaps: Buffer,
 ) -> None:
@@ -167,14 +166,14 @@ def build_information(
 
 @inline
 def _information_row(
-    row: Buffer, point: Buffer, covariances: Buffer, places: np.ndarray, space: Blocks, i: int, stop: int
+    row: Buffer, point: Buffer, covariances: Buffer, places: np.ndarray, space: PackedSpace, i: int, stop: int
 ) -> None:
     """Row i of A, up to `stop`, before the spheres are projected out."""
     scale, ratio = -point[i, SCALE], point[i, RATIO]
     for j in range(stop):
         row[j] = covariances[places[i, j]] * scale * point[j, SCALE]
-    if i < space.bounds[-1]:
-        row[i] += where(scale < 0.0, maximum(ratio, 0.5 + 0.5 * ratio), 1.0)
+    diagonal = maximum(ratio, 0.5 + 0.5 * ratio) * (1.0 if i < space.bounds[-1] else 0.0)
+    row[i] += where(scale < 0.0, diagonal, 1.0)
 
 
 @inline
@@ -195,7 +194,7 @@ def _dot(left: Buffer, right: Buffer, n: int) -> Vector:
     return total + other
 
 
-@inline
+@helper
 def factorise(factor: Buffer, information: Buffer, damping: Vector, n: int, row: Buffer) -> Mask:
     """L D Lᵀ of A + damping I, with 1/D on the diagonal and rows n apart. Returns where it is not positive."""
     failed = False

@@ -3,8 +3,9 @@
 Parameters and statistics travel as (blocks, n, lanes) arrays: one fit a lane. A pass writes these
 statistics, all of which add up over parts of the data:
 
-    LOGLIK, SIZE (the summed weight), then from COUNTS the expected count of each parameter, and after
-    those, if asked, the counts' covariances given the data, in an order of the model's own.
+    LOGLIK, SIZE (the summed weight), then from COUNTS a sum for each entry (see `kinds`), and after
+    those, if asked, the sums' covariances given the data. Those of real numbers include the log-likelihood's
+    second derivatives for complete data.
 """
 
 LOGLIK, SIZE, COUNTS = range(3)

@@ -1,62 +1,18 @@
-"""The parameter space: one flat vector of probabilities, rates and real numbers, some of them fixed or tied.
-
-A pass takes the vector as a product of powers: the log-likelihood of complete data is linear in the logarithm of each
-probability and rate, and the pass counts the powers. For a real number it gives the gradient.
-"""
+"""The parameter space: one flat vector of blocks, some of whose entries are fixed or tied."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from fastem.simd.lanes import LANES
+from fastem.solver.blocks import Blocks
+from fastem.solver.kinds import NO_DIVISOR
+from fastem.solver.m_step import PackedSpace, take_m_steps
 from fastem.solver.protocol import FLOOR, LARGEST_INFORMATION
 
 
-class Blocks(NamedTuple):
-    """A space as kernels see it. Block s is members[bounds[s]:bounds[s + 1]], and the members after the last are real.
-
-    The first `n_simplexes` blocks sum to their masses. Each of the others is one rate, whose mass is the exposure that
-    comes with a pseudocount.
-    """
-
-    members: np.ndarray
-    bounds: np.ndarray
-    masses: np.ndarray
-    n_simplexes: int
-    pseudocount: float
-
-
-class Reals(NamedTuple):
-    """Entries that may be any number."""
-
-    entries: np.ndarray
-    to_pass: np.ndarray  # a pass takes this matrix times them
-    root: np.ndarray  # in a pass's terms, rootᵀ root bounds their information for a unit of weight, outliers aside
-
-
-class Structure(NamedTuple):
-    """What a space has beyond simplexes. A rate or a real number is alone in its `simplex`."""
-
-    ties: np.ndarray | None = None  # for each entry, the one that it is a copy of, or itself
-    exposures: np.ndarray | None = None  # for a rate, the entry whose count is its exposure, and otherwise -1
-    reals: Reals | None = None
-    averages: np.ndarray | None = None  # a simplex that only reports its counts, and that a pass takes as ones
-    given: np.ndarray | None = None  # the values that the model itself fixes, or NaN
-
-    def kinds(self, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """Which entries are rates, and which are real."""
-        is_real = np.zeros(size, bool)
-        if self.reals is not None:
-            is_real[self.reals.entries] = True
-        return np.zeros(size, bool) if self.exposures is None else self.exposures >= 0, is_real
-
-
-SIMPLEXES = Structure()
-
-
 class Space:
-    """`simplex[p]` numbers the simplex of entry p, and `fixed[p]` is its value, or NaN if it is free.
+    """`fixed[p]` is entry p's value, or NaN if it is free. `ties[p]` is the entry that it is a copy of, or itself.
 
     The free entries of a simplex share what its fixed ones leave. Where that determines them, they are fixed too.
     `members` lists the free entries that are no copies: `shares`, then `rates`, then `reals`. The shares of the s-th
@@ -64,31 +20,31 @@ class Space:
     """
 
     def __init__(
-        self, simplex: np.ndarray, fixed: np.ndarray, pseudocount: float, structure: Structure = SIMPLEXES
+        self, blocks: Blocks, fixed: np.ndarray | None = None, pseudocount: float = 0.0, ties: np.ndarray | None = None
     ) -> None:
-        self.simplex, self.pseudocount, self.structure, self.size = simplex, pseudocount, structure, len(simplex)
-        self.is_plain = all(part is None for part in structure)
+        self.blocks, self.pseudocount, self.ties = blocks, pseudocount, ties
+        simplex, fixed = blocks.simplex, blocks.given if fixed is None else fixed
+        self.simplex, self.size = simplex, blocks.size
         # If so, the solver takes each member's count, and its covariances, as a pass gives them.
-        self.members_are_entries = structure.ties is None and structure.exposures is None and structure.reals is None
-        self.is_rate, self.is_real = structure.kinds(self.size)
-        self.is_probability = ~(self.is_rate | self.is_real)
-        self.source = np.arange(self.size) if structure.ties is None else structure.ties
+        self.members_are_entries = ties is None and blocks.are_probabilities
+        self.is_plain = self.members_are_entries and blocks.reported is None
+        self.source = np.arange(self.size) if ties is None else ties
         is_own = self.source == np.arange(self.size)
         self.repeats = np.bincount(self.source, simplex == simplex[self.source], self.size)  # within its simplex
 
-        is_open = np.isnan(fixed) & is_own & self.is_probability
+        is_open = np.isnan(fixed) & is_own & blocks.is_probability
         n_open = np.bincount(simplex, is_open).astype(np.int64)
         left = np.maximum(1 - np.bincount(simplex, np.where(np.isnan(fixed), 0, fixed)), 0)
         left[left < 1e-15] = 0
         determined = (n_open < 2) | (left == 0)
-        self.fixed = np.where(is_open & determined[simplex], left[simplex] / np.maximum(self.repeats, 1), fixed)
-        self.fixed = self.spread(self.fixed)
+        fixed = np.where(is_open & determined[simplex], left[simplex] / np.maximum(self.repeats, 1), fixed)
+        self.fixed = self.spread(fixed)
         self.free = np.isnan(self.fixed)
 
         shares = np.flatnonzero(is_open & self.free)
         self.shares = shares[np.argsort(simplex[shares], kind="stable")]
-        self.rates = np.flatnonzero(self.free & is_own & self.is_rate)
-        self.reals = np.flatnonzero(self.free & self.is_real)
+        self.rates = np.flatnonzero(self.free & is_own & blocks.is_rate)
+        self.reals = np.flatnonzero(self.free & is_own & blocks.is_real)
         self.members = np.concatenate([self.shares, self.rates, self.reals])
         self.bounds = np.concatenate([[0], np.cumsum(n_open[~determined])])
         self.masses = left[~determined]
@@ -98,13 +54,13 @@ class Space:
         """With these entries fixed too."""
         fixed = self.fixed.copy()
         fixed[entries] = values
-        return Space(self.simplex, fixed, self.pseudocount, self.structure)
+        return Space(self.blocks, fixed, self.pseudocount, self.ties)
 
     @cached_property
-    def blocks(self) -> Blocks:
+    def packed(self) -> PackedSpace:
         bounds = np.append(self.bounds, self.bounds[-1] + 1 + np.arange(len(self.rates)))
         masses = np.append(self.masses, np.ones(len(self.rates)))
-        return Blocks(self.members, bounds, masses, len(self.masses), self.pseudocount)
+        return PackedSpace(self.members, bounds, masses, len(self.masses), self.pseudocount)
 
     @cached_property
     def has_information(self) -> bool:
@@ -114,7 +70,7 @@ class Space:
     @cached_property
     def centre(self) -> np.ndarray:
         """Equal probabilities, rates of 1 and real numbers of 0."""
-        return self.normalise(np.where(self.is_real, 0.0, 1.0))
+        return self.normalise(np.where(self.blocks.is_real, 0.0, 1.0))
 
     @cached_property
     def _owners(self) -> np.ndarray:
@@ -138,38 +94,46 @@ class Space:
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """With each copy given its source's value. `values` has the vector on its last axis."""
-        return values if self.structure.ties is None else values[..., self.source]
+        return values if self.ties is None else values[..., self.source]
 
     def pooled(self, amounts: np.ndarray) -> np.ndarray:
         """The sum over each entry and its copies, likewise."""
-        if self.structure.ties is None:
+        if self.ties is None:
             return amounts
         sums = np.zeros(amounts.shape)
         np.add.at(sums.T, self.source, amounts.T)
         return sums
 
-    def normalise(self, amounts: np.ndarray, pseudocount: float = 0.0) -> np.ndarray:
-        """The M step for `amounts` (..., size) as counts. Equal where all are 0. Real numbers stay as they are."""
-        counts = self.pooled(amounts)
-        free = counts[..., self.shares] + pseudocount
-        totals = self.totals(free)
-        if not totals.all():
-            free = np.where(totals == 0, 1.0, free)
-            totals = self.totals(free)
-        theta = np.empty(amounts.shape)
-        theta[...] = self.fixed
-        theta[..., self.shares] = free / totals * self.masses[self._owners]
-        if self.is_plain:
-            return theta
+    def m_step(self, sums: np.ndarray, pseudocount: float = 0.0, theta: np.ndarray | None = None) -> np.ndarray:
+        """From a pass's sums (..., size). Real numbers step from `theta`. A simplex without counts is made even."""
+        following = np.empty(sums.shape)
+        following[...] = self._without_counts
+        if theta is not None:
+            following[..., self.reals] = theta[..., self.reals]
+        pooled = self.pooled(sums)
+        if not self.blocks.are_probabilities:
+            divisors = np.where(self.blocks.divisors == NO_DIVISOR, 0, sums[..., self.blocks.divisors])
+            pooled = np.concatenate([pooled, self.pooled(divisors)[..., self.members[len(self.shares) :]]], axis=-1)
+        rows = np.ascontiguousarray(pooled.reshape(-1, pooled.shape[-1]), float)
+        if len(rows):
+            take_m_steps(following.reshape(len(rows), -1), rows, 0, np.full((1, 1), pseudocount), tuple(self.packed))
+        if (reported := self.blocks.reported) is not None:
+            following[..., reported] = sums[..., reported] / (sums[..., reported].sum(axis=-1, keepdims=True) + FLOOR)
+        if self.ties is not None:
+            following[..., self.shares] /= self.repeats[self.shares]
+        return self.spread(following)
 
-        theta[..., self.shares] /= self.repeats[self.shares]
-        theta[..., self.reals] = amounts[..., self.reals]
-        if (places := self.structure.exposures) is not None:
-            exposures = self.pooled(amounts[..., places])[..., self.rates] + pseudocount
-            theta[..., self.rates] = (counts[..., self.rates] + pseudocount) / np.where(exposures > 0, exposures, 1)
-        if (places := self.structure.averages) is not None:
-            theta[..., places] = amounts[..., places] / (amounts[..., places].sum(axis=-1, keepdims=True) + FLOOR)
-        return self.spread(theta)
+    @cached_property
+    def _without_counts(self) -> np.ndarray:
+        theta = np.nan_to_num(self.fixed)
+        theta[self.shares] = (self.masses / np.diff(self.bounds))[self._owners]
+        return theta
+
+    def normalise(self, amounts: np.ndarray) -> np.ndarray:
+        """The point whose probabilities and rates have these counts (..., size), and whose real numbers are these."""
+        if not len(self.reals):
+            return self.m_step(amounts)
+        return self.m_step(np.where(self.blocks.is_real, 0, amounts), theta=amounts)
 
     def off_zero(self, theta: np.ndarray) -> np.ndarray:
         """With the free zeros of vectors on the last axis raised to the floor."""
@@ -181,7 +145,7 @@ class Space:
 
     @cached_property
     def _floors(self) -> np.ndarray:
-        floors = np.where(self.is_real, -np.inf, self.free * FLOOR)
+        floors = np.where(self.blocks.is_real, -np.inf, self.free * FLOOR)
         return floors[:, None].repeat(LANES if self.size < 1000 else 1, axis=1)  # whole rows broadcast faster
 
     def on_boundary(self, theta: np.ndarray) -> np.ndarray:

@@ -5,14 +5,18 @@ has converged when its estimated distance from the maximum is within `tol`. A fi
 has stalled, and its curvature tells whether on a ridge, on a saddle or at the limit of precision.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastem.simd.buffers import Buffer, arena, block, scalars, view, width_of
 from fastem.simd.compiler import inline, kernel_with_scratch
 from fastem.simd.elementary import LEAST_POSSIBLE, log
 from fastem.simd.lanes import Mask, Vector, any_lane, lane_numbers, maximum, minimum, where
+from fastem.solver.ascents import Ascents
 from fastem.solver.batch import Batch, Race, Rules, Standing, Workspace, new_workspace
 from fastem.solver.jumps import RISING, ROUNDING, land, newton_jump, rounding_noise, secant_jump
+from fastem.solver.m_step import PackedSpace
 from fastem.solver.memory import (
     BEST,
     CAUTION,
@@ -31,7 +35,7 @@ from fastem.solver.memory import (
     STEPPED,
     STRIDE,
 )
-from fastem.solver.newton import EM_IMAGE, THETA, TOTAL, build_information, m_step, whiten
+from fastem.solver.newton import EM_IMAGE, THETA, lacks_data, locate, whiten
 from fastem.solver.protocol import (
     AUTO,
     COUNTS,
@@ -48,62 +52,69 @@ from fastem.solver.protocol import (
     TOLERANCE,
     VANISHED,
 )
-from fastem.solver.solution import Ascents
-from fastem.solver.space import Blocks
 
 _SLACK = 4e-15  # a smaller relative change of the objective is rounding
 _ESCAPED = 1e3  # a gain of this many slacks means that a saddle has been left
 _OVERSHOT, _SHORTENED = 1e3, 0.125  # an EM step that loses this many slacks is cut to this share
 _LIFT = 1e-12  # where an EM step restarts a false zero
-_NEWTON_PATIENCE, _SECANT_PATIENCE = 8, 40  # passes without progress that make a stall
+_LONGEST_PATIENCE = 40  # passes without progress, after which even zeros that have not settled are accepted
 _STILL_SLOPING = 50  # times the rounding noise: plain steps can be this slow, and still be getting there
 _MOST_RETRIES, _RETRY_SLOPE = 3, 1.0  # from a steeper place, another jump would not make up for a loss
 # Caution shortens jumps. It grows quickly when one fails, and falls slowly when one succeeds at once.
 _AFTER_FAILURE, _AFTER_SUCCESS, _LEAST_CAUTION, _MOST_CAUTION = 8.0, 0.7, 0.05, 1e12
 _AFTER_FALSE_SNAP = 0.03  # the snapping point falls by this when snapping to zero loses
-# A race looks at its fits every lap of so many passes, and expects so many more laps of each.
-_NEWTON_LAP, _NEWTON_HORIZON, _SECANT_LAP, _SECANT_HORIZON = 2, 20.0, 3, 8.0
 
 
-@kernel_with_scratch
-def advance(scratch: np.ndarray, n_fits: int, n_pass: int, places: np.ndarray | None, state: tuple) -> int:
-    """Step the first `n_fits` lanes, and return how many still run.
+def _stepper(jump: Callable, patience: int, lap: int, horizon: float) -> Callable[..., int]:
+    """The step with one kind of jump, which is compiled only when it is first used.
 
-    With `places` (see `build_information`) jumps are Newton's, and without them secant steps.
+    A fit has stalled after `patience` passes without progress. A race looks at its fits every `lap` passes, and
+    expects `horizon` more laps of each.
     """
-    batch, space, rules = Batch(*state[0]), Blocks(*state[1]), Rules(*state[2])
-    race, ended = Race(*state[3]), Ascents(*state[4])
-    n_free = len(space.members)
-    n_tangent = 0 if places is None else n_free - space.n_simplexes
-    work, free = new_workspace(arena(scratch, block(batch.thetas, 0)), n_free, n_tangent)
-    width = width_of(free)
-    if len(free) < 0:
-        return len(free) * width
-    patience = _SECANT_PATIENCE if places is None else _NEWTON_PATIENCE
-    lap, horizon = (_SECANT_LAP, _SECANT_HORIZON) if places is None else (_NEWTON_LAP, _NEWTON_HORIZON)
 
-    for b in range((n_fits - 1) // width, -1, -1):
-        theta, statistics, memory = block(batch.thetas, b), block(batch.statistics, b), block(batch.memories, b)
-        jobs = batch.jobs[b * width : min((b + 1) * width, n_fits)]
-        if n_pass == 0:
-            for i in range(BEST, N_NUMBERS):
-                memory[i] = FRESH_MEMORY[i - BEST]
+    @kernel_with_scratch
+    def advance(scratch: np.ndarray, n_fits: int, n_pass: int, places: np.ndarray | None, state: tuple) -> int:
+        """Step the first `n_fits` lanes, and return how many still run. See `build_information` for `places`."""
+        batch, space, rules = Batch(*state[0]), PackedSpace(*state[1]), Rules(*state[2])
+        race, ended = Race(*state[3]), Ascents(*state[4])
+        n_free = len(space.members)
+        n_tangent = 0 if places is None else n_free - space.n_simplexes
+        work, free = new_workspace(arena(scratch, block(batch.thetas, 0)), n_free, n_tangent)
+        width = width_of(free)
+        if len(free) < 0:
+            return len(free) * width
+        # Plain EM works a jump out only to learn how far the maximum is, so without a `tol` it needs none.
+        needs_jump = n_free > 0 and (rules.method == AUTO or (rules.method == EM and rules.tol > 0))
+        for b in range((n_fits - 1) // width, -1, -1):
+            theta, statistics, memory = block(batch.thetas, b), block(batch.statistics, b), block(batch.memories, b)
+            n_lanes = min(width, n_fits - b * width)
+            if n_pass == 0:
+                for i in range(BEST, N_NUMBERS):
+                    memory[i] = FRESH_MEMORY[i - BEST]
+            standing = _review(work, memory, theta, statistics, space, rules, patience, n_lanes)
+            if needs_jump:
+                covariances = view(statistics, COUNTS + len(theta))
+                length, jumps, verdict = jump(work, memory, standing, covariances, places, space, rules, n_pass)
+                jumps, snapped, verdict = _aim(work, memory, standing, length, jumps, verdict, space, rules)
+            else:
+                jumps = snapped = standing.accepted & False
+                verdict = where(standing.stalled, TOLERANCE, RUNNING)
+            status = _judge(work, memory, standing, verdict, rules)
+            if len(race.runs) and n_pass % lap == 0:
+                is_outrun = _is_outrun(work, memory, standing, batch.jobs, b * width, n_lanes, race, horizon)
+                status = where((status == RUNNING) & is_outrun, PAUSED, status)
+            _move(work, memory, theta, standing, status, jumps, space, rules)
+            memory[LAST_MOVE] = where(jumps, where(snapped, SNAPPED, JUMPED), STEPPED)
+            if any_lane(status < RUNNING):
+                work.spare[0], work.spare[1] = status, standing.objective
+                n_fits = _retire(scalars(work.spare), batch, b, n_fits, n_pass, ended)
+        return n_fits
 
-        standing = _review(work, memory, theta, statistics, space, rules, patience, len(jobs))
-        jumps, snapped, verdict = _propose(
-            work, memory, standing, view(statistics, COUNTS + len(theta)), space, places, rules, n_pass
-        )
-        status = _judge(work, memory, standing, verdict, space, rules)
-        if len(race.runs) and n_pass % lap == 0:
-            status = where(
-                (status == RUNNING) & _is_outrun(work, memory, standing, jobs, race, horizon), PAUSED, status
-            )
-        _move(work, memory, theta, standing, status, jumps, space, rules)
-        memory[LAST_MOVE] = where(jumps, where(snapped, SNAPPED, JUMPED), STEPPED)
-        if any_lane(status < RUNNING):
-            work.spare[0], work.spare[1] = status, standing.objective
-            n_fits = _retire(scalars(work.spare), batch, b, n_fits, n_pass, ended)
-    return n_fits
+    return advance
+
+
+advance_by_newton = _stepper(newton_jump, patience=8, lap=2, horizon=20.0)
+advance_by_secant = _stepper(secant_jump, patience=_LONGEST_PATIENCE, lap=3, horizon=8.0)
 
 
 @inline
@@ -112,7 +123,7 @@ def _review(
     memory: Buffer,
     theta: Buffer,
     statistics: Buffer,
-    space: Blocks,
+    space: PackedSpace,
     rules: Rules,
     patience: int,
     n_lanes: int,
@@ -128,7 +139,7 @@ def _review(
             objective += space.pseudocount * log(theta[space.members[i]])
         for s in range(space.n_simplexes, len(space.masses)):
             objective -= space.pseudocount * space.masses[s] * theta[space.members[space.bounds[s]]]
-    m_step(work.point, theta, statistics, space)
+    locate(work.point, theta, statistics, space)
     slope = whiten(work.point, size, space) if rules.method == AUTO or rules.tol > 0 else 1.0
 
     alive, slack = lane_numbers(size) < n_lanes, _SLACK * (abs(objective) + size)
@@ -160,7 +171,7 @@ def _review(
 
 
 @inline
-def _have_reals_moved(work: Workspace, memory: Buffer, space: Blocks) -> Mask:
+def _have_reals_moved(work: Workspace, memory: Buffer, space: PackedSpace) -> Mask:
     """From the last accepted point, if there is one."""
     anchor, distance = view(memory, N_NUMBERS + len(space.members)), 0.0
     for i in range(space.bounds[-1], len(space.members)):
@@ -174,41 +185,33 @@ def _jumps_by_newton(work: Workspace, rules: Rules) -> bool:
 
 
 @inline
-def _propose(
+def _aim(
     work: Workspace,
     memory: Buffer,
     standing: Standing,
-    covariances: Buffer,
-    space: Blocks,
-    places: np.ndarray | None,
+    length: Vector,
+    jumps: Mask,
+    verdict: Vector,
+    space: PackedSpace,
     rules: Rules,
-    n_pass: int,
 ) -> tuple[Mask, Mask, Vector]:
     """Put a jump's target in `work.move`. Returns where to take it, where it snaps to zero, and the verdict.
 
-    Plain EM works a jump out only to learn how far the maximum is, and takes it only to end on a zero.
+    Plain EM takes a jump only to end on a zero.
     """
-    nowhere = standing.accepted & False
-    if not len(space.members) or rules.method == HARD or (rules.method == EM and rules.tol == 0):
-        return nowhere, nowhere, where(standing.stalled, TOLERANCE, RUNNING)
-    if places is None:
-        length, jumps, verdict = secant_jump(work, memory, standing, space, rules.tol, n_pass)
-    else:
-        build_information(work.information, work.step, work.point, covariances, places, space, work.row, work.factor)
-        length, jumps, verdict = newton_jump(work, memory, standing, space, rules, n_pass)
     ends = standing.accepted & (verdict < RUNNING)
     probe = ends & (verdict < RIDGE) & (memory[ESCAPES] == 0.0) & _jumps_by_newton(work, rules)
     snapped, unsettled = land(work, memory, length, probe, space)
     jumps = ((jumps | ends) & (rules.method == AUTO)) | (ends & snapped)
-    return jumps, snapped, where(ends & (~unsettled | (memory[IDLE] > _SECANT_PATIENCE)), verdict, RUNNING)
+    return jumps, snapped, where(ends & (~unsettled | (memory[IDLE] > _LONGEST_PATIENCE)), verdict, RUNNING)
 
 
 @inline
-def _judge(work: Workspace, memory: Buffer, standing: Standing, verdict: Vector, space: Blocks, rules: Rules) -> Vector:
-    """Each fit's status: the verdict, unless a simplex has no data, the budget is spent or the data are impossible."""
+def _judge(work: Workspace, memory: Buffer, standing: Standing, verdict: Vector, rules: Rules) -> Vector:
+    """The verdict, unless a parameter has no data, the budget is spent or the data are impossible."""
     status = verdict
-    for s in range(len(space.masses)):
-        status = where((status < RIDGE) & (work.point[space.bounds[s], TOTAL] == 0.0), RIDGE, status)
+    if any_lane(status < RIDGE):
+        status = where((status < RIDGE) & lacks_data(work.point, len(work.move)), RIDGE, status)
     is_spent = standing.accepted & (status == RUNNING) & (memory[ITERATIONS] >= rules.max_iter)
     status = where(is_spent, MAX_ITER, status)
     return where(standing.accepted & ~(standing.objective > LEAST_POSSIBLE), IMPOSSIBLE, status)
@@ -216,14 +219,21 @@ def _judge(work: Workspace, memory: Buffer, standing: Standing, verdict: Vector,
 
 @inline
 def _is_outrun(
-    work: Workspace, memory: Buffer, standing: Standing, jobs: np.ndarray, race: Race, horizon: float
+    work: Workspace,
+    memory: Buffer,
+    standing: Standing,
+    jobs: np.ndarray,
+    first: int,
+    n_lanes: int,
+    race: Race,
+    horizon: float,
 ) -> Mask:
     """Where some more laps like the last would not take a fit clearly past the best of its run."""
-    for lane in range(len(jobs)):
-        run = race.runs[jobs[lane]]
+    for lane in range(n_lanes):
+        run = race.runs[jobs[first + lane]]
         race.bars[run] = max(race.bars[run], scalars(memory)[BEST, lane])
-    for lane in range(len(jobs)):
-        scalars(work.spare)[lane] = race.bars[race.runs[jobs[lane]]] + race.margins[jobs[lane]]
+    for lane in range(n_lanes):
+        scalars(work.spare)[lane] = race.bars[race.runs[jobs[first + lane]]] + race.margins[jobs[first + lane]]
     gain = memory[BEST] - memory[MILESTONE]
     memory[MILESTONE] = where(standing.accepted, memory[BEST], memory[MILESTONE])
     return standing.accepted & (memory[BEST] + horizon * gain < work.spare[0])
@@ -237,7 +247,7 @@ def _move(
     standing: Standing,
     status: Vector,
     jumps: Mask,
-    space: Blocks,
+    space: PackedSpace,
     rules: Rules,
 ) -> None:
     """Send the running fits to their jump's target, or else to the EM step from their last accepted point.

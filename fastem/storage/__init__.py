@@ -1,1 +1,1 @@
-"""Keeping results in files. See docs/storage.md for the formats."""
+"""Opening what was stored. See docs/storage.md for the formats."""

@@ -5,15 +5,19 @@ Every class and function that a pickle names becomes an inert record of its argu
 
 import pickle
 from collections.abc import Iterator
-from typing import IO, Any, Self
+from typing import IO, Any, Self, cast
 
 import numpy as np
 
-from fastem.mixture.chunked import prepare_chunk
-from fastem.results.params import Params
+from fastem.mixture.problem import MixtureProblem
+from fastem.mixture.reading.arguments import join
+from fastem.mixture.reading.chunked import prepare_chunk
+from fastem.mixture.rows.rows import Rows, at_hand
+from fastem.problem.options import FREQUENCY, METHODS
+from fastem.problem.params import Params
+from fastem.problem.problem import Problem
+from fastem.problem.solution import NO_MIRRORS
 from fastem.results.stored import Stored
-from fastem.solver.options import FREQUENCY, METHODS
-from fastem.solver.solution import NO_MIRRORS
 from fastem.storage import archive
 from fastem.studies.table import Study
 
@@ -26,29 +30,29 @@ class _Record:
     arguments: tuple = ()
     state: Any = None
 
-    def __new__(cls, *arguments: Any) -> Self:
+    def __new__(cls, *arguments: object) -> Self:
         record = super().__new__(cls)
         record.arguments = arguments
         return record
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         self.state = state
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self.arguments += (value,)
 
-    def __call__(self, *arguments: Any) -> "_Record":
+    def __call__(self, *arguments: object) -> "_Record":
         return _Record(*arguments)
 
 
 class _Reader(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if name == "_reconstructor":  # how protocols 0 and 1 make an object
             return lambda kind, base, state: kind(*(state or ()))
         return type("Record", (_Record,), {"name": name})
 
 
-def read_pickle(file: IO[bytes], name: str) -> Any:
+def read_pickle(file: IO[bytes], name: str) -> object:
     """The result in a pickle, or its lists, tuples and dicts of results."""
     try:
         content = _plain(_Reader(file).load())
@@ -68,13 +72,13 @@ def read_pickle(file: IO[bytes], name: str) -> Any:
         raise ValueError(f"{name} is damaged, or was not saved by fastem ({error})") from error
 
 
-def _has_result(value: Any) -> bool:
+def _has_result(value: object) -> bool:
     if isinstance(value, dict | list | tuple):
         return any(map(_has_result, value.values() if isinstance(value, dict) else value))
     return isinstance(value, Stored)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(_plain, value))
     if isinstance(value, dict):
@@ -100,7 +104,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"it holds a {value.name}")
 
 
-def _array(record: _Record) -> Any:
+def _array(record: _Record) -> np.ndarray | np.generic:
     axes = None
     if record.name == "scalar":
         (kind, content), shape, order = record.arguments, (), "C"
@@ -119,7 +123,7 @@ def _array(record: _Record) -> Any:
     return (array if axes is None else array.transpose(axes)).copy()[()]
 
 
-def _fit(kind: str, design: _Record, solutions: list[_Record], plan: _Record, n_threads: int | None) -> Any:
+def _fit(kind: str, design: _Record, solutions: list[_Record], plan: _Record, n_threads: int | None) -> Stored:
     model = design.state["model"]
     settings = {
         name: _plain(value) for name, value in model.state.items() if name[0] != "_" and name not in ("split", "fixed")
@@ -148,7 +152,7 @@ def _fit(kind: str, design: _Record, solutions: list[_Record], plan: _Record, n_
     return archive.restore(manifest, {f"{part}.{name}": array for part, own in parts for name, array in own.items()})
 
 
-def _solution_arrays(solution: dict[str, Any], problem: Any) -> dict[str, np.ndarray]:
+def _solution_arrays(solution: dict[str, Any], problem: Problem) -> dict[str, np.ndarray]:
     *figures, paths = _plain(solution["best"].arguments)
     arrays = dict(zip(("theta", "loglik", "objective", "status", "n_iter", "n_passes"), figures, strict=True))
     if paths is not None:
@@ -162,14 +166,14 @@ def _solution_arrays(solution: dict[str, Any], problem: Any) -> dict[str, np.nda
     return arrays | {f"data.{name}": array for name, array in _data_arrays(solution["data"], problem).items()}
 
 
-def _data_arrays(data: _Record, problem: Any) -> dict[str, np.ndarray]:
+def _data_arrays(data: _Record, problem: Problem) -> dict[str, np.ndarray]:
     if data.name == "CellCounts":
         return {"counts": _plain(data.state["counts"])}
     if data.name == "PartedRows":
         parts = list(_parts(data.state["parts"], problem, set()))
         if not parts:
             raise ValueError("its rows were on a cluster")
-        return problem.to_arrays(problem.join(parts))
+        return problem.storage.to_arrays(join(cast(MixtureProblem, problem).mixture, parts))
     values = _plain(data.state["columns"])[:, :-_OLD_LANES].T
     if data.name == "ItemRows":
         group, units, radices = (_plain(data.state["packing"].state[name]) for name in ("_group", "_units", "_radices"))
@@ -184,7 +188,7 @@ def _data_arrays(data: _Record, problem: Any) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _parts(value: Any, problem: Any, seen: set[int]) -> Iterator[Any]:
+def _parts(value: object, problem: Problem, seen: set[int]) -> Iterator[Rows | None]:
     """The rows of each chunk: a Dask graph holds them ready, and a memory map's slices are read again."""
     if id(value) in seen or not isinstance(value, _Record | dict | list | tuple):
         return
@@ -193,10 +197,10 @@ def _parts(value: Any, problem: Any, seen: set[int]) -> Iterator[Any]:
         for each in value.values() if isinstance(value, dict) else value:
             yield from _parts(each, problem, seen)
     elif value.name in ("CountRows", "ItemRows"):
-        yield problem.from_arrays(_data_arrays(value, problem))
+        yield at_hand(problem.storage.from_arrays(_data_arrays(value, problem)))
     elif value.name == "partial" and value.arguments[0].name == "_chunk":
         _, names, *slices = _plain(value.state[1])
-        yield prepare_chunk(dict(zip(names, slices, strict=True)), problem)
+        yield prepare_chunk(dict(zip(names, slices, strict=True)), cast(MixtureProblem, problem).mixture)
     else:
         yield from _parts(value.arguments, problem, seen)
         yield from _parts(value.state, problem, seen)

@@ -10,10 +10,10 @@ import numpy as np
 
 from fastem.parallel.streams import substream
 from fastem.parallel.workers import Workers
+from fastem.problem.options import Options
 from fastem.results.fit import Fits
 from fastem.results.status import quiet
 from fastem.search.solve import solve
-from fastem.solver.options import Options
 from fastem.studies.cells import Cell, own_copy
 from fastem.studies.records import Record, record_of
 
@@ -76,6 +76,7 @@ def analyse(cell: Cell, block: int, n: int, analysis: Analysis, workers: Workers
                     records[name].append(record_of(method(own_copy(batch)), size, cell.truth, analysis.interval))
                 Record.join([records[name][0], records[name][-1]])  # raises now if the batches do not match
             first += size
+            step = "generate"
     except Exception as error:
         raise MethodError(f"{step} failed at {cell.title}, replicates {first} to {first + n - 1}: {error!r}") from error
     return Block({name: Record.join(each) for name, each in records.items()}, digest)

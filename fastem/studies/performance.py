@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from fastem.inference.intervals import logit_interval
+from fastem.inference.intervals import normal_cutoff
+from fastem.solver.blocks import Blocks
+from fastem.solver.kinds import Simplexes
 from fastem.studies.records import LEVEL, Record
 
 MEASURES = ("mean", "bias", "emp_se", "model_se", "rmse", "coverage")
@@ -55,7 +57,8 @@ def performance(record: Record, p: int) -> dict[str, float]:
         if len(record.low):
             low, high = record.low[p], record.high[p]
         else:
-            low, high = logit_interval(record.estimates[p], stderr, LEVEL).T
+            probabilities = Blocks([Simplexes.of_sizes([len(stderr)])])
+            low, high = probabilities.wald_interval(record.estimates[p], normal_cutoff(LEVEL) * stderr).T
         has_interval = succeeded & ~np.isnan(low) & ~np.isnan(high)
         if has_truth and has_interval.any():
             rounding = 1e-15 * abs(truth)

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastem.inference.intervals import normal_cutoff
 from fastem.inputs.checks import brief, numeric, refuse, set_name
-from fastem.mixture.arrangement import in_order_of_names
+from fastem.mixture.matching import components_named, places_in_truth
+from fastem.mixture.mixture import Mixture
 from fastem.mixture.problem import MixtureProblem
+from fastem.mixture.search.symmetry import ComponentSymmetry
+from fastem.mixture.views.names import short_names
+from fastem.models.base import Truth
+from fastem.problem.layout import PADDING
 from fastem.results.fit import Fits
-from fastem.solver.layout import PADDING
-from fastem.solver.problem import Problem
 
 LEVEL = 0.95
 
@@ -74,16 +77,14 @@ class Record(NamedTuple):
         )
 
 
-class Truth(NamedTuple):
-    problem: Problem
-    theta: np.ndarray
-
-    @property
-    def by_name(self) -> dict[str, float]:
-        return self.problem.values_by_name(self.theta)
+def _true_values(truth: Truth) -> dict[str, float]:
+    """By name."""
+    problem, theta = truth
+    values = dict(zip(problem.layout.names, theta[problem.layout.shown].tolist(), strict=True))
+    return values | short_names(problem.mixture, theta) if isinstance(problem, MixtureProblem) else values
 
 
-def record_of(result: Any, n: int, truth: Truth | None, interval: str) -> Record:
+def record_of(result: object, n: int, truth: Truth | None, interval: str) -> Record:
     """From what a method returned for n replicates."""
     if isinstance(result, Fits):
         if len(result) != n:
@@ -91,7 +92,7 @@ def record_of(result: Any, n: int, truth: Truth | None, interval: str) -> Record
         return _from_fits(result, truth, interval)
     if not isinstance(result, Mapping) or not result:
         raise TypeError(f"it must return Fits or a dict of per-replicate numbers, not {type(result).__name__}")
-    known = {} if truth is None else truth.by_name
+    known = {} if truth is None else _true_values(truth)
     given = {str(key): value if isinstance(value, Estimates) else Estimates(value) for key, value in result.items()}
     names, truths, figures = zip(*(_from_estimates(key, own, n, known) for key, own in given.items()), strict=True)
     values, stderr, low, high = np.concatenate(figures, axis=1)
@@ -110,7 +111,7 @@ def _from_estimates(
     if (own.low is None) != (own.high is None):
         raise ValueError(f"{key!r} must have both low and high, or neither")
 
-    def field(name: str, shape: tuple[int, ...], default: Any) -> np.ndarray:
+    def field(name: str, shape: tuple[int, ...], default: ArrayLike) -> np.ndarray:
         given = numeric(default if getattr(own, name) is None else getattr(own, name), f"the {name} of {key!r}")
         if given.shape not in ((), shape):
             raise ValueError(f"the {name} of {key!r} must have shape {shape}, not {given.shape}")
@@ -125,40 +126,71 @@ def _from_estimates(
     return names, truth.ravel(), np.reshape([values, stderr, *ends], (4, n, -1)).swapaxes(1, 2)
 
 
+class _Matched(NamedTuple):
+    """Fits beside a truth. Each row of the record has a name, an entry of the fits' vector or -1, and a true value."""
+
+    fits: Fits
+    names: tuple[str, ...]
+    source: np.ndarray
+    truths: np.ndarray
+
+    @classmethod
+    def without_truth(cls, fits: Fits) -> "_Matched":
+        layout = fits._problem.layout
+        return cls(fits, layout.names, layout.shown, np.full(len(layout.names), np.nan))
+
+
+def _matched_by_name(fits: Fits, truth: Truth) -> _Matched:
+    """For models in which a name means the same wherever it is used."""
+    problem, known = fits._problem, _true_values(truth)
+    lead = problem.starts.lead_from(truth.problem.starts, truth.theta[None])
+    truths = np.array([known.get(name, np.nan) for name in problem.layout.names])
+    return _Matched(
+        fits if lead is None else fits._aligned(lead[0]), problem.layout.names, problem.layout.shown, truths
+    )
+
+
+def _matched_by_component(fits: Fits, fitted: Mixture, true: Mixture, theta: np.ndarray) -> _Matched:
+    """Under the truth's names, if the fitted mixture has just its parameters."""
+    if (places := places_in_truth(true, fitted)) is None:
+        return _Matched.without_truth(fits)
+    if fitted.component_names:  # labels hold the fits' components in their places, so it is the truth's that move
+        typical = np.append(theta, 0)  # the last entry takes any padding
+        typical[places] = np.median(fits._theta, axis=0)
+        theta = _in_order_of(fitted, typical[:-1], true, theta)
+    guide = np.where(places == PADDING, fitted.space.centre, theta[places])
+    fits, shown = fits._aligned(guide), fitted.layout.shown
+    is_true_parameter = np.isin(places, true.layout.shown)
+    if PADDING in places or not np.array_equal(is_true_parameter, np.isin(np.arange(len(places)), shown)):
+        return _Matched(fits, fitted.layout.names, shown, np.where(is_true_parameter, guide, np.nan)[shown])
+    source = np.full(len(theta), -1)  # a category that a batch never met has the estimate 0
+    source[places] = np.arange(len(places))
+    return _Matched(fits, true.layout.names, source[true.layout.shown], theta[true.layout.shown])
+
+
+def _in_order_of(fitted: Mixture, typical: np.ndarray, true: Mixture, theta: np.ndarray) -> np.ndarray:
+    """The truth with its components where the fits have them: by name, or else nearest to their `typical` values."""
+    symmetry, components = ComponentSymmetry(true), components_named(fitted, true.component_names)
+    if components is None:
+        order = symmetry.arrangement(theta[None], None, typical)[0]
+    else:
+        order = np.arange(len(theta)).reshape(-1, len(components))[:, components].ravel()
+    return symmetry.rearranged(theta, order)
+
+
 def _from_fits(fits: Fits, truth: Truth | None, interval: str) -> Record:
-    """With components matched to the truth's, and under its names, if the fitted model has such parameters."""
-    problem = fits._problem
-    names, source = problem.layout.names, problem.layout.shown
-    truths = np.full(len(names), np.nan)
-    if truth is not None and (places := truth.problem.places_of_other(problem)) is not None:
-        if isinstance(problem, MixtureProblem) and problem.component_names:  # which labels hold in their places
-            typical = np.append(truth.theta, 0)  # the last entry takes any padding
-            typical[places] = np.median(fits._theta, axis=0)
-            theta = in_order_of_names(cast(MixtureProblem, truth.problem), truth.theta, problem, typical[:-1])
-            truth = truth._replace(theta=theta)
-        guide = np.where(places == PADDING, problem.space.centre, truth.theta[places])
-        fits, layout = fits._aligned(guide), truth.problem.layout
-        if (
-            np.array_equal(np.isin(places, layout.shown), np.isin(np.arange(len(places)), source))
-            and PADDING not in places
-        ):
-            source = np.full(len(truth.theta), -1)  # a category that a batch never met has the estimate 0
-            source[places] = np.arange(len(places))
-            names, source, truths = layout.names, source[layout.shown], truth.theta[layout.shown]
-        else:  # only the components are the same
-            is_shared = np.isin(places[source], layout.shown)
-            truths = np.where(is_shared, guide[source], np.nan)
-    elif truth is not None and problem.has_named_parameters:
-        known = truth.by_name
-        truths = np.array([known.get(name, np.nan) for name in names])
-        if (lead := problem.lead_from(truth.problem, truth.theta[None])) is not None:
-            fits = fits._aligned(lead[0])
+    problem, matched = fits._problem, _Matched.without_truth(fits)
+    if truth is not None and not isinstance(problem, MixtureProblem):
+        matched = _matched_by_name(fits, truth)
+    elif truth is not None and isinstance(problem, MixtureProblem) and isinstance(truth.problem, MixtureProblem):
+        matched = _matched_by_component(fits, problem.mixture, truth.problem.mixture, truth.theta)
+    fits, names, source, truths = matched
 
     def shown(values: np.ndarray, unmet: float) -> np.ndarray:
         return np.where(source[:, None] >= 0, values.T[source], unmet)
 
     ends = np.empty((2, 0, len(fits)))
-    if fits._has_errors and (interval != "wald" or not problem.space.is_probability.all()):
+    if fits._has_errors and (interval != "wald" or not problem.space.blocks.are_probabilities):
         ends = np.array([shown(end, np.nan) for end in np.moveaxis(fits._intervals(LEVEL, interval), -1, 0)])
     return Record(
         np.array(names), truths, shown(fits._theta, 0), shown(fits._stderr_or_nan, np.nan), fits.converged, *ends

@@ -11,10 +11,10 @@ from fastem.hints import ParamsLike, Seed, StudyOptions
 from fastem.inference.intervals import INTERVAL_METHODS
 from fastem.inputs.checks import brief, fits_in_memory, one_of, whole_number
 from fastem.inputs.keywords import spelled_out
-from fastem.models.base import Model
+from fastem.problem.model import Model
+from fastem.problem.options import Options, new_workers
 from fastem.results.fit import Fits
 from fastem.results.status import ConvergenceWarning, warn
-from fastem.solver.options import Options, new_workers
 from fastem.studies.blocks import Analysis, MethodError, options_for
 from fastem.studies.cells import DESIGN_KEYWORDS, Cell, cells_of, name_digest
 from fastem.studies.checkpoint import Checkpoint, open_stores

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastem.hints import Floats
-from fastem.models.base import Model
 from fastem.plots.studies import plot_study
+from fastem.problem.model import Model
+from fastem.problem.params import Params
 from fastem.report import Entries, Report, Summarised
-from fastem.results.params import Params
-from fastem.results.stored import Stored
+from fastem.results.stored import Contents, Stored
 from fastem.studies.blocks import Block
 from fastem.studies.performance import MEASURES, performance
 from fastem.studies.records import LEVEL, Record
@@ -42,6 +42,12 @@ class Study(Stored, Summarised):
     table: dict[str, np.ndarray]
     estimates: Mapping[tuple[object, ...], Mapping[str, Floats]]
     heading: str
+
+    def _contents(self) -> Contents:
+        estimates = [{"key": key, "names": list(own)} for key, own in self.estimates.items()]
+        arrays = {f"table.{name}": column for name, column in self.table.items()}
+        arrays |= {f"estimates.{i}": np.array(list(own.values())) for i, own in enumerate(self.estimates.values())}
+        return Contents({"heading": self.heading, "columns": list(self.table), "estimates": estimates}, arrays)
 
     def summary(self) -> Report:
         """The table, with each Monte Carlo error in brackets. Columns with nothing in them are left out."""

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from fastem.parallel.workers import Workers
-from fastem.solver.data import Data, Pass
+from fastem.problem.data import Data
+from fastem.solver.likelihood import Pass
 from fastem.solver.protocol import COVARIANCES
 from fastem.trees.kernel import cell_pass
 from fastem.trees.terms import Terms
@@ -29,12 +30,11 @@ class CellCounts(Data):
         terms = tuple(self.terms)
         return lambda n_fits: cell_pass(thetas, statistics, sets, n_fits, task, self.counts, terms)
 
-    def n_covariances(self, size: int) -> int:
-        return size * (size + 1) // 2
-
     def cost(self, size: int, task: int) -> float:
-        plain = 30 * self.counts.shape[1] + 8 * len(self.terms.factors) + 1
-        return plain + (task == COVARIANCES) * 3 * len(self.terms.factors) ** 2 / len(self.terms.coefficients)
+        cost = 30.0 * self.counts.shape[1] + 8 * len(self.terms.factors) + 1
+        if task == COVARIANCES:
+            cost += 3 * len(self.terms.factors) ** 2 / len(self.terms.coefficients)
+        return cost
 
     def take(self, sets: np.ndarray) -> Self:
         return replace(self, counts=self.counts[sets])
@@ -42,7 +42,3 @@ class CellCounts(Data):
     @property
     def n_obs(self) -> np.ndarray:
         return np.einsum("sc->s", self.counts, dtype=float)
-
-    @property
-    def constants(self) -> np.ndarray:
-        return np.zeros(self.n_sets)

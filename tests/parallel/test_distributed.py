@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 from scenarios import TWO_COINS, assert_close, assert_same
 
 import fastem
-from fastem.mixture.parted import PartedRows
+from fastem.mixture.reading.parted import PartedRows
 from fastem.parallel.workers import Workers
 
 COINS = fastem.BinomialMixture(2)

@@ -14,7 +14,7 @@ from scenarios import LINKAGE
 from scipy import stats
 
 import fastem
-from fastem.solver.solution import Agreement
+from fastem.problem.solution import Agreement
 
 
 @pytest.mark.parametrize("scenario", [each for each in scenarios.ALL if each is not scenarios.tree])

@@ -1,7 +1,10 @@
 """The cache of compiled kernels, other processors, and bounds. Each is tried in a subprocess."""
 
+import os
 import platform
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,7 +27,7 @@ def copy_of_the_package(folder):
 
 
 def test_nowhere_to_write_the_cache(tmp_path):
-    blocked = copy_of_the_package(tmp_path) / "models" / "cells" / "__pycache__"
+    blocked = copy_of_the_package(tmp_path) / "trees" / "__pycache__"
     blocked.touch()  # a file where the folder must go stops even root
     assert (
         float(output(start(ONE_PASS, tmp_path, HOME=blocked, XDG_CACHE_HOME=blocked, NUMBA_CACHE_DIR=None)))
@@ -72,7 +75,7 @@ for fit in fastem.BinomialMixture(2).fit(x.sum(axis=1), tosses=12), fastem.Laten
 
 def test_the_kernels_stay_in_bounds(tmp_path):
     arguments = [
-        *(str(Path(__file__).parents[1] / "models" / name) for name in ("test_passes.py", "mixture/test_tally.py")),
+        *(str(Path(__file__).parents[1] / "mixture" / name) for name in ("test_passes.py", "test_tally.py")),
         "-q",
         "-p",
         "no:cacheprovider",
@@ -96,10 +99,10 @@ def test_an_upgrade_under_a_running_process_leaves_no_old_code(tmp_path):
 
 
 def test_a_familys_own_helpers_are_part_of_its_cache_key(tmp_path):
-    source = copy_of_the_package(tmp_path) / "models" / "counts" / "kernel.py"
+    source = copy_of_the_package(tmp_path) / "families" / "multinomial" / "values.py"
     code = "import fastem; print(fastem.BinomialMixture(1).e_step({'probs': [0.25]}, [1], 1).loglik)"
     assert float(output(start(code, tmp_path, NUMBA_CACHE_DIR=None))) == LOG_QUARTER
-    source.write_text(source.read_text().replace("= work.log_theta[0, k]", "= 1.0 + work.log_theta[0, k]"))
+    source.write_text(source.read_text().replace("log(theta[a, k]) + correction", "log(theta[a, k]) + 0.5"))
     assert float(output(start(code, tmp_path, NUMBA_CACHE_DIR=None))) - 1 == LOG_QUARTER
 
 
@@ -128,3 +131,42 @@ def test_kernels_from_one_factory_keep_their_own_code(tmp_path):
     for _ in range(2):
         assert output(start(code, tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache")).strip() == "[10, 25, 26]"
     assert len(list(tmp_path.rglob("*.kernel"))) == 3
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_terminal_is_told_once_of_compiling_and_a_pipe_never(tmp_path):
+    code = ONE_PASS + "; fastem.SplitMultinomial(['t', '1-t']).m_step({'t': [1, 3]})"
+
+    def run(cache, stderr):
+        environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / cache)}
+        return subprocess.run([sys.executable, "-c", code], env=environment, stderr=stderr, check=True).stderr
+
+    screen, terminal = os.openpty()
+    for _ in range(2):  # from an empty cache, and from a full one
+        run("first", terminal)
+    os.close(terminal)
+    assert len(list(tmp_path.rglob("*.kernel"))) == 2
+    assert os.read(screen, 1000).decode().count("compiling") == 1
+    os.close(screen)
+    assert run("second", subprocess.PIPE) == b""
+
+
+AFTER_COMPILING = """
+import gc, runpy, sys, numba, pytest
+
+def compiled():
+    dispatchers = [each for each in gc.get_objects() if type(each) is numba.core.registry.CPUDispatcher]
+    return {each: len(each.signatures) for each in dispatchers if type(each._cache).__name__ == "KernelCache"}
+
+sys.argv = ["fastem", "--compile"]
+runpy.run_module("fastem", run_name="__main__")
+before = compiled()
+assert len(before) > 20 and all(before.values()), before
+assert pytest.main([TESTS, "-k", "planted and Poisson", "-q", "-p", "no:cacheprovider"]) == 0
+assert compiled() == before
+"""
+
+
+def test_compiling_ahead_leaves_nothing_to_compile():
+    tests = str(Path(__file__).parents[1] / "families" / "test_sparse.py")
+    assert "Every kernel is compiled" in output(start(AFTER_COMPILING.replace("TESTS", repr(tests))))

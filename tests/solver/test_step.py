@@ -11,15 +11,17 @@ from scipy import optimize
 
 from fastem.simd.blocks import into_lanes, padded
 from fastem.simd.lanes import LANES
+from fastem.solver.ascents import Ascents
 from fastem.solver.batch import NO_RACE, Batch, Race, Rules, step_state
+from fastem.solver.blocks import Blocks
 from fastem.solver.driver import memory_size
+from fastem.solver.kinds import Simplexes
 from fastem.solver.protocol import AUTO, COUNTS, COVARIANCES, EM, LOGLIK, MAX_ITER, PAUSED, SIZE, TOLERANCE
-from fastem.solver.solution import Ascents
 from fastem.solver.space import Space
-from fastem.solver.step import advance
+from fastem.solver.step import advance_by_newton
 
 HONESTY, YES, NO = 0.8, 380.0, 620.0
-SPACE = Space(np.zeros(2, int), np.full(2, np.nan), 0.0)
+SPACE = Space(Blocks([Simplexes.of_sizes([2])]))
 PLACES = np.array([[0, 1], [1, 0]], np.int32)
 
 
@@ -56,8 +58,8 @@ class Stepper:
         expected, variance = (np.tensordot([YES, NO], each, 1) for each in (shares, shares * (1 - shares)))
         statistics[:, LOGLIK], statistics[:, SIZE] = loglik(p) + error, YES + NO
         statistics[:, COUNTS:] = np.stack([expected, YES + NO - expected, variance, -variance], axis=1)
-        state = step_state(self.batch, SPACE.blocks, self.rules, self.race, self.ended)
-        self.n_fits = advance(self.n_fits, self.n_pass, PLACES, state)
+        state = step_state(self.batch, SPACE.packed, self.rules, self.race, self.ended)
+        self.n_fits = advance_by_newton(self.n_fits, self.n_pass, PLACES, state)
         self.n_pass += 1
 
     def finish(self):

@@ -5,19 +5,17 @@ the score is from the observed information, by Louis's formula, so it holds with
 small samples that can come near 0, so a share of the spread of the rows' efficient scores is its floor.
 """
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
-from fastem.families.categorical.rows import ItemRows
+from fastem.families.categorical.family import Categorical
 from fastem.inputs.distinct import equal_rows
 from fastem.inputs.frames import has_names
 from fastem.inputs.stack import BLOCK
-from fastem.mixture.strata import at_hand
-from fastem.parallel.workers import Workers, spans
-
-if TYPE_CHECKING:
-    from fastem.families.categorical.problem import Classes
+from fastem.mixture.analysis.scores import row_scores, row_statistics
+from fastem.mixture.mixture import Mixture
+from fastem.mixture.rows.reports import responsibilities
+from fastem.mixture.rows.rows import Rows
+from fastem.parallel.workers import spans
 
 MOST_PAIRS, _MOST_CELLS = 125_000, 2500
 # A direction counts if it has this share of the pair's information, and the model leaves it this share of that.
@@ -28,24 +26,24 @@ _KEPT_SCORES, _FEWEST_KEPT_ROWS, _ROWS_PER_CELL = 1 << 19, 1000, 10  # a floor n
 
 
 def local_dependence(
-    problem: "Classes", data: ItemRows, theta: np.ndarray, covariance: np.ndarray
+    mixture: Mixture, family: Categorical, data: Rows, theta: np.ndarray, covariance: np.ndarray
 ) -> dict[str, np.ndarray]:
-    first, second = np.triu_indices(len(problem.sizes), 1)
-    if not 0 < len(first) <= MOST_PAIRS or np.sort(problem.sizes)[-2:].prod() > _MOST_CELLS:
+    first, second = np.triu_indices(len(family.sizes), 1)
+    if not 0 < len(first) <= MOST_PAIRS or np.sort(family.sizes)[-2:].prod() > _MOST_CELLS:
         raise ValueError(
             f"local_dependence needs from 1 to {MOST_PAIRS:,} pairs of items, of at most {_MOST_CELLS:,} cells"
         )
-    tests = _ScoreTests(problem, at_hand(data), theta, covariance)
+    tests = _ScoreTests(mixture, family.sizes, data, theta, covariance)
     statistics, dfs = np.full(len(first), np.nan), np.zeros(len(first), np.int64)
-    for alike in equal_rows(problem.sizes[np.column_stack([first, second])]):
-        n_contrasts = int((problem.sizes[first[alike[0]]] - 1) * (problem.sizes[second[alike[0]]] - 1))
+    for alike in equal_rows(family.sizes[np.column_stack([first, second])]):
+        n_contrasts = int((family.sizes[first[alike[0]]] - 1) * (family.sizes[second[alike[0]]] - 1))
         n_values = n_contrasts * max(
-            data.n_rows * problem.n_components, len(theta), 4 * n_contrasts * problem.n_components
+            data.n_rows * mixture.n_components, len(theta), 4 * n_contrasts * mixture.n_components
         )
         for part in spans(len(alike), _VALUES_AT_ONCE // n_values) if n_contrasts else ():
             pairs = alike[part]
             statistics[pairs], dfs[pairs] = tests.of_pairs(first[pairs], second[pairs])
-    items = np.array(list(map(str, problem.items)) if has_names(problem.items) else problem.items)
+    items = np.array(list(map(str, family.items)) if has_names(family.items) else family.items)
     return {"first": items[first], "second": items[second], "statistic": statistics, "df": dfs}
 
 
@@ -54,10 +52,12 @@ class _ScoreTests:
     contrasts of the pair's cells.
     """
 
-    def __init__(self, problem: "Classes", rows: Any, theta: np.ndarray, covariance: np.ndarray) -> None:
-        self._problem, self._rows, self._theta = problem, rows, theta
-        self._digits, self._shares = np.ascontiguousarray(rows.digits().T), rows.report(theta, Workers())[:, :-1]
-        self._masses, self._firsts = rows.weights[:, None] * self._shares, 1 + np.cumsum(problem.sizes) - problem.sizes
+    def __init__(
+        self, mixture: Mixture, sizes: np.ndarray, rows: Rows, theta: np.ndarray, covariance: np.ndarray
+    ) -> None:
+        self._mixture, self._sizes, self._rows, self._theta = mixture, sizes, rows, theta
+        self._digits, self._shares = np.ascontiguousarray(rows.tables()[0].T), responsibilities(rows, theta)
+        self._masses, self._firsts = rows.weights[:, None] * self._shares, 1 + np.cumsum(sizes) - sizes
         # The estimates' covariance is root @ diag(signs) @ root.T, with as few columns as it has rank.
         errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
         scales = np.where(errors > 0, 1 / np.where(errors > 0, errors, 1), 0)  # so that no covariate's unit matters
@@ -66,14 +66,13 @@ class _ScoreTests:
         self._root = errors[:, None] * axes[:, is_kept] * np.sqrt(abs(variances[is_kept]))
         self._signs = np.sign(variances[is_kept])
         # The posterior covariance of each class's size with each count.
-        self._with_sizes: Any = sum(
-            self._with_counts(part, np.eye(problem.n_components) - self._shares[part, None])
-            for part in self._blocks(np.arange(rows.n_rows))
-        )
-        most = max(_KEPT_SCORES // len(theta), _FEWEST_KEPT_ROWS, _ROWS_PER_CELL * np.sort(problem.sizes)[-2:].prod())
+        self._with_sizes = np.zeros((mixture.n_components, len(theta)))
+        for part in self._blocks(np.arange(rows.n_rows)):
+            self._with_sizes += self._with_counts(part, np.eye(mixture.n_components) - self._shares[part, None])
+        most = max(_KEPT_SCORES // len(theta), _FEWEST_KEPT_ROWS, _ROWS_PER_CELL * np.sort(sizes)[-2:].prod())
         self._kept, self._kept_weights = _sample(rows.weights, most)
         self._influences = (
-            problem.scores_of(rows, theta, self._kept, self._shares[self._kept]) @ self._root * self._signs
+            row_scores(mixture, rows, theta, self._kept, self._shares[self._kept]) @ self._root * self._signs
         )
 
     def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:
@@ -85,13 +84,14 @@ class _ScoreTests:
         `deviations` is (rows, classes, figures): each figure in each class, less its posterior mean.
         """
         amounts = (deviations * self._masses[rows, :, None]).reshape(len(rows), -1)
-        return (self._problem.terms(self._rows, rows).T @ amounts).reshape(len(self._theta), -1).T
+        terms = row_statistics(self._mixture, self._rows, self._theta, rows)[..., 0]
+        return (terms.T @ amounts).reshape(len(self._theta), -1).T
 
     def of_pairs(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The statistics and df of pairs whose items have the same numbers of categories."""
-        problem, n_pairs, n = self._problem, len(first), self._problem.n_components
-        features = [self._firsts[items, None] + np.arange(problem.sizes[items[0]]) for items in (first, second)]
-        p, q = (problem.matrices(self._theta)[own].swapaxes(1, 2) for own in features)
+        mixture, n_pairs, n = self._mixture, len(first), self._mixture.n_components
+        features = [self._firsts[items, None] + np.arange(self._sizes[items[0]]) for items in (first, second)]
+        p, q = (mixture.matrices(self._theta)[own].swapaxes(1, 2) for own in features)
         n_first, n_second, sizes = p.shape[2], q.shape[2], self._masses.sum(axis=0)
         # Each row's answers to each pair, numbered across the pairs, and each class's expected rows by them.
         n_answers = (n_first + 1) * (n_second + 1)
@@ -125,7 +125,7 @@ class _ScoreTests:
             information += mixed + mixed.swapaxes(1, 2) - _weighted_squares(self._masses[None, rows], guesses)
 
         # The score's slope in the model's parameters: through the responsibilities, and directly.
-        slopes = problem.slopes(self._theta, crossed).reshape(*score.shape, -1, n)
+        slopes = mixture.space.blocks.gradient(self._theta, crossed).reshape(*score.shape, -1, n)
         along_second = np.einsum("pkb,pkbd->pkd", table[:, :, -1], right) - sizes[:, None] * q
         along_first = np.einsum("pka,pkac->pkc", table[..., -1], left) - sizes[:, None] * p
         slopes[np.arange(n_pairs)[:, None], :, features[0]] += np.einsum("pcdx,pkd->pcxk", basis, along_second)

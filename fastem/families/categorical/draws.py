@@ -2,10 +2,27 @@
 
 import numpy as np
 
+from fastem.mixture.family import Draw
 from fastem.simd.buffers import block, store_bytes, view
 from fastem.simd.compiler import kernel
 from fastem.simd.lanes import LANES, where
-from fastem.simd.uniforms import uniform
+from fastem.simd.uniforms import new_state, uniform
+
+
+def item_drawer(theta: np.ndarray, sizes: np.ndarray) -> Draw:
+    digit, first = np.arange(sizes.max())[:, None], np.cumsum(sizes) - sizes
+    cumulative = np.where(digit < sizes, theta.T[:, np.minimum(digit, sizes - 1) + first], 0).cumsum(axis=1)
+    padded = np.pad(cumulative[:, :-1] / cumulative[:, -1:], ((0, 0), (0, 0), (0, -len(sizes) % LANES)))
+    by_vector = padded.reshape(*padded.shape[:2], padded.shape[2] // LANES, LANES).swapaxes(1, 2)
+    limits = np.ascontiguousarray(by_vector).reshape(len(padded), padded[0].size // LANES, LANES)
+
+    def draw(labels: np.ndarray, gaps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        flat = np.empty(len(labels) * len(sizes) + LANES, np.uint8)
+        draw_items(new_state(rng), labels, limits, len(sizes), flat)
+        digits = flat[:-LANES].reshape(len(labels), -1)
+        return np.where(gaps, sizes.astype(np.uint8), digits) if gaps.any() else digits
+
+    return draw
 
 
 @kernel

@@ -2,10 +2,16 @@
 
 import itertools
 from collections.abc import Hashable, Iterator, Mapping
+from typing import cast
 
 import numpy as np
 
+from fastem.families.categorical.family import Categorical
+from fastem.families.categorical.reader import ItemReader
 from fastem.hints import Category
+from fastem.mixture.analysis.prediction import row_responsibilities, score_rows
+from fastem.mixture.mixture import Mixture
+from fastem.mixture.reading.arguments import named_arguments, read
 from fastem.report import Entries, Report, Summarised, show
 
 _SHOWN = 30
@@ -30,6 +36,8 @@ class Imputation(Summarised, Mapping):
         return ((row, self._items[j]) for row, j in zip(self.rows.tolist(), self.columns.tolist(), strict=True))
 
     def __getitem__(self, gap: tuple[int, Hashable]) -> dict[Category, float]:
+        if not (isinstance(gap, tuple) and len(gap) == 2 and isinstance(gap[0], int | np.integer)):
+            raise KeyError(gap)
         row, item = gap
         for g in range(*np.searchsorted(self.rows, [row, row + 1])):
             if self._items[self.columns[g]] == item:
@@ -54,3 +62,15 @@ class Imputation(Summarised, Mapping):
         }
         notes = [f"and {show(len(self) - _SHOWN)} more"] if len(self) > _SHOWN else []
         return Report.of([f"{len(self):,} gaps"], columns, notes)
+
+
+def impute(
+    mixture: Mixture, items: Categorical, theta: np.ndarray, data: Mapping[str, object]
+) -> tuple[Imputation, int]:
+    """With the number of rows that no class can produce."""
+    reader = read(mixture, named_arguments(mixture, data))
+    classes, oddities = score_rows(reader, theta, mixture.n_components, row_responsibilities)
+    rows, columns = cast(ItemReader, reader.readers[0]).gaps()
+    probs = mixture.layout.to_params(theta)["probs"]
+    posterior = sum(classes[rows, k, None] * probs[k, columns] for k in range(mixture.n_components))
+    return Imputation(rows, columns, np.asarray(posterior), items.items, items.categories), oddities.n_impossible

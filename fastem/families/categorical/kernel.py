@@ -1,4 +1,4 @@
-"""The E pass for latent classes.
+"""Categorical items in the sweep.
 
 Several items share a byte, so one look-up in a table of summed log-probabilities stands for all of them,
 and expected counts gather in a table of the same shape. Group g's code c is row offsets[g] + c of the
@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.mixture.narrow import (
+from fastem.mixture.sweep.interfaces import FAMILY
+from fastem.mixture.sweep.narrow import (
     copy_from_lane,
     copy_into_lane,
     log_each,
@@ -23,8 +24,7 @@ from fastem.mixture.narrow import (
     reserve_logs,
     transpose,
 )
-from fastem.mixture.posterior import ACROSS, Span, Tile
-from fastem.mixture.sweep import mixture_pass
+from fastem.mixture.sweep.posterior import ACROSS, Span, Tile
 from fastem.simd.buffers import NARROW, Buffer, carve, clear, narrow, paired, triangle, view, wide
 from fastem.simd.compiler import helper, inline
 from fastem.simd.lanes import LANES, any_lane
@@ -58,21 +58,21 @@ def _size(n_rows: int, n_columns: int, across: bool) -> int:
 
 
 @inline
-def _table_size(items: Codes, n_columns: int, across: bool) -> int:
+def _table_size(items: Codes, work: _Work, n_columns: int, across: bool) -> int:
     return _size(len(items.features_of), n_columns, across)
 
 
 @inline
-def _reserve(items: Codes, tile: Tile, free: Buffer, may_go_across: bool) -> tuple[_Work, Buffer, bool]:
+def _reserve(items: Codes, tile: Tile, free: Buffer, may_go_across: bool) -> tuple[_Work, tuple[Buffer, bool]]:
     n_components, n_pairs = tile.n_components, tile.n_pairs
     across = may_go_across and len(items.features_of) * n_components <= _LARGEST_ACROSS
     block_logs, free = reserve_logs(free, tile, items.n_features)
-    logs, free = carve(free, _table_size(items, n_components, across))
+    logs, free = carve(free, _size(len(items.features_of), n_components, across))
     pair_sums, free = carve(free, _size(items.first_sum[-1], n_pairs, across))
     by_row, free = reserve_by_row(free, tile)
     by_feature, free = carve(free, narrow_size(items.n_features, max(n_components, n_pairs)))
     by_feature_pair, free = carve(free, narrow_size(triangle(items.n_features + 1), n_pairs))
-    return _Work(block_logs, logs, pair_sums, by_row, by_feature, by_feature_pair), free, across
+    return _Work(block_logs, logs, pair_sums, by_row, by_feature, by_feature_pair), (free, across)
 
 
 @inline
@@ -95,8 +95,9 @@ def _begin(items: Codes, work: _Work, tile: Tile, lane: int) -> None:
 
 
 @inline
-def _log_joint(items: Codes, work: _Work, tile: Tile, row: int, n: int, lane: int) -> None:
+def _log_joint(items: Codes, work: _Work, tile: Tile, rows: Span) -> None:
     """log weight[k] + the sum over items of log probs[k, j, answer], one look-up for each group."""
+    row, _, n, lane = rows
     if lane == ACROSS:
         _look_up(tile.joint, work.logs, items.codes, items.offsets, row, n, tile.n_components)
         return
@@ -265,10 +266,10 @@ def _spread(by_feature: Buffer, amounts: Buffer, features_of: np.ndarray, code: 
                 by_feature[feature, c] += amount
 
 
-item_pass = mixture_pass(
+item_kernel = FAMILY.implement(
     Codes,
     reserve=_reserve,
-    take_logs=_take_logs,
+    take_parameters=_take_logs,
     begin=_begin,
     log_joint=_log_joint,
     table_size=_table_size,

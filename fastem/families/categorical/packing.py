@@ -17,7 +17,7 @@ class Packing:
         first_item: list[int] = []
         units = []
         for j, radix in enumerate(self._radices.tolist()):
-            if not j or self.radices[-1] * radix > self.capacity or j - first_item[-1] == 8:
+            if j == 0 or self.radices[-1] * radix > self.capacity or j - first_item[-1] == 8:
                 first_item.append(j)
                 self.radices.append(1)
             units.append(self.radices[-1])
@@ -25,11 +25,12 @@ class Packing:
         self._first_item, self._units = np.array([*first_item, len(sizes)]), np.array(units)
         self._group = np.arange(len(first_item)).repeat(np.diff(self._first_item))
         self.first_feature = 1 + np.cumsum(sizes) - sizes
+        self.n_features = 1 + int(sizes.sum())
         self.offsets = np.cumsum([0, *self.radices])
 
     @cached_property
     def features_of(self) -> np.ndarray:
-        """See `kernels.items`. The first group also carries the constant feature."""
+        """See `kernel`. The first group also carries the constant feature."""
         group = np.arange(len(self.radices)).repeat(self.radices)
         items = self._first_item[group, None] + np.arange(np.diff(self._first_item).max())
         inside = items < self._first_item[group + 1, None]

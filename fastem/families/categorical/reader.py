@@ -1,19 +1,17 @@
 """A table of categorical items, packed as it is read."""
 
-from typing import Any
-
 import numpy as np
 
-from fastem.families.categorical.categories import Categories, ItemValues
+from fastem.families.categorical.categories import Categories, ItemValues, by_item, check_missing
 from fastem.families.categorical.packing import Packing
-from fastem.families.categorical.rows import ItemRows
+from fastem.families.categorical.responses import read_responses
+from fastem.families.categorical.values import PackedItems
 from fastem.inputs.stack import BLOCK, Stack
-from fastem.mixture.reader import RowReader
-from fastem.mixture.rows import Rows
-from fastem.parallel.workers import spans
+from fastem.mixture.rows.values import ValueReader
+from fastem.parallel.workers import Workers, spans
 
 
-class ItemReader(RowReader):
+class ItemReader(ValueReader):
     """`raw` has a byte for each row and item: a digit (see `Packing`), or what stands for digit_of[item, byte]."""
 
     dtype = np.uint8
@@ -29,8 +27,8 @@ class ItemReader(RowReader):
     def read(self, rows: slice) -> np.ndarray:
         return self._packing.pack(self._raw[rows], self._worth)
 
-    def to_rows(self, *fields: Any) -> Rows:
-        return ItemRows(*fields, packing=self._packing)
+    def values(self, columns: np.ndarray) -> PackedItems:
+        return PackedItems(columns, self._packing)
 
     def gaps(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each gap, row by row."""
@@ -38,6 +36,23 @@ class ItemReader(RowReader):
         blocks = spans(len(self._raw), BLOCK // len(items))
         places = [np.flatnonzero(is_gap[items, self._raw[rows]]) + rows.start * len(items) for rows in blocks]
         return np.divmod(np.concatenate(places), len(items))
+
+
+def item_values(
+    responses: object,
+    missing: object,
+    sample_weight: object = None,
+    many: bool = False,
+    n_threads: int | None = None,
+    wanted: tuple | None = None,
+) -> ItemValues:
+    """A frame gives only its `wanted` columns."""
+    workers = Workers(n_threads)
+    read = read_responses(responses, many, wanted, workers)
+    n_items = read.raw.shape[1]
+    items = wanted if wanted and len(wanted) == n_items else read.names or range(n_items)
+    markers = by_item(check_missing(missing), items, "missing")
+    return ItemValues(read, markers, read.stack.weights(sample_weight), workers)
 
 
 def item_reader(values: ItemValues, categories: Categories) -> ItemReader:

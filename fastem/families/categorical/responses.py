@@ -9,7 +9,7 @@ from fastem.inputs.checks import as_array, brief, is_missing
 from fastem.inputs.frames import as_frame, declared_levels, matching
 from fastem.inputs.levels import merged_levels
 from fastem.inputs.stack import BLOCK, Stack, is_ragged, shaped
-from fastem.mixture.register import Register
+from fastem.mixture.rows.register import Register
 from fastem.parallel.workers import Workers, spans
 
 if TYPE_CHECKING:

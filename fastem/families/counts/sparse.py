@@ -1,38 +1,41 @@
 """Counts that are nearly all zeros, held as their other entries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastem.families.counts.rows import Counts, count_dtype
-from fastem.families.counts.sparse_kernel import Entries, sparse_pass
+from fastem.families.counts.dense import count_dtype
+from fastem.families.counts.sparse_kernel import Entries
+from fastem.families.counts.tables import CountTable
+from fastem.families.counts.values import Counts
 from fastem.inputs.checks import LARGEST_COUNT
 from fastem.inputs.stack import BLOCK, Stack
-from fastem.mixture.reader import RowReader
-from fastem.mixture.rows import Rows
+from fastem.mixture.rows.values import Selection, ValueReader
 from fastem.parallel.workers import spans
-from fastem.solver.protocol import COVARIANCES
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_STORED = ("data", "indices", "indptr")
 _MOST_DENSE = 1 << 27  # values that may be written out in full
 _ENTRIES_PER_FEATURE = 150  # in a part of a pass, which must first take the logarithm of every parameter
 
 
 class FeatureMatrix:
-    """A sparse matrix of features: the constant, the counts and any exposure. Selections of its rows share it."""
+    """The constant, the counts and any further columns, as a sparse matrix. Selections of its rows share it."""
 
-    def __init__(self, counts: Any, exposure: np.ndarray | float | None) -> None:
+    def __init__(self, counts: CountTable, further: Sequence[np.ndarray | float] = ()) -> None:
         from scipy import sparse
 
-        columns = [np.ones(counts.shape[0])] + (
-            [] if exposure is None else [np.broadcast_to(exposure, counts.shape[0])]
-        )
-        first, *last = (sparse.csr_array(column[:, None], dtype=float) for column in columns)
-        self.matrix, self.exposure = sparse.hstack([first, counts, *last], "csr", float), columns[-1]
+        self.dense = [np.broadcast_to(column, counts.shape[0]) for column in (1.0, *further)]
+        first, *last = (sparse.csr_array(column[:, None], dtype=float) for column in self.dense)
+        own = sparse.csr_array(counts, dtype=float if isinstance(counts, np.ndarray) else None)
+        self.matrix, self._n_counts = sparse.hstack([first, own, *last], "csr", float), counts.shape[1]
         self.matrix.eliminate_zeros()
-        self.starts, self.has_exposure = self.matrix.indptr.astype(np.int64), exposure is not None
+        self.starts = self.matrix.indptr.astype(np.int64)
         self.features = self.matrix.indices.astype(np.int32, copy=False).view(np.uint32)
 
     def _sums(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -40,12 +43,9 @@ class FeatureMatrix:
         sums = np.empty(self.matrix.shape[0])
         for rows in spans(len(sums), 4 * BLOCK * len(sums) // self.matrix.nnz):
             entries = slice(self.starts[rows.start], self.starts[rows.stop])
-            is_count = (self.features[entries] > 0) & (
-                self.features[entries] < self.matrix.shape[1] - self.has_exposure
-            )
-            sums[rows] = np.add.reduceat(
-                function(self.matrix.data[entries] * is_count), self.starts[rows] - entries.start
-            )
+            is_count = (self.features[entries] > 0) & (self.features[entries] <= self._n_counts)
+            values = function(np.where(is_count, self.matrix.data[entries], 0))
+            sums[rows] = np.add.reduceat(values, self.starts[rows] - entries.start)
         return sums
 
     @cached_property
@@ -59,81 +59,89 @@ class FeatureMatrix:
         return gammaln(self.totals + 1) - self._sums(lambda counts: gammaln(counts + 1))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SparseRows(Counts):
-    """The one column has each row's number in `stored`."""
+@dataclass(frozen=True, eq=False)
+class SparseCounts(Counts):
+    """The one column has each row's number in `whole`."""
 
-    stored: FeatureMatrix
+    whole: FeatureMatrix
 
-    _kernel = staticmethod(sparse_pass)
     takes_one_lane = True
 
     @property
     def n_features(self) -> int:
-        return self.stored.matrix.shape[1]
+        return self.whole.matrix.shape[1]
 
     @property
-    def row_width(self) -> int:
+    def width(self) -> int:
         return self.n_features
 
     @property
     def _entries_per_row(self) -> float:
-        return self.stored.matrix.nnz / self.stored.matrix.shape[0]
+        return self.whole.matrix.nnz / self.whole.matrix.shape[0]
 
     @property
     def least_part(self) -> int:
         return max(super().least_part, int(_ENTRIES_PER_FEATURE * self.n_features / self._entries_per_row))
 
-    def features(self, rows: slice | np.ndarray) -> np.ndarray:
-        numbers = self.values[rows, 0]
-        return self.stored.matrix[numbers.ravel()].toarray().reshape(*numbers.shape, -1)
+    def features(self, rows: Selection) -> np.ndarray:
+        numbers = self.stored[rows, 0]
+        return self.whole.matrix[numbers.ravel()].toarray().reshape(*numbers.shape, -1)
 
-    def row_cost(self, n_components: int, task: int) -> float:
-        n_entries, n_features, n_rows = self._entries_per_row, self.n_features, max(self.rows_per_set, 1)
-        pairs = (n_components**2 + 8) * (n_entries**2 + 4 * n_features**2 / n_rows) if task == COVARIANCES else 0
+    def row_cost(self, n_components: int, n_rows: int, with_pairs: bool) -> float:
+        n_entries, n_features = self._entries_per_row, self.n_features
+        pairs = (n_components**2 + 8) * (n_entries**2 + 4 * n_features**2 / n_rows) if with_pairs else 0
         return 30 + n_components * 30 + (n_components + 2) * 5 * (n_entries + 10 * n_features / n_rows) + pairs
 
     @property
     def kernel_values(self) -> Entries:
-        stored = self.stored
-        return Entries(
-            self.columns[0], stored.starts, stored.features, stored.matrix.data, self.n_features, self.has_exposure
-        )
+        return Entries(self.columns[0], self.whole.starts, self.whole.features, self.whole.matrix.data, self.n_features)
 
-    def own_matrix(self) -> Any:
-        return self.stored.matrix[self.values[:, 0]]
+    @property
+    def occupied(self) -> np.ndarray:
+        return np.diff(self.whole.starts)[self.stored[:, 0]] > 1
+
+    def _own_matrix(self) -> "csr_array":
+        return self.whole.matrix[self.stored[:, 0]][:, 1:]
 
     def table(self) -> np.ndarray:
         if self.n_rows * self.n_features > _MOST_DENSE:
             raise ValueError(f"this needs the table of counts in full, which is limited to {_MOST_DENSE:,} cells")
-        return (
-            self.own_matrix()[:, 1:]
-            .astype(float if self.has_exposure else count_dtype(self.stored.totals.max()))
-            .toarray()
-        )
+        return self._own_matrix().astype(float if self.n_further else count_dtype(self.whole.totals.max())).toarray()
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        matrix = self._own_matrix()
+        return {f"values_{name}": getattr(matrix, name) for name in _STORED}
 
     def totals(self, rows: slice) -> np.ndarray:
-        return self.stored.totals[self.values[rows, 0]]
-
-    def exposures(self, rows: slice) -> np.ndarray:
-        return self.stored.exposure[self.values[rows, 0]].astype(float)
-
-    @property
-    def occupied(self) -> np.ndarray:
-        return np.diff(self.stored.starts)[self.values[:, 0]] > 1
+        return self.whole.totals[self.stored[rows, 0]]
 
     def log_coefficients(self, rows: slice) -> np.ndarray:
-        return self.stored.log_coefficients[self.values[rows, 0]]
+        return self.whole.log_coefficients[self.stored[rows, 0]]
+
+    def last_column(self, rows: slice) -> np.ndarray:
+        return self.whole.dense[-1][self.stored[rows, 0]].astype(float)
 
 
-class SparseReader(RowReader):
+def stored_counts(arrays: Mapping[str, np.ndarray], n_columns: int) -> "CountTable | None":
+    """See `Family.stored_table`."""
+    if "values_data" not in arrays:
+        return arrays.get("values")
+    from scipy.sparse import csr_array
+
+    data, indices, starts = (arrays[f"values_{name}"] for name in _STORED)
+    matrix = csr_array((data, indices, starts), (len(starts) - 1, n_columns))
+    matrix.check_format()
+    return matrix
+
+
+class SparseReader(ValueReader):
     dtype, may_repeat = np.int64, False
 
-    def __init__(self, stack: Stack, counts: Any, exposure: np.ndarray | float | None) -> None:
-        self.stack, self._stored, self.radices = stack, FeatureMatrix(counts, exposure), [LARGEST_COUNT]
+    def __init__(self, stack: Stack, whole: FeatureMatrix, kind: type[SparseCounts]) -> None:
+        self.stack, self._whole, self._kind, self.radices = stack, whole, kind, [LARGEST_COUNT]
 
     def read(self, rows: slice) -> np.ndarray:
         return np.arange(rows.start, rows.stop)[None]
 
-    def to_rows(self, *fields: Any) -> Rows:
-        return SparseRows(*fields, stored=self._stored, has_exposure=self._stored.has_exposure)
+    def values(self, columns: np.ndarray) -> SparseCounts:
+        return self._kind(columns, self._whole)

@@ -1,21 +1,22 @@
-"""The E pass for counts that are nearly all zeros. One fit at a time, with narrow vectors across its components."""
+"""`dense_kernel` for counts that are nearly all zeros. One fit at a time, with narrow vectors across its components."""
 
 from typing import NamedTuple
 
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 
-from fastem.mixture.narrow import (
+from fastem.mixture.sweep.interfaces import FAMILY
+from fastem.mixture.sweep.narrow import (
     copy_from_lane,
     copy_into_lane,
-    log_each,
     narrow_size,
     narrow_width,
     reserve_by_row,
     reserve_logs,
     transpose,
 )
-from fastem.mixture.posterior import Span, Tile
-from fastem.mixture.sweep import mixture_pass
+from fastem.mixture.sweep.posterior import Span, Tile
+from fastem.simd.addresses import Implementation
 from fastem.simd.buffers import NARROW, Buffer, carve, clear, narrow, paired, rows_from, triangle, view
 from fastem.simd.compiler import helper, inline
 from fastem.simd.lanes import LANES
@@ -29,46 +30,33 @@ class Entries(NamedTuple):
     features: np.ndarray
     counts: np.ndarray
     n_features: int
-    has_exposure: bool  # see `kernel`
 
 
-class _Work(NamedTuple):
-    block_logs: Buffer  # log theta of a block of fits
+class SparseWork(NamedTuple):
+    natural: Buffer  # η of a block of fits, as floats
     logs: Buffer  # that of one fit, a narrow row for each feature
     pair_sums: Buffer  # a narrow row for each pair of features
     by_row: Buffer
 
 
 @inline
-def _table_size(entries: Entries, n_columns: int, across: bool) -> int:
+def _table_size(entries: Entries, work: SparseWork, n_columns: int, across: bool) -> int:
     return narrow_size(entries.n_features, n_columns)
 
 
 @inline
-def _reserve(entries: Entries, tile: Tile, free: Buffer, may_go_across: bool) -> tuple[_Work, Buffer, bool]:
-    block_logs, free = reserve_logs(free, tile, entries.n_features)
+def _reserve(entries: Entries, tile: Tile, free: Buffer, may_go_across: bool) -> tuple[SparseWork, tuple[Buffer, bool]]:
+    natural, free = reserve_logs(free, tile, entries.n_features)
     logs, free = carve(free, narrow_size(entries.n_features, tile.n_components))
     pair_sums, free = carve(free, narrow_size(triangle(entries.n_features + 1), tile.n_pairs))
     by_row, free = reserve_by_row(free, tile)
-    return _Work(block_logs, logs, pair_sums, by_row), free, False
-
-
-@helper
-def _take_logs(entries: Entries, work: _Work, tile: Tile, theta: Buffer) -> None:
-    n, last = tile.n_components * tile.width, entries.n_features - 1
-    log_each(work.block_logs, theta, entries.n_features * n)
-    if entries.has_exposure:
-        totals = view(work.block_logs, last * n)
-        clear(totals, n)
-        for a in range(1, last):
-            for i in range(n):
-                totals[i] -= theta[a * n + i]
+    return SparseWork(natural, logs, pair_sums, by_row), (free, False)
 
 
 @inline
-def _begin(entries: Entries, work: _Work, tile: Tile, lane: int) -> None:
+def _begin(entries: Entries, work: SparseWork, tile: Tile, lane: int) -> None:
     clear(work.pair_sums, len(work.pair_sums))
-    copy_from_lane(work.logs, work.block_logs, lane, entries.n_features, tile.n_components)
+    copy_from_lane(work.logs, work.natural, lane, entries.n_features, tile.n_components)
 
 
 @inline
@@ -79,7 +67,8 @@ def _stored(entries: Entries, row: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inline
-def _log_joint(entries: Entries, work: _Work, tile: Tile, row: int, n: int, lane: int) -> None:
+def _log_joint(entries: Entries, work: SparseWork, tile: Tile, rows: Span) -> None:
+    row, n = rows.first, rows.n
     if tile.n_components <= NARROW:
         _look_up(narrow(work.by_row), narrow(work.logs), entries, row, n * LANES, 1)
     else:
@@ -88,7 +77,9 @@ def _log_joint(entries: Entries, work: _Work, tile: Tile, row: int, n: int, lane
 
 
 @inline
-def _add_to_table(entries: Entries, work: _Work, table: Buffer, amounts: Buffer, n_columns: int, rows: Span) -> None:
+def _add_to_table(
+    entries: Entries, work: SparseWork, table: Buffer, amounts: Buffer, n_columns: int, rows: Span
+) -> None:
     transpose(work.by_row, amounts, rows.n, n_columns, False)
     if n_columns <= NARROW:
         _gather(narrow(table), narrow(work.by_row), entries, rows, 1)
@@ -107,7 +98,7 @@ def _look_up(joint: Buffer, logs: Buffer, entries: Entries, row: int, n: int, wi
                 first += counts[e] * table[features[e], 0]
                 if c + 1 < width:
                     second += counts[e] * table[features[e], 1]
-            joint[i * width + c], joint[i * width + c + 1] = first, second  # the next row mends any overrun
+            joint[i * width + c], joint[i * width + c + 1] = first, second  # the next row overwrites any overrun
 
 
 @helper
@@ -125,13 +116,13 @@ def _gather(sums: Buffer, amounts: Buffer, entries: Entries, rows: Span, width: 
 
 @inline
 def _read_table(
-    entries: Entries, work: _Work, table: Buffer, n_columns: int, out: Buffer, stride: int, lane: int
+    entries: Entries, work: SparseWork, table: Buffer, n_columns: int, out: Buffer, stride: int, lane: int
 ) -> None:
     copy_into_lane(out, stride, lane, table, entries.n_features, n_columns)
 
 
 @helper
-def _add_pairs(entries: Entries, work: _Work, tile: Tile, rows: Span) -> None:
+def _add_pairs(entries: Entries, work: SparseWork, tile: Tile, rows: Span) -> None:
     width = narrow_width(tile.n_pairs)
     transpose(work.by_row, tile.pairs, rows.n, tile.n_pairs, False)
     for i in range(rows.stop - rows.first):
@@ -145,20 +136,22 @@ def _add_pairs(entries: Entries, work: _Work, tile: Tile, rows: Span) -> None:
 
 
 @inline
-def _read_pairs(entries: Entries, work: _Work, tile: Tile, out: Buffer, lane: int) -> None:
+def _read_pairs(entries: Entries, work: SparseWork, tile: Tile, out: Buffer, lane: int) -> None:
     n_pairs = tile.n_pairs
     copy_into_lane(out, n_pairs + tile.n_components, lane, work.pair_sums, triangle(entries.n_features + 1), n_pairs)
 
 
-sparse_pass = mixture_pass(
-    Entries,
-    reserve=_reserve,
-    take_logs=_take_logs,
-    begin=_begin,
-    log_joint=_log_joint,
-    table_size=_table_size,
-    add_to_table=_add_to_table,
-    read_table=_read_table,
-    add_pairs=_add_pairs,
-    read_pairs=_read_pairs,
-)
+def sparse_kernel(take_parameters: Dispatcher) -> Implementation:
+    """take_parameters(entries, work, tile, theta) fills `work.natural` for a block of fits."""
+    return FAMILY.implement(
+        Entries,
+        reserve=_reserve,
+        take_parameters=take_parameters,
+        begin=_begin,
+        log_joint=_log_joint,
+        table_size=_table_size,
+        add_to_table=_add_to_table,
+        read_table=_read_table,
+        add_pairs=_add_pairs,
+        read_pairs=_read_pairs,
+    )

@@ -1,0 +1,64 @@
+"""Rows of categorical items, several to a byte."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fastem.families.categorical.kernel import Codes, item_kernel
+from fastem.families.categorical.packing import Packing, table_capacity
+from fastem.mixture.rows.values import Selection, Values, as_columns
+from fastem.simd.addresses import Implementation
+
+
+@dataclass(frozen=True, eq=False)
+class PackedItems(Values):
+    packing: Packing
+
+    takes_one_lane = has_pair_sums = True
+
+    @property
+    def n_features(self) -> int:
+        return self.packing.n_features
+
+    def for_sweep(self) -> tuple[Implementation, tuple]:
+        packing = self.packing
+        return item_kernel, Codes(
+            self.columns, packing.offsets, packing.features_of, packing.first_sum, self.n_features
+        )
+
+    def features(self, rows: Selection) -> np.ndarray:
+        packing = self.packing
+        present = packing.features_of[self.stored[rows] + packing.offsets[:-1]]
+        features = np.zeros((*present.shape[:-2], self.n_features + 1))  # the last column takes the gaps
+        np.put_along_axis(features, present.reshape(*present.shape[:-2], -1), 1, axis=-1)
+        return features[..., :-1]
+
+    def row_cost(self, n_components: int, n_rows: int, with_pairs: bool) -> float:
+        cost = 30.0 + n_components * (30 + 5 * len(self.columns))
+        if with_pairs:
+            sums = (len(self.packing.sizes) + 2) * len(self.columns) + 5 * self.packing.first_sum[-1] / max(n_rows, 256)
+            cost += sums * (n_components * (n_components - 1) / 2 + 1)
+        return cost
+
+    @property
+    def occupied(self) -> np.ndarray:
+        if not self.packing.has_gaps.all():
+            return np.ones(self.n_rows, bool)
+        occupied = np.zeros(self.n_rows, bool)
+        for codes, radix in zip(self.columns, self.packing.radices, strict=True):
+            occupied |= codes[: self.n_rows] != radix - 1  # the last code is all gaps
+        return occupied
+
+    def table(self) -> np.ndarray:
+        return self.packing.digits(self.stored)
+
+    @property
+    def least_part(self) -> int:
+        return 128 * self.packing.capacity
+
+    def repacked(self, n_rows: int) -> Self:
+        if table_capacity(n_rows) >= self.packing.capacity:
+            return self
+        packing = Packing(self.packing.sizes, self.packing.has_gaps, n_rows)
+        return type(self)(as_columns(packing.pack(self.table()).T, np.uint8), packing)

@@ -1,0 +1,1 @@
+"""A family from its formulas for one value, without a kernel of its own."""

@@ -1,0 +1,1 @@
+"""Dice, and coins, which are dice with two faces."""

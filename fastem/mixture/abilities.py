@@ -1,0 +1,151 @@
+"""What a family may add to its contract, by inheriting from one of these too. See `Family` for the terms."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastem.mixture.family import Family
+from fastem.mixture.rows.rows import MixtureData, Rows
+from fastem.problem.params import Shape
+from fastem.problem.roles import LocalLikelihood
+from fastem.solver.space import Space
+
+# Draws so many rows. It returns their table, and a function that gives their components.
+Sampler = Callable[[int, np.random.Generator], tuple[np.ndarray, Callable[[], np.ndarray]]]
+
+
+class Outcomes(ABC):
+    """All the rows that a pattern allows."""
+
+    sizes: np.ndarray  # the entries of `theta` that belong to each item
+
+    @abstractmethod
+    def count(self, patterns: np.ndarray, is_possible: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """How many each pattern allows, as floats, with only the possible entries of `theta`, which cuts any tail."""
+
+    @abstractmethod
+    def listing(self, pattern: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """Their table."""
+
+    def gaps(self, table: np.ndarray) -> np.ndarray:
+        """Which values are missing."""
+        return np.zeros(table.shape, bool)
+
+    def fixed_by_design(self, patterns: np.ndarray) -> np.ndarray:
+        """The part of each pattern that is not its gaps."""
+        return patterns
+
+    def too_few_for(self, n_params: int, data: MixtureData) -> np.ndarray:
+        """The data sets whose rows have fewer degrees of freedom than this."""
+        return np.zeros(data.n_sets, bool)
+
+    def capped(self, table: np.ndarray, observed: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """With the values in an endless tail, past the `observed` ones, made equal."""
+        return table
+
+    def tails(self, rows: Rows, patterns: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """For data sets that share their rows: numbers that say where `listing` and `capped` cut each one's tail."""
+        return np.empty((len(theta), 0))
+
+
+class Listable(Family):
+    """Its outcomes can be listed, which gives a test of fit and faster replicates."""
+
+    outcomes: Outcomes
+
+
+class NamedColumns(Family):
+    """Other data may have the same columns in another order."""
+
+    @abstractmethod
+    def __init__(self, shape: Shape) -> None: ...
+
+    @abstractmethod
+    def order_in(self, shape: Shape) -> np.ndarray | None:
+        """Where each entry of our `theta` is in that of another shape, if it has just the same ones."""
+
+    def in_own_columns(self, table: np.ndarray, other: Self, order: np.ndarray) -> np.ndarray:
+        """The other's table, given what `order_in` said of it."""
+        return table[:, order]
+
+    def places_of(self, other: Self) -> np.ndarray | None:
+        """Where each entry of a fit's `theta` is in ours, if we are the truth that its data were drawn from."""
+        return other.order_in(self.shape())
+
+
+class Ranked(Family):
+    """Its components have a natural order. Otherwise the largest comes first."""
+
+    @abstractmethod
+    def rank(self, theta: np.ndarray) -> np.ndarray:
+        """For each fit, a number for each component, by which they are sorted."""
+
+
+class KnownComponents(Ranked):
+    """Its components stand for things that the data name."""
+
+    @abstractmethod
+    def component_names(self, theta: np.ndarray) -> list | None:
+        """If they hold for all these fits."""
+
+    @property
+    @abstractmethod
+    def identifies_them(self) -> bool:
+        """Whether enough rows always do, so that a ridge is for want of rows."""
+
+
+class ShortForms(Family):
+    """Users may leave out part of its parameters."""
+
+    @abstractmethod
+    def in_full(self, params: Mapping[str, object], n_components: int) -> Mapping[str, object]: ...
+
+    @abstractmethod
+    def short_names(self, theta: np.ndarray) -> dict[str, float]:
+        """Its values under the names that such parameters have."""
+
+
+class QuickDraws(Family):
+    """It can draw a row and its component together."""
+
+    @abstractmethod
+    def sampler(self, weights: np.ndarray, theta: np.ndarray, pattern: np.ndarray, n_rows: int) -> Sampler | None:
+        """None where that would not pay for this many rows."""
+
+
+class LocallyLinear(Family):
+    """A row's likelihood is linear in each of its simplexes."""
+
+    @abstractmethod
+    def local_likelihoods(
+        self, space: Space, places: np.ndarray, table: np.ndarray, rows: "Posterior", simplexes: np.ndarray
+    ) -> list[LocalLikelihood]:
+        """See `Scores`. `places` are those of its first parameter in the space."""
+
+
+class Posterior(NamedTuple):
+    """A fit's vector, and its rows' weights and responsibilities."""
+
+    theta: np.ndarray
+    weights: np.ndarray
+    shares: np.ndarray
+
+
+class Histogram(NamedTuple):
+    edges: np.ndarray
+    observed: np.ndarray
+    fitted: np.ndarray  # (components, bars), as if all rows were of that component
+    titles: tuple[str, str]  # of the axes
+
+
+class OneColumn(Family):
+    """Its rows may be one number each, and so make a histogram."""
+
+    @property
+    def has_histogram(self) -> bool:
+        return True
+
+    @abstractmethod
+    def histogram(self, table: np.ndarray, weights: np.ndarray, theta: np.ndarray) -> Histogram: ...

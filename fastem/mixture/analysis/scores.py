@@ -1,0 +1,72 @@
+"""How each of a mixture's rows bears on its parameters."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastem.inputs.stack import BLOCK
+from fastem.mixture.abilities import LocallyLinear, Posterior
+from fastem.mixture.mixture import Mixture
+from fastem.mixture.rows.reports import responsibilities
+from fastem.mixture.rows.rows import MixtureData, Rows, at_hand
+from fastem.mixture.rows.values import Selection
+from fastem.parallel.workers import spans
+from fastem.problem.roles import LocalLikelihood, Scores
+
+
+def row_statistics(mixture: Mixture, data: Rows, theta: np.ndarray, rows: Selection) -> np.ndarray:
+    """What each row adds to the sum of each feature and term, for a unit of responsibility.
+
+    The last axis is the components, or 1 where they all agree.
+    """
+    matrix = mixture.matrices(theta)
+    own_rows = [slice(span.start - 1, span.stop) for span in mixture.spans]  # with their leading rows
+    each = [values.statistics(rows, matrix[own]) for values, own in zip(data.values, own_rows, strict=True)]
+    if mixture.membership.n_terms:
+        each.append(mixture.membership.terms(data.designs[rows].T)[..., None])
+    if len(each) == 1:
+        return each[0]
+    width = max(own.shape[2] for own in each)
+    return np.concatenate([np.broadcast_to(own, (*own.shape[:2], width)) for own in each], axis=1)
+
+
+def row_scores(mixture: Mixture, data: Rows, theta: np.ndarray, rows: Selection, shares: np.ndarray) -> np.ndarray:
+    """The gradient of each of these rows' log-likelihoods, given their responsibilities."""
+    sums = row_statistics(mixture, data, theta, rows) * shares[:, None]
+    design = data.designs[rows].T
+    sums[:, mixture.n_features :] = mixture.membership.scores(mixture.membership_rows(theta), design, shares)
+    return mixture.space.blocks.gradient(theta, sums.reshape(len(sums), -1))
+
+
+class MixtureScores(Scores[MixtureData]):
+    def __init__(self, mixture: Mixture) -> None:
+        self._mixture = mixture
+
+    def by_row(self, data: MixtureData, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        rows = at_hand(data)
+        shares = responsibilities(rows, theta)
+        for part in spans(rows.n_rows, max(BLOCK // len(theta), 16)):
+            yield rows.weights[part], row_scores(self._mixture, rows, theta, part, shares[part])
+
+    def local_likelihoods(self, data: MixtureData, theta: np.ndarray, simplexes: np.ndarray) -> list[LocalLikelihood]:
+        if not isinstance(data, Rows):
+            return []
+        mixture, posterior = self._mixture, Posterior(theta, data.weights, responsibilities(data, theta))
+        found = self._of_groups(data, posterior, simplexes) if mixture.membership.group_labels else []
+        for family, values in zip(mixture.families, data.values, strict=True):
+            if isinstance(family, LocallyLinear):
+                places = mixture.layout.index[family.parameters[0].key]
+                found += family.local_likelihoods(mixture.space, places, values.table(), posterior, simplexes)
+        return found
+
+    def _of_groups(self, rows: Rows, posterior: Posterior, simplexes: np.ndarray) -> list[LocalLikelihood]:
+        """How a group's rows depend on its weights."""
+        space, places, groups = self._mixture.space, self._mixture.layout.index["weights"], rows.designs[:, 0]
+        order = np.argsort(groups, kind="stable")
+        bounds, found = np.searchsorted(groups[order], np.arange(len(places) + 1)), []
+        for g in np.flatnonzero(np.isin(space.simplex[places[:, 0]], simplexes)):
+            own, is_free = order[bounds[g] : bounds[g + 1]], space.free[places[g]]
+            members, shares = places[g, is_free], posterior.shares[own]
+            slopes = np.ascontiguousarray(shares[:, is_free] / posterior.theta[members])
+            found.append(LocalLikelihood(members, posterior.weights[own], shares[:, ~is_free].sum(axis=1), slopes))
+        return found

@@ -1,0 +1,1 @@
+"""A row's chances of the components before its values are seen: the same for all, its group's, or a logit's."""

@@ -1,0 +1,141 @@
+"""Covariates: their names and levels, and the basis in which they are orthonormal."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastem.inputs.checks import brief
+from fastem.inputs.columns import Column, read_columns
+from fastem.inputs.frames import matching
+from fastem.inputs.stack import BLOCK, Stack
+from fastem.inputs.strays import tamed
+from fastem.mixture.membership.base import Columns, softmax
+from fastem.parallel.workers import spans
+
+Levels = tuple[tuple | None, ...]  # for each given covariate, its levels, or None if it is a number
+_QR_ROWS = 4096
+# A covariate must have this much of its spread, and of its size, to itself.
+_LEAST_OWN, _LEAST_VARYING = 1e-6, 1e-13
+
+
+class Covariates:
+    """Their design has the numbers, and indicators for all but the first of any levels.
+
+    A pass takes it as (design − centre) @ inv(root), which is orthonormal in the data that were fitted, but for any
+    values that are far from the rest.
+    """
+
+    def __init__(
+        self, columns: tuple, levels: Levels, centre: ArrayLike | None = None, root: ArrayLike | None = None
+    ) -> None:
+        self.columns, self.levels = columns, levels
+        self.titles = [f"x{j}" if column is None else column for j, column in enumerate(columns)]
+        names: list = []
+        for title, own in zip(self.titles, levels, strict=True):
+            names += [title] if own is None else [f"{title}[{level}]" for level in own[1:]]
+        self.names = tuple(names)
+        self.centre = np.zeros(len(names)) if centre is None else np.array(centre, float)
+        self.root = np.eye(len(names)) if root is None else np.array(root, float)
+
+    @property
+    def first_terms(self) -> np.ndarray:
+        """Each given covariate's first column in the design, and last their number."""
+        return np.cumsum([0, *(1 if own is None else len(own) - 1 for own in self.levels)])
+
+    @property
+    def spreads(self) -> np.ndarray:
+        """Each column's standard deviation."""
+        return np.sqrt((self.root**2).sum(axis=0))
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        return np.triu(np.linalg.inv(self.root))
+
+    @cached_property
+    def pass_matrix(self) -> np.ndarray:
+        """From one component's coefficients, with the intercept first, to those that a pass takes."""
+        return np.block([[np.ones((1, 1)), self.centre[None]], [np.zeros((len(self.root), 1)), self.root]])
+
+    def pass_terms(self, design: Columns) -> np.ndarray:
+        return with_constant(self.basis.T @ (np.asarray(design) - self.centre[:, None]))
+
+    def information(self, rows: np.ndarray, design: Columns, weights: np.ndarray) -> np.ndarray:
+        """See `Membership.information`. `rows` are a logit's coefficients."""
+        n_terms, n = rows.shape
+        information = np.zeros((n_terms, n, n_terms, n))
+        for part in spans(len(weights), BLOCK // rows.size):
+            terms = self.pass_terms(np.asarray(design)[:, part])
+            chances, weighted = softmax(terms @ rows), terms.T * weights[part]
+            for k, other in np.argwhere(np.tri(n, k=-1)):  # pair by pair, so that nothing cancels
+                contrast = np.eye(n)[k] - np.eye(n)[other]
+                moments = (weighted * (chances[:, k] * chances[:, other])) @ terms
+                information += np.einsum("pq,k,l->pkql", moments, contrast, contrast)
+        return information.reshape(rows.size, rows.size)
+
+    def encode(self, value: object, stack: Stack, markers: Sequence) -> Columns:
+        given = read_columns(value, "covariates", stack)
+        names = [column.name for column in given]
+        all_levels = self.levels
+        if None not in names and None not in self.columns:
+            given = [given[names.index(name)] for name in matching(names, self.columns, "covariates")]
+        elif len(given) == len(self.names) > len(self.columns):  # the indicators themselves
+            all_levels = (None,) * len(given)
+        if len(given) != len(all_levels):
+            raise ValueError(f"covariates must have {len(self.columns)} columns, not {len(given)}")
+        design = []
+        for column, levels in zip(given, all_levels, strict=True):
+            column.refuse_marked(markers)
+            if levels is None:
+                design.append(_as_number(column))
+            else:
+                codes = column.codes(levels)
+                column.refuse_gaps(codes < 0)
+                design += indicators(codes, len(levels))
+        return design
+
+    def orthonormal(self, factors: Sequence[np.ndarray]) -> "Covariates":
+        """Given the `triangular_factor` of each part of the rows. It refuses a constant column, and collinear ones."""
+        factor = np.asarray(np.linalg.qr(np.vstack(factors), mode="r"))
+        factor *= np.where(factor.diagonal() < 0, -1, 1)[:, None] / abs(factor[0, 0])
+        made = Covariates(self.columns, self.levels, factor[0, 1:], factor[1:, 1:])
+        least = _LEAST_VARYING * abs(made.centre)
+        for j, (name, spread) in enumerate(zip(made.names, made.spreads, strict=True)):
+            if spread <= least[j]:
+                raise ValueError(f"covariate {brief(name)} is constant. Leave it out: the intercept is always there")
+            if made.root[j, j] <= _LEAST_OWN * spread + least[j]:
+                parts = abs(np.linalg.solve(made.root[:j, :j], made.root[:j, j])) * made.spreads[:j]
+                others = ", ".join(brief(made.names[i]) for i in np.flatnonzero(parts > 1e-4 * spread))
+                raise ValueError(f"covariate {brief(name)} is collinear with {others} and the intercept. Leave one out")
+        return made
+
+
+def triangular_factor(design: Columns, weights: np.ndarray | None) -> np.ndarray:
+    """R of the QR factorisation of 1 and the design, with each row times the root of its weight, and `tamed`."""
+    design = [tamed(column) for column in design]
+    factor = np.zeros((1 + len(design), 1 + len(design)))
+    for rows in spans(len(design[0]), _QR_ROWS):
+        block = np.ones((len(factor), len(factor) + rows.stop - rows.start))
+        block[:, : len(factor)] = factor.T
+        for target, column in zip(block[1:], design, strict=True):
+            target[len(factor) :] = column[rows]
+        if weights is not None:
+            block[:, len(factor) :] *= np.sqrt(weights[rows], dtype=float)
+        factor = np.asarray(np.linalg.qr(block.T, mode="r"))
+    return factor
+
+
+def with_constant(design: Columns) -> np.ndarray:
+    """(rows, 1 + columns)."""
+    return np.column_stack([np.ones(len(design[0])), *design])
+
+
+def indicators(codes: np.ndarray, n_levels: int) -> list[np.ndarray]:
+    return [codes == level for level in range(1, n_levels)]
+
+
+def _as_number(column: Column) -> np.ndarray:
+    if not column.is_numeric:
+        raise TypeError(f"{column.title} must hold numbers, as it did in the fit")
+    return column.numbers()

@@ -1,0 +1,153 @@
+"""Chances that follow a multinomial logit of covariates."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from fastem.inputs.checks import brief
+from fastem.inputs.frames import places_by_name
+from fastem.inputs.stack import BLOCK, Stack
+from fastem.mixture.membership.base import UNLIKELY, Chances, Columns, Designed, Membership, softmax
+from fastem.mixture.membership.covariates import Covariates, triangular_factor, with_constant
+from fastem.mixture.membership.kernels import CovariateColumns, logit_kernel
+from fastem.mixture.membership.separation import LogitSeparation
+from fastem.parallel.workers import spans
+from fastem.problem.params import Shape
+from fastem.simd.addresses import Implementation
+from fastem.solver.kinds import Averages, Block, Bound, Coefficients
+from fastem.solver.space import Space
+
+MOST_COEFFICIENTS = 4000
+_CURVE_POINTS = 200
+
+
+class Logit(Designed):
+    """The terms are 1 and the design. The first component's coefficients are 0."""
+
+    key, term_axis, keyword = "coef", 1, "covariates"
+
+    def __init__(self, covariates: Covariates) -> None:
+        self.covariates, self.covariate_names, self.n_terms = covariates, covariates.names, 1 + len(covariates.names)
+
+    def shape(self) -> Shape:
+        own = self.covariates
+        return {
+            "covariates": (own.columns, own.levels, tuple(own.centre.tolist()), tuple(map(tuple, own.root.tolist())))
+        }
+
+    def blocks(self, n_components: int) -> tuple[Block, ...]:
+        """Under Böhning's (1992) bound."""
+        n = n_components
+        if self.n_terms * n > MOST_COEFFICIENTS:
+            raise ValueError(f"the model has {self.n_terms * n:,} coefficients; the limit is {MOST_COEFFICIENTS:,}")
+        root = np.kron(np.eye(self.n_terms), (np.eye(n) - 1 / n) / np.sqrt(2))
+        given = np.where(np.arange(self.n_terms * n) % n == 0, 0, np.nan)
+        return Averages(n), Coefficients(Bound(np.kron(self.covariates.pass_matrix, np.eye(n)), root), given)
+
+    def rows_for(self, shares: np.ndarray) -> np.ndarray:
+        rows = np.zeros((*shares.shape[:-1], self.n_terms, shares.shape[-1]))
+        rows[..., 0, :] = np.log(np.maximum(shares, UNLIKELY))
+        return self.rebased(rows)
+
+    def log_odds(self, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+    def rows_of(self, log_odds: np.ndarray) -> np.ndarray:
+        return self.rebased(log_odds)
+
+    def rebased(self, rows: np.ndarray) -> np.ndarray:
+        return rows - rows[..., :1]
+
+    def fixed_pattern(self, rows: np.ndarray) -> np.ndarray:
+        """The first component's zeros only set the origin. Any other fixed value but a row of zeros tells all apart."""
+        is_free, is_zero = np.isnan(rows[:, 1:]).all(axis=1), (rows == 0).all(axis=1)
+        return np.zeros((1, rows.shape[1])) if (is_free | is_zero).all() else np.arange(rows.shape[1])[None]
+
+    def perturbed(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return rows + np.linalg.solve(self.covariates.pass_matrix, self.rebased(noise)) / np.sqrt(self.n_terms)
+
+    def inheriting(self, rows: np.ndarray, parent: np.ndarray, level: np.ndarray, share: np.ndarray) -> np.ndarray:
+        return rows + share * (parent - level)
+
+    def terms_of(self, other: Membership) -> list[int | None]:
+        """By name, or by position where either has none. A coefficient means the same only among the same terms."""
+        if len(other.covariate_names) != len(self.covariate_names):
+            return super().terms_of(other)
+        if None in self.covariates.columns or None in other.shape()["covariates"][0]:
+            return list(range(self.n_terms))
+        places = [1 + j for j in places_by_name(other.covariate_names, self.covariate_names) if j is not None]
+        return [0, *places] if len(places) == len(self.covariate_names) else super().terms_of(other)
+
+    def encode(self, value: object, stack: Stack, markers: Sequence) -> Columns:
+        return self.covariates.encode(value, stack, markers)
+
+    def survey(self, design: Columns | None, weights: np.ndarray | None) -> np.ndarray:
+        assert design is not None
+        return triangular_factor(design, weights)
+
+    def to_fit(self, surveys: Sequence[np.ndarray]) -> "Logit":
+        return Logit(self.covariates.orthonormal(surveys))
+
+    def terms(self, design: Columns) -> np.ndarray:
+        return with_constant(design)
+
+    def design_of(self, terms: np.ndarray) -> Columns:
+        return terms[:, 1:].T
+
+    def implied_terms(self, design: Columns) -> np.ndarray:
+        """Each term, the indicators of the two values of a binary one, and those of first levels."""
+        terms, low, high = np.eye(self.n_terms), np.min(design, axis=1), np.max(design, axis=1)
+        constant = terms[:, :1]
+        is_highest = (terms[:, 1:] - constant * low) / np.where(high > low, high - low, 1)
+        is_first_level = constant - np.add.reduceat(terms, 1 + self.covariates.first_terms[:-1], axis=1)
+        return np.column_stack([terms, is_highest, constant - is_highest, is_first_level])
+
+    def chances(self, rows: np.ndarray, design: Columns) -> np.ndarray:
+        return softmax(np.einsum("rp,pk->rk", self.terms(design), rows))
+
+    def scores(self, rows: np.ndarray, design: Columns, shares: np.ndarray) -> np.ndarray:
+        return super().scores(rows, design, shares - self.chances(rows, design))
+
+    def share_slopes(self, rows: np.ndarray, design: Columns, weights: np.ndarray) -> np.ndarray:
+        n = rows.shape[1]
+        slopes = np.zeros((n, self.n_terms, n))
+        for part in spans(len(weights), BLOCK // rows.size):
+            own = np.asarray(design)[:, part]
+            chances, weighted = self.chances(rows, own), self.terms(own).T * weights[part]
+            for k in range(n):
+                slopes[k] += (weighted * chances[:, k]) @ (np.eye(n)[k] - chances)
+        return slopes
+
+    def separation(self, space: Space, n_components: int) -> LogitSeparation:
+        return LogitSeparation(self.covariates, space, n_components)
+
+    def profile(self, rows: np.ndarray, covariate: Hashable | None, design: Columns | None) -> Chances:
+        """Along one covariate, with the others at their means."""
+        own = self.covariates
+        if covariate is not None and covariate not in own.titles:
+            raise ValueError(f"covariate must be one of {brief(own.titles)}, not {brief(covariate)}")
+        j = 0 if covariate is None else own.titles.index(covariate)
+        first, levels, title = own.first_terms[j], own.levels[j], str(own.titles[j])
+        points = own.centre[:, None].repeat(_CURVE_POINTS if levels is None else len(levels), axis=1)
+        if levels is not None:
+            points[first : first + len(levels) - 1] = np.eye(len(levels))[1:]
+            return Chances(title, list(map(str, levels)), self.chances(rows, points))
+        seen = own.centre[first] + own.spreads[first] * np.array([-2, 2]) if design is None else design[first]
+        points[first] = np.linspace(seen.min(), seen.max(), _CURVE_POINTS)
+        return Chances(title, points[first], self.chances(rows, points))
+
+    def for_sweep(self, design: np.ndarray) -> tuple[Implementation, tuple]:
+        own = self.covariates
+        return logit_kernel, CovariateColumns(design.view(np.uint8), own.centre, own.basis, self.n_terms)
+
+    def to_pass(self, rows: np.ndarray) -> np.ndarray:
+        return np.einsum("pq,...qk->...pk", self.covariates.pass_matrix, rows)
+
+    def from_pass(self, sums: np.ndarray) -> np.ndarray:
+        return self.covariates.pass_matrix.T @ sums
+
+    def pass_terms(self, design: Columns) -> np.ndarray:
+        return self.covariates.pass_terms(design)
+
+    def information(self, rows: np.ndarray, design: Columns, weights: np.ndarray) -> np.ndarray:
+        return self.covariates.information(rows, design, weights)

@@ -1,0 +1,99 @@
+"""Separation: where covariates tell some rows' component for certain, coefficients have their maximum at infinity."""
+
+import functools
+import zlib
+
+import numpy as np
+
+from fastem.inputs.checks import brief
+from fastem.inputs.stack import BLOCK
+from fastem.mixture.membership.covariates import Covariates
+from fastem.mixture.rows.rows import MixtureData, Rows
+from fastem.parallel.workers import spans
+from fastem.problem.roles import Separation
+from fastem.solver.chart import whitening
+from fastem.solver.space import Space
+
+# A direction is flat if the information of known components along it is below this share of its bound.
+_FLAT = 1e-8
+_LEAST_LOADING = 1e-3
+# Chances are a step, or nearly, if the log-odds between two components have this standard deviation over the rows.
+_STEP_LIKE = 10.0
+# What a step seldom gains by chance on the best finite maximum, in log-likelihood. Each covariate adds one.
+_LEAST_GAIN, _MOST_GAIN = 6.0, 16.0
+_LONG_ODDS = 5  # log-odds below which no row is near certainty
+
+
+class LogitSeparation(Separation[MixtureData]):
+    """The coefficients are the last entries of the space."""
+
+    def __init__(self, covariates: Covariates, space: Space, n_components: int) -> None:
+        self._covariates, self._space, self._n_components = covariates, space, n_components
+        self._entries = np.arange(space.size - (1 + len(covariates.names)) * n_components, space.size)
+
+    def _coefficients(self, theta: np.ndarray) -> np.ndarray:
+        """(..., terms, components)."""
+        return theta[..., self._entries].reshape(*theta.shape[:-1], 1 + len(self._covariates.names), self._n_components)
+
+    def handicaps(self, theta: np.ndarray) -> np.ndarray:
+        """In few rows, some step in the chances always fits a little better than the truth does."""
+        slopes = np.einsum("pq,sqk->spk", self._covariates.root, self._coefficients(theta)[:, 1:])
+        variances = ((slopes[..., None] - slopes[:, :, None]) ** 2).sum(axis=1).max(axis=(1, 2), initial=0)
+        return np.where(variances > _STEP_LIKE**2, min(_LEAST_GAIN + len(self._covariates.names), _MOST_GAIN), 0.0)
+
+    def diverging(self, data: MixtureData, sets: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        flags, is_free = np.zeros(theta.shape, bool), self._space.free[self._entries]
+        suspects = np.flatnonzero(self._may_be_certain(data, theta))
+        if not is_free.any() or not len(suspects):
+            return flags
+        from scipy.linalg import eigh
+
+        _, unwhiten, to_pass = whitening(self._space)
+        unwhiten, to_pass = unwhiten[np.ix_(is_free, is_free)], to_pass[:, is_free]
+        for i in suspects:
+            question = functools.partial(
+                _information_and_bound, self._covariates, self._coefficients(theta[i]), sets[i]
+            )
+            summed = data.summed(f"information_{zlib.crc32(theta[i].tobytes())}", question)
+            information, bound = to_pass.T @ summed @ to_pass
+            ridge = 1e-12 * bound.max() * np.eye(len(bound))  # a covariate that is constant here does not diverge
+            values, directions = eigh(information + ridge, bound + ridge)
+            loadings = unwhiten @ np.linalg.qr(directions[:, values < _FLAT])[0]
+            flags[i, self._entries[is_free]] = (loadings**2).sum(axis=1) > _LEAST_LOADING**2 * (unwhiten**2).sum(axis=1)
+        return flags
+
+    def _may_be_certain(self, data: MixtureData, theta: np.ndarray) -> np.ndarray:
+        """False for the fits that can be seen to give no row long odds."""
+        if not isinstance(data, Rows) or not len(theta):
+            return np.ones(len(theta), bool)
+        coef, centre = self._coefficients(theta), self._covariates.centre
+        reach = np.maximum(data.designs.max(axis=0) - centre, centre - data.designs.min(axis=0))
+        return (abs(coef[:, 0] + centre @ coef[:, 1:]) + reach @ abs(coef[:, 1:])).max(axis=1) > _LONG_ODDS
+
+    def cause(self, diverging: np.ndarray, theta: np.ndarray) -> str:
+        """A component without rows has such coefficients too, but no covariate is to blame."""
+        has_rows = theta[:, : self._n_components].min(axis=1) > _FLAT
+        are_blamed = self._coefficients(diverging[has_rows])[:, 1:].sum(axis=(0, 2)) > 0
+        names = [brief(name) for name, is_blamed in zip(self._covariates.names, are_blamed, strict=True) if is_blamed]
+        if not names:
+            return ""
+        return (
+            f"the components are separated by {', '.join(names)}: some rows' chances are 0 or 1, so the likelihood has "
+            "its maximum where coefficients are infinite. Those have no standard error. Merge levels, or fix or leave "
+            "out a covariate"
+        )
+
+
+def _information_and_bound(covariates: Covariates, coef: np.ndarray, own: int, rows: Rows) -> np.ndarray:
+    """In a pass's terms, that of data set `own` if its rows' components were known, and the bound on it."""
+    (first, weights), n = rows.passing.weights_of(own), coef.shape[1]
+    design, total = rows.designs[first : first + len(weights)].T, weights.sum()
+    moments = np.zeros((len(coef), len(coef)))
+    for part in spans(len(weights), BLOCK // coef.size):
+        terms = covariates.pass_terms(design[:, part])
+        weighted = terms.T * weights[part]
+        # No ordinary row has a leverage above 1. An outlier's would make the others' information look like none.
+        leverages = np.maximum((weighted.T * terms).sum(axis=1) / total, 1)
+        moments += (weighted / leverages) @ terms
+    information = covariates.information(covariates.pass_matrix @ coef, design, weights)
+    return np.array([information, np.kron(moments, (np.eye(n) - 1 / n) / 2)])

@@ -1,0 +1,118 @@
+"""The passes over some rows: what they take, what they cost, and where they keep covariances."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastem.inputs.stack import BLOCK
+from fastem.mixture.rows.annotations import Annotations
+from fastem.mixture.rows.louis import covariances_by_row
+from fastem.mixture.rows.sweeping import PART_COST, Sweep
+from fastem.mixture.rows.values import Values
+from fastem.parallel.workers import Workers, spans
+from fastem.simd.blocks import into_lanes
+from fastem.simd.lanes import LANES
+from fastem.solver.likelihood import Pass, triangle_places
+from fastem.solver.protocol import COUNTS, COVARIANCES, EXPECTED
+
+_NUMPY_CALLS = 2e6  # their cost, for one fit's covariances by row
+
+
+class RowPasses:
+    """The arguments are the fields of `Rows`."""
+
+    def __init__(
+        self, values: Sequence[Values], annotations: Annotations, frequencies: np.ndarray, bounds: np.ndarray
+    ) -> None:
+        self._values, self._annotations, self._frequencies, self._bounds = values, annotations, frequencies, bounds
+        self._membership = annotations.membership
+        self._has_pair_sums = len(values) == 1 and values[0].has_pair_sums
+        self.n_features = sum(own.n_features for own in values)
+        self.n_terms = self.n_features + self._membership.n_terms  # the parameters of one component
+        self.rows_per_set = annotations.n_rows // max(len(bounds) - 1, 1)
+
+    def for_pass(self, theta: np.ndarray) -> np.ndarray:
+        """Rows of parameters as `passes` takes them."""
+        if not self._membership.n_terms:
+            return theta
+        matrices = theta.reshape(len(theta), self.n_terms, -1).copy()
+        matrices[:, 0] = 1
+        matrices[:, self.n_features :] = self._membership.to_pass(matrices[:, self.n_features :])
+        return matrices.reshape(theta.shape)
+
+    def weights_of(self, own: int) -> tuple[int, np.ndarray]:
+        """One data set's first row, and from there on each row's weight."""
+        first, stop = self._bounds[own : own + 2].tolist() if self._bounds.size else (0, self._annotations.n_rows)
+        if not self._frequencies.size:
+            return first, np.broadcast_to(1.0, stop - first)
+        return first, self._frequencies[own if len(self._frequencies) > 1 else 0, first:stop]
+
+    def unweighted_sweep(self, by_set: bool = False) -> Sweep:
+        """For reports. With `by_set`, each fit has the rows of its own data set."""
+        return Sweep(self._values, self._annotations, np.empty((1, 0)), self._bounds if by_set else self._bounds[:0])
+
+    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
+        if task == COVARIANCES and not self._has_pair_sums:
+            return self._passes_by_row(thetas, statistics, sets, workers)
+        sweep = Sweep(self._values, self._annotations, self._frequencies, self._bounds)
+        cost = self.rows_per_set * self.row_cost(thetas.shape[1], task)
+
+        def run(n_fits: int) -> None:
+            if n_fits * cost < 2 * PART_COST or self._bounds.size:
+                sweep.run(thetas, statistics, sets, n_fits, task)
+            else:
+                sweep.run_in_parts(thetas, statistics, sets, n_fits, task, sweep.parts(n_fits * cost), workers)
+
+        return run
+
+    def _passes_by_row(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, workers: Workers) -> Pass:
+        run_pass, sweep = self.passes(thetas, statistics, sets, EXPECTED, workers), self.unweighted_sweep()
+        size, width = thetas.shape[1:]
+
+        def add_covariances(fit: int) -> None:
+            block, lane = divmod(fit, width)
+            theta, (first, weights) = thetas[block, :, lane], self.weights_of(sets[fit])
+            report = np.empty((len(weights), size // self.n_terms + 1))
+            rows = slice(first, first + len(weights))
+            sweep.report(into_lanes(theta[None]), np.zeros(LANES, np.int64), 1, rows, report)
+            statistics[block, COUNTS + size :, lane] = covariances_by_row(
+                self._values, self._annotations, theta.reshape(self.n_terms, -1), first, weights, report[:, :-1]
+            )
+
+        def run(n_fits: int) -> None:
+            run_pass(n_fits)
+            workers.map(add_covariances, range(n_fits))
+
+        return run
+
+    def row_cost(self, size: int, task: int) -> float:
+        n_components, n_rows, n_terms = size // self.n_terms, max(self.rows_per_set, 1), self._membership.n_terms
+        with_pairs = task == COVARIANCES and self._has_pair_sums
+        cost = sum(own.row_cost(n_components, n_rows, with_pairs) for own in self._values)
+        if n_terms:
+            cost += n_components * (25 + 2 * n_terms)
+        if n_terms and with_pairs and n_components > 1:
+            n_pairs = n_components * (n_components - 1) // 2
+            cost += n_terms * self._values[0].row_cost(n_pairs, n_rows, False) / 4 + n_terms**2 * n_pairs
+        if task == COVARIANCES and not with_pairs:
+            cost += 2 * cost + 100 * size + size**2 + _NUMPY_CALLS / n_rows
+        return cost
+
+    def n_covariances(self, size: int) -> int:
+        if not self._has_pair_sums:
+            return size * (size + 1) // 2
+        n_components = size // self.n_terms
+        return self._membership.n_pairs(self.n_features) * n_components * (n_components + 1) // 2
+
+    def covariance_places(self, entries: np.ndarray, size: int) -> np.ndarray:
+        if not self._has_pair_sums:
+            return triangle_places(entries)
+        n = size // self.n_terms
+        n_pairs, (term, component) = n * (n - 1) // 2, np.divmod(entries, n)
+        places = np.empty((len(entries), len(entries)), np.int32)
+        for rows in spans(len(entries), BLOCK // max(len(entries), 1)):  # which bounds the temporary arrays
+            a, b = np.maximum.outer(term[rows], term), np.minimum.outer(term[rows], term)
+            k, other = np.maximum.outer(component[rows], component), np.minimum.outer(component[rows], component)
+            pair = np.where(k == other, n_pairs, k * (k - 1) // 2) + other
+            places[rows] = self._membership.pair_places(a, b, self.n_features) * (n_pairs + n) + pair
+        return places

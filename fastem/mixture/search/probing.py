@@ -1,0 +1,91 @@
+"""Looking for the components that a mixture's fit lacks."""
+
+import numpy as np
+
+from fastem.mixture.mixture import Mixture
+from fastem.mixture.rows.reports import rough_logliks
+from fastem.mixture.rows.rows import MixtureData, Rows
+from fastem.mixture.search import components
+from fastem.mixture.search.candidates import candidates, is_one_probability
+from fastem.parallel.workers import Workers
+from fastem.problem.starts import Probes, Probing
+from fastem.solver.protocol import COUNTS, FLOOR, LOGLIK, SIZE
+
+_TRIAL_WEIGHT = 1e-7  # of each candidate, in the pass that tries them all
+_MERGES, _PEAKS = 3, 4  # pairs that probes merge, and places that they try for each
+# The weight of a new component. With one parameter, a heavier one would drift off its few rows to its neighbours'.
+_NEW_WEIGHT, _NEW_WEIGHT_ON_A_LINE = 0.005, 1e-4
+# Annealing tempers until a row tells about this much of its component, in nats, and in any case to this power.
+_OPEN_INFORMATION, _MILDEST_POWER = 1.5, 0.6
+_RARE = 500  # a sample may lack a component that has one row in this many
+
+
+class MixtureProbing(Probing[MixtureData]):
+    """For two or more components, without groups or covariates."""
+
+    def __init__(self, mixture: Mixture) -> None:
+        self._mixture = mixture
+
+    def probes(
+        self, data: MixtureData, sets: np.ndarray, theta: np.ndarray, rng: np.random.Generator, workers: Workers
+    ) -> Probes:
+        """Merge two similar components, and put the freed one where the likelihood wants it most."""
+        mixture = self._mixture
+        pairs = components.pairs_by_cost(mixture.profile, mixture.matrices(theta))[:, :_MERGES]
+        merged = mixture.matrices(theta).repeat(pairs.shape[1], axis=0)
+        freed = components.merge(merged, pairs.reshape(-1, 2), rng)
+        places, wanted = self._peaks(data, sets.repeat(pairs.shape[1]), merged, rng, workers)
+        starts = merged.repeat(_PEAKS, axis=0)
+        weight = _NEW_WEIGHT_ON_A_LINE if mixture.profile.size == 2 else _NEW_WEIGHT
+        components.place(starts, freed.repeat(_PEAKS), places.reshape(len(starts), -1), weight)
+        probes = mixture.space.normalise(starts.reshape(len(sets), -1, mixture.space.size))
+        return Probes(probes, wanted.reshape(len(sets), -1))
+
+    def _peaks(
+        self, data: MixtureData, sets: np.ndarray, fitted: np.ndarray, rng: np.random.Generator, workers: Workers
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The places where each fit most wants a component, and which of them are worth a start.
+
+        Lindsay's (1983) gradient, mean f(y | place) / f(y), is in proportion to the rows that a tiny component gets.
+        """
+        mixture, n = self._mixture, self._mixture.n_components
+        places = candidates(mixture, data, sets, fitted, rng, workers)
+        trial = np.full((len(sets), fitted.shape[1], n + places.shape[1]), _TRIAL_WEIGHT)
+        trial[..., :n], trial[:, 1:, n:] = mixture.off_zero(fitted), places.swapaxes(1, 2)
+        gradient = data.expect(trial.reshape(len(sets), -1), sets, workers)[:, COUNTS + n : COUNTS + trial.shape[2]]
+        if is_one_probability(mixture):  # neighbours lead to the same place, so only peaks count
+            rises = gradient[:, 1:] > gradient[:, :-1]
+            gradient[:, 1:][~rises] = 0
+            gradient[:, :-1][rises] = 0
+        ranks, everyone = np.arange(_PEAKS), np.arange(len(sets))[:, None]
+        highest = np.argsort(-gradient, axis=1, kind="stable")[:, ranks % gradient.shape[1]]
+        return places[everyone, highest], (gradient[everyone, highest] > 0) & (ranks < gradient.shape[1])
+
+    def may_lack_rare(self, data: MixtureData, theta: np.ndarray, workers: Workers) -> bool:
+        """Only if a merger, which would free a component, loses less than the worst-fitted rows could gain."""
+        mixture = self._mixture
+        both = mixture.matrices(np.array([theta, theta]))
+        cheapest = components.pairs_by_cost(mixture.profile, both[1:])[:, 0]
+        components.merge(both[1:], cheapest, np.random.default_rng(0))
+        both = mixture.off_zero(both).reshape(2, -1)
+        before, after = data.expect(both, np.zeros(2, np.int64), workers)[:, LOGLIK]
+        local = workers if data.is_at_hand else None
+        return before - after < sum(data.ask(lambda rows: _misfit(rows, both[0], local or Workers(1))))
+
+    def least_power(self, data: MixtureData, sets: np.ndarray, theta: np.ndarray, workers: Workers) -> np.ndarray:
+        """The more that a row tells about its component, the more tempering it takes to leave that open."""
+        mixture = self._mixture
+        if not mixture.profile.are_probabilities:  # a power of other parameters is not one of the likelihood
+            return np.ones(len(sets))
+        statistics = data.expect(np.maximum(theta, FLOOR), sets, workers)
+        counts, probs = mixture.matrices(statistics[:, COUNTS:])[:, 1:], mixture.matrices(theta)[:, 1:]
+        pooled = components.pooled(mixture.matrices(theta))[..., None]
+        information = (counts * np.log((probs + FLOOR) / (pooled + FLOOR))).sum(axis=(1, 2)) / statistics[:, SIZE]
+        return np.minimum(_OPEN_INFORMATION / np.maximum(information, FLOOR), _MILDEST_POWER)
+
+
+def _misfit(rows: Rows, theta: np.ndarray, workers: Workers) -> float:
+    """The most that the log-likelihood of the worst-fitted rows, too few for a sample to show, could rise."""
+    logliks, n = rough_logliks(rows, 0, theta, workers), rows.n_rows // _RARE
+    worst = np.argpartition(logliks, n)[: n + 1]
+    return float(-(rows.weights[worst] * logliks[worst]).sum())

@@ -1,0 +1,1 @@
+"""The compiled E pass that every mixture shares."""

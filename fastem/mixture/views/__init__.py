@@ -1,0 +1,1 @@
+"""A fitted mixture in tables and plots."""

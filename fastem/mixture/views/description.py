@@ -1,0 +1,205 @@
+"""A mixture's estimates as a reader wants them: names down, components across, and no more than a screen."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem.inference.intervals import normal_cutoff
+from fastem.mixture.mixture import Mixture
+from fastem.mixture.views.names import component_names, feature_keys, feature_names
+from fastem.problem.solution import ranks_within
+from fastem.report import Table, rounded, shortened
+
+_MOST_ACROSS, _MOST_WITH_ERRORS = 10, 6  # components
+_LEADING_FACES = 10
+
+
+class Estimates(NamedTuple):
+    """Of one fit."""
+
+    values: np.ndarray
+    errors: np.ndarray | None
+    remarks: np.ndarray  # "fixed", "boundary" or nothing, to stand in for an error
+
+    def as_matrices(self, n_components: int) -> "Estimates":
+        """(terms, components), as `cell` takes them."""
+        errors = None if self.errors is None else self.errors.reshape(-1, n_components)
+        return Estimates(self.values.reshape(-1, n_components), errors, self.remarks.reshape(-1, n_components))
+
+    def cell(self, term: int, k: int, with_error: bool = True) -> str:
+        scale = float(abs(self.values[term]).max())
+        value = str(rounded(self.values[term, k], scale))
+        if self.errors is None or not with_error:
+            return value
+        return f"{value} ({self.remarks[term, k] or rounded(self.errors[term, k], scale)})"
+
+
+class _Row(NamedTuple):
+    labels: list
+    source: Estimates
+    term: int
+
+
+class Description:
+    """`tables` with at most `most_rows` rows in all, and `notes` on what they leave out.
+
+    `shares` are the components' mean responsibilities.
+    """
+
+    def __init__(self, mixture: Mixture, estimates: Estimates, shares: Estimates, most_rows: int) -> None:
+        estimates, shares = estimates.as_matrices(mixture.n_components), shares.as_matrices(mixture.n_components)
+        self._mixture, self._estimates, self._sizes, self._room = mixture, estimates, shares.values[0], most_rows
+        self._names = [shortened(name, 20) for name in component_names(mixture, estimates.values.reshape(1, -1))]
+        self._keys, self._features = feature_keys(mixture), feature_names(mixture)
+        keys = list(dict.fromkeys(filter(None, self._keys)))
+        if len(keys) > 1:
+            self._features = {"parameter": self._keys, **self._features}
+        self.tables: list[Table] = []
+        self.notes: list[str] = []
+
+        membership, n = mixture.membership, mixture.n_components
+        top = self._leading_rows(shares)
+        if not self._features:
+            top.append(_Row([keys[0]], estimates, 1))
+        goes_down = not self._features and n > _MOST_WITH_ERRORS  # one number each, of which many fit on a screen
+        if goes_down:
+            self._list_downwards(top)
+            top = []
+        self._shown = self._largest(_MOST_ACROSS, with_note=not goes_down or bool(membership.group_labels))
+        if len(self._shown) > _MOST_WITH_ERRORS and not goes_down and estimates.errors is not None:
+            self.notes.append(f"The errors of over {_MOST_WITH_ERRORS} components are left out.")
+
+        room = max(self._room // 2, self._room - 1 - len(self._full_rows()))  # for groups or coefficients
+        position = len(top) - 1 if top and not self._features else len(top)
+        top[position:position] = self._group_rows(room)
+        if top:
+            self.tables.append(self._table(["component"], top))
+            self._room -= len(top)
+        last = [self._coefficients(room)] if membership.covariate_names and n > 1 else []
+        if membership.n_terms and n == 1:
+            self.notes.append(
+                f"The {membership.keyword} have no effect here. They bear only on which component a row is in, and "
+                f"there is one: this is no regression of the {' or '.join(keys)}."
+            )
+        if self._features:
+            self.tables.append(self._profiles())
+        self.tables += last
+
+    @property
+    def has_brackets(self) -> bool:
+        """Whether any table shows errors in them."""
+        last_cells = [str(table[-1][1][-1]) for table in self.tables]
+        return any(cell.endswith(")") for cell in last_cells)
+
+    def _leading_rows(self, shares: Estimates) -> list[_Row]:
+        """The weights get a row of their own only where they are not the shares."""
+        if self._mixture.membership.n_terms:
+            return [_Row(["share"], shares, 0)]
+        if np.allclose(self._sizes, self._estimates.values[0], atol=1e-6):
+            return [_Row(["share"], self._estimates, 0)]
+        return [_Row(["share"], shares, 0), _Row(["weight"], self._estimates, 0)]
+
+    def _largest(self, most: int, with_note: bool = True) -> list[int]:
+        if len(self._sizes) > most and with_note:
+            self.notes.append(f"The {len(self._sizes) - most:,} smallest components are left out.")
+        return np.sort(np.argsort(-self._sizes, kind="stable")[:most]).tolist()
+
+    def _list_downwards(self, rows: list[_Row]) -> None:
+        listed = self._largest(self._room // 2 if self._mixture.membership.n_terms else self._room)
+        columns = [(labels[0], [source.cell(term, k) for k in listed]) for labels, source, term in rows]
+        self.tables.append([("component", [self._names[k] for k in listed]), *columns])
+        self._room -= len(listed)
+
+    def _table(self, titles: Sequence[str], rows: list[_Row]) -> Table:
+        with_errors = len(self._shown) <= _MOST_WITH_ERRORS
+        labels = zip(*(row.labels for row in rows), strict=True)
+        table = [
+            (title, ["" if each is None else shortened(each) for each in column])
+            for title, column in zip(titles, labels, strict=True)
+        ]
+        return table + [
+            (self._names[k], [row.source.cell(row.term, k, with_errors) for row in rows]) for k in self._shown
+        ]
+
+    def _group_rows(self, most: int) -> list[_Row]:
+        labels, first = self._mixture.membership.group_labels, self._mixture.n_features
+        if len(labels) > most:
+            self.notes.append(f"{len(labels) - most:,} more groups are left out.")
+        return [_Row([f"group {label}"], self._estimates, first + g) for g, label in enumerate(labels[:most])]
+
+    def _items(self) -> np.ndarray:
+        """A number for each feature, which is the same for the categories of one item."""
+        return np.append(-1, self._mixture.profile.simplex)
+
+    def _full_rows(self) -> np.ndarray:
+        """The features that are parameters. Of two categories, the second tells the first."""
+        items, rows = self._items(), np.flatnonzero([key is not None for key in self._keys])
+        is_first_of_two = (np.bincount(items[1:])[items[rows]] == 2) & (items[rows - 1] != items[rows])
+        return rows if not self._features else rows[~is_first_of_two]
+
+    def _profiles(self) -> Table:
+        rows = self._full_rows()
+        if len(rows) > self._room and "face" in self._features:
+            self.notes.append(f"Of {len(rows):,} faces, these are each component's likeliest.")
+            return self._leading_faces(min(self._room, _LEADING_FACES))
+        if len(rows) > self._room:
+            rows = self._telling_rows(rows)
+        named = [_Row([names[a] for names in self._features.values()], self._estimates, a) for a in rows]
+        return self._table(list(self._features), named)
+
+    def _leading_faces(self, n: int) -> Table:
+        faces, estimates = self._features["face"], self._estimates
+        order = 1 + np.argsort(-estimates.values[1 : len(faces)], axis=0, kind="stable")[:n]
+        table = [("rank", [str(rank + 1) for rank in range(len(order))])]
+        for k in self._shown:
+            cells = [f"{estimates.cell(a, k, with_error=False)} {shortened(faces[a], 16)}" for a in order[:, k]]
+            table.append((self._names[k], cells))
+        return table
+
+    def _telling_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Those in which the components differ most: one of each item, then a second of each, and so on."""
+        profiles = self._estimates.values[1 : self._mixture.n_features].T
+        points = self._mixture.profile.coordinates(profiles).T[rows - 1]
+        spreads = (points - (points @ self._sizes)[:, None]) ** 2 @ self._sizes
+        items, turns = self._items()[rows], np.empty(len(rows), np.int64)
+        turns[np.lexsort((-spreads, items))] = ranks_within(items)
+        n_items = len(np.unique(items))
+        if n_items > self._room:
+            self.notes.append(f"Of {n_items:,} items, these {self._room} differ most between the components.")
+        if len(rows) > n_items:
+            self.notes.append("Each item shows the categories in which the components differ most.")
+        return np.sort(rows[np.lexsort((-spreads, turns))[: self._room]])
+
+    def _coefficients(self, most: int) -> Table:
+        """If there are too many, the intercepts go first, then those without errors, and then the least clear."""
+        estimates, first = self._estimates, self._mixture.n_features
+        titles = ("intercept", *self._mixture.membership.covariate_names)
+        coef = estimates.values[first:, 1:].T
+        errors = np.full(coef.shape, np.nan) if estimates.errors is None else estimates.errors[first:, 1:].T
+        with np.errstate(divide="ignore", invalid="ignore"):
+            strength = np.where(errors > 0, abs(coef) / errors, 0)
+        strength[:, 0] = -1
+        components, terms = np.divmod(np.sort(np.argsort(-strength.ravel(), kind="stable")[:most]), len(titles))
+        self._room -= len(terms)
+        if coef.size > most:
+            self.notes.append(f"Of {coef.size:,} coefficients, these {most} are the clearest.")
+        self.notes.append(
+            f"The odds are of being in a component, against component {self._names[0]}, with Wald's 95% intervals."
+        )
+        values, errors = coef[components, terms], errors[components, terms]
+        diverges = estimates.remarks[first + terms, 1 + components] == "boundary"
+        values = np.where(diverges, np.copysign(np.inf, values), values)
+        with np.errstate(over="ignore"):
+            columns = {
+                "coefficient": values,
+                "stderr": errors,
+                "odds ratio": np.where(diverges, np.nan, np.exp(values)),
+                "low": np.exp(values - normal_cutoff(0.95) * errors),
+                "high": np.exp(values + normal_cutoff(0.95) * errors),
+            }
+        return [
+            ("component", [self._names[k + 1] for k in components]),
+            ("covariate", [shortened(titles[p]) for p in terms]),
+            *((title, [rounded(value, abs(value)) for value in column]) for title, column in columns.items()),
+        ]

@@ -1,0 +1,113 @@
+"""What a search returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem.problem.data import Data
+from fastem.problem.options import Options
+from fastem.problem.problem import Problem
+from fastem.solver.ascents import Ascents
+from fastem.solver.protocol import TOLERANCE
+
+
+class Agreement(NamedTuple):
+    """For each data set, its independent runs, and how many of them reached its best maximum."""
+
+    n_runs: np.ndarray
+    n_agreeing: np.ndarray
+    unsure: np.ndarray  # whether those are too few to trust it
+
+
+class Mirrors(NamedTuple):
+    """All the tied maxima of the data sets that have several."""
+
+    sets: np.ndarray  # sorted
+    theta: np.ndarray
+    paths: np.ndarray | None = None
+
+
+NO_MIRRORS = Mirrors(np.empty(0, np.int64), np.empty((0, 0)))
+
+
+@dataclass
+class Solution:
+    """The winning ascent of each data set."""
+
+    problem: Problem
+    options: Options
+    data: Data
+    best: Ascents
+    start_sets: np.ndarray  # the data set of each start, in the order that they ran
+    start_logliks: np.ndarray
+    agreement: Agreement
+    checked: bool  # whether the information matrix confirmed the statuses
+    mirrors: Mirrors = NO_MIRRORS
+    covariances: np.ndarray | None = None  # (sets, size, size), of an estimate that is made in steps and is no maximum
+
+    @property
+    def theta(self) -> np.ndarray:
+        """The first data set's estimate."""
+        return self.best.theta[0]
+
+    @property
+    def logliks(self) -> np.ndarray:
+        return self.best.loglik + self.data.constants
+
+    @property
+    def highest_logliks(self) -> np.ndarray:
+        """At which any start of each data set ended."""
+        highest = self.best.loglik.copy()
+        np.maximum.at(highest, self.start_sets, self.start_logliks)
+        return highest + self.data.constants
+
+    @property
+    def has_mirrors(self) -> np.ndarray:
+        return np.bincount(self.mirrors.sets, minlength=self.data.n_sets) > 0
+
+    @cached_property
+    def diverging(self) -> np.ndarray:
+        """(sets, size): the coefficients whose maximum is at infinity. The information would have shown any."""
+        diverging = np.zeros(self.best.theta.shape, bool)
+        if self.problem.separation is not None:
+            sets = np.flatnonzero((self.best.status != TOLERANCE) | (not self.checked))
+            diverging[sets] = self.problem.separation.diverging(self.data, sets, self.best.theta[sets])
+        return diverging
+
+    @property
+    def at_boundary(self) -> np.ndarray:
+        return self.problem.space.on_boundary(self.best.theta) | self.diverging
+
+    def reported(self, logliks: np.ndarray) -> np.ndarray:
+        """From log-likelihoods as passes give them, (sets, n), to those with all their constants."""
+        return (logliks.T + self.data.constants).T
+
+    def only(self, index: int) -> "Solution":
+        """That of one data set."""
+        sets, own = np.array([index]), self.start_sets == index
+        agreement = Agreement(*(counts[sets] for counts in self.agreement))
+        starts = np.zeros_like(self.start_sets[own]), self.start_logliks[own]
+        data, best = self.data.take(sets), self.best.take(sets)
+        tied = self.mirrors.theta[self.mirrors.sets == index]
+        mirrors = Mirrors(np.zeros(len(tied), np.int64), tied)
+        covariances = None if self.covariances is None else self.covariances[sets]
+        return Solution(self.problem, self.options, data, best, *starts, agreement, self.checked, mirrors, covariances)
+
+    def start_table(self, width: int) -> np.ndarray:
+        """`start_logliks` as (sets, width), with NaN after a data set's last start."""
+        order = np.argsort(self.start_sets, kind="stable")
+        sets = self.start_sets[order]
+        table = np.full((self.data.n_sets, width), np.nan)
+        table[sets, ranks_within(sets)] = self.start_logliks[order]
+        return table
+
+
+def ranks_within(groups: np.ndarray) -> np.ndarray:
+    """Each entry's place among its equals in a sorted array."""
+    return np.arange(len(groups)) - np.searchsorted(groups, groups)
+
+
+def joined(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

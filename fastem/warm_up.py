@@ -1,0 +1,56 @@
+"""Calls that between them use every kernel, in each form that it is compiled for."""
+
+import numpy as np
+
+from fastem.models.binomial import BinomialMixture
+from fastem.models.latent_class import LatentClass
+from fastem.models.multinomial import MultinomialMixture
+from fastem.models.poisson import PoissonMixture
+from fastem.models.split_multinomial import SplitMultinomial
+from fastem.problem.options import MOST_PLAIN_STARTS
+from fastem.results.status import quiet
+from fastem.solver.likelihood import LARGEST_WIDE
+
+_LONG_SEARCH = 3 * MOST_PLAIN_STARTS  # enough starts for some to be annealed
+
+
+def compile_kernels() -> None:
+    with quiet():
+        _coins()
+        _items()
+        _counts()
+        _trees()
+
+
+def _coins() -> None:
+    coins = BinomialMixture(2)
+    heads = coins.simulate({"probs": [0.3, 0.8]}, 1000, tosses=10, seed=0)
+    for dtype in np.int8, np.int16, np.int32, np.int64:
+        coins.fit(heads.astype(dtype), tosses=10).summary()
+    coins.fit(heads, tosses=10, method="em", max_iter=2)
+    coins.fit(heads, tosses=10, groups=np.arange(1000) % 2).summary()
+    coins.fit(heads, tosses=10, covariates=np.sin(np.arange(1000))).summary()
+
+
+def _items() -> None:
+    classes = LatentClass(2)
+    truth = {"probs": [[0.02] * 120, [0.9] * 120]}  # enough for local profiles
+    responses = classes.simulate(truth, 300, seed=0)
+    classes.fit(responses, init=truth).confint()
+    classes.fit(responses[:, :20], n_starts=_LONG_SEARCH)
+
+
+def _counts() -> None:
+    """Dense, sparse, and so wide that a block of fits has one lane."""
+    for n_columns in 4, 400, LARGEST_WIDE // 2:
+        profiles = np.random.default_rng(0).dirichlet(np.ones(n_columns), 2)
+        counts = MultinomialMixture(2).simulate({"probs": profiles}, 20, tosses=10, seed=0)
+        MultinomialMixture(2).fit(counts, n_starts=1, max_iter=2).summary()
+        PoissonMixture(2).fit(counts, n_starts=_LONG_SEARCH, max_iter=2).summary()
+    PoissonMixture(2).simulate({"rates": [1, 3]}, 20, seed=0)
+
+
+def _trees() -> None:
+    linkage = SplitMultinomial(["1/2 - t/4", "1/4 - t/4", "1/4 + t/4", "t/4"])
+    for scale in 1, 2**31:  # the larger counts are held as floats
+        linkage.fit(np.array([75, 18, 70, 34]) * scale)
