@@ -11,7 +11,7 @@ from fastem.problem.options import MOST_PLAIN_STARTS
 from fastem.results.status import quiet
 from fastem.solver.likelihood import LARGEST_WIDE
 
-_LONG_SEARCH = 3 * MOST_PLAIN_STARTS  # enough starts for some to be annealed
+_LONG_SEARCH = MOST_PLAIN_STARTS + 1  # so that it breeds and anneals starts
 
 
 def compile_kernels() -> None:
@@ -46,7 +46,7 @@ def _counts() -> None:
         profiles = np.random.default_rng(0).dirichlet(np.ones(n_columns), 2)
         counts = MultinomialMixture(2).simulate({"probs": profiles}, 20, tosses=10, seed=0)
         MultinomialMixture(2).fit(counts, n_starts=1, max_iter=2).summary()
-        PoissonMixture(2).fit(counts, n_starts=_LONG_SEARCH, max_iter=2).summary()
+        PoissonMixture(2).fit(counts, n_starts=_LONG_SEARCH).summary()
     PoissonMixture(2).simulate({"rates": [1, 3]}, 20, seed=0)
 
 
