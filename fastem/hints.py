@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from typing import Any, Literal, Protocol, TypeAlias, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Integers: TypeAlias = NDArray[np.int64]
-Booleans: TypeAlias = NDArray[np.bool_]
-Texts: TypeAlias = NDArray[np.str_]
-Simulated: TypeAlias = NDArray[Any]  # of the `dtype` that was asked for
+type Floats = NDArray[np.float64]
+type Integers = NDArray[np.int64]
+type Booleans = NDArray[np.bool_]
+type Texts = NDArray[np.str_]
+type Simulated = NDArray[Any]  # of the `dtype` that was asked for
 
-Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
-Category: TypeAlias = str | int | float | bool
+type Seed = int | np.random.SeedSequence | np.random.Generator | None
+type Category = str | int | float | bool
 # A Mapping's key type must match exactly, so with `Hashable` keys these would refuse a dict[str, ...].
-CategoriesLike: TypeAlias = Sequence[Category] | Sequence[Sequence[Category]] | Mapping[Any, Sequence[Category]]
-MissingLike: TypeAlias = Category | Sequence[Category] | Mapping[Any, Category | Sequence[Category]]
-ParamsLike: TypeAlias = Mapping[str, object]  # keyed like `params`, with numbers or arrays of them
+type CategoriesLike = Sequence[Category] | Sequence[Sequence[Category]] | Mapping[Any, Sequence[Category]]
+type MissingLike = Category | Sequence[Category] | Mapping[Any, Category | Sequence[Category]]
+type ParamsLike = Mapping[str, object]  # keyed like `params`, with numbers or arrays of them
 
 
 class Frame(Protocol):
@@ -34,8 +34,8 @@ class Sparse(Protocol):
     def tocsr(self) -> object: ...
 
 
-TableLike: TypeAlias = ArrayLike | Sequence[object] | Frame | Sparse
-CountsLike: TypeAlias = TableLike | Mapping[str, object]
+type TableLike = ArrayLike | Sequence[object] | Frame | Sparse
+type CountsLike = TableLike | Mapping[str, object]
 
 
 class RunningOptions(TypedDict, total=False):

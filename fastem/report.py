@@ -6,12 +6,12 @@ import numbers
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
 
-Entries: TypeAlias = Sequence[object] | np.ndarray
-Table: TypeAlias = Sequence[tuple[str, Entries]]  # each column's name and values
+type Entries = Sequence[object] | np.ndarray
+type Table = Sequence[tuple[str, Entries]]  # each column's name and values
 
 _PVALUES = ("pvalue", "p-value")  # names of columns
 
@@ -32,7 +32,7 @@ class Report(str):
         columns: Mapping[str, Entries],
         notes: Sequence[str] = (),
         most_rows: int | None = None,
-    ) -> "Report":
+    ) -> Report:
         """One table. Past `most_rows` it is cut, with a note."""
         n_rows = len(next(iter(columns.values())))
         if most_rows is not None and n_rows > most_rows:
@@ -41,7 +41,7 @@ class Report(str):
         return cls.of_tables(heading, [list(columns.items())], notes)
 
     @classmethod
-    def of_tables(cls, heading: Sequence[str], tables: Sequence[Table], notes: Sequence[str]) -> "Report":
+    def of_tables(cls, heading: Sequence[str], tables: Sequence[Table], notes: Sequence[str]) -> Report:
         texts, markups = [], []
         for table in tables:
             cells = [_cells(name, values) for name, values in table]

@@ -64,7 +64,7 @@ class _Estimator(
         validation.check_non_negative(X, type(self).__name__)
         return (X,)
 
-    def __sklearn_tags__(self) -> "Tags":
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = tags.input_tags.positive_only = True  # whole numbers from 0 up
         tags.input_tags.sparse = self._takes_sparse
@@ -190,7 +190,7 @@ class LatentClass(_Estimator):
             )
         return (table,)
 
-    def __sklearn_tags__(self) -> "Tags":
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         tags.input_tags.positive_only = self.categories is None and self.missing is None

@@ -4,7 +4,6 @@ import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import fields
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,10 +29,8 @@ LEVEL_OF_TESTS = 0.05
 _N_TRIED = 6
 _FIGURES = ("n_params", "loglik", *CRITERIA, "entropy", "smallest_share", "n_agreeing", "n_runs", "converged", "status")
 
-Fitted = TypeVar("Fitted", Fit, Fits)
 
-
-def fit_and_tabulate(
+def fit_and_tabulate[Fitted: (Fit, Fits)](
     result: type[Fitted], model: object, data: tuple, n_components: object, keywords: Keywords, n_replicates: int | None
 ) -> tuple[dict[int, Fitted], dict[str, np.ndarray]]:
     """The results by number of components, and columns (data sets, numbers). With `n_replicates`, tests too."""
@@ -86,11 +83,11 @@ def _checked_sizes(n_components: object, are_tested: bool) -> list[int]:
     return sizes
 
 
-def _figure(fits: dict[int, Fitted], name: str, k: int) -> ArrayLike:
+def _figure[Fitted: (Fit, Fits)](fits: dict[int, Fitted], name: str, k: int) -> ArrayLike:
     return fits[k].shares.min(axis=-1) if name == "smallest_share" else getattr(fits[k], name)
 
 
-def _pvalues(fits: dict[int, Fitted], n_replicates: int, keywords: Keywords, k: int) -> ArrayLike:
+def _pvalues[Fitted: (Fit, Fits)](fits: dict[int, Fitted], n_replicates: int, keywords: Keywords, k: int) -> ArrayLike:
     if k - 1 not in fits:
         return np.nan
     seed = check_seed(keywords.get("seed", 0))
@@ -114,7 +111,9 @@ def _pvalue(null: Fit, alternative: Fit, n_replicates: int, seed: Entropy, worke
     return lr_test(null, alternative, n_replicates=n_replicates, level=LEVEL_OF_TESTS, seed=seed, **running).pvalue
 
 
-def _fit_in_turn(calls: dict[int, Callable[..., Fitted]], data: tuple, keywords: Keywords) -> dict[int, Fitted]:
+def _fit_in_turn[Fitted: (Fit, Fits)](
+    calls: dict[int, Callable[..., Fitted]], data: tuple, keywords: Keywords
+) -> dict[int, Fitted]:
     """Each search builds on the next smaller fit. A single fit's is repeated if a neighbour's leads higher."""
     fits: dict[int, Fitted] = {}
 

@@ -42,7 +42,7 @@ class LikelihoodRatioTest(Summarised):
     null_statistics: Floats
     n_unconverged: int
     heading: str
-    each: tuple["LikelihoodRatioTest", ...] = ()
+    each: tuple[LikelihoodRatioTest, ...] = ()
     note: str = ""  # why there is no p-value
     reject: bool | None = None  # the decision, if there was a `level`
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Unpack
+from typing import Literal, Unpack
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from fastem.comparison.candidates import CRITERIA, LEVEL_OF_TESTS, fit_and_tabulate
 from fastem.hints import Integers, SelectOptions, TableLike
@@ -16,9 +17,6 @@ from fastem.problem.params import Params
 from fastem.report import Report, Summarised, rounded
 from fastem.results.fit import Fit, Fits
 from fastem.results.status import ConvergenceWarning, longer_search, warn
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,7 +34,7 @@ class Selection(Summarised):
         heading = f"{chosen} components have the lowest {self.criterion}"
         return Report.of([heading], self.table)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The criteria against the number of components.
 
         Parameters

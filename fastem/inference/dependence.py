@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.special import chdtrc
 
 from fastem.inference.covariance import Uncertainty
 from fastem.inference.goodness import why_no_test
@@ -49,8 +50,6 @@ class LocalDependence(Summarised):
 
 def pair_tests(table: dict[str, np.ndarray], solution: Solution, known: Uncertainty) -> LocalDependence:
     """From columns that name each pair of items, with the statistic and the df of its score test."""
-    from scipy.special import chdtrc
-
     statistics, dfs = table["statistic"], np.maximum(table["df"], 1)
     note = why_no_test(solution, not known.on_ridge[0])
     table["pvalue"] = np.full(len(dfs), np.nan) if note else chdtrc(dfs, statistics)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 import numpy as np
+lazy from scipy.special import chdtrc
 
 from fastem.inference.chi_squared import SMALL, chi_squared
 from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of, roundings
@@ -54,7 +55,7 @@ class GoodnessOfFit(Summarised):
     df: int | float
     pvalue: float
     note: str
-    each: Sequence["GoodnessOfFit"] = ()
+    each: Sequence[GoodnessOfFit] = ()
     # The statistic that the p-value is of. A bootstrap has no df.
     _name: str = field(default="G2", compare=False)
     _statistic: float = field(default=math.nan, compare=False)
@@ -98,11 +99,11 @@ class Tests(Sequence[GoodnessOfFit]):
         self.columns = columns
 
     @classmethod
-    def of(cls, tests: Sequence[GoodnessOfFit]) -> "Tests":
+    def of(cls, tests: Sequence[GoodnessOfFit]) -> Tests:
         return cls(**{name: np.fromiter((vars(test)[name] for test in tests), object) for name in vars(tests[0])})
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Tests"], order: np.ndarray | slice = slice(None)) -> "Tests":
+    def concatenate(cls, parts: Sequence[Tests], order: np.ndarray | slice = slice(None)) -> Tests:
         return cls(**{name: np.concatenate([part.columns[name] for part in parts])[order] for name in parts[0].columns})
 
     def __len__(self) -> int:
@@ -127,7 +128,6 @@ class Tests(Sequence[GoodnessOfFit]):
 
     def summed(self, rounding: float) -> GoodnessOfFit:
         """Of independent data sets. Pearson's X² is summed, as the small bias of each G² would add up."""
-        from scipy.special import chdtrc
 
         def total(name: str) -> Any:
             return sum(self.columns[name].tolist())
@@ -211,8 +211,6 @@ def goodness_of_each(solution: Solution, identified: np.ndarray, workers: Worker
 
 
 def chi_squared_tests(solution: Solution, sets: np.ndarray, identified: np.ndarray, workers: Workers) -> Tests:
-    from scipy.special import chdtrc
-
     problem, data, theta = solution.problem, solution.data.take(sets), solution.best.theta[sets]
     try:
         table = tables_of(problem).contingency(data, theta, workers)

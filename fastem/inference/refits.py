@@ -7,7 +7,7 @@ import numpy as np
 from fastem.inputs.checks import fits_in_memory
 from fastem.parallel.streams import Entropy, stream, substream
 from fastem.parallel.tasks import run_tasks
-from fastem.parallel.workers import Outcome, Workers
+from fastem.parallel.workers import Workers
 from fastem.problem.data import Data, Replicator
 from fastem.problem.options import Options
 from fastem.problem.problem import Problem
@@ -36,7 +36,7 @@ def logliks(solutions: list[Solution]) -> np.ndarray:
     return np.concatenate([solution.logliks for solution in solutions])
 
 
-def _draw_and_run(
+def _draw_and_run[Outcome](
     function: Callable[[Data, int, Workers], Outcome],
     replicator: Replicator,
     n: int,
@@ -49,7 +49,7 @@ def _draw_and_run(
     return function(data if len(own) == n else data.take(np.array(own)), part, workers)
 
 
-def for_replicates(
+def for_replicates[Outcome](
     function: Callable[[Data, int, Workers], Outcome],
     replicator: Replicator,
     problem: Problem,

@@ -1,6 +1,7 @@
 """The saturated model of data with gaps: a multinomial over the complete outcomes (Fuchs 1982)."""
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from fastem.parallel.workers import Workers
 from fastem.simd.blocks import into_lanes, out_of_lanes
@@ -20,8 +21,6 @@ class _Incomplete(Likelihood):
     """Of counts (sets, observations), where observations[i] may stand for outcomes[i]."""
 
     def __init__(self, counts: np.ndarray, observations: np.ndarray, outcomes: np.ndarray) -> None:
-        from scipy.sparse import csr_array
-
         self._counts, self.n_sets = counts, len(counts)
         self.incidence = csr_array((np.ones(len(outcomes)), (observations, outcomes)))
 

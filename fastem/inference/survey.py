@@ -15,7 +15,7 @@ class SurveyDesign(NamedTuple):
     n_rows: np.ndarray | float  # of each data set
 
     @classmethod
-    def of(cls, weight_type: str, n_rows: np.ndarray | float) -> "SurveyDesign":
+    def of(cls, weight_type: str, n_rows: np.ndarray | float) -> SurveyDesign:
         return cls(weight_type == SAMPLING, n_rows)
 
     def meat(self, weights: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -75,7 +75,7 @@ def holds(dtype: DTypeLike | None, largest: int) -> np.dtype:
     """Check that `dtype` holds every whole number up to `largest`."""
     try:
         checked: np.dtype = np.dtype(dtype)
-    except (TypeError, ValueError, SyntaxError):
+    except TypeError, ValueError, SyntaxError:
         raise TypeError(f"dtype must be a NumPy type, not {brief(dtype)}") from None
     if checked.kind not in "biuf":
         raise TypeError(f"dtype must be a type of numbers, not {checked}")
@@ -158,7 +158,7 @@ def numeric(value: object, name: str) -> np.ndarray:
     return flat.reshape(array.shape)
 
 
-def _unmasked(array: "np.ma.MaskedArray") -> np.ndarray:
+def _unmasked(array: np.ma.MaskedArray) -> np.ndarray:
     """With NaN for each masked number, and None for any other masked entry."""
     if not np.ma.is_masked(array):
         return array.data

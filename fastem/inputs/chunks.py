@@ -3,16 +3,16 @@
 import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
+lazy import dask
+lazy import dask.array
+lazy from dask.array import Array as DaskArray
 
 from fastem.inputs.checks import as_array, numeric, rows_counted_from, unwrapped
 from fastem.inputs.frames import PLAIN_TYPES, check_alignment
-from fastem.parallel.workers import Outcome, Workers, default_threads, spans
-
-if TYPE_CHECKING:
-    from dask.array import Array as DaskArray
+from fastem.parallel.workers import Workers, default_threads, spans
 
 LARGEST_MAPPED = 1 << 24  # bytes of a memory map that are read like any array
 _CHUNK_VALUES = 1 << 20
@@ -24,12 +24,12 @@ class Chunk(NamedTuple):
     first_row: int
     arguments: dict[str, object]
 
-    def apply(self, function: Callable[..., Outcome], *arguments: object) -> Outcome:
+    def apply[Outcome](self, function: Callable[..., Outcome], *arguments: object) -> Outcome:
         with rows_counted_from(self.first_row):
             return function(self.arguments, *arguments)
 
 
-def _call(part: object, function: Callable[..., Outcome], arguments: tuple) -> Outcome:
+def _call[Outcome](part: object, function: Callable[..., Outcome], arguments: tuple) -> Outcome:
     with default_threads(1):  # the chunks themselves keep the cores busy
         return part.apply(function, *arguments) if isinstance(part, Chunk) else function(part, *arguments)
 
@@ -42,16 +42,16 @@ class MappedChunks:
     def __init__(self, makers: list[Callable[[], object]], n_threads: int | None) -> None:
         self._makers, self._n_threads = makers, n_threads
 
-    def map(self, function: Callable[..., object], *arguments: object) -> "MappedChunks":
+    def map(self, function: Callable[..., object], *arguments: object) -> MappedChunks:
         return MappedChunks(
             [functools.partial(self._make, make, function, arguments) for make in self._makers], self._n_threads
         )
 
     @staticmethod
-    def _make(make: Callable[[], object], function: Callable[..., Outcome], arguments: tuple) -> Outcome:
+    def _make[Outcome](make: Callable[[], object], function: Callable[..., Outcome], arguments: tuple) -> Outcome:
         return _call(make(), function, arguments)
 
-    def gather(self, function: Callable[..., Outcome], *arguments: object) -> list[Outcome]:
+    def gather[Outcome](self, function: Callable[..., Outcome], *arguments: object) -> list[Outcome]:
         return Workers(self._n_threads).map(lambda make: self._make(make, function, arguments), self._makers)
 
     def combine(self, function: Callable[..., object], combine: Callable[[list], Any], *arguments: object) -> Any:
@@ -69,36 +69,28 @@ class DaskChunks:
         """False once the cluster that holds them has closed."""
         try:
             self.gather(lambda part: None)
-        except (ValueError, RuntimeError, OSError, CancelledError):
+        except ValueError, RuntimeError, OSError, CancelledError:
             return False
         return True
 
     def _lazy(self, function: Callable[..., object], arguments: tuple) -> list:
-        import dask
-
         shared = dask.delayed(functools.partial(_call, function=function, arguments=arguments), traverse=False)
         return [shared(part) for part in self._parts]
 
-    def map(self, function: Callable[..., object], *arguments: object) -> "DaskChunks":
-        import dask
-
+    def map(self, function: Callable[..., object], *arguments: object) -> DaskChunks:
         return DaskChunks(list(dask.persist(*self._lazy(function, arguments))))
 
-    def gather(self, function: Callable[..., Outcome], *arguments: object) -> list[Outcome]:
-        import dask
-
+    def gather[Outcome](self, function: Callable[..., Outcome], *arguments: object) -> list[Outcome]:
         return list(dask.compute(*self._lazy(function, arguments)))
 
     def combine(self, function: Callable[..., object], combine: Callable[[list], Any], *arguments: object) -> Any:
-        import dask
-
         return dask.delayed(_call)(self._lazy(function, arguments), combine, ()).compute()
 
 
 Chunks = MappedChunks | DaskChunks
 
 
-def is_dask(value: object) -> TypeGuard["DaskArray"]:
+def is_dask(value: object) -> TypeGuard[DaskArray]:
     return hasattr(value, "to_delayed") and hasattr(value, "chunks")
 
 
@@ -163,10 +155,8 @@ def _mapped_chunks(
     return MappedChunks(makers, n_threads)
 
 
-def _dask_chunks(arguments: Mapping[str, object], arrays: Mapping[str, "np.ndarray | DaskArray"]) -> DaskChunks:
+def _dask_chunks(arguments: Mapping[str, object], arrays: Mapping[str, np.ndarray | DaskArray]) -> DaskChunks:
     """Every array is cut at the same rows as the first Dask array."""
-    import dask.array
-
     lengths = next(value for value in arrays.values() if is_dask(value)).chunks[0]
     blocks = {}
     for key, value in arrays.items():

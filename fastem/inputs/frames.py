@@ -2,43 +2,38 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, SupportsFloat, TypeGuard
+from typing import SupportsFloat, TypeGuard
 
 import numpy as np
+lazy import narwhals
+lazy import pandas
+lazy import pyarrow
+lazy from narwhals.typing import IntoFrame
 
 from fastem.inputs.checks import brief
-
-if TYPE_CHECKING:
-    import narwhals
-    import pandas
-    import pyarrow
-    from narwhals.typing import IntoFrame
 
 PLAIN_TYPES = {type(None), int, float, np.ndarray}  # of arguments that have no names, levels or index
 
 
-def _is_frame(data: object) -> TypeGuard["IntoFrame"]:
+def _is_frame(data: object) -> TypeGuard[IntoFrame]:
     return not isinstance(data, np.ndarray) and hasattr(type(data), "columns")
 
 
-def is_pandas(value: object) -> TypeGuard["pandas.Series | pandas.DataFrame"]:
+def is_pandas(value: object) -> TypeGuard[pandas.Series | pandas.DataFrame]:
     return hasattr(value, "iloc")
 
 
-def as_frame(data: object) -> "narwhals.DataFrame | None":
+def as_frame(data: object) -> narwhals.DataFrame | None:
     """A Narwhals frame, or None if `data` is not a frame."""
     if not _is_frame(data):
         return None
-    import narwhals
-
     is_arrow = type(data).__module__.startswith("pyarrow")
     frame = narwhals.from_native(_plain_arrow(data) if is_arrow else data)
     return frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
 
 
-def _plain_arrow(data: "pyarrow.Table | pyarrow.RecordBatch") -> "pyarrow.Table":
+def _plain_arrow(data: pyarrow.Table | pyarrow.RecordBatch) -> pyarrow.Table:
     """As a table, and with plain strings for string views, which Arrow's own functions cannot sort."""
-    import pyarrow
 
     def plain(column: pyarrow.Array | pyarrow.ChunkedArray) -> pyarrow.Array | pyarrow.ChunkedArray:
         if "string_view" not in str(column.type):
@@ -58,8 +53,6 @@ def declared_levels(column: object) -> tuple | None:
     if kind is None or isinstance(kind, np.dtype):
         return None
     if hasattr(kind, "pyarrow_dtype"):  # Arrow within pandas
-        import pyarrow
-
         return declared_levels(pyarrow.array(column))
     if hasattr(kind, "index_type"):  # Arrow's dictionary
         chunks = getattr(column, "chunks", [column]) if kind.ordered else []
@@ -142,7 +135,7 @@ def _with_dicts_opened(arguments: Mapping[str, object]) -> Iterator[tuple[str, o
             yield name, value
 
 
-def _refuse_reordered(first_name: str, first: "pandas.Index", name: str, index: "pandas.Index") -> None:
+def _refuse_reordered(first_name: str, first: pandas.Index, name: str, index: pandas.Index) -> None:
     """Refuse two indexes that have the same rows in another order, or mostly the same, as after a `dropna` of each.
 
     An index of 0, 1, 2, ... may have been reset, so a partial overlap with it is no evidence.

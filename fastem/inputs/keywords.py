@@ -4,10 +4,9 @@ import difflib
 import functools
 import inspect
 import typing
+from annotationlib import Format
 from collections.abc import Callable
-from typing import TypeVar, cast
-
-Call = TypeVar("Call", bound=Callable[..., object])
+from typing import cast
 
 _KEYWORDS: dict[str, tuple[object, str, str]] = {
     "sample_weight": (None, "array_like", "Each row's weight."),
@@ -43,12 +42,12 @@ _KEYWORDS: dict[str, tuple[object, str, str]] = {
 DEFAULTS = {name: default for name, (default, _, _) in _KEYWORDS.items()}
 
 
-def spelled_out(call: Call) -> Call:
+def spelled_out[Call: Callable[..., object]](call: Call) -> Call:
     """For a call that ends in `**name: Unpack[SomeOptions]`: show those keywords in `help()`, and refuse others.
 
     Their descriptions replace the line `**name` of its docstring.
     """
-    signature = inspect.signature(call)
+    signature = inspect.signature(call, annotation_format=Format.FORWARDREF)  # its class is not yet defined
     *parameters, rest = signature.parameters.values()
     types = typing.get_args(rest.annotation)[0].__annotations__
     shared = [name for name in _KEYWORDS if name in types]

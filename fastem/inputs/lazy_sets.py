@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy import dask
 
 from fastem.inputs.checks import as_array, sets_counted_from
 from fastem.inputs.chunks import is_dask
-from fastem.parallel.workers import Outcome
 
 
 class LazySets:
@@ -37,8 +37,6 @@ class LazySets:
         return len(shape) > 1 and shape[0] == self.shape[0] and shape[1] in (1, self.shape[1])
 
     def _compute(self, chunk: int) -> dict[str, Any]:
-        import dask
-
         sets = slice(*self._bounds[chunk : chunk + 2])
         own = {name: value[sets] if self._has_sets(value) else value for name, value in self._arguments.items()}
         lazy = {name: value for name, value in own.items() if is_dask(value)}
@@ -60,11 +58,11 @@ class LazySets:
             for name, value in self._arguments.items()
         }
 
-    def gather(self, function: Callable[..., Outcome], *arguments: object) -> list[Outcome]:
+    def gather[Outcome](self, function: Callable[..., Outcome], *arguments: object) -> list[Outcome]:
         """function(the arguments for a chunk, *arguments), for each chunk."""
         return [self.named(slice(*ends), function, *arguments) for ends in itertools.pairwise(self._bounds.tolist())]
 
-    def named(self, sets: slice, function: Callable[..., Outcome], *arguments: object) -> Outcome:
+    def named[Outcome](self, sets: slice, function: Callable[..., Outcome], *arguments: object) -> Outcome:
         """function(the arguments for `sets`, *arguments). Its errors number the replicates as in the whole array."""
         with sets_counted_from(sets.start):
             return function(self.take(sets), *arguments)

@@ -4,13 +4,10 @@ import numbers
 import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import TypeVar
 
 import numpy as np
 
 from fastem.inputs.checks import is_missing
-
-Value = TypeVar("Value")
 
 # How software writes a gap. Any of these may also be an answer, so the user must say which.
 GAP_LIKE = re.compile(r"\.[a-z]?|\?|NA|N/A|n/a|<NA>|NaN|nan|NAN|NaT|NULL|null|#[A-Z/0]+[!?]|#N/A")
@@ -41,7 +38,7 @@ def as_level(value: object) -> numbers.Real | str | None:
     return str(value).strip() or None
 
 
-def meaning_of(value: Value) -> Value | str | Decimal | float:
+def meaning_of[Value](value: Value) -> Value | str | Decimal | float:
     """Text without surrounding spaces, or the number that it spells."""
     if not isinstance(value, str):
         return value

@@ -24,7 +24,7 @@ class Stack:
             raise ValueError(f"{name} has no rows in replicate {np.diff(bounds).argmin()}")
 
     @classmethod
-    def of(cls, data: object, name: str, row_ndim: int, many: bool) -> tuple["Stack", np.ndarray]:
+    def of(cls, data: object, name: str, row_ndim: int, many: bool) -> tuple[Stack, np.ndarray]:
         """The stack and the rows of numeric data whose rows have `row_ndim` axes."""
         if many:
             data = unwrapped(data)
@@ -39,7 +39,7 @@ class Stack:
         return cls.of_array(numeric(data, name), name, row_ndim, many)
 
     @classmethod
-    def of_array(cls, array: np.ndarray, name: str, row_ndim: int, many: bool) -> tuple["Stack", np.ndarray]:
+    def of_array(cls, array: np.ndarray, name: str, row_ndim: int, many: bool) -> tuple[Stack, np.ndarray]:
         array = shaped(array, name, row_ndim, many)
         if not many:
             return cls(np.array([0, len(array)]), many, name), array

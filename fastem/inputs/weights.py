@@ -22,7 +22,7 @@ class WeightSizes(NamedTuple):
     n_positive: int
 
     @classmethod
-    def of(cls, weights: np.ndarray) -> "WeightSizes":
+    def of(cls, weights: np.ndarray) -> WeightSizes:
         n_large, n_positive = np.count_nonzero(weights >= _LARGE_WEIGHT), np.count_nonzero(weights)
         return cls(int(has_fractions(weights)), int(n_large), int(n_positive))
 

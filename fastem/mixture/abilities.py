@@ -120,7 +120,7 @@ class LocallyLinear(Family):
 
     @abstractmethod
     def local_likelihoods(
-        self, space: Space, places: np.ndarray, table: np.ndarray, rows: "Posterior", simplexes: np.ndarray
+        self, space: Space, places: np.ndarray, table: np.ndarray, rows: Posterior, simplexes: np.ndarray
     ) -> list[LocalLikelihood]:
         """See `Scores`. `places` are those of its first parameter in the space."""
 

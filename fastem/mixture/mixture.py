@@ -130,12 +130,12 @@ class Mixture:
 
     # Related mixtures.
 
-    def with_membership(self, membership: Membership) -> "Mixture":
+    def with_membership(self, membership: Membership) -> Mixture:
         """The same components, with another membership in which nothing is fixed."""
         fixed = {key: values for key, values in (self.model.fixed or {}).items() if key in self.model._keys}
         return Mixture(replace(self.model, fixed=fixed), self.families, membership, self.component_names)
 
     @cached_property
-    def plain(self) -> "Mixture":
+    def plain(self) -> Mixture:
         """Without groups or covariates. Its vector is the first `n_plain` entries of this one's."""
         return self.with_membership(POOLED) if self.membership.n_terms else self

@@ -27,7 +27,7 @@ class MixtureProblem(Problem):
     mixture: Mixture
 
     @classmethod
-    def of(cls, mixture: Mixture) -> "MixtureProblem":
+    def of(cls, mixture: Mixture) -> MixtureProblem:
         membership, symmetry, outcomes = mixture.membership, ComponentSymmetry(mixture), outcomes_of(mixture)
         tables = None if outcomes is None else MixtureTables(mixture, outcomes)
         separation = membership.separation(mixture.space, mixture.n_components)

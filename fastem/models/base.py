@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from fastem.problem.params import Shape
 from fastem.problem.problem import Problem
 from fastem.results.base import Result
 from fastem.search.solve import solve
-
-AnyResult = TypeVar("AnyResult", bound=Result)
 
 
 class Expectation(NamedTuple):
@@ -73,7 +71,7 @@ class Lead(NamedTuple):
     fitted: Result
 
 
-def fit_parts(
+def fit_parts[AnyResult: Result](
     result: type[AnyResult],
     problem: Problem,
     prepare: Callable[[slice, Workers], Data],

@@ -35,10 +35,11 @@ from fastem.mixture.rows.rows import Rows
 from fastem.mixture.rows.values import ValueReader
 from fastem.mixture.settings import MixtureSettings
 from fastem.mixture.simulation import SimulatedData, simulate, simulation_shape, simulation_stack
-from fastem.models.base import AnyResult, Condition, Expectation, PublicModel, Truth, fit_parts
+from fastem.models.base import Condition, Expectation, PublicModel, Truth, fit_parts
 from fastem.parallel.workers import Workers
 from fastem.problem.options import Keywords, Options, weight_type_of
 from fastem.problem.params import Named, Shape, shape_behind
+from fastem.results.base import Result
 from fastem.results.status import warn_impossible
 from fastem.search.solve import ImpossibleDataError
 from fastem.simd.elementary import LEAST_POSSIBLE
@@ -115,7 +116,7 @@ class MixtureModel(MixtureSettings, PublicModel):
         cautions = [caution for own in readers for caution in own.cautions] + learnt.cautions + labels.cautions
         return self._problem_with(shape, Findings(membership, labels.names, cautions)), reader, cautions
 
-    def _fit(self, result: type[AnyResult], keywords: Keywords, **arguments: object) -> AnyResult:
+    def _fit[AnyResult: Result](self, result: type[AnyResult], keywords: Keywords, **arguments: object) -> AnyResult:
         options = Options.of(keywords)
         data = loaded_arguments(arguments | {name: keywords.get(name) for name in ROW_KEYWORDS})
         values = next(iter(data.values()))
@@ -133,7 +134,7 @@ class MixtureModel(MixtureSettings, PublicModel):
         except ImpossibleDataError as error:
             raise ValueError(f"{error}: no component can produce {_impossible_row(problem.mixture, reader)}") from None
 
-    def _fit_chunks(
+    def _fit_chunks[AnyResult: Result](
         self, result: type[AnyResult], options: Options, keywords: Keywords, data: dict[str, object]
     ) -> AnyResult:
         data, found = read_in_memory(data, False, self.n_components, self._markers)
@@ -145,7 +146,7 @@ class MixtureModel(MixtureSettings, PublicModel):
             problem.remember(reduced, fitted._theta[0], options.method != HARD and problem.space.has_information)
         return fitted
 
-    def _fit_lazy_sets(
+    def _fit_lazy_sets[AnyResult: Result](
         self, result: type[AnyResult], options: Options, keywords: Keywords, data: dict[str, object]
     ) -> AnyResult:
         data, found = read_in_memory(data, True, self.n_components, self._markers)

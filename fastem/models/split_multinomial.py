@@ -13,11 +13,12 @@ from fastem.hints import CountsLike, FitOptions, Floats, Integers, ParamsLike, S
 from fastem.inputs.checks import check_seed, fits_in_memory, holds, whole_number
 from fastem.inputs.keywords import spelled_out
 from fastem.inputs.stack import BLOCK
-from fastem.models.base import AnyResult, Condition, PublicModel, Truth, fit_parts
+from fastem.models.base import Condition, PublicModel, Truth, fit_parts
 from fastem.parallel.streams import stream
 from fastem.parallel.workers import Workers, spans
 from fastem.problem.options import Keywords, Options
 from fastem.problem.params import Params, Shape
+from fastem.results.base import Result
 from fastem.results.fit import Fit, Fits
 from fastem.solver.protocol import COUNTS
 from fastem.trees.data import CellCounts
@@ -152,7 +153,7 @@ class SplitMultinomial(PublicModel):
             raise ValueError("counts has no replicates")
         return table
 
-    def _fit(self, result: type[AnyResult], counts: object, keywords: Keywords) -> AnyResult:
+    def _fit[AnyResult: Result](self, result: type[AnyResult], counts: object, keywords: Keywords) -> AnyResult:
         options, sets = Options.of(keywords), self._read(counts, result._many)
 
         def prepare(part: slice, workers: Workers) -> CellCounts:

@@ -5,13 +5,15 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 
-from fastem.parallel.workers import Outcome, Workers, default_threads
+from fastem.parallel.workers import Workers, default_threads
 
 MOST_IN_FLIGHT = 256
 _TASK_SECONDS = 2.0  # so that a scheduler which takes milliseconds for each keeps hundreds of workers busy
 
 
-def _run_alone(function: Callable[..., Outcome], group: list[tuple], ticket: str) -> tuple[list[Outcome], float]:
+def _run_alone[Outcome](
+    function: Callable[..., Outcome], group: list[tuple], ticket: str
+) -> tuple[list[Outcome], float]:
     """The results, and the mean seconds of one.
 
     It uses one thread, as the executor already has a worker for each core.
@@ -23,7 +25,7 @@ def _run_alone(function: Callable[..., Outcome], group: list[tuple], ticket: str
     return results, (time.perf_counter() - began) / len(group)
 
 
-def distribute(
+def distribute[Outcome](
     executor: Executor, function: Callable[..., Outcome], task: Callable[[int], tuple], kinds: Sequence
 ) -> Iterator[tuple[int, Outcome]]:
     """Yield (i, function(*task(i), workers)) as each finishes. Tasks are made only as there is room for them.
@@ -74,7 +76,7 @@ def distribute(
         raise failures[min(failures)]
 
 
-def run_tasks(
+def run_tasks[Outcome](
     function: Callable[..., Outcome],
     task: Callable[[int], tuple],
     sizes: Sequence[int],

@@ -12,13 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, wait
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self
 
-if TYPE_CHECKING:
-    from tqdm import tqdm
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+lazy from tqdm.auto import tqdm
 
 _PATIENCE = 2.0  # seconds before an unrequested bar appears
 _CGROUPS = "/sys/fs/cgroup"
@@ -27,7 +23,7 @@ _default_threads: ContextVar[int | None] = ContextVar("default_threads", default
 
 def usable_cores() -> int:
     """Those that the process may run on, within a container's quota and any limit that the environment sets."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     if quota := cpu_quota(_CGROUPS):
         cores = min(cores, quota)
     for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
@@ -104,7 +100,7 @@ class Workers:
         if self._bar is not None:
             self._bar.close()
 
-    def map(self, function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    def map[Item, Outcome](self, function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
         """Results in order. The caller works too, so nested calls cannot deadlock and Ctrl-C is seen."""
         if len(items) == 1:
             self.check()
@@ -167,8 +163,6 @@ class Workers:
             if self._bar is not None:
                 self._bar.update(amount)
             elif time.monotonic() >= self._show_at and sys.stderr is not None:
-                from tqdm.auto import tqdm
-
                 hidden = False if self._forced or "ipykernel" in sys.modules else None  # None: unless a terminal
                 self._bar = tqdm(
                     total=self._total,

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, cast, overload
+from typing import cast, overload
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.axis import XAxis, YAxis
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.text import Text
 
 from fastem.extras import require
 from fastem.report import shortened
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.axis import XAxis, YAxis
-    from matplotlib.figure import Figure
-    from matplotlib.text import Text
 
 MOST_TICKS = 60
 
@@ -27,10 +25,10 @@ def pyplot() -> ModuleType:
 
 
 @overload
-def axes_for(ax: object, *, size: tuple[float, float] = ...) -> "Axes": ...
+def axes_for(ax: object, *, size: tuple[float, float] = ...) -> Axes: ...
 @overload
-def axes_for(ax: object, n: int, size: tuple[float, float] = ...) -> "Axes | np.ndarray": ...
-def axes_for(ax: object, n: int = 1, size: tuple[float, float] = (6.4, 4)) -> "Axes | np.ndarray":
+def axes_for(ax: object, n: int, size: tuple[float, float] = ...) -> Axes | np.ndarray: ...
+def axes_for(ax: object, n: int = 1, size: tuple[float, float] = (6.4, 4)) -> Axes | np.ndarray:
     """One axes, or an array of n side by side. `size` is that of each, in inches, on a new figure."""
     plt = pyplot()
     if ax is None:
@@ -46,7 +44,7 @@ def wide_enough(n_ticks: int) -> float:
     return max(6.4, 1.5 + 0.19 * min(n_ticks, MOST_TICKS))
 
 
-def as_text(labels: Sequence["Text"]) -> None:
+def as_text(labels: Sequence[Text]) -> None:
     """Draw labels literally, since users' names are not formulas, and fall back on a font that has Chinese."""
     fonts = require("matplotlib.font_manager", "plot").fontManager.ttflist
     chinese = sorted({font.name for font in fonts if any(part in font.name for part in _CHINESE_FONTS)})
@@ -54,7 +52,7 @@ def as_text(labels: Sequence["Text"]) -> None:
         label.set(parse_math=False, usetex=False, fontfamily=[*label.get_fontfamily(), *chinese[:1]])
 
 
-def name_ticks(axis: "XAxis | YAxis", names: Sequence[str] | np.ndarray) -> None:
+def name_ticks(axis: XAxis | YAxis, names: Sequence[str] | np.ndarray) -> None:
     step = (len(names) + MOST_TICKS - 1) // MOST_TICKS
     shown = range(0, len(names), step)
     is_crowded = axis.axis_name == "x" and len(shown) * (1 + max(map(len, names))) > 9 * _inches(axis.axes)
@@ -65,11 +63,11 @@ def name_ticks(axis: "XAxis | YAxis", names: Sequence[str] | np.ndarray) -> None
     as_text(axis.get_ticklabels())
 
 
-def _inches(ax: "Axes") -> float:
+def _inches(ax: Axes) -> float:
     return ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
 
 
-def add_legend(ax: "Axes", handles: Sequence, names: Sequence[str], whole_figure: bool = False) -> None:
+def add_legend(ax: Axes, handles: Sequence, names: Sequence[str], whole_figure: bool = False) -> None:
     """Above the axes, where it covers nothing."""
     if len(names) > _MOST_LEGEND:
         return

@@ -1,28 +1,26 @@
 """Pictures of fits, and of the choice among them."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.ticker import MaxNLocator
 
 from fastem.plots.axes import MOST_TICKS, add_legend, as_text, axes_for, colours, name_ticks, wide_enough
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.ticker import MaxNLocator
 
 _MOST_JOINED = 30  # points of a profile; with more, lines between them would be a tangle
 _FAR_ABOVE = 0.5  # times the range of the other criteria
 
 
 def plot_histogram(
-    ax: "Axes | None",
+    ax: Axes | None,
     edges: np.ndarray,
     observed: np.ndarray,
     fitted: np.ndarray,
     components: Sequence[str],
     labels: tuple[str, str],
-) -> "Axes":
+) -> Axes:
     """`fitted` has a row for each component."""
     ax = axes_for(ax)
     centres = (edges[:-1] + edges[1:]) / 2
@@ -34,7 +32,7 @@ def plot_histogram(
     return ax
 
 
-def plot_cells(ax: "Axes | None", names: Sequence[str], observed: np.ndarray, fitted: np.ndarray) -> "Axes":
+def plot_cells(ax: Axes | None, names: Sequence[str], observed: np.ndarray, fitted: np.ndarray) -> Axes:
     ax = axes_for(ax, size=(wide_enough(len(names)), 4))
     bars = ax.bar(range(len(names)), observed, color="0.85")
     points = ax.plot(fitted, "ko")
@@ -45,13 +43,8 @@ def plot_cells(ax: "Axes | None", names: Sequence[str], observed: np.ndarray, fi
 
 
 def plot_profiles(
-    ax: "Axes | None",
-    names: Sequence[str],
-    components: Sequence[str],
-    profiles: np.ndarray,
-    ends: np.ndarray,
-    unit: str,
-) -> "Axes":
+    ax: Axes | None, names: Sequence[str], components: Sequence[str], profiles: np.ndarray, ends: np.ndarray, unit: str
+) -> Axes:
     """A line for each component's profile. `ends` is (components, 2, names), and NaN where there is no interval."""
     ax = axes_for(ax, size=(wide_enough(len(names)), 4.4))
     style = "o-" if len(names) <= _MOST_JOINED else "o"
@@ -70,13 +63,13 @@ def plot_profiles(
 
 
 def plot_heat_map(
-    ax: "Axes | None",
+    ax: Axes | None,
     values: np.ndarray,
     down: Sequence[str] | np.ndarray,
     across: Sequence[str],
     breaks: np.ndarray,
     unit: str,
-) -> "Axes":
+) -> Axes:
     """With a rule before each row in `breaks`."""
     size = 1.5 + wide_enough(len(across)), max(4, 1.5 + 0.19 * min(len(down), MOST_TICKS))
     ax = axes_for(ax, size=size)
@@ -89,8 +82,8 @@ def plot_heat_map(
 
 
 def plot_stacked(
-    ax: "Axes | None", names: Sequence[str], shares: np.ndarray, components: Sequence[str], label: str
-) -> "Axes":
+    ax: Axes | None, names: Sequence[str], shares: np.ndarray, components: Sequence[str], label: str
+) -> Axes:
     """A bar for each row of `shares`."""
     ax = axes_for(ax, size=(wide_enough(len(names)), 4))
     below = shares.cumsum(axis=1) - shares
@@ -103,7 +96,7 @@ def plot_stacked(
     return ax
 
 
-def plot_curves(ax: "Axes | None", x: np.ndarray, shares: np.ndarray, components: Sequence[str], label: str) -> "Axes":
+def plot_curves(ax: Axes | None, x: np.ndarray, shares: np.ndarray, components: Sequence[str], label: str) -> Axes:
     ax = axes_for(ax)
     lines = [ax.plot(x, own, color=colour)[0] for own, colour in zip(shares.T, colours(len(components)), strict=True)]
     add_legend(ax, lines, components)
@@ -112,7 +105,7 @@ def plot_curves(ax: "Axes | None", x: np.ndarray, shares: np.ndarray, components
     return ax
 
 
-def plot_path(ax: "Axes | None", names: Sequence[str], paths: np.ndarray, loglik: np.ndarray) -> "Axes":
+def plot_path(ax: Axes | None, names: Sequence[str], paths: np.ndarray, loglik: np.ndarray) -> Axes:
     """Each parameter by iteration, with the log-likelihood on a second scale."""
     ax = axes_for(ax)
     handles = ax.plot(paths, ".-")
@@ -125,7 +118,7 @@ def plot_path(ax: "Axes | None", names: Sequence[str], paths: np.ndarray, loglik
     return ax
 
 
-def plot_criteria(ax: "Axes | None", sizes: np.ndarray, curves: Mapping[str, np.ndarray], chosen: str) -> "Axes":
+def plot_criteria(ax: Axes | None, sizes: np.ndarray, curves: Mapping[str, np.ndarray], chosen: str) -> Axes:
     ax = axes_for(ax)
     handles = [
         ax.plot(sizes, values, "o-", linewidth=2.5 if name == chosen else 1, markersize=4)[0]

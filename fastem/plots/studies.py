@@ -1,23 +1,20 @@
 """The picture of a study's table."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.container import ErrorbarContainer
 
 from fastem.plots.axes import add_legend, as_text, axes_for, colours, name_ticks, pyplot, wide_enough
 from fastem.report import shortened, show
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.container import ErrorbarContainer
 
 _MOST_LINES = 8  # in one panel of a study
 _MOST_PANELS_ACROSS = 4
 _MANY_PARAMETERS = 12  # along the x axis; more than this need wider panels
 
 
-def plot_study(ax: object, table: Mapping[str, np.ndarray], level: float) -> "Axes | np.ndarray":
+def plot_study(ax: object, table: Mapping[str, np.ndarray], level: float) -> Axes | np.ndarray:
     """Bias and coverage, with 95% Monte Carlo error bars, and the means of whatever has no true value.
 
     On a new figure each condition has its own panels. Given axes, it draws as many measures as there are axes.
@@ -100,14 +97,14 @@ def _grid(n_conditions: int, n_measures: int, n_parameters: int) -> tuple[np.nda
 
 
 def _study_panel(
-    ax: "Axes",
+    ax: Axes,
     table: Mapping[str, np.ndarray],
     rows: np.ndarray,
     measure: str,
     along: str,
     series: np.ndarray,
     names: list[str],
-) -> dict[str, "ErrorbarContainer"]:
+) -> dict[str, ErrorbarContainer]:
     """One measure along n, or along the parameters. Returns the handles of its series."""
     ticks = list(dict.fromkeys(table[along][rows].tolist()))
     if table[along].dtype.kind == "i":

@@ -18,7 +18,7 @@ class ShapeError(ValueError):
     """Parameters do not have the shape that the data imply."""
 
     @classmethod
-    def of(cls, label: str, wanted: tuple[int, ...], given: tuple[int, ...]) -> "ShapeError":
+    def of(cls, label: str, wanted: tuple[int, ...], given: tuple[int, ...]) -> ShapeError:
         message = f"{label} must have shape {wanted}, not {given}"
         if len(wanted) == len(given) == 3 and wanted[:2] == given[:2] and wanted[2] < given[2]:
             message += ". If the data lack some categories, list them in categories="

@@ -1,7 +1,7 @@
 """The options of one call, checked."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fastem.solver.batch import Rules
 from fastem.solver.protocol import AUTO, EM, HARD
 
 # The keywords of a public call, which are checked where they are read.
-Keywords: TypeAlias = Mapping[str, Any]
+type Keywords = Mapping[str, Any]
 
 METHODS = {"auto": AUTO, "em": EM, "hard": HARD}
 # What weights mean. Those that could be either are AMBIGUOUS until the user says.
@@ -42,7 +42,7 @@ class Options(NamedTuple):
     cautions: tuple[str, ...] = ()  # about values in the data that may be mistakes
 
     @classmethod
-    def of(cls, keywords: Keywords) -> "Options":
+    def of(cls, keywords: Keywords) -> Options:
         """From a call's keywords, before its data are read."""
         given = {**DEFAULTS, **keywords}
         return cls(
@@ -57,7 +57,7 @@ class Options(NamedTuple):
             has_weights=keywords.get("sample_weight") is not None,
         )
 
-    def for_data(self, problem: Problem, init: object, n_sets: int) -> "Options":
+    def for_data(self, problem: Problem, init: object, n_sets: int) -> Options:
         """Completed, once the data have told the parameters' shapes."""
         if self.method == HARD and problem.separation is not None and len(problem.space.reals):
             raise ValueError("method='hard' cannot fit covariates: they would come to separate its own assignments")

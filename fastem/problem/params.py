@@ -1,21 +1,19 @@
 """The dicts that parameters and results are keyed in."""
 
 from collections.abc import Mapping
-from typing import Any, NoReturn, TypeAlias, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any, NoReturn
 
 # What data told of a model's parameters, such as the columns' names, in values that JSON can hold.
-Shape: TypeAlias = Mapping[str, Any]
+type Shape = Mapping[str, Any]
 
 
-class Named(dict[Any, Value]):
+class Named[Value](dict[Any, Value]):
     """Parameters or counts that know the kind of model that they are for, and its `Shape`."""
 
     source: tuple[str, Shape] | None = None
 
 
-class Params(Named[Value]):
+class Params[Value](Named[Value]):
     """A dict that cannot be changed."""
 
     def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:

@@ -1,7 +1,6 @@
 """A model once the shape of its data is known."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from fastem.problem.params import Named
 from fastem.problem.roles import Replicates, Ridges, Scores, Separation, Storage, Tables
 from fastem.problem.starts import Probing, Sampling, Starts, Symmetry
 from fastem.solver.space import Space
-
-AnyNamed = TypeVar("AnyNamed", bound=Named)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -58,6 +55,6 @@ class Problem:
         """A user's parameters, as `layout` takes them."""
         return params
 
-    def with_source(self, values: AnyNamed) -> AnyNamed:
+    def with_source[AnyNamed: Named](self, values: AnyNamed) -> AnyNamed:
         values.source = self.model._kind, self.storage.shape()
         return values

@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastem.parallel.workers import Workers
-from fastem.problem.data import Replicator, Simulator
+from fastem.problem.data import Data, Replicator, Simulator
 from fastem.problem.params import Shape
-from fastem.problem.starts import OwnData
 
 
 class Contingency(NamedTuple):
@@ -29,7 +28,7 @@ class TooLargeError(ValueError):
     """The saturated model of data with gaps has too many outcomes to fit."""
 
 
-class Tables(ABC, Generic[OwnData]):
+class Tables[OwnData: Data](ABC):
     """The data as counts of outcomes that can be listed."""
 
     @abstractmethod
@@ -49,7 +48,7 @@ class Tables(ABC, Generic[OwnData]):
         """For each of any number of data sets, the log-likelihood with every outcome's probability free."""
 
 
-class Ridges(ABC, Generic[OwnData]):
+class Ridges[OwnData: Data](ABC):
     """What a model knows of its own ridges, along which the likelihood is flat."""
 
     @abstractmethod
@@ -65,7 +64,7 @@ class Ridges(ABC, Generic[OwnData]):
         """Given the entries that change along a ridge at a fit, those that change anywhere along it."""
 
 
-class Separation(ABC, Generic[OwnData]):
+class Separation[OwnData: Data](ABC):
     """Maxima at which coefficients are infinite."""
 
     @abstractmethod
@@ -89,7 +88,7 @@ class LocalLikelihood(NamedTuple):
     rest: np.ndarray  # (rows,)
     slopes: np.ndarray  # (rows, members)
 
-    def with_prior(self, pseudocount: float) -> "LocalLikelihood":
+    def with_prior(self, pseudocount: float) -> LocalLikelihood:
         """A pseudocount is a row for each member."""
         if not pseudocount:
             return self
@@ -98,7 +97,7 @@ class LocalLikelihood(NamedTuple):
         return LocalLikelihood(self.members, weights, rest, np.vstack([self.slopes, np.eye(n)]))
 
 
-class Scores(ABC, Generic[OwnData]):
+class Scores[OwnData: Data](ABC):
     """How each row of one data set bears on the parameters."""
 
     @abstractmethod
@@ -110,7 +109,7 @@ class Scores(ABC, Generic[OwnData]):
         return []
 
 
-class Replicates(ABC, Generic[OwnData]):
+class Replicates[OwnData: Data](ABC):
     """Ways to draw data sets like one that is given."""
 
     @abstractmethod
@@ -122,7 +121,7 @@ class Replicates(ABC, Generic[OwnData]):
         """Draws from the model, keeping whatever the design of the study fixed."""
 
 
-class Nesting(ABC, Generic[OwnData]):
+class Nesting[OwnData: Data](ABC):
     """A null model beside a larger one, each with a fit of one data set."""
 
     @abstractmethod
@@ -146,7 +145,7 @@ class Nesting(ABC, Generic[OwnData]):
         """Fits of the null as points of the larger model."""
 
 
-class Storage(ABC, Generic[OwnData]):
+class Storage[OwnData: Data](ABC):
     """See docs/storage.md."""
 
     @abstractmethod

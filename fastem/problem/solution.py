@@ -84,7 +84,7 @@ class Solution:
         """From log-likelihoods as passes give them, (sets, n), to those with all their constants."""
         return (logliks.T + self.data.constants).T
 
-    def only(self, index: int) -> "Solution":
+    def only(self, index: int) -> Solution:
         """That of one data set."""
         sets, own = np.array([index]), self.start_sets == index
         agreement = Agreement(*(counts[sets] for counts in self.agreement))

@@ -2,17 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from fastem.parallel.workers import Outcome, Workers
+from fastem.parallel.workers import Workers
 from fastem.problem.data import Data
 
-OwnData = TypeVar("OwnData", bound=Data)  # the model's own kind
 
-
-class Parents(NamedTuple, Generic[OwnData]):
+class Parents[OwnData: Data](NamedTuple):
     """The best maxima of some runs, and what it takes to make children of them."""
 
     data: OwnData
@@ -48,7 +46,7 @@ class Probes(NamedTuple):
     wanted: np.ndarray  # (sets, n): which are worth running
 
 
-class Starts(ABC, Generic[OwnData]):
+class Starts[OwnData: Data](ABC):
     """Every model has these."""
 
     n_scouts: int  # random starts for each of very many data sets
@@ -66,11 +64,11 @@ class Starts(ABC, Generic[OwnData]):
         """The ways to make starts from the best fits so far."""
 
     @abstractmethod
-    def lead_from(self, other: "Starts", theta: np.ndarray) -> np.ndarray | None:
+    def lead_from(self, other: Starts, theta: np.ndarray) -> np.ndarray | None:
         """Fits (sets, size) of the model that has the `other` starts, as points of this one, if they can be."""
 
 
-class Probing(ABC, Generic[OwnData]):
+class Probing[OwnData: Data](ABC):
     """How a model whose data are rows looks at them to guide the search."""
 
     @abstractmethod
@@ -88,7 +86,7 @@ class Probing(ABC, Generic[OwnData]):
         """Whether rows too few to show in a sample could make a large data set's maximum differ from `theta`."""
 
 
-class Sampling(ABC, Generic[OwnData]):
+class Sampling[OwnData: Data](ABC):
     """How a model whose data are rows lets the search begin on some of them."""
 
     @abstractmethod
@@ -96,11 +94,13 @@ class Sampling(ABC, Generic[OwnData]):
         """Whether that pays."""
 
     @abstractmethod
-    def on_sample(self, data: OwnData, search: Callable[[Data, int], Outcome], rng: np.random.Generator) -> Outcome:
+    def on_sample[Outcome](
+        self, data: OwnData, search: Callable[[Data, int], Outcome], rng: np.random.Generator
+    ) -> Outcome:
         """search(a sample of the one data set, its number of rows), run where the data are."""
 
 
-class Symmetry(ABC, Generic[OwnData]):
+class Symmetry[OwnData: Data](ABC):
     """The known ways in which different vectors are the same model."""
 
     @abstractmethod

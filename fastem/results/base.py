@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Literal, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import numpy as np
 
@@ -35,10 +35,6 @@ from fastem.search.strategy import aligned
 from fastem.solver.protocol import RIDGE
 
 # What a figure is: a number for one fit, and an array for many.
-Real = TypeVar("Real")
-Whole = TypeVar("Whole")
-Flag = TypeVar("Flag")
-Text = TypeVar("Text")
 
 _ALWAYS_IN_DICT: tuple[str, ...] = (
     "params",
@@ -54,7 +50,7 @@ _ALWAYS_IN_DICT += ("n_agreeing", "identified", "at_boundary", "n_params")
 _NAMES_IN_DICT = ("items", "categories", "groups", "covariate_names")
 
 
-class Result(Stored, Summarised, Generic[Real, Whole, Flag, Text]):
+class Result[Real, Whole, Flag, Text](Stored, Summarised):
     """Every figure is computed on first use, with a leading axis of replicates that `Fit` drops."""
 
     _solutions: Sequence[Solution]

@@ -29,13 +29,12 @@ from fastem.mixture.analysis.stand_in import goodness_with_covariates
 from fastem.parallel.streams import substream
 from fastem.parallel.workers import Workers, default_threads
 from fastem.problem.options import new_workers
-from fastem.results.base import Flag, Real, Text, Whole
 from fastem.results.components import ComponentFigures
 from fastem.results.outcomes import OutcomeMeans, tested_means
 from fastem.results.status import warn, warn_empty, warn_impossible
 
 
-class Answering(ComponentFigures[Real, Whole, Flag, Text]):
+class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Text]):
     """`Fits` takes data as `fit_many` does, and answers with a leading axis of replicates."""
 
     @spelled_out

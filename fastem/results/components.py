@@ -15,11 +15,11 @@ from fastem.mixture.rows.rows import MixtureData
 from fastem.mixture.views.names import component_names
 from fastem.parallel.workers import default_threads
 from fastem.problem.solution import Solution
-from fastem.results.base import Flag, Real, Result, Text, Whole
+from fastem.results.base import Result
 from fastem.solver.protocol import HARD, RIDGE
 
 
-class ComponentFigures(Result[Real, Whole, Flag, Text]):
+class ComponentFigures[Real, Whole, Flag, Text](Result[Real, Whole, Flag, Text]):
     """For any other model they are a TypeError."""
 
     def _mixture_with(self, what: str = "components") -> Mixture:

@@ -5,9 +5,10 @@ import functools
 import operator
 from collections.abc import Hashable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Unpack, cast
+from typing import Unpack, cast
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from fastem.families.categorical.dependence import local_dependence
 from fastem.families.categorical.family import Categorical
@@ -36,10 +37,6 @@ from fastem.solver.protocol import LARGEST_INFORMATION
 from fastem.trees.data import CellCounts
 from fastem.trees.pictures import plot_trees
 from fastem.trees.problem import TreeProblem
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 _MOST_LINES = 58
 _MOST_FOR_SHARES = 1000  # parameters, past which a summary does not form their covariance matrix
@@ -96,7 +93,7 @@ class Fit(Answering[float, int, bool, str]):
     @spelled_out
     def bootstrap(
         self, n_replicates: int, *, parametric: bool = False, seed: Seed = None, **running: Unpack[RunningOptions]
-    ) -> "Fits":
+    ) -> Fits:
         """Refit replicates of the data.
 
         Parameters
@@ -131,7 +128,7 @@ class Fit(Answering[float, int, bool, str]):
         fits._warn()
         return fits
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Observed against fitted counts, or the components' profiles, which as lines have the intervals of `table`.
 
         Parameters
@@ -155,7 +152,7 @@ class Fit(Answering[float, int, bool, str]):
             return plot_trees(self._problem.trees, self._theta[0], cast(CellCounts, data).counts[0], ax)
         return plot_mixture(self._mixture_with("plot"), self._theta[0], data, ax, intervals)
 
-    def plot_shares(self, covariate: Hashable | None = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_shares(self, covariate: Hashable | None = None, ax: Axes | None = None) -> Axes:
         """The chances of the components along a covariate, with the others at their means, or in each group.
 
         Parameters
@@ -187,7 +184,7 @@ class Fit(Answering[float, int, bool, str]):
             scores = local_dependence(mixture, items, at_hand(solution.data), solution.theta, covariance)
             return pair_tests(scores, solution, known)
 
-    def plot_trace(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_trace(self, ax: Axes | None = None) -> Axes:
         """The path of the free parameters and the log-likelihood, if fitted with `trace=True`.
 
         Parameters

@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from fastem.inputs.frames import plain_name
 
-Manifest: TypeAlias = Mapping[str, Any]  # as it was read: its values are checked by their use
+type Manifest = Mapping[str, Any]  # as it was read: its values are checked by their use
 
 _READERS: dict[str, Callable[[str], object]] = {
     "$float": float,

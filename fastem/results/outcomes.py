@@ -2,20 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
+lazy from scipy.special import chdtrc
 
 from fastem.hints import Category, Floats, Integers
 from fastem.inference.intervals import normal_cutoff
 from fastem.mixture.analysis.outcomes import Means
 from fastem.report import Entries, Report, Summarised, as_text, name_column, show, show_pvalue
 
-Number = TypeVar("Number")
-
 
 @dataclass(frozen=True, repr=False, eq=False)
-class OutcomeMeans(Summarised, Generic[Number]):
+class OutcomeMeans[Number](Summarised):
     """An outcome's mean in each component. From `Fits`, each figure has a leading axis of replicates.
 
     Attributes
@@ -72,10 +70,8 @@ class OutcomeMeans(Summarised, Generic[Number]):
         return Report.of(heading, table, notes, most_rows=40)
 
 
-def tested_means(estimates: Means, components: tuple[str, ...], public: Callable) -> "OutcomeMeans":
+def tested_means(estimates: Means, components: tuple[str, ...], public: Callable) -> OutcomeMeans:
     """`public` drops the first axis for one fit."""
-    from scipy.special import chdtrc
-
     means, cov, levels, n_obs, *_ = estimates
     n, n_outcomes = means.shape[1:]
     # Shares sum to one, so the last level adds nothing.

@@ -1,14 +1,13 @@
 """Why a fit stopped, in words, and the warnings that say what to do about it."""
 
 import contextlib
+import functools
 import math
 import os
-import sys
 import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from types import FrameType
 
 import numpy as np
 
@@ -22,7 +21,7 @@ _TOO_MANY_PARAMETERS = (
     "components coincide, one is empty, or the data cannot tell the parameters apart. Use fewer components or fix some "
     "values"
 )
-_PACKAGE = str(Path(__file__).parents[1]) + os.sep
+_INTERNAL = str(Path(__file__).parents[1]) + os.sep, functools.__file__.removesuffix(".py")
 
 _is_quiet = ContextVar("is_quiet", default=False)
 
@@ -56,18 +55,8 @@ def is_quiet() -> bool:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the user's own line, however deep the call."""
-    if is_quiet():
-        return
-    level = 1
-    frame = sys._getframe()
-    while frame.f_back and _is_internal(frame):
-        level += 1
-        frame = frame.f_back
-    warnings.warn(message, category, stacklevel=level)
-
-
-def _is_internal(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals["__name__"] == "functools"
+    if not is_quiet():
+        warnings.warn(message, category, skip_file_prefixes=_INTERNAL)
 
 
 def _subject(flags: np.ndarray, many: bool) -> str:

@@ -27,7 +27,7 @@ class Runs(NamedTuple):
     objective: np.ndarray  # (runs, N_PARENTS)
 
     @classmethod
-    def empty(cls, sets: np.ndarray, size: int) -> "Runs":
+    def empty(cls, sets: np.ndarray, size: int) -> Runs:
         return cls(sets, np.zeros((len(sets), N_PARENTS, size)), np.full((len(sets), N_PARENTS), -np.inf))
 
     def admit(self, chosen: np.ndarray, theta: np.ndarray, objective: np.ndarray, resolution: np.ndarray) -> None:

@@ -31,7 +31,7 @@ def find_mirrors(starts: MultiStart, rng: np.random.Generator) -> Mirrors:
         if not len(searched):
             break
         known = np.bincount(sets, minlength=starts.data.n_sets)
-        n_starts = _ROUND * max(1, known.max() // 4)
+        n_starts = _ROUND * max(1, int(known.max()) // 4)
         starts.climb(searched, starts.problem.starts.random(starts.data, searched, n_starts, rng))
         sets, ended = _distinct_ties(starts)
         searched = np.flatnonzero(np.bincount(sets, minlength=starts.data.n_sets) > known)

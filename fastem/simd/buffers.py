@@ -5,7 +5,7 @@ under NUMBA_BOUNDSCHECK=1.
 """
 
 import operator
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -32,7 +32,7 @@ from fastem.simd.lanes import (
     vector_type,
 )
 
-Buffer: TypeAlias = Any  # exists only in compiled code, where Numba checks its type
+type Buffer = Any  # exists only in compiled code, where Numba checks its type
 
 NARROW = 4  # lanes in the vectors that run across a few components
 _ROWS_AHEAD = 256

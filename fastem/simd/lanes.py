@@ -6,7 +6,7 @@ comparison gives a mask, for `where`, `any_lane`, `&`, `|` and `~`. LLVM lowers 
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 from llvmlite import ir
 from numba import types
@@ -20,14 +20,14 @@ from numba.extending import lower_builtin, lower_cast, models, register_model, t
 LANES = 16
 
 # These exist only in compiled code, where Numba checks their types.
-Vector: TypeAlias = Any
-Mask: TypeAlias = Any
-Primitive: TypeAlias = Callable[..., Any]
+type Vector = Any
+type Mask = Any
+type Primitive = Callable[..., Any]
 
-Typer: TypeAlias = Callable[..., types.Type | None]  # from the arguments' types to the result's, or None to refuse them
-Emitter: TypeAlias = Callable[..., ir.Value]  # writes the LLVM code of an operation
-Intrinsic: TypeAlias = tuple[Signature, Emitter]  # what a function under Numba's `intrinsic` returns
-Values: TypeAlias = Sequence[ir.Value]
+type Typer = Callable[..., types.Type | None]  # from the arguments' types to the result's, or None to refuse them
+type Emitter = Callable[..., ir.Value]  # writes the LLVM code of an operation
+type Intrinsic = tuple[Signature, Emitter]  # what a function under Numba's `intrinsic` returns
+type Values = Sequence[ir.Value]
 
 DOUBLE = ir.DoubleType()
 BYTE, INT16, INT32, INT64 = map(ir.IntType, (8, 16, 32, 64))
@@ -97,7 +97,7 @@ def define(function: Primitive, result: Typer, emit: Emitter, *forms: tuple) -> 
     """
 
     def checked(*arguments: types.Type) -> types.Type | None:
-        matches = (len(form) == len(arguments) and all(map(isinstance, arguments, form)) for form in forms)
+        matches = (len(form) == len(arguments) and all(map(isinstance, arguments, form, strict=True)) for form in forms)
         return result(*arguments) if any(matches) else None
 
     # Numba reads the number of arguments from the typing function's signature.

@@ -77,7 +77,7 @@ class _HelperLibrary(_KernelLibrary):
         return 0
 
     @property
-    def codegen(self) -> "_HelperLibrary":
+    def codegen(self) -> _HelperLibrary:
         """Numba asks for this only to call `set_env`."""
         return self
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
+lazy from scipy.linalg import solve_triangular
 
 from fastem.parallel.workers import Workers
 from fastem.simd.blocks import for_kernel
@@ -153,8 +154,6 @@ def whitening(space: Space) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """
     if space.blocks.bounded is None:
         return (np.empty((0, 0)),) * 3
-    from scipy.linalg import solve_triangular
-
     entries, bound = space.blocks.bounded
     order = np.argsort(~space.free[entries], kind="stable")
     whiten, n_free = np.eye(len(order)), np.count_nonzero(space.free[entries])

@@ -50,7 +50,7 @@ class Block(ABC):
         self.units = np.ones(self.size)  # the size of a change that matters, where the block knows it
 
     @abstractmethod
-    def interleaved(self, n: int) -> "Block":
+    def interleaved(self, n: int) -> Block:
         """n independent copies, in which entry i of copy k is entry i·n + k."""
 
     @abstractmethod
@@ -104,10 +104,10 @@ class Simplexes(Block):
     singular, plural = "probability", "probabilities"
 
     @classmethod
-    def of_sizes(cls, sizes: np.ndarray | list[int]) -> "Simplexes":
+    def of_sizes(cls, sizes: np.ndarray | list[int]) -> Simplexes:
         return cls(np.arange(len(sizes)).repeat(sizes))
 
-    def interleaved(self, n: int) -> "Simplexes":
+    def interleaved(self, n: int) -> Simplexes:
         return Simplexes(_interleaved(self.simplex, n))
 
     def wald_interval(self, estimate: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -150,10 +150,10 @@ class Positives(Block):
         super().__init__(np.arange(len(divisors)), divisors)
 
     @classmethod
-    def with_one_exposure(cls, n: int) -> "Positives":
+    def with_one_exposure(cls, n: int) -> Positives:
         return cls(np.append(np.full(n, n), NO_DIVISOR))
 
-    def interleaved(self, n: int) -> "Positives":
+    def interleaved(self, n: int) -> Positives:
         return Positives(np.where(self.is_parameter.repeat(n), _interleaved(self.divisors, n), NO_DIVISOR))
 
     def wald_interval(self, estimate: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -200,7 +200,7 @@ class Reals(Block):
         super().__init__(np.arange(2 * n), np.append(n + np.arange(n), np.full(n, NO_DIVISOR)))
         self.units[:n] = units
 
-    def interleaved(self, n: int) -> "Reals":
+    def interleaved(self, n: int) -> Reals:
         return Reals(self.units[self.is_parameter].repeat(n))
 
     def wald_interval(self, estimate: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -25,7 +25,7 @@ class LinearMap(NamedTuple):
     factors: np.ndarray
 
     @classmethod
-    def of(cls, n_outputs: int, *terms: Terms) -> "LinearMap":
+    def of(cls, n_outputs: int, *terms: Terms) -> LinearMap:
         outputs, sources, factors = (
             np.concatenate(each) for each in zip(*(np.broadcast_arrays(*term) for term in terms), strict=True)
         )

@@ -50,7 +50,7 @@ class Space:
         self.masses = left[~determined]
         self.n_params = len(self.members) - len(self.masses)
 
-    def holding(self, entries: np.ndarray | int, values: np.ndarray | float) -> "Space":
+    def holding(self, entries: np.ndarray | int, values: np.ndarray | float) -> Space:
         """With these entries fixed too."""
         fixed = self.fixed.copy()
         fixed[entries] = values

@@ -41,7 +41,7 @@ class _Record:
     def __setitem__(self, key: object, value: object) -> None:
         self.arguments += (value,)
 
-    def __call__(self, *arguments: object) -> "_Record":
+    def __call__(self, *arguments: object) -> _Record:
         return _Record(*arguments)
 
 

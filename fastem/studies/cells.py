@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ _OVERRIDABLE = ("model", "truth", "n", "generate", *DESIGN_KEYWORDS)
 _BLOCK_PARAMETERS, _BLOCK_VALUES = 1 << 15, 1 << 20
 _GENERATED_ROWS, _MOST_GENERATED = 1 << 18, 500  # in a block
 
-Name: TypeAlias = str | int | float | tuple  # of a condition
+type Name = str | int | float | tuple  # of a condition
 
 
 class Cell(NamedTuple):

@@ -34,7 +34,7 @@ def _read_header(folder: Path) -> _Header:
     try:
         stored = json.loads((folder / _SETTINGS).read_bytes())
         version, settings = stored["format_version"], dict(stored["settings"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         raise ValueError(f"checkpoint {folder} has no {_SETTINGS} that is a study's") from None
     if version not in (BLOCKS, CONDITIONS):
         raise ValueError(f"checkpoint {folder} has format version {version}, which needs a newer fastem")
@@ -43,7 +43,7 @@ def _read_header(folder: Path) -> _Header:
 
 def open_stores(
     path: str | os.PathLike, shared: dict[str, object], conditions: list[dict[str, object]]
-) -> list["Checkpoint"]:
+) -> list[Checkpoint]:
     """A store for each condition. All existing ones are checked to be this study's before any is created."""
     if "condition" not in conditions[0]:
         return [Checkpoint(Path(path), {**conditions[0], **shared}).create()]
@@ -54,7 +54,7 @@ def open_stores(
     return [store.create(position=position) for position, store in enumerate(stores)]
 
 
-def existing_stores(folder: Path) -> list["Checkpoint"]:
+def existing_stores(folder: Path) -> list[Checkpoint]:
     """The stores in a folder, with the settings that they were written with, in the order of their conditions."""
     if _read_header(folder).version == BLOCKS:
         folders = [folder]
@@ -118,7 +118,7 @@ class Checkpoint:
             with open(self._folder / self._name(key, block), "rb") as file:
                 arrays = read_arrays(file)
             records = {name: _record(arrays, i) for i, name in enumerate(methods)}
-        except (FileNotFoundError, KeyError, ValueError):
+        except FileNotFoundError, KeyError, ValueError:
             return None
         if arrays.get("settings", self._digest) != self._digest:
             return None

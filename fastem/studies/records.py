@@ -66,7 +66,7 @@ class Record(NamedTuple):
     high: np.ndarray
 
     @classmethod
-    def join(cls, records: list["Record"]) -> "Record":
+    def join(cls, records: list[Record]) -> Record:
         names = records[0].names
         if different := [record.names.tolist() for record in records if not np.array_equal(record.names, names)]:
             raise ValueError(
@@ -135,7 +135,7 @@ class _Matched(NamedTuple):
     truths: np.ndarray
 
     @classmethod
-    def without_truth(cls, fits: Fits) -> "_Matched":
+    def without_truth(cls, fits: Fits) -> _Matched:
         layout = fits._problem.layout
         return cls(fits, layout.names, layout.shown, np.full(len(layout.names), np.nan))
 

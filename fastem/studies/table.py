@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from matplotlib.axes import Axes
 
 from fastem.hints import Floats
 from fastem.plots.studies import plot_study
@@ -17,9 +17,6 @@ from fastem.results.stored import Contents, Stored
 from fastem.studies.blocks import Block
 from fastem.studies.performance import MEASURES, performance
 from fastem.studies.records import LEVEL, Record
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _LABELS = ("method", "condition", "n", "allocation", "parameter", "truth")
 _INTERVALS = {
@@ -67,7 +64,7 @@ class Study(Stored, Summarised):
         shown = {name: column for name, column in columns.items() if not all(map(_is_blank, column))}
         return Report.of(self.heading.splitlines(), shown, ["Monte Carlo standard errors are in brackets."])
 
-    def plot(self, ax: "Axes | Sequence[Axes] | None" = None) -> "Axes | NDArray[np.object_]":
+    def plot(self, ax: Axes | Sequence[Axes] | None = None) -> Axes | NDArray[np.object_]:
         """Bias and coverage against n, or for many parameters against those, in panels for each condition.
 
         Parameters

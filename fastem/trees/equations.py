@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from numbers import Real
-from typing import TypeGuard, TypeVar
+from typing import TypeGuard
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from fastem.trees.splitting import Polynomial, Splitter
 from fastem.trees.terms import Terms
 
 MOST_CELLS, MOST_NAMES = 20_000, 1000
-
-Argument = TypeVar("Argument")
-Outcome = TypeVar("Outcome")
 
 
 class Equations:
@@ -43,7 +40,9 @@ class Equations:
         name = self.cell_names[cell]
         return f"cell {brief(name) if self.is_named else name} ({brief(self.texts[cell])})"
 
-    def _for_each_cell(self, function: Callable[[Argument], Outcome], arguments: Iterable[Argument]) -> list[Outcome]:
+    def _for_each_cell[Argument, Outcome](
+        self, function: Callable[[Argument], Outcome], arguments: Iterable[Argument]
+    ) -> list[Outcome]:
         results = []
         for cell, argument in enumerate(arguments):
             try:

@@ -2,23 +2,23 @@
 
 import re
 from fractions import Fraction
-from typing import NamedTuple, NoReturn, TypeAlias
+from typing import NamedTuple, NoReturn
 
 LONGEST_TEXT, DEEPEST_NESTING, HIGHEST_DEGREE = 200_000, 100, 200
 _MOST_BITS = 4000  # of a constant's numerator and denominator
 
-Number: TypeAlias = int | Fraction
+Number = int | Fraction
 
 
 class Sum(NamedTuple):
-    terms: tuple["Expression", ...]
+    terms: tuple[Expression, ...]
 
 
 class Product(NamedTuple):
-    factors: tuple["Expression", ...]
+    factors: tuple[Expression, ...]
 
 
-Expression: TypeAlias = Number | str | Sum | Product
+type Expression = Number | str | Sum | Product
 
 _SPELLINGS = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "（": "(", "）": ")"})
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"

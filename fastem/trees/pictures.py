@@ -1,17 +1,13 @@
 """What a split multinomial's plot shows."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from fastem.plots.fits import plot_cells
 from fastem.trees.tree import Trees
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def plot_trees(trees: Trees, theta: np.ndarray, counts: np.ndarray, ax: "Axes | None") -> "Axes":
+def plot_trees(trees: Trees, theta: np.ndarray, counts: np.ndarray, ax: Axes | None) -> Axes:
     """Observed and fitted counts. Cells without names are numbered within their trees."""
     names = list(trees.equations.cell_names)
     if not trees.equations.is_named:

@@ -21,7 +21,7 @@ class TreeProblem(Problem):
     trees: Trees
 
     @classmethod
-    def of(cls, model: Model, trees: Trees, needs_names: bool) -> "TreeProblem":
+    def of(cls, model: Model, trees: Trees, needs_names: bool) -> TreeProblem:
         return cls(
             trees=trees,
             model=model,

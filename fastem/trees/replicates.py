@@ -26,7 +26,7 @@ class CellSimulator(Simulator):
         )
 
     def draw(self, n_sets: int, rng: np.random.Generator) -> CellCounts:
-        return CellCounts.of(self.counts(n_sets, rng), self._totals.max(), self._terms)
+        return CellCounts.of(self.counts(n_sets, rng), int(self._totals.max()), self._terms)
 
     def raw(self, n_sets: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         yield self.counts(n_sets, rng)

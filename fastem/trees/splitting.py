@@ -10,13 +10,12 @@ no split at all.
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from fastem.trees.parser import Expression, Number, Product, Sum
 
-Polynomial: TypeAlias = dict[tuple[int, ...], Number]  # sorted variables, with repeats: coefficient
+type Polynomial = dict[tuple[int, ...], Number]  # sorted variables, with repeats: coefficient
 
 MOST_WORK = 1_500_000  # operations on terms, for one cell
 _EXTRA_DEGREES = (0, 1, 2, 4, 8, 16, 32, 64)

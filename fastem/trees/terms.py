@@ -23,7 +23,7 @@ class Terms(NamedTuple):
     entries: np.ndarray
 
     @classmethod
-    def of(cls, cells: Sequence[dict]) -> "Terms":
+    def of(cls, cells: Sequence[dict]) -> Terms:
         """From each cell's {sorted entries of theta: coefficient}."""
         monomials = [monomial for cell in cells for monomial in cell]
         entries = [sorted({p for monomial in cell for p in monomial}) for cell in cells]

@@ -137,7 +137,7 @@ def test_an_eqn_file_with_a_formula_on_each_line(tmp_path):
 @pytest.mark.parametrize("names", [("new1", "new_2", "old1", "old_2"), ("9", "10", "a", "b")])
 def test_cells_that_tools_sort_differently_need_names(names, tmp_path):
     branches = ["new {} (1-D)*g", "new {} D+(1-D)*(1-g)", "old {} D+(1-D)*g", "old {} (1-D)*(1-g)"]
-    (path := tmp_path / "2ht.eqn").write_text("\n".join(map(str.format, branches, names)))
+    (path := tmp_path / "2ht.eqn").write_text("\n".join(map(str.format, branches, names, strict=True)))
     model = SplitMultinomial.from_eqn(path)
     with pytest.raises(ValueError, match="keyed by cell name"):
         model.fit([30, 70, 80, 20])

@@ -3,6 +3,8 @@
 from collections import Counter
 
 import numpy as np
+lazy from scipy.sparse import coo_array
+lazy from scipy.sparse.csgraph import connected_components
 
 from fastem.families.categorical.categories import Categories, find_category
 from fastem.families.categorical.responses import column_name
@@ -46,9 +48,6 @@ def _pair_with(value: object, pairs: list[tuple]) -> tuple:
 
 def tied_items(numbers: np.ndarray, sizes: list[int]) -> list[list[int]]:
     """The sets of two or more items that shared numbers link. An item has at least its first sizes[j] categories."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     is_tied = (numbers >= 0) & (np.arange(numbers.shape[2]) < np.array(sizes)[:, None])
     distinct, which = np.unique(numbers[is_tied], return_inverse=True)
     # A graph with a node for each item and each number, and an edge where the item has that number.

@@ -1,9 +1,11 @@
 """Any table of categorical responses as one byte an entry, with what each byte stands for."""
 
 import numbers
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+lazy import narwhals
+lazy import pandas
 
 from fastem.inputs.checks import as_array, brief, is_missing
 from fastem.inputs.frames import as_frame, declared_levels, matching
@@ -11,10 +13,6 @@ from fastem.inputs.levels import merged_levels
 from fastem.inputs.stack import BLOCK, Stack, is_ragged, shaped
 from fastem.mixture.rows.register import Register
 from fastem.parallel.workers import Workers, spans
-
-if TYPE_CHECKING:
-    import narwhals
-    import pandas
 
 MOST_CATEGORIES = 254
 _NULL = 255
@@ -49,7 +47,7 @@ def read_responses(data: object, many: bool, wanted: tuple | None, workers: Work
             raise ValueError("the data sets of responses differ in their number of columns")
         mixed = len({array.dtype.kind in "biuf" for array in arrays}) > 1
         stack = Stack(np.cumsum([0, *map(len, arrays)]), many, "responses")
-        array = np.ma.concatenate([array.astype(object) for array in arrays] if mixed else arrays)
+        array: np.ndarray = np.ma.concatenate([array.astype(object) for array in arrays] if mixed else arrays)
     else:
         stack, array = Stack.of_array(as_array(data, "responses"), "responses", 1, many)
 
@@ -173,7 +171,7 @@ def _as_category(level: object) -> str | numbers.Number:
     return level if isinstance(level, str | numbers.Number) else str(level)
 
 
-def _from_pandas(series: "pandas.Series", name: str) -> Coded:
+def _from_pandas(series: pandas.Series, name: str) -> Coded:
     if series.dtype == object:
         return _factorise(series.to_numpy(), None, name)
     if series.dtype.name == "category":
@@ -190,9 +188,7 @@ def _from_pandas(series: "pandas.Series", name: str) -> Coded:
     return codes.astype(np.uint8), values  # a missing -1 becomes _NULL
 
 
-def _from_series(series: "narwhals.Series", name: str) -> Coded:
-    import narwhals
-
+def _from_series(series: narwhals.Series, name: str) -> Coded:
     native = series.to_native()
     if series.dtype.is_float() or series.dtype.is_integer():
         return _factorise(series.to_numpy(), None, name)

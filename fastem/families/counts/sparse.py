@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from scipy import sparse
+lazy from scipy.sparse import csr_array
+lazy from scipy.special import gammaln
 
 from fastem.families.counts.dense import count_dtype
 from fastem.families.counts.sparse_kernel import Entries
@@ -16,9 +18,6 @@ from fastem.inputs.stack import BLOCK, Stack
 from fastem.mixture.rows.values import Selection, ValueReader
 from fastem.parallel.workers import spans
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 _STORED = ("data", "indices", "indptr")
 _MOST_DENSE = 1 << 27  # values that may be written out in full
 _ENTRIES_PER_FEATURE = 150  # in a part of a pass, which must first take the logarithm of every parameter
@@ -28,8 +27,6 @@ class FeatureMatrix:
     """The constant, the counts and any further columns, as a sparse matrix. Selections of its rows share it."""
 
     def __init__(self, counts: CountTable, further: Sequence[np.ndarray | float] = ()) -> None:
-        from scipy import sparse
-
         self.dense = [np.broadcast_to(column, counts.shape[0]) for column in (1.0, *further)]
         first, *last = (sparse.csr_array(column[:, None], dtype=float) for column in self.dense)
         own = sparse.csr_array(counts, dtype=float if isinstance(counts, np.ndarray) else None)
@@ -54,8 +51,6 @@ class FeatureMatrix:
 
     @cached_property
     def log_coefficients(self) -> np.ndarray:
-        from scipy.special import gammaln
-
         return gammaln(self.totals + 1) - self._sums(lambda counts: gammaln(counts + 1))
 
 
@@ -100,7 +95,7 @@ class SparseCounts(Counts):
     def occupied(self) -> np.ndarray:
         return np.diff(self.whole.starts)[self.stored[:, 0]] > 1
 
-    def _own_matrix(self) -> "csr_array":
+    def _own_matrix(self) -> csr_array:
         return self.whole.matrix[self.stored[:, 0]][:, 1:]
 
     def table(self) -> np.ndarray:
@@ -122,12 +117,10 @@ class SparseCounts(Counts):
         return self.whole.dense[-1][self.stored[rows, 0]].astype(float)
 
 
-def stored_counts(arrays: Mapping[str, np.ndarray], n_columns: int) -> "CountTable | None":
+def stored_counts(arrays: Mapping[str, np.ndarray], n_columns: int) -> CountTable | None:
     """See `Family.stored_table`."""
     if "values_data" not in arrays:
         return arrays.get("values")
-    from scipy.sparse import csr_array
-
     data, indices, starts = (arrays[f"values_{name}"] for name in _STORED)
     matrix = csr_array((data, indices, starts), (len(starts) - 1, n_columns))
     matrix.check_format()

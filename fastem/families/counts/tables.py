@@ -3,20 +3,19 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import NoReturn
 
 import numpy as np
+lazy from pandas import DataFrame
+lazy from scipy import sparse
+lazy from scipy.sparse import csc_array, csr_array
 
 from fastem.inputs.checks import brief, check_counts, check_totals
 from fastem.inputs.frames import as_frame, is_pandas, matching
 from fastem.inputs.stack import BLOCK, Stack
 from fastem.parallel.workers import spans
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-    from scipy.sparse import csc_array, csr_array
-
-CountTable: TypeAlias = "np.ndarray | csr_array"
+type CountTable = np.ndarray | csr_array
 
 FEWEST_NUMBERED = 20  # rows
 _LEAST_SPARSE_COLUMNS, _MOST_SPARSE_SHARE = 32, 1 / 8
@@ -53,7 +52,7 @@ def _columns_in_order(counts: object, items: Sequence | None) -> object:
     return frame[:, _places_of(items, frame.columns)].to_numpy()
 
 
-def _sparse_columns(frame: "DataFrame", items: Sequence | None) -> "csc_array":
+def _sparse_columns(frame: DataFrame, items: Sequence | None) -> csc_array:
     return frame.sparse.to_coo().tocsc()[:, _places_of(items, list(frame.columns))]
 
 
@@ -62,10 +61,8 @@ def _places_of(items: Sequence | None, columns: list) -> list[int]:
     return [place[name] for name in matching(columns, items, "counts")]
 
 
-def _sparse_table(tables: Sequence, many: bool) -> tuple[Stack, "csr_array"]:
+def _sparse_table(tables: Sequence, many: bool) -> tuple[Stack, csr_array]:
     """With sorted entries and no duplicates. The user's matrices stay as they are."""
-    from scipy import sparse
-
     matrices = [sparse.csr_array(each.reshape(-1, 1) if np.ndim(each) == 1 else each) for each in tables]
     matrices = list(map(_canonical, matrices))
     if len({matrix.shape[1] for matrix in matrices}) > 1:
@@ -77,7 +74,7 @@ def _sparse_table(tables: Sequence, many: bool) -> tuple[Stack, "csr_array"]:
     return stack, matrix
 
 
-def _canonical(matrix: "csr_array") -> "csr_array":
+def _canonical(matrix: csr_array) -> csr_array:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()  # in its own type, in which True twice is True
         matrix.sum_duplicates()
@@ -91,7 +88,7 @@ def _is_sparse_frame(table: object) -> bool:
     return all(getattr(kind, "fill_value", None) == 0 for kind in table.dtypes)
 
 
-def _largest_stored(stack: Stack, matrix: "csr_array") -> int:
+def _largest_stored(stack: Stack, matrix: csr_array) -> int:
     def locate(first: int, i: int) -> str:
         row = int(np.searchsorted(matrix.indptr, first + i, side="right")) - 1
         return f"{stack.locator()(row)}, column {matrix.indices[first + i]}"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import DTypeLike
+lazy from scipy.stats import binom
 
 from fastem.families.counts.dense import log_coefficients_of
 from fastem.families.multinomial.coin_reader import CoinReader
@@ -55,8 +56,6 @@ class Binomial(Tossed, Ranked, QuickDraws, OneColumn):
 
     def histogram(self, table: np.ndarray, weights: np.ndarray, theta: np.ndarray) -> Histogram:
         """Trials by their heads, or by their share of heads if tosses are many or unequal."""
-        from scipy.stats import binom
-
         lengths, which = np.unique(table.sum(axis=1, dtype=float), return_inverse=True)
         by_heads = len(lengths) == 1 and lengths[0] <= _MOST_BARS
         units = np.ones(len(lengths)) if by_heads else np.maximum(lengths, 1)

@@ -51,7 +51,7 @@ class Tossed(Listable):
         most = check_counts(each.ravel(), "tosses")
         return Simulation(each.reshape(-1, 1).astype(np.int64, copy=False), holds(dtype, most))
 
-    def stored_table(self, arrays: Mapping[str, np.ndarray]) -> "CountTable | None":
+    def stored_table(self, arrays: Mapping[str, np.ndarray]) -> CountTable | None:
         return stored_counts(arrays, self.n_columns)
 
 

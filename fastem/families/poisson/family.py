@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import DTypeLike
+lazy from scipy.special import pdtr
 
 from fastem.families.counts.sparse import stored_counts
 from fastem.families.counts.tables import CountTable
@@ -79,7 +80,7 @@ class Poisson(Listable, NamedColumns, Ranked, OneColumn):
         holds(dtype, int(counts.max()))
         return counts
 
-    def stored_table(self, arrays: Mapping[str, np.ndarray]) -> "CountTable | None":
+    def stored_table(self, arrays: Mapping[str, np.ndarray]) -> CountTable | None:
         return stored_counts(arrays, self.n_columns)
 
     def order_in(self, shape: Shape) -> np.ndarray | None:
@@ -95,8 +96,6 @@ class Poisson(Listable, NamedColumns, Ranked, OneColumn):
 
     def histogram(self, table: np.ndarray, weights: np.ndarray, theta: np.ndarray) -> Histogram:
         """Rows by their count, or by their rate if exposures are unequal."""
-        from scipy.special import pdtr
-
         is_exposed = table[:, -1] > 0
         (counts, exposure), weights = table[is_exposed].T.astype(float), weights[is_exposed]
         exposures, which = np.unique(exposure, return_inverse=True)

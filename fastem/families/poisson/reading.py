@@ -32,7 +32,7 @@ def _is_table(counts: object) -> bool:
     return is_sparse(counts) or as_frame(counts) is not None or np.ndim(counts) > 1  # type: ignore[arg-type]
 
 
-def checked_exposure(exposure: object, stack: Stack, counts: "CountTable | None") -> Exposure:
+def checked_exposure(exposure: object, stack: Stack, counts: CountTable | None) -> Exposure:
     """Any `counts` must be 0 where it is."""
     if not np.iterable(exposure):
         number = real_number(np.asarray(exposure).item(), "exposure", float(_MOST_EXPOSURE))

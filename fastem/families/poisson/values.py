@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+lazy from scipy.special import gammaln, xlogy
 
 from fastem.families.counts.dense import DenseCounts, DenseReader, count_dtype
 from fastem.families.counts.dense_kernel import Columns, DenseWork, dense_kernel
@@ -50,8 +51,6 @@ class _Events(Counts):
     n_further = 1
 
     def constants(self, rows: slice) -> np.ndarray:
-        from scipy.special import gammaln, xlogy
-
         totals = self.totals(rows)
         return self.log_coefficients(rows) + xlogy(totals, self.last_column(rows)) - gammaln(totals + 1)
 

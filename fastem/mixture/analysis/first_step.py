@@ -59,7 +59,7 @@ class SharedRows:
         self._bread = np.nan_to_num(uncertainty(first, Workers(), covariances=True, sandwich=False).covariances[0])
 
     @classmethod
-    def of(cls, mixture: Mixture, first: Solution, rows: Rows) -> "SharedRows | None":
+    def of(cls, mixture: Mixture, first: Solution, rows: Rows) -> SharedRows | None:
         """None unless one step has all the rows of the other. Each is one data set."""
         if first.options.weight_type != SAMPLING or first.covariances is not None:
             return None

@@ -40,7 +40,7 @@ class _Observations(NamedTuple):
     designs: np.ndarray
 
     @classmethod
-    def of(cls, mixture: Mixture, outcomes: Outcomes, rows: Rows) -> "_Observations":
+    def of(cls, mixture: Mixture, outcomes: Outcomes, rows: Rows) -> _Observations:
         values, labels, n = rows.tables()[0], rows.annotations.labels, mixture.n_components
         known = np.where(labels < 0, n if rows.has_labels else 0, labels).astype(np.int16)
         first, of_row = distinct(np.column_stack([values, known, *rows.designs.T]))

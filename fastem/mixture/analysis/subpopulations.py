@@ -26,17 +26,17 @@ class Subpopulations(NamedTuple):
     of_row: np.ndarray
 
     @classmethod
-    def of(cls, patterns: Sequence[np.ndarray], annotations: Annotations) -> "Subpopulations":
+    def of(cls, patterns: Sequence[np.ndarray], annotations: Annotations) -> Subpopulations:
         labelled, designs = annotations.labels >= 0, annotations.designs
         first, which = distinct(np.column_stack([*patterns, labelled, *designs.T]))
         return cls([own[first] for own in patterns], labelled[first], designs[first], which)
 
     @classmethod
-    def of_rows(cls, mixture: Mixture, rows: Rows) -> "Subpopulations":
+    def of_rows(cls, mixture: Mixture, rows: Rows) -> Subpopulations:
         patterns = [family.patterns(table) for family, table in zip(mixture.families, rows.tables(), strict=True)]
         return cls.of(patterns, rows.annotations)
 
-    def take(self, chosen: np.ndarray) -> "Subpopulations":
+    def take(self, chosen: np.ndarray) -> Subpopulations:
         patterns = [own[chosen] for own in self.patterns]
         return Subpopulations(patterns, self.is_labelled[chosen], self.designs[chosen], self.of_row[:0])
 

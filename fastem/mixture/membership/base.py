@@ -82,7 +82,7 @@ class Membership(ABC):
         """With a share of how the `parent` rows differ from those that give all rows its `level` chances."""
         return rows * (1 + share * (parent / (level + UNLIKELY) - 1))
 
-    def terms_of(self, other: "Membership") -> list[int | None]:
+    def terms_of(self, other: Membership) -> list[int | None]:
         """Where each of another membership's terms is among ours, or None."""
         return [None] * other.n_terms
 
@@ -110,7 +110,7 @@ class Membership(ABC):
         """What `to_fit` must know of one part of the rows."""
         return np.fromiter(self.group_labels, object)
 
-    def to_fit(self, surveys: Sequence[np.ndarray]) -> "Membership":
+    def to_fit(self, surveys: Sequence[np.ndarray]) -> Membership:
         """Checked and prepared for rows whose parts gave these surveys."""
         return self
 

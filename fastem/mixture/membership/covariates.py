@@ -95,7 +95,7 @@ class Covariates:
                 design += indicators(codes, len(levels))
         return design
 
-    def orthonormal(self, factors: Sequence[np.ndarray]) -> "Covariates":
+    def orthonormal(self, factors: Sequence[np.ndarray]) -> Covariates:
         """Given the `triangular_factor` of each part of the rows. It refuses a constant column, and collinear ones."""
         factor = np.asarray(np.linalg.qr(np.vstack(factors), mode="r"))
         factor *= np.where(factor.diagonal() < 0, -1, 1)[:, None] / abs(factor[0, 0])

@@ -49,7 +49,7 @@ class Groups(Designed):
         column.refuse_gaps(codes < 0)
         return [codes]
 
-    def to_fit(self, surveys: Sequence[np.ndarray]) -> "Groups":
+    def to_fit(self, surveys: Sequence[np.ndarray]) -> Groups:
         return self if len(surveys) == 1 else Groups(in_order({label for labels in surveys for label in labels}))
 
     def terms(self, design: Columns) -> np.ndarray:

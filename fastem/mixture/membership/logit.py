@@ -85,7 +85,7 @@ class Logit(Designed):
         assert design is not None
         return triangular_factor(design, weights)
 
-    def to_fit(self, surveys: Sequence[np.ndarray]) -> "Logit":
+    def to_fit(self, surveys: Sequence[np.ndarray]) -> Logit:
         return Logit(self.covariates.orthonormal(surveys))
 
     def terms(self, design: Columns) -> np.ndarray:

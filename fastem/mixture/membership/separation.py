@@ -4,6 +4,7 @@ import functools
 import zlib
 
 import numpy as np
+lazy from scipy.linalg import eigh
 
 from fastem.inputs.checks import brief
 from fastem.inputs.stack import BLOCK
@@ -46,8 +47,6 @@ class LogitSeparation(Separation[MixtureData]):
         suspects = np.flatnonzero(self._may_be_certain(data, theta))
         if not is_free.any() or not len(suspects):
             return flags
-        from scipy.linalg import eigh
-
         _, unwhiten, to_pass = whitening(self._space)
         unwhiten, to_pass = unwhiten[np.ix_(is_free, is_free)], to_pass[:, is_free]
         for i in suspects:

@@ -16,7 +16,7 @@ from fastem.mixture.rows.passes import RowPasses
 from fastem.mixture.rows.rows import MixtureData, Question, Rows
 from fastem.mixture.rows.sampling import thinned
 from fastem.parallel.streams import stream
-from fastem.parallel.workers import Outcome, Workers
+from fastem.parallel.workers import Workers
 from fastem.problem.data import RowsNotStoredError
 from fastem.simd.blocks import into_lanes
 from fastem.simd.lanes import LANES
@@ -27,7 +27,7 @@ from fastem.solver.protocol import COVARIANCES
 _MOST_GATHERED = 1 << 28  # values that a stored fit may hold
 
 
-def _ask(rows: Rows | None, question: Callable[[Rows], Outcome], if_empty: int | None) -> Outcome | int | None:
+def _ask[Outcome](rows: Rows | None, question: Callable[[Rows], Outcome], if_empty: int | None) -> Outcome | int | None:
     return if_empty if rows is None else question(rows)
 
 
@@ -60,7 +60,7 @@ class PartedRows(MixtureData):
         self._remembers = False
 
     @classmethod
-    def like(cls, parts: Chunks, n_rows: int, example: Rows, mixture: Mixture) -> "PartedRows":
+    def like(cls, parts: Chunks, n_rows: int, example: Rows, mixture: Mixture) -> PartedRows:
         first_row = np.hstack([table[:1] for table in example.tables()])
         return cls(parts, {"n_rows": np.array(n_rows), "example": first_row, "design": example.designs[:1]}, mixture)
 
@@ -78,7 +78,7 @@ class PartedRows(MixtureData):
             )
         return self._parts
 
-    def ask(self, question: Callable[[Rows], Outcome]) -> list[Outcome]:
+    def ask[Outcome](self, question: Callable[[Rows], Outcome]) -> list[Outcome]:
         answers = self.parts.gather(lambda rows: [] if rows is None else [question(rows)])
         return [answer for own in answers for answer in own]
 
@@ -113,7 +113,7 @@ class PartedRows(MixtureData):
         return self.summed("typical_rate", lambda rows: rows.typical_rates(size) * rows.n_rows) / self.n_rows
 
     @cached_property
-    def plain(self) -> "PartedRows":
+    def plain(self) -> PartedRows:
         if not self._mixture.membership.n_terms:
             return self
         facts = {name: self.facts[name] for name in ("n_rows", "example")}
@@ -147,7 +147,7 @@ class PartedRows(MixtureData):
             return None
         return join(self._mixture, self.ask(lambda rows: rows))
 
-    def on_sample(self, function: Callable[[Rows], Outcome], unit: float, rng: np.random.Generator) -> Outcome:
+    def on_sample[Outcome](self, function: Callable[[Rows], Outcome], unit: float, rng: np.random.Generator) -> Outcome:
         """function(the rows, `thinned` to this unit), run where they are."""
         mixture, thin = self._mixture, functools.partial(_thin, unit=unit, seed=int(rng.integers(2**62)))
         return self.parts.combine(_ask, lambda samples: function(join(mixture, samples)), thin, None)

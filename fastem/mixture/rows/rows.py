@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +14,13 @@ from fastem.mixture.membership.pooled import POOLED
 from fastem.mixture.rows.annotations import Annotations
 from fastem.mixture.rows.passes import RowPasses
 from fastem.mixture.rows.values import Selection, Values
-from fastem.parallel.workers import Outcome, Workers
+from fastem.parallel.workers import Workers
 from fastem.problem.data import Data
 from fastem.solver.likelihood import Pass
 from fastem.solver.protocol import EXPECTED
 
 NO_BOUNDS, NO_FREQUENCIES = np.empty(0, np.int64), np.empty((1, 0))
-Question: TypeAlias = Callable[["Rows"], ArrayLike]
+type Question = Callable[[Rows], ArrayLike]
 
 
 class MixtureData(Data):
@@ -31,7 +31,7 @@ class MixtureData(Data):
     passing: RowPasses  # of these rows, or of some like them
 
     @abstractmethod
-    def ask(self, question: Callable[["Rows"], Outcome]) -> list[Outcome]:
+    def ask[Outcome](self, question: Callable[[Rows], Outcome]) -> list[Outcome]:
         """The answer of each part."""
 
     @abstractmethod
@@ -40,7 +40,7 @@ class MixtureData(Data):
 
     @property
     @abstractmethod
-    def plain(self) -> "MixtureData":
+    def plain(self) -> MixtureData:
         """Without groups or covariates."""
 
     def expect(self, theta: np.ndarray, sets: np.ndarray, workers: Workers, task: int = EXPECTED) -> np.ndarray:
@@ -89,7 +89,7 @@ class Rows(MixtureData):
             takes_one_lane=all(own.takes_one_lane for own in self.values),
         )
 
-    def ask(self, question: Callable[["Rows"], Outcome]) -> list[Outcome]:
+    def ask[Outcome](self, question: Callable[[Rows], Outcome]) -> list[Outcome]:
         return [question(self)]
 
     def summed(self, name: str, question: Question) -> np.ndarray:
@@ -201,11 +201,11 @@ class Rows(MixtureData):
     # Other data sets from these.
 
     @property
-    def plain(self) -> "Rows":
+    def plain(self) -> Rows:
         return self if self.annotations.design is None else self._without_design
 
     @cached_property
-    def _without_design(self) -> "Rows":
+    def _without_design(self) -> Rows:
         return replace(self, annotations=self.annotations.with_design(POOLED, None))
 
     def reweighted(self, frequencies: np.ndarray, bounds: np.ndarray) -> Self:

@@ -6,6 +6,7 @@ Everything here works on stacks of (features, components) matrices, whose first 
 import itertools
 
 import numpy as np
+lazy from scipy.optimize import linear_sum_assignment
 
 from fastem.solver.blocks import Blocks
 from fastem.solver.protocol import FLOOR
@@ -37,8 +38,6 @@ def cheapest_matching(cost: np.ndarray) -> np.ndarray:
         orders = np.array(list(itertools.permutations(range(n))))
         totals = np.sum([cost[:, k, orders[:, k]] for k in range(n)], axis=0)
         return orders[totals.argmin(axis=1)]
-    from scipy.optimize import linear_sum_assignment
-
     return np.array([linear_sum_assignment(matrix)[1] for matrix in cost])
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from fastem.mixture.reading.parted import PartedRows
 from fastem.mixture.rows.rows import MixtureData, Rows, at_hand
 from fastem.mixture.rows.sampling import sample_size, thinned
-from fastem.parallel.workers import Outcome
 from fastem.problem.starts import Sampling
 
 
@@ -23,7 +22,9 @@ class RowSampling(Sampling[MixtureData]):
         n_rows = at_hand(data).rows_per_set
         return n_rows >= 3 * sample_size(n_rows, self._size)
 
-    def on_sample(self, data: MixtureData, search: Callable[[Rows, int], Outcome], rng: np.random.Generator) -> Outcome:
+    def on_sample[Outcome](
+        self, data: MixtureData, search: Callable[[Rows, int], Outcome], rng: np.random.Generator
+    ) -> Outcome:
         n_wanted = sample_size(data.n_rows, self._size)
         if isinstance(data, PartedRows):
             return data.on_sample(lambda sample: search(sample, sample.n_rows), data.n_obs[0] / n_wanted, rng)

@@ -22,7 +22,7 @@ class Estimates(NamedTuple):
     errors: np.ndarray | None
     remarks: np.ndarray  # "fixed", "boundary" or nothing, to stand in for an error
 
-    def as_matrices(self, n_components: int) -> "Estimates":
+    def as_matrices(self, n_components: int) -> Estimates:
         """(terms, components), as `cell` takes them."""
         errors = None if self.errors is None else self.errors.reshape(-1, n_components)
         return Estimates(self.values.reshape(-1, n_components), errors, self.remarks.reshape(-1, n_components))

@@ -1,9 +1,9 @@
 """What a mixture's plots show."""
 
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from fastem.mixture.abilities import OneColumn
 from fastem.mixture.mixture import Mixture
@@ -12,9 +12,6 @@ from fastem.mixture.views.names import component_names, feature_keys, feature_na
 from fastem.plots.fits import plot_curves, plot_heat_map, plot_histogram, plot_profiles, plot_stacked
 from fastem.problem.data import Data
 from fastem.solver.protocol import FLOOR
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_LINED, _MOST_LISTED = 60, 40  # features that are drawn as lines, and as the rows of a heat map
 
@@ -25,8 +22,8 @@ def _legend(mixture: Mixture, theta: np.ndarray) -> list[str]:
 
 
 def plot_mixture(
-    mixture: Mixture, theta: np.ndarray, data: Data, ax: "Axes | None", intervals: Callable[[], np.ndarray]
-) -> "Axes":
+    mixture: Mixture, theta: np.ndarray, data: Data, ax: Axes | None, intervals: Callable[[], np.ndarray]
+) -> Axes:
     """A histogram of one column, or else the profiles. `intervals` gives those of each entry, if they are wanted."""
     (family, own), *others = mixture.by_family(theta)
     if not isinstance(family, OneColumn) or not family.has_histogram or others:
@@ -37,9 +34,7 @@ def plot_mixture(
     return plot_histogram(ax, edges, observed, fitted, _legend(mixture, theta), titles)
 
 
-def _plot_profiles(
-    mixture: Mixture, theta: np.ndarray, ax: "Axes | None", intervals: Callable[[], np.ndarray]
-) -> "Axes":
+def _plot_profiles(mixture: Mixture, theta: np.ndarray, ax: Axes | None, intervals: Callable[[], np.ndarray]) -> Axes:
     """Lines where each item is one number, and otherwise a heat map."""
     fitted, labels, keys = mixture.matrices(theta), _legend(mixture, theta), feature_keys(mixture)
     rows, features = np.flatnonzero([key is not None for key in keys]), feature_names(mixture)
@@ -67,8 +62,8 @@ def _plot_profiles(
 
 
 def _plot_by_item(
-    items: list, categories: list, sizes: np.ndarray, profiles: np.ndarray, labels: list[str], ax: "Axes | None"
-) -> "Axes":
+    items: list, categories: list, sizes: np.ndarray, profiles: np.ndarray, labels: list[str], ax: Axes | None
+) -> Axes:
     """Items across, and down each component's categories: by name if the items share them, or else by position."""
     firsts, n = np.cumsum(sizes) - sizes, sizes.max()
     shared = categories[firsts[sizes.argmax()] :][:n]
@@ -83,8 +78,8 @@ def _plot_by_item(
 
 
 def plot_membership(
-    mixture: Mixture, theta: np.ndarray, data: Data, covariate: Hashable | None, ax: "Axes | None"
-) -> "Axes":
+    mixture: Mixture, theta: np.ndarray, data: Data, covariate: Hashable | None, ax: Axes | None
+) -> Axes:
     """The chances of the components in each group, or along one covariate with the others at their means."""
     design = data.designs.T if isinstance(data, Rows) else None
     title, at, chances = mixture.membership.profile(mixture.membership_rows(theta), covariate, design)
