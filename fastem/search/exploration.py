@@ -143,6 +143,9 @@ class Exploration:
         every_run, known = np.arange(len(runs.sets)), self.starts.objective[runs.sets]
         self.begin(runs, every_run)
         self.evolution.breed(runs, every_run, self._patience, known)
+        # The best may owe a rare component to a probe, which no move is likely to hit on.
+        is_behind = runs.objective[:, 0] < known - self.starts.resolution[runs.sets]
+        self.evolution.probe(runs, every_run[is_behind])
         return runs
 
     def _n_to_agree(self, best: Runs, chosen: np.ndarray, n_runs: int) -> np.ndarray:

@@ -131,3 +131,11 @@ def test_a_run_keeps_its_best_distinct_maxima():
     runs.admit(only, heights[..., None], heights, np.array([0.01]))
     assert runs.objective.tolist() == [[-3, -5, -7, -np.inf]]
     assert runs.theta.ravel().tolist() == [-3, -5, -7, -3]
+
+
+@pytest.mark.parametrize("counts", [[18, 14, 8, 0, 0, 0], [22, 10, 5, 2, 0, 1]])
+def test_runs_agree_on_a_rare_coin_at_the_boundary(counts):
+    heads = np.arange(6).repeat(counts)
+    fits = BinomialMixture(2).fit_many(np.tile(heads, (300, 1)), tosses=5)
+    assert (fits.n_agreeing >= 3).all()
+    assert fits.loglik == pytest.approx(BinomialMixture(2).fit(heads, tosses=5, n_starts=100).loglik, abs=1e-8)
