@@ -18,6 +18,11 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    if not config.getoption("markexpr") and config.args_source != config.ArgsSource.ARGS:
+        config.option.markexpr = "not extended"
+
+
 def pytest_ignore_collect(collection_path, config):
     other = Path(__file__).parent / ("tests" if config.getoption("--benchmark") else "bench")
     return collection_path.is_relative_to(other) or None

@@ -94,8 +94,6 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.name != "test_fitting.py":
             item.add_marker("extended")
-    if not config.getoption("markexpr") and config.args_source != config.ArgsSource.ARGS:
-        config.option.markexpr = "not extended"
 
 
 def pytest_terminal_summary(terminalreporter, config):

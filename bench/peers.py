@@ -12,7 +12,6 @@ import os
 import platform
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -283,15 +282,6 @@ def search_table(absent):
     return lines
 
 
-def compile_seconds():
-    code = "import fastem; fastem.BinomialMixture(2).fit([5, 9, 8, 4, 7], 10); fastem.LatentClass(2).fit([[0], [1]])"
-    with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
-        return timed(lambda: subprocess.run([sys.executable, "-W", "ignore", "-c", code], env=environment, check=True))[
-            0
-        ]
-
-
 def draw(measured):
     figure, panels = plt.subplots(1, len(measured), figsize=(12, 2.8), layout="constrained", sharex=True)
     for panel, (job, (_, results)) in zip(panels, measured.items(), strict=True):
@@ -322,7 +312,7 @@ def main():
                 "" if distance is None or name == "fastem" else f"{distance:.0e}",
             ]
             lines.append(f"| {' | '.join([*first, name, *figures])} |")
-    notes = [f"Compiling fastem for these jobs took {compile_seconds():.0f} s, once. The times leave compilation out."]
+    notes = ["The times leave compilation out."]
     if "StepMix" not in absent:
         ours, theirs = bootstrap_tests()
         notes.append(

@@ -8,7 +8,7 @@ from scenarios import TWO_COINS
 import fastem
 from fastem import BinomialMixture, LatentClass, MultinomialMixture, SplitMultinomial
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = [pytest.mark.slow, pytest.mark.extended, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 def two_classes(n_items, high=0.8):

@@ -13,7 +13,7 @@ from processes import output, start
 
 import fastem
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 
 # Compiles one pass and no solver, which keeps the tests of a cold cache short.
 ONE_PASS = "import fastem; print(fastem.SplitMultinomial(['t', '1-t']).e_step({'t': 0.25}, [1, 0]).loglik)"
