@@ -34,7 +34,7 @@ class DenseCounts(Counts):
 
     @property
     def occupied(self) -> np.ndarray:
-        return np.asarray(self.stored.any(axis=1))
+        return np.logical_or.reduce(self.columns[:, : self.n_rows])
 
     def _counts(self, rows: slice) -> np.ndarray:
         return self.columns[: len(self.columns) - self.n_further, : self.n_rows][:, rows]

@@ -34,9 +34,15 @@ class TossOutcomes(Outcomes):
 
     def too_few_for(self, n_params: int, data: MixtureData) -> np.ndarray:
         """Trials of n tosses reveal only the first n moments of the dice."""
-        enough = (total for total in range(n_params + 1) if math.comb(total + self._n_faces - 1, total) > n_params)
-        total = next(enough, n_params)
+        total = _revealing_total(self._n_faces, n_params)
         return data.summed(f"reaches_{total}", functools.partial(_reaches, total)) == 0
+
+
+@functools.lru_cache
+def _revealing_total(n_faces: int, n_params: int) -> int:
+    """The fewest tosses that can fall in more ways than there are parameters."""
+    enough = (total for total in range(n_params + 1) if math.comb(total + n_faces - 1, total) > n_params)
+    return next(enough, n_params)
 
 
 def _reaches(total: int, rows: Rows) -> np.ndarray:

@@ -120,8 +120,9 @@ def _by_keys(reader: RowReader, bounds: np.ndarray, n_labels: int, workers: Work
     seen = _seen(counts)
     if len(seen) < counts.shape[1]:
         counts = counts.take(seen, axis=1)
-    annotations = Annotations(len(seen), None if labels is None else seen % n_labels)
-    return reader.decode(seen // n_labels), counts, annotations.take(slice(None))
+    if labels is None:
+        return reader.decode(seen), counts, Annotations(len(seen))
+    return reader.decode(seen // n_labels), counts, Annotations(len(seen), seen % n_labels).take(slice(None))
 
 
 def _by_hashing(reader: RowReader, bounds: np.ndarray, most_shared: int, workers: Workers) -> Distinct | None:

@@ -30,6 +30,7 @@ class RowPasses:
         self.n_features = sum(own.n_features for own in values)
         self.n_terms = self.n_features + self._membership.n_terms  # the parameters of one component
         self.rows_per_set = annotations.n_rows // max(len(bounds) - 1, 1)
+        self._row_costs: dict[tuple[int, int], float] = {}  # a small fit would spend a while on asking again
 
     def for_pass(self, theta: np.ndarray) -> np.ndarray:
         """Rows of parameters as `passes` takes them."""
@@ -86,6 +87,11 @@ class RowPasses:
         return run
 
     def row_cost(self, size: int, task: int) -> float:
+        if (size, task) not in self._row_costs:
+            self._row_costs[size, task] = self._row_cost(size, task)
+        return self._row_costs[size, task]
+
+    def _row_cost(self, size: int, task: int) -> float:
         n_components, n_rows, n_terms = size // self.n_terms, max(self.rows_per_set, 1), self._membership.n_terms
         with_pairs = task == COVARIANCES and self._has_pair_sums
         cost = sum(own.row_cost(n_components, n_rows, with_pairs) for own in self._values)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class RowReader:
     def width(self) -> int:
         return sum(len(reader.radices) for reader in self.readers)
 
-    @property
+    @cached_property
     def n_keys(self) -> int:
         return math.prod(reader.n_keys for reader in self.readers)
 
@@ -44,6 +45,8 @@ class RowReader:
         return np.ravel_multi_index(keys, [reader.n_keys for reader in self.readers]).astype(np.uint32)
 
     def decode(self, keys: np.ndarray) -> list[np.ndarray]:
+        if len(self.readers) == 1:
+            return [self.readers[0].decode(keys)]
         each = np.unravel_index(keys, [reader.n_keys for reader in self.readers])
         return [reader.decode(own) for reader, own in zip(self.readers, each, strict=True)]
 
