@@ -105,9 +105,8 @@ CONTAINERS = {
         lambda columns: pd.DataFrame({key: pd.Series(each) for key, each in columns.items()}),
         lambda values, levels: da.from_array(values, chunks=70) if levels is None else _pandas(values, levels),
     ),
+    "arrow from polars": (lambda columns: pa.table(pl.DataFrame(columns)), _polars),
 }
-if pl.Series(dtype=pl.Enum(["a"])).to_arrow().type.ordered:  # older versions of Polars export no order
-    CONTAINERS["arrow from polars"] = (lambda columns: pa.table(pl.DataFrame(columns)), _polars)
 
 
 def crossed(seed, family, design, weights, labels, has_empty_rows, constraint):

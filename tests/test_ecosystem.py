@@ -34,8 +34,6 @@ ON_SPARSE_FRACTIONS = {
 def test_estimator_checks(name):
     results = check_estimator(getattr(fastem.sklearn, name)(), on_fail=None)
     failed = {each["check_name"]: str(each["exception"])[:150] for each in results if each["status"] == "failed"}
-    if failed.get("check_positive_only_tag_during_fit", "").startswith("Cannot cast ufunc 'subtract'"):
-        del failed["check_positive_only_tag_during_fit"]  # older versions fail on their own integer data
     assert len(results) > 40
     assert failed.keys() == ON_FRACTIONS | (ON_SPARSE_FRACTIONS if name[0] in "MP" else set()), failed
 

@@ -58,9 +58,8 @@ class _KernelLibrary(JITCodeLibrary):
         for function in self._final_module.functions:
             if function.linkage == Linkage.linkonce_odr:  # a helper, which no other kernel may take for its own
                 function.linkage = Linkage.internal
-        passes = self._codegen._module_pass_manager()
-        manager, *builder = passes if isinstance(passes, tuple) else [passes]  # Numba 0.61 has no builder
-        manager.run(self._final_module, *builder)
+        manager, builder = self._codegen._module_pass_manager()
+        manager.run(self._final_module, builder)
 
 
 class _HelperLibrary(_KernelLibrary):
