@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, ClassVar, Self, TypedDict, Unpack
 
 import numpy as np
+lazy from sklearn.utils import Tags
 
 import fastem
 from fastem.extras import require
@@ -14,7 +15,7 @@ from fastem.inputs.frames import as_frame, check_alignment
 
 if TYPE_CHECKING:
     from sklearn import base
-    from sklearn.utils import Tags, validation
+    from sklearn.utils import validation
 else:
     base = require("sklearn.base", "sklearn")
     validation = require("sklearn.utils.validation", "sklearn")

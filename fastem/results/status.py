@@ -21,7 +21,7 @@ _TOO_MANY_PARAMETERS = (
     "components coincide, one is empty, or the data cannot tell the parameters apart. Use fewer components or fix some "
     "values"
 )
-_INTERNAL = str(Path(__file__).parents[1]) + os.sep, functools.__file__.removesuffix(".py")
+_INTERNAL = str(Path(__file__).parents[1]) + os.sep, functools.__file__  # cached properties warn too
 
 _is_quiet = ContextVar("is_quiet", default=False)
 

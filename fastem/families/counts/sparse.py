@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-lazy from scipy import sparse
-lazy from scipy.sparse import csr_array
+lazy from scipy.sparse import csr_array, hstack
 lazy from scipy.special import gammaln
 
 from fastem.families.counts.dense import count_dtype
@@ -28,9 +27,9 @@ class FeatureMatrix:
 
     def __init__(self, counts: CountTable, further: Sequence[np.ndarray | float] = ()) -> None:
         self.dense = [np.broadcast_to(column, counts.shape[0]) for column in (1.0, *further)]
-        first, *last = (sparse.csr_array(column[:, None], dtype=float) for column in self.dense)
-        own = sparse.csr_array(counts, dtype=float if isinstance(counts, np.ndarray) else None)
-        self.matrix, self._n_counts = sparse.hstack([first, own, *last], "csr", float), counts.shape[1]
+        first, *last = (csr_array(column[:, None], dtype=float) for column in self.dense)
+        own = csr_array(counts, dtype=float if isinstance(counts, np.ndarray) else None)
+        self.matrix, self._n_counts = hstack([first, own, *last], "csr", float), counts.shape[1]
         self.matrix.eliminate_zeros()
         self.starts = self.matrix.indptr.astype(np.int64)
         self.features = self.matrix.indices.astype(np.int32, copy=False).view(np.uint32)

@@ -7,8 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 lazy from pandas import DataFrame
-lazy from scipy import sparse
-lazy from scipy.sparse import csc_array, csr_array
+lazy from scipy.sparse import csc_array, csr_array, vstack
 
 from fastem.inputs.checks import brief, check_counts, check_totals
 from fastem.inputs.frames import as_frame, is_pandas, matching
@@ -63,12 +62,12 @@ def _places_of(items: Sequence | None, columns: list) -> list[int]:
 
 def _sparse_table(tables: Sequence, many: bool) -> tuple[Stack, csr_array]:
     """With sorted entries and no duplicates. The user's matrices stay as they are."""
-    matrices = [sparse.csr_array(each.reshape(-1, 1) if np.ndim(each) == 1 else each) for each in tables]
+    matrices = [csr_array(each.reshape(-1, 1) if np.ndim(each) == 1 else each) for each in tables]
     matrices = list(map(_canonical, matrices))
     if len({matrix.shape[1] for matrix in matrices}) > 1:
         raise ValueError("the data sets of counts differ in their number of columns")
     stack = Stack(np.cumsum([0, *(matrix.shape[0] for matrix in matrices)]), many, "counts")
-    matrix = matrices[0] if len(matrices) == 1 else sparse.vstack(matrices, "csr")
+    matrix = matrices[0] if len(matrices) == 1 else vstack(matrices, "csr")
     if not matrix.shape[1] or matrix.dtype.kind not in "biuf":
         raise ValueError(f"counts must have columns of numbers, not {matrix.shape[1]} of {matrix.dtype}")
     return stack, matrix
