@@ -18,6 +18,7 @@ overfitted = pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning",
 
 @overfitted
 @pytest.mark.slow
+@pytest.mark.extended
 def test_the_likelihood_ratio_test_holds_its_size():
     heads = BinomialMixture(1).simulate({"probs": [0.4]}, 100, tosses=10, n_replicates=200, seed=1)
     test = fastem.lr_test(*(BinomialMixture(k).fit_many(heads, tosses=10) for k in (1, 2)), n_replicates=99, seed=1)
@@ -111,6 +112,7 @@ def _tests_of_one_coin(probs, n_sets):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_the_sequential_test_keeps_its_size_and_power():
     assert 0.025 <= np.mean([test(level=0.05).reject for test in _tests_of_one_coin([0.5, 0.5], 400)]) <= 0.08
     quick, full = np.transpose(

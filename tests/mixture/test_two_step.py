@@ -84,6 +84,7 @@ VARIANTS = pytest.mark.parametrize("variant", ["plain", "gaps", "survey"])
 
 @pytest.mark.slow
 @VARIANTS
+@pytest.mark.extended
 def test_outcome_means_are_unbiased_and_cover(variant):
     rng, truth = np.random.default_rng(1), np.array([-1, 1, 0])
     responses, labels, rows = _draw(rng, np.ones(3), 600, variant)
@@ -101,6 +102,7 @@ def test_outcome_means_are_unbiased_and_cover(variant):
 
 @pytest.mark.slow
 @VARIANTS
+@pytest.mark.extended
 def test_regress_is_unbiased_and_covers(variant):
     rng, truth = np.random.default_rng(2), np.array([[0, 0], [0.2, -1], [0.2, 1]])
     z = rng.normal(size=(600, 1000))
@@ -188,6 +190,7 @@ def test_under_sampling_weights_the_errors_are_those_of_the_stacked_equations(se
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_both_steps_cover_under_informative_weights():
     responses, z, outcome, weights = informative_survey(np.random.default_rng(1), (600, 1000))
     fits = TWO.fit_many(
