@@ -123,6 +123,12 @@ class Mixture:
         """With nothing fixed or tied."""
         return Space(self.profile)
 
+    @cached_property
+    def space_for_one_more(self) -> Space:
+        """That of a plain mixture with another component, and nothing fixed or tied."""
+        n = self.n_components + 1
+        return Space(Blocks([*POOLED.blocks(n), *(block.interleaved(n) for block in self._profile_blocks)]))
+
     def off_zero(self, matrices: np.ndarray) -> np.ndarray:
         """With all zeros raised to the floor, fixed ones too, so that every row is possible."""
         floors = np.append(FLOOR, np.where(self.profile.is_real, -np.inf, FLOOR))

@@ -78,6 +78,18 @@ class Probing[OwnData: Data](ABC):
         """A few starts, made from each data set's best fit, for the maxima that random starts all tend to miss."""
 
     @abstractmethod
+    def is_right_size(
+        self,
+        data: OwnData,
+        sets: np.ndarray,
+        theta: np.ndarray,
+        chance: np.ndarray,
+        rng: np.random.Generator,
+        workers: Workers,
+    ) -> np.ndarray:
+        """Whether each data set's fit needs all its parts and no more, by over `chance` in log-likelihood."""
+
+    @abstractmethod
     def least_power(self, data: OwnData, sets: np.ndarray, theta: np.ndarray, workers: Workers) -> np.ndarray:
         """How far annealing may temper each data set's likelihood, judging by its fit `theta`."""
 

@@ -68,25 +68,54 @@ class Exploration:
     def scout(self) -> Scouting:
         """Random starts, each a run of its own.
 
-        The answer is clear where most reach the best, no other maximum comes near it, and no probe changes that.
+        The answer is clear where the first few agree on a fit that no probe could come near. Elsewhere most of the
+        scouts must reach the best, no other maximum may come near it, and the probes must not change that.
         """
-        starts, problem = self.starts, self.starts.problem
-        n_scouts = max(problem.starts.n_scouts, self._free_lanes // (2 if starts.racing else 1))
-        theta = problem.starts.random(starts.data, starts.everyone, n_scouts, self.rng)
-        if self.leads is not None:
-            theta[:, -1] = self.leads
-        objective = starts.climb(starts.everyone, theta, bars=starts.objective.copy())
+        starts, problem, everyone = self.starts, self.starts.problem, self.starts.everyone
+        n_free = self._free_lanes // (2 if starts.racing else 1)
+        n_scouts = max(problem.starts.n_scouts, n_free)
+        n_first = n_scouts if problem.probing is None else max(AGREEING, n_free)
+        theta, objective = np.zeros((len(everyone), n_scouts, self._size)), np.full((len(everyone), n_scouts), -np.inf)
+        theta[:, :n_first], objective[:, :n_first] = self._send_scouts(everyone, n_first, self.leads)
         agreement = starts.agreement(objective)
-        is_clear = starts.is_at_maximum & (2 * agreement.n_agreeing > n_scouts) & ~self._are_rivals(objective)
+        is_clear = self._are_agreed(agreement, objective) & (agreement.n_agreeing >= AGREEING)
+        is_plain = self._are_right_size(is_clear)
+        if n_first < n_scouts and len(sets := np.flatnonzero(~is_plain)):
+            theta[sets, n_first:], objective[sets, n_first:] = self._send_scouts(sets, n_scouts - n_first)
+            was_clear, agreement = is_clear, starts.agreement(objective)
+            is_clear = self._are_agreed(agreement, objective)
+            is_plain |= self._are_right_size(is_clear & ~was_clear)
+        else:
+            is_clear = self._are_agreed(agreement, objective)
 
-        sets = np.flatnonzero(is_clear)
+        sets = np.flatnonzero(is_clear & ~is_plain)
         if len(sets) and problem.probing is not None:
             probes = problem.probing.probes(starts.data, sets, starts.best.theta[sets], self.rng, starts.workers)
             to_beat = starts.objective + starts.resolution
             probed = np.full((len(theta), probes.wanted.shape[1]), -np.inf)
-            probed[sets] = starts.climb(sets, probes.theta, probes.wanted, starts.objective[sets])
+            probed[sets] = starts.climb(sets, probes.theta, probes.wanted, starts.objective[sets], self.chance)
             is_clear &= (starts.objective <= to_beat) & ~self._are_rivals(probed)
         return Scouting(agreement, is_clear, theta, objective)
+
+    def _send_scouts(self, sets: np.ndarray, n: int, leads: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Where n for each of these data sets end, and their objectives. The last begins at any lead."""
+        starts = self.starts
+        theta = starts.problem.starts.random(starts.data, sets, n, self.rng)
+        if leads is not None:
+            theta[:, -1] = leads
+        return theta, starts.climb(sets, theta, bars=starts.objective[sets], close=self.chance)
+
+    def _are_agreed(self, agreement: Agreement, objective: np.ndarray) -> np.ndarray:
+        """The data sets for which most of these ends (sets, n) are the best, and none is its rival."""
+        return self.starts.is_at_maximum & (2 * agreement.n_agreeing > agreement.n_runs) & ~self._are_rivals(objective)
+
+    def _are_right_size(self, are_asked: np.ndarray) -> np.ndarray:
+        """Those of these data sets whose best fit no probe could come near."""
+        starts, probing, answers = self.starts, self.starts.problem.probing, are_asked.copy()
+        if probing is not None and len(sets := np.flatnonzero(are_asked)):
+            best, chance = starts.best.theta[sets], self.chance[sets]
+            answers[sets] = probing.is_right_size(starts.data, sets, best, chance, self.rng, starts.workers)
+        return answers
 
     def _are_rivals(self, objective: np.ndarray) -> np.ndarray:
         """The data sets for which some of these ends (sets, n) are not the best, but are within chance of it."""

@@ -1,5 +1,6 @@
 """Climbing from many starts, keeping each data set's best, and confirming it."""
 
+import os
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +11,12 @@ from fastem.problem.options import Options
 from fastem.problem.problem import Problem
 from fastem.problem.solution import Agreement, Solution, joined, ranks_within
 from fastem.solver.ascents import Ascents
-from fastem.solver.batch import NO_RACE, Race
+from fastem.solver.batch import NO_RACE, Race, Rules
 from fastem.solver.driver import NEWTON_TO_CONVERGE, NEWTON_TO_FIND, Driver, information_cost, relative_newton_cost
 from fastem.solver.likelihood import LARGEST_WIDE
-from fastem.solver.protocol import AUTO, EM, EXPECTED, HARD, PAUSED, RIDGE
+from fastem.solver.protocol import AUTO, EM, EXPECTED, HARD, MAX_ITER, MOMENTUM, PAUSED, RIDGE
 
+LAPS = int(os.environ.get("LAPS", 10))
 AGREEING = 3  # independent runs that must reach the best
 
 _CHEAP_CHECK = 3e7  # in the units of `Likelihood.cost`
@@ -58,7 +60,7 @@ class MultiStart:
         self.racing = racing and may_race
         self._margin = _FINE_MARGIN
         if self.racing:
-            self._margin = _NEWTON_MARGIN if self._finds_by_newton else _SECANT_MARGIN
+            self._margin = _NEWTON_MARGIN if self._finds_by_newton and not LAPS else _SECANT_MARGIN
         self._racer = driver
         if self.racing and problem.space.size > LARGEST_WIDE:  # a secant's history would take too much memory
             self._racer = driver._replace(rules=options.rules._replace(method=EM, tol=0.0))
@@ -113,11 +115,17 @@ class MultiStart:
         self._keep(self.everyone, self._handicapped(ended, self.everyone))
 
     def climb(
-        self, sets: np.ndarray, starts: np.ndarray, wanted: np.ndarray | None = None, bars: np.ndarray | None = None
+        self,
+        sets: np.ndarray,
+        starts: np.ndarray,
+        wanted: np.ndarray | None = None,
+        bars: np.ndarray | None = None,
+        close: np.ndarray | None = None,
     ) -> np.ndarray:
         """Move starts[i, j], where `wanted`, up the likelihood of data set sets[i], and return their objectives.
 
         Row i is one run, whose best so far is bars[i]. Without `bars`, the starts do not race each other.
+        One that ends within close[data set] of the best is followed until it is plain whether it is the same.
         The first round must cover every data set.
         """
         runs, places = np.nonzero(np.ones(starts.shape[:2], bool) if wanted is None else wanted)
@@ -127,14 +135,42 @@ class MultiStart:
         owners, race = sets[runs], NO_RACE
         if self.racing and bars is not None:
             race = Race(np.ascontiguousarray(runs), bars, self._margin * self.unit[owners])
-        driver = self._driver if race is NO_RACE else self._racer
-        ended = driver.climb(starts[runs, places], owners, self._finds_by_newton, race=race)
+        if race is NO_RACE:
+            ended = self._driver.climb(starts[runs, places], owners, self._finds_by_newton)
+        else:
+            ended = self._race(starts[runs, places], owners, race, close)
         if self.problem.separation is not None:
             self._rerun_outrun(ended, runs, owners)
             ended = self._handicapped(ended, owners)
         starts[runs, places], objectives[runs, places] = ended.theta, ended.objective
         self._keep(owners, ended)
         return objectives
+
+    def _race(self, starts: np.ndarray, sets: np.ndarray, race: Race, close: np.ndarray | None) -> Ascents:
+        """Cheap steps come first. The starts that they leave undecided race on with better ones."""
+        if not LAPS or not (self._finds_by_newton or os.environ.get("ALL")):
+            return self._racer.climb(starts, sets, self._finds_by_newton, race)
+        ended = self._approach(starts, sets, race)
+        bars = race.bars.copy()
+        np.maximum.at(bars, race.runs, ended.objective)
+        is_undecided = ended.status == MAX_ITER
+        behind = bars[race.runs] - ended.objective
+        is_undecided |= (behind > 5 * race.margins) & (
+            behind < (float(os.environ.get("CL", 0)) * self.unit if close is None else close)[sets]
+        )
+        if len(undecided := np.flatnonzero(is_undecided)):
+            earlier, sets = ended.take(undecided), sets[undecided]
+            race = Race(race.runs[undecided], bars, race.margins[undecided]) if close is None else self._alone(sets)
+            ended.put(undecided, self._racer.climb(earlier.theta, sets, self._finds_by_newton, race, earlier))
+        return ended
+
+    def _alone(self, sets: np.ndarray) -> Race:
+        """In which each start races only against itself."""
+        return Race(np.arange(len(sets)), np.full(len(sets), -np.inf), self._margin * self.unit[sets])
+
+    def _approach(self, starts: np.ndarray, sets: np.ndarray, race: Race) -> Ascents:
+        rules = Rules(MOMENTUM, float(os.environ.get("HOR", 8)), min(LAPS, self.options.max_iter))
+        return self._driver._replace(rules=rules).climb(starts, sets, False, race)
 
     def _handicapped(self, ended: Ascents, sets: np.ndarray) -> Ascents:
         if self.problem.separation is None:
@@ -147,8 +183,7 @@ class MultiStart:
         outrun = np.flatnonzero((ended.status == PAUSED) & ~has_handicap & np.isin(runs, runs[has_handicap]))
         if len(outrun):
             earlier, sets = ended.take(outrun), sets[outrun]
-            race = Race(np.arange(len(sets)), np.full(len(sets), -np.inf), self._margin * self.unit[sets])
-            ended.put(outrun, self._racer.climb(earlier.theta, sets, self._finds_by_newton, race, earlier))
+            ended.put(outrun, self._racer.climb(earlier.theta, sets, self._finds_by_newton, self._alone(sets), earlier))
 
     def _keep(self, sets: np.ndarray, ended: Ascents) -> None:
         n_earlier = sum(map(len, self._start_sets))

@@ -20,7 +20,7 @@ from fastem.simd.compiler import kernel
 from fastem.simd.lanes import BYTE, INT64, LANES, primitive
 
 # A record has the addresses, then the implementation's values, and then the scratch that its first function made.
-_VALUES_AT, _WORK_AT, _END = 16, 64, 96
+_VALUES_AT, _WORK_AT, _END = 16, 112, 144
 RECORD_SHAPE = _END // LANES, LANES
 
 # bind(records, i, values) fills records[i]. The arrays in `values` must outlive the record's use.

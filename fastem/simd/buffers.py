@@ -7,6 +7,7 @@ under NUMBA_BOUNDSCHECK=1.
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -35,6 +36,7 @@ from fastem.simd.lanes import (
 type Buffer = Any  # exists only in compiled code, where Numba checks its type
 
 NARROW = 4  # lanes in the vectors that run across a few components
+ONE, TWO, THREE = np.arange(1, 4, dtype=np.uint64)  # unsigned indices need no test for wrapping around
 _ROWS_AHEAD = 256
 
 

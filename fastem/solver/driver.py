@@ -11,9 +11,11 @@ from fastem.simd.lanes import LANES
 from fastem.solver.ascents import Ascents
 from fastem.solver.batch import NO_RACE, Batch, Race, Rules, step_state
 from fastem.solver.chart import Chart, chart_of
+from fastem.solver.compiled_pass import NO_RECORD, CompiledPass
 from fastem.solver.likelihood import Likelihood
 from fastem.solver.memory import ITERATIONS, N_NUMBERS
-from fastem.solver.protocol import ASSIGNED, AUTO, COVARIANCES, EXPECTED, HARD, LOGLIK, VANISHED
+from fastem.solver.momentum import advance_by_momentum
+from fastem.solver.protocol import ASSIGNED, AUTO, COVARIANCES, EM, EXPECTED, HARD, LOGLIK, MOMENTUM, VANISHED
 from fastem.solver.secant import history_size
 from fastem.solver.space import Space
 from fastem.solver.step import advance_by_newton, advance_by_secant
@@ -22,9 +24,11 @@ from fastem.solver.step import advance_by_newton, advance_by_secant
 _BATCH_COST, _BATCH_DOUBLES = 1e7, 1 << 18
 _REMOTE_BATCH_DOUBLES, _LEAST_RACE = 1 << 22, 3 * LANES
 
+_BURST_COST = 5e7  # of the passes between two looks at Ctrl-C: a few milliseconds
+
 _RACED_TOGETHER = 4  # fits of one lane each, which then race against the best of all earlier ones
 # Newton steps are taken if each costs at most this many plain passes: to find a maximum, and to converge on it.
-NEWTON_TO_FIND, NEWTON_TO_CONVERGE = 3.5, 6
+NEWTON_TO_FIND, NEWTON_TO_CONVERGE = 3.5, 8
 _NEGLIGIBLE_COST = 3e4  # in the units of `Likelihood.cost`
 
 
@@ -43,6 +47,10 @@ def relative_newton_cost(likelihood: Likelihood, space: Space) -> float:
     return (information_cost(likelihood, space) - _NEGLIGIBLE_COST) / likelihood.cost(space.size, EXPECTED)
 
 
+def _iteration_cost(likelihood: Likelihood, space: Space, task: int, n_memory: int) -> float:
+    return information_cost(likelihood, space) if task == COVARIANCES else likelihood.cost(space.size, task) + n_memory
+
+
 def _batch_size(likelihood: Likelihood, space: Space, task: int, n_starts: int, is_race: bool) -> int:
     if likelihood.width(space.size, n_starts, task) == 1:
         return 1
@@ -52,9 +60,7 @@ def _batch_size(likelihood: Likelihood, space: Space, task: int, n_starts: int, 
     n_doubles = n_memory + 2 * space.size
     if task == COVARIANCES:
         n_doubles += likelihood.n_covariances(space.size)
-        cost = information_cost(likelihood, space)
-    else:
-        cost = likelihood.cost(space.size, task) + n_memory
+    cost = _iteration_cost(likelihood, space, task, n_memory)
     if likelihood.is_at_hand:
         size = LANES * max(1, int(min(_BATCH_COST / cost, _BATCH_DOUBLES / n_doubles)) // LANES)
     else:  # each pass is a round trip, however few fits it serves
@@ -108,11 +114,14 @@ class Driver(NamedTuple):
         task, places, advance = EXPECTED, None, advance_by_secant
         if rules.method == HARD:
             task = ASSIGNED
+        elif rules.method == MOMENTUM:
+            advance = advance_by_momentum
         elif newton:
             task, places, advance = COVARIANCES, chart.places, advance_by_newton
         size = _batch_size(likelihood, space, task, len(starts), race is not NO_RACE)
         width, ended = min(size, LANES), Ascents.empty(len(starts), space, trace)
-        n_memory = memory_size(space, task, jumps=rules.method == AUTO or rules.tol > 0)
+        n_memory = memory_size(space, task, jumps=rules.method == AUTO or (rules.method == EM and rules.tol > 0))
+        cost = _iteration_cost(likelihood, space, task, n_memory)
 
         def run_batch(first: int) -> None:
             own = slice(first, first + size)
@@ -122,16 +131,17 @@ class Driver(NamedTuple):
             statistics = likelihood.new_statistics(thetas, task)
             batch = Batch(thetas, statistics, memories, padded(sets[own], width), np.arange(first, first + n_fits))
             run_pass = likelihood.passes(thetas, statistics, batch.sets, task, workers)
-            state = step_state(batch, chart.packed, rules, race, ended)
-            visits, n_pass = [], 0
+            record = run_pass.record if isinstance(run_pass, CompiledPass) and not trace else NO_RECORD
+            state = step_state(batch, chart.packed, rules, race, ended, places, record)
+            n_more = int(_BURST_COST / (n_fits * cost)) if len(record) else 0
+            visits, n_passes = [], np.zeros(1, np.int64)
             while n_fits:
                 workers.check()
                 run_pass(n_fits)
                 if trace:
                     visits.append(_visit(batch, n_fits))
-                n_fits = advance(n_fits, n_pass, places, state)
-                n_pass += 1
-                workers.count("passes", 1)
+                n_fits = advance(n_fits, n_passes, n_more, state)
+                workers.count("passes", 1 + n_more)
             if ended.paths is not None:
                 _store_paths(ended.paths, np.concatenate(visits))
 

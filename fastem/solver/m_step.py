@@ -6,6 +6,7 @@ import numpy as np
 
 from fastem.simd.buffers import Buffer, arena, block, carve, view, width_of
 from fastem.simd.compiler import inline, kernel_with_scratch
+from fastem.simd.elementary import log
 from fastem.simd.lanes import Vector, where
 
 
@@ -45,6 +46,18 @@ def m_step(images: Buffer, totals: Buffer, theta: Buffer, sums: Buffer, space: P
     for i in range(bounds[-1], len(members)):
         totals[i, 0] = curvature = divisors[len(masses) + i - bounds[-1]]
         images[i, 0] = theta[members[i]] + where(curvature > 0.0, sums[members[i]] / curvature, 0.0)
+
+
+@inline
+def log_prior(theta: Buffer, space: PackedSpace) -> Vector:
+    """What the pseudocount adds to the objective."""
+    total = 0.0
+    if space.pseudocount:
+        for i in range(space.bounds[-1]):
+            total += log(theta[space.members[i]])
+        for s in range(space.n_simplexes, len(space.masses)):
+            total -= space.masses[s] * theta[space.members[space.bounds[s]]]
+    return space.pseudocount * total
 
 
 @kernel_with_scratch

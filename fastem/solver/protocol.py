@@ -13,8 +13,8 @@ LOGLIK, SIZE, COUNTS = range(3)
 # What a pass computes: expected counts, their covariances too, or the counts of a hard assignment.
 EXPECTED, COVARIANCES, ASSIGNED = range(3)
 
-# How the solver moves.
-AUTO, EM, HARD = range(3)
+# How the solver moves. MOMENTUM is only for races.
+AUTO, EM, HARD, MOMENTUM = range(4)
 
 # Why a fit stopped. The first three are convergence. A race leaves a fit PAUSED.
 TOLERANCE, PRECISION, RIDGE, SADDLE, MAX_ITER, IMPOSSIBLE, PAUSED, RUNNING = range(8)

@@ -9,25 +9,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastem.simd.buffers import Buffer, arena, block, scalars, view, width_of
-from fastem.simd.compiler import inline, kernel_with_scratch
-from fastem.simd.elementary import LEAST_POSSIBLE, log
+from fastem.simd.buffers import Buffer, block, scalars, view, width_of
+from fastem.simd.compiler import inline
+from fastem.simd.elementary import LEAST_POSSIBLE
 from fastem.simd.lanes import Mask, Vector, any_lane, lane_numbers, maximum, minimum, where
 from fastem.solver.ascents import Ascents
 from fastem.solver.batch import Batch, Race, Rules, Standing, Workspace, new_workspace
 from fastem.solver.jumps import RISING, ROUNDING, land, newton_jump, rounding_noise, secant_jump
-from fastem.solver.m_step import PackedSpace
+from fastem.solver.loop import is_outrun, looping, retire
+from fastem.solver.m_step import PackedSpace, log_prior
 from fastem.solver.memory import (
     BEST,
     CAUTION,
     ESCAPES,
-    FRESH_MEMORY,
     IDLE,
     ITERATIONS,
     JUMPED,
     LAST_MOVE,
     LEAST_SLOPE,
-    MILESTONE,
     MISSES,
     N_NUMBERS,
     SNAP_BELOW,
@@ -72,14 +71,20 @@ def _stepper(jump: Callable, patience: int, lap: int, horizon: float) -> Callabl
     expects `horizon` more laps of each.
     """
 
-    @kernel_with_scratch
-    def advance(scratch: np.ndarray, n_fits: int, n_pass: int, places: np.ndarray | None, state: tuple) -> int:
-        """Step the first `n_fits` lanes, and return how many still run. See `build_information` for `places`."""
-        batch, space, rules = Batch(*state[0]), PackedSpace(*state[1]), Rules(*state[2])
-        race, ended = Race(*state[3]), Ascents(*state[4])
+    @inline
+    def step(
+        free: Buffer,
+        n_fits: int,
+        n_pass: int,
+        places: np.ndarray | None,
+        batch: Batch,
+        space: PackedSpace,
+        rules: Rules,
+        race: Race,
+        ended: Ascents,
+    ) -> int:
         n_free = len(space.members)
-        n_tangent = 0 if places is None else n_free - space.n_simplexes
-        work, free = new_workspace(arena(scratch, block(batch.thetas, 0)), n_free, n_tangent)
+        work, free = new_workspace(free, n_free, 0 if places is None else n_free - space.n_simplexes)
         width = width_of(free)
         if len(free) < 0:
             return len(free) * width
@@ -88,9 +93,6 @@ def _stepper(jump: Callable, patience: int, lap: int, horizon: float) -> Callabl
         for b in range((n_fits - 1) // width, -1, -1):
             theta, statistics, memory = block(batch.thetas, b), block(batch.statistics, b), block(batch.memories, b)
             n_lanes = min(width, n_fits - b * width)
-            if n_pass == 0:
-                for i in range(BEST, N_NUMBERS):
-                    memory[i] = FRESH_MEMORY[i - BEST]
             standing = _review(work, memory, theta, statistics, space, rules, patience, n_lanes)
             if needs_jump:
                 covariances = view(statistics, COUNTS + len(theta))
@@ -101,16 +103,18 @@ def _stepper(jump: Callable, patience: int, lap: int, horizon: float) -> Callabl
                 verdict = where(standing.stalled, TOLERANCE, RUNNING)
             status = _judge(work, memory, standing, verdict, rules)
             if len(race.runs) and n_pass % lap == 0:
-                is_outrun = _is_outrun(work, memory, standing, batch.jobs, b * width, n_lanes, race, horizon)
-                status = where((status == RUNNING) & is_outrun, PAUSED, status)
+                is_paused = is_outrun(
+                    work.spare, memory, standing.accepted, batch.jobs, b * width, n_lanes, race, horizon
+                )
+                status = where((status == RUNNING) & is_paused, PAUSED, status)
             _move(work, memory, theta, standing, status, jumps, space, rules)
             memory[LAST_MOVE] = where(jumps, where(snapped, SNAPPED, JUMPED), STEPPED)
             if any_lane(status < RUNNING):
                 work.spare[0], work.spare[1] = status, standing.objective
-                n_fits = _retire(scalars(work.spare), batch, b, n_fits, n_pass, ended)
+                n_fits = retire(scalars(work.spare), batch, b, n_fits, n_pass, ended)
         return n_fits
 
-    return advance
+    return looping(step)
 
 
 advance_by_newton = _stepper(newton_jump, patience=8, lap=2, horizon=20.0)
@@ -132,13 +136,9 @@ def _review(
 
     In a curved valley a long jump lands on the slope, a little too low. The next one usually makes up for that.
     """
-    objective, size = statistics[LOGLIK], statistics[SIZE]
+    objective, size = statistics[LOGLIK] + log_prior(theta, space), statistics[SIZE]
     if space.pseudocount:
         memory[SNAP_BELOW] = 0.0  # a prior rules zeros out
-        for i in range(space.bounds[-1]):
-            objective += space.pseudocount * log(theta[space.members[i]])
-        for s in range(space.n_simplexes, len(space.masses)):
-            objective -= space.pseudocount * space.masses[s] * theta[space.members[space.bounds[s]]]
     locate(work.point, theta, statistics, space)
     slope = whiten(work.point, size, space) if rules.method == AUTO or rules.tol > 0 else 1.0
 
@@ -218,28 +218,6 @@ def _judge(work: Workspace, memory: Buffer, standing: Standing, verdict: Vector,
 
 
 @inline
-def _is_outrun(
-    work: Workspace,
-    memory: Buffer,
-    standing: Standing,
-    jobs: np.ndarray,
-    first: int,
-    n_lanes: int,
-    race: Race,
-    horizon: float,
-) -> Mask:
-    """Where some more laps like the last would not take a fit clearly past the best of its run."""
-    for lane in range(n_lanes):
-        run = race.runs[jobs[first + lane]]
-        race.bars[run] = max(race.bars[run], scalars(memory)[BEST, lane])
-    for lane in range(n_lanes):
-        scalars(work.spare)[lane] = race.bars[race.runs[jobs[first + lane]]] + race.margins[jobs[first + lane]]
-    gain = memory[BEST] - memory[MILESTONE]
-    memory[MILESTONE] = where(standing.accepted, memory[BEST], memory[MILESTONE])
-    return standing.accepted & (memory[BEST] + horizon * gain < work.spare[0])
-
-
-@inline
 def _move(
     work: Workspace,
     memory: Buffer,
@@ -268,35 +246,3 @@ def _move(
         fallback[i] = where(standing.accepted, em_image, fallback[i])
         following = where(jumps, target, fallback[i])
         theta[space.members[i]] = where(standing.alive & (status == RUNNING), following, point[i, THETA])
-
-
-@inline
-def _retire(outcomes: Buffer, batch: Batch, b: int, n_fits: int, n_pass: int, ended: Ascents) -> int:
-    """Record the finished fits of block b, and give each one's lane to the last running fit. Returns how many run.
-
-    `outcomes` has each lane's status, then its objective.
-    """
-    theta, memory, width = block(batch.thetas, b), block(batch.memories, b), width_of(block(batch.thetas, b))
-    for lane in range(min(width, n_fits - b * width) - 1, -1, -1):
-        if outcomes[0, lane] == RUNNING:
-            continue
-        slot = b * width + lane
-        job = np.uint64(batch.jobs[slot])
-        for p in range(len(theta)):
-            value = scalars(theta)[p, lane]
-            ended.theta[job, p] = value if abs(value) > VANISHED else 0.0
-        ended.status[job], ended.objective[job] = outcomes[0, lane], outcomes[1, lane]
-        ended.loglik[job] = scalars(block(batch.statistics, b))[LOGLIK, lane]
-        ended.n_iter[job], ended.n_passes[job] = scalars(memory)[ITERATIONS, lane], n_pass + 1
-        n_fits -= 1
-        if slot < n_fits:
-            batch.jobs[slot], batch.sets[slot] = batch.jobs[n_fits], batch.sets[n_fits]
-            _copy_lane(theta, lane, block(batch.thetas, n_fits // width), n_fits % width)
-            _copy_lane(memory, lane, block(batch.memories, n_fits // width), n_fits % width)
-    return n_fits
-
-
-@inline
-def _copy_lane(target: Buffer, target_lane: int, source: Buffer, source_lane: int) -> None:
-    for i in range(len(source)):
-        scalars(target)[i, target_lane] = scalars(source)[i, source_lane]

@@ -1,17 +1,30 @@
 """Packing several items into a byte."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from fastem.simd.compiler import kernel, read_only
 
 
-class Packing:
-    """Groups neighbouring items into mixed-radix codes. An item's digit is its category, or sizes[j] for a gap."""
+def packing_for(sizes: np.ndarray, has_gaps: np.ndarray, n_rows: float) -> Packing:
+    """For data sets of this many rows."""
+    return _packing(tuple(sizes.tolist()), tuple(has_gaps.tolist()), table_capacity(n_rows))
 
-    def __init__(self, sizes: np.ndarray, has_gaps: np.ndarray, n_rows: float) -> None:
-        self.sizes, self.has_gaps, self.capacity = sizes, has_gaps, table_capacity(n_rows)
+
+@lru_cache(maxsize=8)  # a loop of small fits would spend much of its time on these
+def _packing(sizes: tuple[int, ...], has_gaps: tuple[bool, ...], capacity: int) -> Packing:
+    return Packing(np.array(sizes), np.array(has_gaps), capacity)
+
+
+class Packing:
+    """Groups neighbouring items into mixed-radix codes. An item's digit is its category, or sizes[j] for a gap.
+
+    Group g has the items first_item[g]..first_item[g + 1].
+    """
+
+    def __init__(self, sizes: np.ndarray, has_gaps: np.ndarray, capacity: int) -> None:
+        self.sizes, self.has_gaps, self.capacity = sizes, has_gaps, capacity
         self._radices = sizes + has_gaps
         self.radices: list[int] = []
         first_item: list[int] = []
@@ -22,18 +35,20 @@ class Packing:
                 self.radices.append(1)
             units.append(self.radices[-1])
             self.radices[-1] *= radix
-        self._first_item, self._units = np.array([*first_item, len(sizes)]), np.array(units)
-        self._group = np.arange(len(first_item)).repeat(np.diff(self._first_item))
+        self.first_item, self._units = np.array([*first_item, len(sizes)]), np.array(units)
+        self._group = np.arange(len(first_item)).repeat(np.diff(self.first_item))
         self.first_feature = 1 + np.cumsum(sizes) - sizes
         self.n_features = 1 + int(sizes.sum())
+        self.log_patterns = float(np.log(sizes).sum())
         self.offsets = np.cumsum([0, *self.radices])
+        self.places = np.column_stack([self._units, sizes, self._radices, self.first_feature])  # of each item's digit
 
     @cached_property
     def features_of(self) -> np.ndarray:
         """See `kernel`. The first group also carries the constant feature."""
         group = np.arange(len(self.radices)).repeat(self.radices)
-        items = self._first_item[group, None] + np.arange(np.diff(self._first_item).max())
-        inside = items < self._first_item[group + 1, None]
+        items = self.first_item[group, None] + np.arange(np.diff(self.first_item).max())
+        inside = items < self.first_item[group + 1, None]
         items = np.where(inside, items, 0)
         digits = (np.arange(len(group)) - self.offsets[group])[:, None] // self._units[items] % self._radices[items]
         features = np.where(inside & (digits < self.sizes[items]), self.first_feature[items] + digits, -1)
@@ -53,7 +68,7 @@ class Packing:
         """Codes (groups, rows) from bytes (rows, items), which without `worth` are digits."""
         worth = self.worth(np.arange(256)) if worth is None else worth
         codes = np.empty((len(self.radices), len(raw)), np.uint8)
-        pack(read_only(np.ascontiguousarray(raw, np.uint8)), worth, self._first_item, codes)
+        pack(read_only(np.ascontiguousarray(raw, np.uint8)), worth, self.first_item, codes)
         return codes
 
     def digits(self, codes: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastem.families.categorical.categories import Categories, ItemValues, by_item, check_missing
-from fastem.families.categorical.packing import Packing
+from fastem.families.categorical.packing import packing_for
 from fastem.families.categorical.responses import read_responses
 from fastem.families.categorical.values import PackedItems
 from fastem.inputs.stack import BLOCK, Stack
@@ -21,7 +21,7 @@ class ItemReader(ValueReader):
     ) -> None:
         self.stack, self._raw = stack, raw
         self._digit_of = np.broadcast_to(np.arange(256), (len(sizes), 256)) if digit_of is None else digit_of
-        self._packing = Packing(sizes, has_gaps, stack.n_rows / stack.n_sets)
+        self._packing = packing_for(sizes, has_gaps, stack.n_rows / stack.n_sets)
         self.radices, self._worth = self._packing.radices, self._packing.worth(self._digit_of)
 
     def read(self, rows: slice) -> np.ndarray:

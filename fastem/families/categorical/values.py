@@ -5,10 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from fastem.families.categorical.kernel import Codes, item_kernel
-from fastem.families.categorical.packing import Packing, table_capacity
+from fastem.families.categorical.kernel import item_kernel
+from fastem.families.categorical.packing import Packing, packing_for, table_capacity
+from fastem.families.categorical.tables import Codes
 from fastem.mixture.rows.values import Selection, Values, as_columns
 from fastem.simd.addresses import Implementation
+
+_MOST_LOG_PATTERNS = 200  # with more, ordinary rows may be too unlikely for products
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +24,14 @@ class PackedItems(Values):
     def n_features(self) -> int:
         return self.packing.n_features
 
+    @property
+    def has_products(self) -> bool:
+        return self.packing.log_patterns < _MOST_LOG_PATTERNS
+
     def for_sweep(self) -> tuple[Implementation, tuple]:
         packing = self.packing
-        return item_kernel, Codes(
-            self.columns, packing.offsets, packing.features_of, packing.first_sum, self.n_features
-        )
+        tables = packing.offsets, packing.first_item, packing.places, packing.features_of, packing.first_sum
+        return item_kernel, Codes(self.columns, *tables, self.n_features)
 
     def features(self, rows: Selection) -> np.ndarray:
         packing = self.packing
@@ -35,10 +41,10 @@ class PackedItems(Values):
         return features[..., :-1]
 
     def row_cost(self, n_components: int, n_rows: int, with_pairs: bool) -> float:
-        cost = 30.0 + n_components * (30 + 5 * len(self.columns))
+        cost = 30.0 + n_components * ((15 if self.has_products else 30) + 5 * len(self.columns))
         if with_pairs:
             sums = (len(self.packing.sizes) + 2) * len(self.columns) + 5 * self.packing.first_sum[-1] / max(n_rows, 256)
-            cost += sums * (n_components * (n_components - 1) / 2 + 1)
+            cost += sums * (n_components * (n_components - 1) + 2)
         return cost
 
     @property
@@ -60,5 +66,5 @@ class PackedItems(Values):
     def repacked(self, n_rows: int) -> Self:
         if table_capacity(n_rows) >= self.packing.capacity:
             return self
-        packing = Packing(self.packing.sizes, self.packing.has_gaps, n_rows)
+        packing = packing_for(self.packing.sizes, self.packing.has_gaps, n_rows)
         return type(self)(as_columns(packing.pack(self.table()).T, np.uint8), packing)

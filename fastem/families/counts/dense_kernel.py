@@ -49,13 +49,6 @@ def _reserve(columns: Columns, tile: Tile, free: Buffer, may_go_across: bool) ->
 
 
 @inline
-def _begin(columns: Columns, work: DenseWork, tile: Tile, lane: int) -> None:
-    clear(work.pair_sums, len(work.pair_sums))
-    for p in range(len(work.own)):
-        work.own[p] = read_parameter(scalars(work.natural), p, lane)
-
-
-@inline
 def _log_joint(columns: Columns, work: DenseWork, tile: Tile, rows: Span) -> None:
     row, _, n, lane = rows
     for t in range(min(n + 3, TILE)):
@@ -99,12 +92,20 @@ def _read_pairs(columns: Columns, work: DenseWork, tile: Tile, out: Buffer, lane
 
 def dense_kernel(take_parameters: Dispatcher) -> Implementation:
     """take_parameters(columns, work, tile, theta) fills `work.natural` for a block of fits."""
+
+    @inline
+    def begin(columns: Columns, work: DenseWork, tile: Tile, theta: Buffer, lane: int) -> None:
+        if lane <= 0:
+            take_parameters(columns, work, tile, theta)
+        clear(work.pair_sums, len(work.pair_sums))
+        for p in range(len(work.own)):
+            work.own[p] = read_parameter(scalars(work.natural), p, lane)
+
     return FAMILY.implement(
         Columns,
         reserve=_reserve,
-        take_parameters=take_parameters,
-        begin=_begin,
-        log_joint=_log_joint,
+        begin=begin,
+        fill_joint=_log_joint,
         table_size=_table_size,
         add_to_table=_add_to_table,
         read_table=_read_table,

@@ -54,12 +54,6 @@ def _reserve(entries: Entries, tile: Tile, free: Buffer, may_go_across: bool) ->
 
 
 @inline
-def _begin(entries: Entries, work: SparseWork, tile: Tile, lane: int) -> None:
-    clear(work.pair_sums, len(work.pair_sums))
-    copy_from_lane(work.logs, work.natural, lane, entries.n_features, tile.n_components)
-
-
-@inline
 def _stored(entries: Entries, row: int) -> tuple[np.ndarray, np.ndarray]:
     """A row's features and counts."""
     first, stop = entries.starts[entries.numbers[row]], entries.starts[entries.numbers[row] + 1]
@@ -143,12 +137,19 @@ def _read_pairs(entries: Entries, work: SparseWork, tile: Tile, out: Buffer, lan
 
 def sparse_kernel(take_parameters: Dispatcher) -> Implementation:
     """take_parameters(entries, work, tile, theta) fills `work.natural` for a block of fits."""
+
+    @inline
+    def begin(entries: Entries, work: SparseWork, tile: Tile, theta: Buffer, lane: int) -> None:
+        if lane <= 0:
+            take_parameters(entries, work, tile, theta)
+        clear(work.pair_sums, len(work.pair_sums))
+        copy_from_lane(work.logs, work.natural, lane, entries.n_features, tile.n_components)
+
     return FAMILY.implement(
         Entries,
         reserve=_reserve,
-        take_parameters=take_parameters,
-        begin=_begin,
-        log_joint=_log_joint,
+        begin=begin,
+        fill_joint=_log_joint,
         table_size=_table_size,
         add_to_table=_add_to_table,
         read_table=_read_table,

@@ -10,7 +10,7 @@ from fastem.mixture.sweep.interfaces import FAMILY
 from fastem.mixture.sweep.posterior import TILE, Span, Tile, read_column, read_parameter
 from fastem.mixture.sweep.products import write_sums
 from fastem.simd.addresses import Implementation
-from fastem.simd.buffers import Buffer, block, carve, scalars, view, wide
+from fastem.simd.buffers import Buffer, block, carve, view
 from fastem.simd.compiler import inline, kernel
 from fastem.simd.elementary import log
 
@@ -21,8 +21,7 @@ class FloatColumns(NamedTuple):
 
 
 class _Work(NamedTuple):
-    block: Buffer  # the parameters of a block of fits, as they came
-    theta: Buffer  # those of one sweep, with the logarithm of the first row
+    theta: Buffer  # of one sweep, with the logarithm of the first row
     x: Buffer  # (rows, columns)
     statistics: Buffer  # of one value
 
@@ -30,23 +29,16 @@ class _Work(NamedTuple):
 @inline
 def _reserve(values: FloatColumns, tile: Tile, free: Buffer, may_go_across: bool) -> tuple[_Work, tuple[Buffer, bool]]:
     n_features = 1 + len(values.columns) * values.n_entries
-    given, free = carve(free, n_features, tile.n_components)
     theta, free = carve(free, n_features, tile.n_components)
     x, free = carve(free, TILE, len(values.columns))
     statistics, free = carve(free, values.n_entries)
-    return _Work(given, theta, x, statistics), (free, may_go_across)
+    return _Work(theta, x, statistics), (free, may_go_across)
 
 
 @inline
-def _take_parameters(values: FloatColumns, work: _Work, tile: Tile, theta: Buffer) -> None:
-    for p in range(len(work.block)):
-        work.block[p] = wide(theta)[p]
-
-
-@inline
-def _begin(values: FloatColumns, work: _Work, tile: Tile, lane: int) -> None:
+def _begin(values: FloatColumns, work: _Work, tile: Tile, theta: Buffer, lane: int) -> None:
     for p in range(len(work.theta)):
-        work.theta[p] = read_parameter(scalars(work.block), p, lane)
+        work.theta[p] = read_parameter(theta, p, lane)
     for k in range(tile.n_components):
         work.theta[k] = log(work.theta[k])
 
@@ -99,9 +91,8 @@ def sweep_kernel(log_density: Dispatcher, statistics: Dispatcher) -> Implementat
     return FAMILY.implement(
         FloatColumns,
         reserve=_reserve,
-        take_parameters=_take_parameters,
         begin=_begin,
-        log_joint=log_joint,
+        fill_joint=log_joint,
         table_size=_table_size,
         add_to_table=add_to_table,
         read_table=_read_table,

@@ -1,4 +1,4 @@
-"""Groups and logits in the sweep. Both add z @ slopes to a row's log-odds, where z is its terms."""
+"""Groups and logits in the sweep. Both work out a row's chances from z @ slopes, where z is its terms."""
 
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class CovariateColumns(NamedTuple):
 
 
 class _Work(NamedTuple):
-    slopes: Buffer  # (terms, components): log weights, or coefficients
+    slopes: Buffer  # (terms, components): weights, their logarithms, or coefficients
     z: Buffer  # (rows, terms)
     products: Buffer  # likewise
     chances: Buffer  # (rows, components)
@@ -49,7 +49,7 @@ def _reserve(n_terms: int, n_term_pairs: int, tile: Tile, free: Buffer) -> tuple
 
 
 @inline
-def _begin(design: GroupColumn | CovariateColumns, work: _Work, theta: Buffer, lane: int) -> None:
+def _begin(design: GroupColumn | CovariateColumns, work: _Work, tile: Tile, theta: Buffer, lane: int) -> None:
     for p in range(len(work.slopes)):
         work.slopes[p] = read_parameter(theta, p, lane)
     clear(work.z, len(work.z))
@@ -79,14 +79,14 @@ def _reserve_groups(design: GroupColumn, tile: Tile, free: Buffer) -> tuple[_Wor
 
 
 @inline
-def _begin_groups(design: GroupColumn, work: _Work, theta: Buffer, lane: int) -> None:
-    _begin(design, work, theta, lane)
-    for p in range(len(work.slopes)):
+def _begin_groups(design: GroupColumn, work: _Work, tile: Tile, theta: Buffer, lane: int) -> None:
+    _begin(design, work, tile, theta, lane)
+    for p in range(len(work.slopes) if tile.in_logs else 0):
         work.slopes[p] = log(work.slopes[p])
 
 
 @inline
-def _add_log_weights(design: GroupColumn, work: _Work, tile: Tile, rows: Span) -> tuple[int, int]:
+def _apply_weights(design: GroupColumn, work: _Work, tile: Tile, rows: Span) -> tuple[int, int]:
     low, high = float(design.n_terms), 0.0
     for row in range(rows.first, rows.stop):
         low, high = min(low, design.groups[row]), max(high, design.groups[row])
@@ -95,7 +95,10 @@ def _add_log_weights(design: GroupColumn, work: _Work, tile: Tile, rows: Span) -
         group = read_column(design.columns, 8, 0, rows.first, t, rows.lane)
         for g in range(*present):
             work.z[t, g] = where(group == g, 1.0, 0.0)
-    add_scores(tile.joint, work.z, work.slopes, present, rows.n, tile.n_components)
+    clear(work.chances, len(work.chances))
+    add_scores(work.chances, work.z, work.slopes, present, rows.n, tile.n_components)
+    for i in range(rows.n * tile.n_components):
+        tile.joint[i] = tile.joint[i] + work.chances[i] if tile.in_logs else tile.joint[i] * work.chances[i]
     return present
 
 
@@ -119,7 +122,7 @@ groups_kernel = MEMBERSHIP.implement(
     GroupColumn,
     reserve=_reserve_groups,
     begin=_begin_groups,
-    add_log_chances=_add_log_weights,
+    apply_chances=_apply_weights,
     accumulate=_count_by_group,
     read=_read,
     pairs_times_term=_pairs_times_term,
@@ -136,7 +139,7 @@ def _reserve_logit(design: CovariateColumns, tile: Tile, free: Buffer) -> tuple[
 
 
 @inline
-def _add_log_softmax(design: CovariateColumns, work: _Work, tile: Tile, rows: Span) -> tuple[int, int]:
+def _apply_softmax(design: CovariateColumns, work: _Work, tile: Tile, rows: Span) -> tuple[int, int]:
     z, chances, n_components = work.z, work.chances, tile.n_components
     for t in range(rows.n):
         z[t, 0] = 1.0
@@ -154,16 +157,17 @@ def _add_log_softmax(design: CovariateColumns, work: _Work, tile: Tile, rows: Sp
             top = maximum(chances[t, k], top)
         for k in range(n_components):
             chances[t, k] -= top
-            tile.joint[t, k] += chances[t, k]
+            if tile.in_logs:
+                tile.joint[t, k] += chances[t, k]
     exp_each(chances, rows.n * n_components)
     for t in range(rows.n):
         total = chances[t, 0]
         for k in range(1, n_components):
             total += chances[t, k]
-        scale, log_total = 1.0 / total, log(total)
+        scale, log_total = 1.0 / total, log(total) if tile.in_logs else 0.0
         for k in range(n_components):
             chances[t, k] *= scale
-            tile.joint[t, k] -= log_total
+            tile.joint[t, k] = tile.joint[t, k] - log_total if tile.in_logs else tile.joint[t, k] * chances[t, k]
     return 0, design.n_terms
 
 
@@ -200,7 +204,7 @@ logit_kernel = MEMBERSHIP.implement(
     CovariateColumns,
     reserve=_reserve_logit,
     begin=_begin,
-    add_log_chances=_add_log_softmax,
+    apply_chances=_apply_softmax,
     accumulate=_add_gradient,
     read=_read,
     pairs_times_term=_pairs_times_term,

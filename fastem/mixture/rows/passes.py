@@ -58,9 +58,13 @@ class RowPasses:
         sweep = Sweep(self._values, self._annotations, self._frequencies, self._bounds)
         cost = self.rows_per_set * self.row_cost(thetas.shape[1], task)
 
+        whole = sweep.of(thetas, statistics, sets, task)
+        if len(sets) * cost < 2 * PART_COST or self._bounds.size:
+            return whole
+
         def run(n_fits: int) -> None:
-            if n_fits * cost < 2 * PART_COST or self._bounds.size:
-                sweep.run(thetas, statistics, sets, n_fits, task)
+            if n_fits * cost < 2 * PART_COST:
+                whole(n_fits)
             else:
                 sweep.run_in_parts(thetas, statistics, sets, n_fits, task, sweep.parts(n_fits * cost), workers)
 

@@ -12,6 +12,7 @@ from fastem.mixture.sweep.kernel import sweep
 from fastem.parallel.workers import Workers, spans
 from fastem.simd.addresses import RECORD_SHAPE
 from fastem.simd.compiler import aligned_empty
+from fastem.solver.compiled_pass import CompiledPass
 from fastem.solver.protocol import COUNTS, EXPECTED
 
 # A pass is cut into parts of about this cost, which are the same for any number of threads.
@@ -38,9 +39,15 @@ class Sweep:
             bind(records, i, tuple(fields))  # Numba tells the type of a plain tuple faster
         labels = _NO_LABELS if annotations.label_column is None else annotations.label_column[None].view(np.uint8)
         self._arrays = frequencies, bounds, labels, records, np.array(first_terms)
+        self._has_products = len(values) == 1 and values[0].has_products
 
-    def run(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, n_fits: int, task: int) -> None:
-        sweep(thetas, statistics, sets, n_fits, task, (0, self._n_rows), self._arrays, _NO_REPORT)
+    def of(
+        self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, rows: slice | None = None
+    ) -> CompiledPass:
+        """Over these rows, or all."""
+        span = (0, self._n_rows) if rows is None else (rows.start, rows.stop)
+        job = thetas, statistics, sets, task, span, _NO_REPORT, *self._arrays, self._has_products
+        return CompiledPass(sweep, job, self)
 
     def run_in_parts(
         self,
@@ -58,7 +65,7 @@ class Sweep:
         def run_part(rows: slice) -> np.ndarray:
             part = aligned_empty(*used.shape)
             part[-1] = 0  # the lanes that no fit uses
-            sweep(thetas, part, sets, n_fits, task, (rows.start, rows.stop), self._arrays, _NO_REPORT)
+            self.of(thetas, part, sets, task, rows)(n_fits)
             return part
 
         used[:] = 0
@@ -69,7 +76,8 @@ class Sweep:
     def report(self, thetas: np.ndarray, sets: np.ndarray, n_fits: int, rows: slice, report: np.ndarray) -> None:
         """Give each row its responsibilities and then its log-likelihood. report[0] is for the first of `rows`."""
         unused = aligned_empty(len(thetas), COUNTS + thetas.shape[1], thetas.shape[2])
-        sweep(thetas, unused, sets, n_fits, EXPECTED, (rows.start, rows.stop), self._arrays, report)
+        job = thetas, unused, sets, EXPECTED, (rows.start, rows.stop), report, *self._arrays, False
+        CompiledPass(sweep, job, self)(n_fits)
 
     def parts(self, cost: float) -> list[slice]:
         """Of the rows, for work of this cost."""

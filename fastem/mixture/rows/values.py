@@ -33,6 +33,11 @@ class Values(ABC):
     has_pair_sums = False  # whether its kernel has `add_pairs`
 
     @property
+    def has_products(self) -> bool:
+        """Whether its kernel can give densities, and not only their logarithms."""
+        return False
+
+    @property
     @abstractmethod
     def n_features(self) -> int: ...
 

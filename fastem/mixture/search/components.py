@@ -52,10 +52,11 @@ def pairs_by_cost(profile: Blocks, fitted: np.ndarray) -> np.ndarray:
     return pairs[np.argsort(cost, axis=1, kind="stable")]
 
 
-def merge(fitted: np.ndarray, pairs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def merge(fitted: np.ndarray, pairs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
     """Fold one of each fit's pair into the other, in place. Returns the one that is left without weight."""
-    # Fixed values and labels tell the two apart, so either may be the one to free.
-    kept, freed = np.where(rng.random((len(pairs), 1)) < 0.5, pairs, pairs[:, ::-1]).T
+    if rng is not None:  # fixed values and labels tell the two apart, so either may be the one to free
+        pairs = np.where(rng.random((len(pairs), 1)) < 0.5, pairs, pairs[:, ::-1])
+    kept, freed = pairs.T
     everyone = np.arange(len(fitted))
     one, other = fitted[everyone, :, kept], fitted[everyone, :, freed]
     share = (one[:, :1] + FLOOR) / (one[:, :1] + other[:, :1] + 2 * FLOOR)

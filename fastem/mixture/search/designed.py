@@ -67,6 +67,21 @@ class DesignedProbing(Probing[MixtureData]):
         starts = mixture.space.normalise(np.hstack([with_level_chances(mixture, plain.theta), others]))
         return Probes(starts, np.hstack([plain.wanted, np.ones(others.shape[:2], bool)]))
 
+    def is_right_size(
+        self,
+        data: MixtureData,
+        sets: np.ndarray,
+        theta: np.ndarray,
+        chance: np.ndarray,
+        rng: np.random.Generator,
+        workers: Workers,
+    ) -> np.ndarray:
+        """The plain mixture must be, and the fit must not be certain of any rows' components."""
+        is_right = self._plain.is_right_size(data.plain, sets, theta[:, : self._mixture.n_plain], chance, rng, workers)
+        if self._separation is not None:
+            is_right &= ~self._separation.diverging(data, sets, theta).any(axis=1)
+        return is_right
+
     def may_lack_rare(self, data: MixtureData, theta: np.ndarray, workers: Workers) -> bool:
         """A sample may also be separated where the whole is not."""
         if self._separation is not None and self._separation.diverging(data, np.zeros(1, np.int64), theta[None]).any():

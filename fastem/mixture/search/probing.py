@@ -9,14 +9,18 @@ from fastem.mixture.search import components
 from fastem.mixture.search.candidates import candidates, is_one_probability
 from fastem.parallel.workers import Workers
 from fastem.problem.starts import Probes, Probing
-from fastem.solver.protocol import COUNTS, FLOOR, LOGLIK, SIZE
+from fastem.solver.batch import Rules
+from fastem.solver.driver import Driver, relative_newton_cost
+from fastem.solver.protocol import AUTO, COUNTS, FLOOR, LOGLIK, MOMENTUM, SIZE
 
-_TRIAL_WEIGHT = 1e-7  # of each candidate, in the pass that tries them all
+_TRIAL_WEIGHT = 2e-6  # of the candidates together, in the pass that tries them all
 _MERGES, _PEAKS = 3, 4  # pairs that probes merge, and places that they try for each
 # The weight of a new component. With one parameter, a heavier one would drift off its few rows to its neighbours'.
 _NEW_WEIGHT, _NEW_WEIGHT_ON_A_LINE = 0.005, 1e-4
 # Annealing tempers until a row tells about this much of its component, in nats, and in any case to this power.
 _OPEN_INFORMATION, _MILDEST_POWER = 1.5, 0.6
+_ADDED_WEIGHT = 0.1  # of a component that is added on trial, and then gets these steps
+_TRIAL_BY_NEWTON, _TRIAL_BY_MOMENTUM = Rules(AUTO, 0.0, 4), Rules(MOMENTUM, 0.0, 2)
 _RARE = 500  # a sample may lack a component that has one row in this many
 
 
@@ -41,19 +45,32 @@ class MixtureProbing(Probing[MixtureData]):
         probes = mixture.space.normalise(starts.reshape(len(sets), -1, mixture.space.size))
         return Probes(probes, wanted.reshape(len(sets), -1))
 
-    def _peaks(
-        self, data: MixtureData, sets: np.ndarray, fitted: np.ndarray, rng: np.random.Generator, workers: Workers
+    def _gradient(
+        self,
+        data: MixtureData,
+        sets: np.ndarray,
+        fitted: np.ndarray,
+        weight: float,
+        rng: np.random.Generator,
+        workers: Workers,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The places where each fit most wants a component, and which of them are worth a start.
+        """Some places for another component of each fit, and the rows that each gets if they share this `weight`.
 
-        Lindsay's (1983) gradient, mean f(y | place) / f(y), is in proportion to the rows that a tiny component gets.
+        For a tiny weight, those are in proportion to Lindsay's (1983) gradient, the mean of f(y | place) / f(y).
         """
         mixture, n = self._mixture, self._mixture.n_components
         places = candidates(mixture, data, sets, fitted, rng, workers)
-        trial = np.full((len(sets), fitted.shape[1], n + places.shape[1]), _TRIAL_WEIGHT)
+        trial = np.full((len(sets), fitted.shape[1], n + places.shape[1]), weight / places.shape[1])
         trial[..., :n], trial[:, 1:, n:] = mixture.off_zero(fitted), places.swapaxes(1, 2)
-        gradient = data.expect(trial.reshape(len(sets), -1), sets, workers)[:, COUNTS + n : COUNTS + trial.shape[2]]
-        if is_one_probability(mixture):  # neighbours lead to the same place, so only peaks count
+        statistics = data.expect(trial.reshape(len(sets), -1), sets, workers)
+        return places, statistics[:, COUNTS + n : COUNTS + trial.shape[2]]
+
+    def _peaks(
+        self, data: MixtureData, sets: np.ndarray, fitted: np.ndarray, rng: np.random.Generator, workers: Workers
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The places where each fit most wants a component, and which of them are worth a start."""
+        places, gradient = self._gradient(data, sets, fitted, _TRIAL_WEIGHT, rng, workers)
+        if is_one_probability(self._mixture):  # neighbours lead to the same place, so only peaks count
             rises = gradient[:, 1:] > gradient[:, :-1]
             gradient[:, 1:][~rises] = 0
             gradient[:, :-1][rises] = 0
@@ -61,16 +78,58 @@ class MixtureProbing(Probing[MixtureData]):
         highest = np.argsort(-gradient, axis=1, kind="stable")[:, ranks % gradient.shape[1]]
         return places[everyone, highest], (gradient[everyone, highest] > 0) & (ranks < gradient.shape[1])
 
+    def is_right_size(
+        self,
+        data: MixtureData,
+        sets: np.ndarray,
+        theta: np.ndarray,
+        chance: np.ndarray,
+        rng: np.random.Generator,
+        workers: Workers,
+    ) -> np.ndarray:
+        """A probe trades one component for another. That cannot pay if mergers lose much and additions gain little.
+
+        An expected count near zero leaves doubt too, as maxima crowd on the boundary.
+        """
+        before, after = self._before_and_after_merger(data, sets, theta, workers)
+        logliks, spare = before[:, LOGLIK], before[:, LOGLIK] - after[:, LOGLIK] - chance
+        counts = self._mixture.matrices(before[:, COUNTS:])[:, 1:][:, ~self._mixture.profile.is_real]
+        is_right = (spare > 0) & (counts > data.unit[sets, None, None]).all(axis=(1, 2))
+        if len(own := np.flatnonzero(is_right)):
+            gains = self._with_one_more(data, sets[own], theta[own], rng, workers) - logliks[own]
+            is_right[own] = gains < np.minimum(chance[own] / 2, spare[own])
+        return is_right
+
+    def _with_one_more(
+        self, data: MixtureData, sets: np.ndarray, theta: np.ndarray, rng: np.random.Generator, workers: Workers
+    ) -> np.ndarray:
+        """Each fit's log-likelihood, a few steps after it is given another component where it most wants one."""
+        fitted, space = self._mixture.matrices(theta), self._mixture.space_for_one_more
+        places, gradient = self._gradient(data, sets, fitted, _ADDED_WEIGHT, rng, workers)
+        larger = np.full((len(sets), fitted.shape[1], fitted.shape[2] + 1), _ADDED_WEIGHT)
+        larger[..., :-1], larger[:, 1:, -1] = fitted, places[np.arange(len(sets)), gradient.argmax(axis=1)]
+        larger[:, 0, :-1] *= 1 - _ADDED_WEIGHT
+        newton = relative_newton_cost(data, self._mixture.space) < 0
+        driver = Driver(space, data, _TRIAL_BY_NEWTON if newton else _TRIAL_BY_MOMENTUM, workers)
+        return driver.climb(larger.reshape(len(sets), -1), sets, newton).loglik
+
+    def _before_and_after_merger(
+        self, data: MixtureData, sets: np.ndarray, theta: np.ndarray, workers: Workers
+    ) -> np.ndarray:
+        """A pass at each fit, and one with its two most similar components merged: (2, sets, statistics)."""
+        mixture = self._mixture
+        both = mixture.matrices(np.concatenate([theta, theta]))
+        merged = both[len(theta) :]
+        components.merge(merged, components.pairs_by_cost(mixture.profile, merged)[:, 0])
+        statistics = data.expect(mixture.off_zero(both).reshape(len(both), -1), np.tile(sets, 2), workers)
+        return statistics.reshape(2, len(theta), -1)
+
     def may_lack_rare(self, data: MixtureData, theta: np.ndarray, workers: Workers) -> bool:
         """Only if a merger, which would free a component, loses less than the worst-fitted rows could gain."""
-        mixture = self._mixture
-        both = mixture.matrices(np.array([theta, theta]))
-        cheapest = components.pairs_by_cost(mixture.profile, both[1:])[:, 0]
-        components.merge(both[1:], cheapest, np.random.default_rng(0))
-        both = mixture.off_zero(both).reshape(2, -1)
-        before, after = data.expect(both, np.zeros(2, np.int64), workers)[:, LOGLIK]
+        before, after = self._before_and_after_merger(data, np.zeros(1, np.int64), theta[None], workers)[:, 0, LOGLIK]
+        possible = self._mixture.off_zero(self._mixture.matrices(theta)).ravel()
         local = workers if data.is_at_hand else None
-        return before - after < sum(data.ask(lambda rows: _misfit(rows, both[0], local or Workers(1))))
+        return before - after < sum(data.ask(lambda rows: _misfit(rows, possible, local or Workers(1))))
 
     def least_power(self, data: MixtureData, sets: np.ndarray, theta: np.ndarray, workers: Workers) -> np.ndarray:
         """The more that a row tells about its component, the more tempering it takes to leave that open."""

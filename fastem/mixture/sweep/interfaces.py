@@ -13,31 +13,36 @@ from fastem.simd.buffers import BufferType
 from fastem.simd.lanes import LANES
 
 _VECTORS, _FLOATS = BufferType(LANES), BufferType(1)
-_TILE, _SPAN, _RANGE = NamedTuple([_VECTORS] * 4 + [int64] * 3, Tile), NamedUniTuple(int64, 4, Span), UniTuple(int64, 2)
+_TILE = NamedTuple([_VECTORS] * 5 + [int64] * 3 + [boolean], Tile)
+_SPAN, _RANGE = NamedUniTuple(int64, 4, Span), UniTuple(int64, 2)
 
 FAMILY = Interface()
 # (tile, free, may_go_across) carves scratch. It returns what is left of `free`, and whether it may still go across.
 reserve = FAMILY.declare("reserve", Tuple([_VECTORS, boolean]), _TILE, _VECTORS, boolean)
-# (tile, theta) prepares a block of fits, and (tile, lane) one sweep.
-take_parameters = FAMILY.declare("take_parameters", none, _TILE, _FLOATS)
-begin = FAMILY.declare("begin", none, _TILE, int64)
-# (tile, rows) fills `tile.joint` with the logarithm of the first row of parameters, plus the rows' log-densities.
-log_joint = FAMILY.declare("log_joint", none, _TILE, _SPAN)
+# (tile, theta, lane) prepares one sweep for a block of fits. The block's first has a `lane` of 0, or ACROSS.
+begin = FAMILY.declare("begin", none, _TILE, _FLOATS, int64)
+# (tile, rows) fills `tile.joint` with the first row of parameters times the rows' densities. That is a logarithm if
+# `tile.in_logs`, which it always is unless the family's values have `has_products`.
+fill_joint = FAMILY.declare("fill_joint", none, _TILE, _SPAN)
 # (n_columns, across) is the length of a table.
 table_size = FAMILY.declare("table_size", int64, int64, boolean)
 # (table, amounts, n_columns, rows) adds to one, and (table, n_columns, out, stride, lane) writes its sums.
 add_to_table = FAMILY.declare("add_to_table", none, _VECTORS, _VECTORS, int64, _SPAN)
 read_table = FAMILY.declare("read_table", none, _VECTORS, int64, _FLOATS, int64, int64)
+# With `has_products`, a short cut for when only the table is wanted. (tile, rows) puts each row's density in
+# `tile.scales`, and (table, tile, rows) adds what `fill_joint` would have given, times what is then in `tile.scales`.
+fill_totals = FAMILY.declare("fill_totals", none, _TILE, _SPAN)
+add_scaled = FAMILY.declare("add_scaled", none, _VECTORS, _TILE, _SPAN)
 # Optional: (tile, rows) and (tile, out, lane) do the same for each two features and `tile.pairs`.
 add_pairs = FAMILY.declare("add_pairs", none, _TILE, _SPAN)
 read_pairs = FAMILY.declare("read_pairs", none, _TILE, _FLOATS, int64)
 
 MEMBERSHIP = Interface()
-# (tile, free) carves scratch, and returns what is left. (theta, lane) prepares one sweep.
+# (tile, free) carves scratch, and returns what is left. (tile, theta, lane) prepares one sweep.
 reserve_terms = MEMBERSHIP.declare("reserve", _VECTORS, _TILE, _VECTORS)
-begin_terms = MEMBERSHIP.declare("begin", none, _FLOATS, int64)
-# (tile, rows) adds to `tile.joint`, and returns the range of terms outside which these rows have zeros.
-add_log_chances = MEMBERSHIP.declare("add_log_chances", _RANGE, _TILE, _SPAN)
+begin_terms = MEMBERSHIP.declare("begin", none, _TILE, _FLOATS, int64)
+# (tile, rows) brings the chances into `tile.joint`. It returns the range of terms outside which these rows have zeros.
+apply_chances = MEMBERSHIP.declare("apply_chances", _RANGE, _TILE, _SPAN)
 # (tile, n, that range) adds the rows to the terms' sums, which (tile, out, lane) writes.
 accumulate_terms = MEMBERSHIP.declare("accumulate", none, _TILE, int64, _RANGE)
 read_terms = MEMBERSHIP.declare("read", none, _TILE, _FLOATS, int64)

@@ -5,20 +5,27 @@ The parameters are a (terms, components) matrix: each family's rows, and then th
 A pass fills the lanes in one of two ways. ACROSS: each lane has its own parameters and row weights, and all see the
 same row. Otherwise one fit at a time is spread over all lanes, each with its own row.
 
+Where a family can give densities themselves, a pass multiplies them and needs no exponential. If that leaves some row
+too unlikely, it begins again with logarithms.
+
 Covariances, which the sweep gathers for a single family only, are stored for pairs of terms at
 `Membership.pair_places`: first the pairs of components l < k, then the K variances.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from fastem.mixture.sweep.interfaces import (
     accumulate_terms,
-    add_log_chances,
     add_pairs,
+    add_scaled,
     add_to_table,
+    apply_chances,
     begin,
     begin_terms,
-    log_joint,
+    fill_joint,
+    fill_totals,
     pairs_times_term,
     read_pairs,
     read_table,
@@ -27,156 +34,234 @@ from fastem.mixture.sweep.interfaces import (
     reserve,
     reserve_terms,
     table_size,
-    take_parameters,
 )
-from fastem.mixture.sweep.posterior import ACROSS, TILE, Span, Tile, posterior, report_rows, rule_out, write_sum
+from fastem.mixture.sweep.posterior import (
+    ACROSS,
+    TILE,
+    Span,
+    Tile,
+    add_log_totals,
+    add_up,
+    exponentiate,
+    invert_totals,
+    is_too_unlikely,
+    report_rows,
+    rule_out,
+    share_out,
+    write_sum,
+)
 from fastem.simd.addresses import RECORD_SHAPE
 from fastem.simd.buffers import (
     NARROW,
+    ONE,
+    THREE,
+    TWO,
     Buffer,
-    arena,
     block,
     carve,
     clear,
-    gather,
     lanes_of,
+    narrow,
     rows_from,
     scalars,
+    transposed,
     triangle,
     view,
     wide,
 )
-from fastem.simd.compiler import helper, inline, kernel_with_scratch
-from fastem.simd.lanes import LANES, lane_numbers, where
-from fastem.solver.protocol import COUNTS, COVARIANCES, LOGLIK, SIZE
+from fastem.simd.compiler import helper, inline
+from fastem.simd.lanes import LANES, Vector, lane_numbers, where
+from fastem.simd.subnormals import flush_to_zero
+from fastem.solver.compiled_pass import PASS
+from fastem.solver.protocol import ASSIGNED, COUNTS, COVARIANCES, LOGLIK, SIZE
 
 # A fit on its own costs this much more a row than its share of a block, and this many rows' worth to set up.
 _SOLO_ROW, _SOLO_SET_UP = 1.3, 8 * LANES
 _VECTORS_PER_RECORD = RECORD_SHAPE[0]
 
 
-@kernel_with_scratch
-def sweep(
-    scratch: np.ndarray,
-    thetas: np.ndarray,
-    statistics: np.ndarray,
-    sets: np.ndarray,
-    n_fits: int,
-    task: int,
-    rows: tuple[int, int],
-    arrays: tuple,
-    report: np.ndarray,
-) -> int:
-    """One pass over a range of `rows`, or over each fit's own. Fit i has data set sets[i].
+class Job(NamedTuple):
+    """A pass over a range of `rows`, or over each fit's own. Fit i has data set sets[i]."""
 
-    See `Sweep` for the `arrays`. Unless `report` is empty, it gets each row's posterior, in place of the statistics.
-    """
-    (first, stop), (frequencies, bounds, labels, given_records, first_terms) = rows, arrays
-    n_families, width = len(given_records) - 1, thetas.shape[2]
-    n_features, n_terms = first_terms[n_families], first_terms[n_families + 1] - first_terms[n_families]
-    n_components = thetas.shape[1] // (n_features + n_terms)
-    tile, free = _new_tile(arena(scratch, block(thetas, 0)), n_components, task, width)
-    n_pairs, stride = tile.n_pairs, tile.n_pairs + n_components
+    thetas: np.ndarray
+    statistics: np.ndarray
+    sets: np.ndarray
+    task: int
+    rows: tuple[int, int]
+    report: np.ndarray  # unless empty, it gets each row's posterior, in place of the statistics
+    frequencies: np.ndarray  # see `Rows` for these two
+    bounds: np.ndarray
+    labels: np.ndarray
+    records: np.ndarray  # each family's, and the membership's
+    first_terms: np.ndarray  # their first rows of parameters, and the number of all
+    has_products: bool
+
+
+class _Scratch(NamedTuple):
+    records: Buffer  # this thread's own copy, as they point to scratch
+    tables: Buffer  # each family's
+    crossed: Buffer  # tables for the covariances of the family's features with each term
+    earlier: Buffer  # like a tile's `joint`
+
+
+@helper
+def _sweep(job: Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tuple, int]:
+    n_families, width = len(job.records) - 1, job.thetas.shape[2]
+    n_terms = job.first_terms[n_families + 1] - job.first_terms[n_families]
+    n_components, n_rows = job.thetas.shape[1] // job.first_terms[n_families + 1], job.rows[1] - job.rows[0]
+    tile, free = _new_tile(free, n_components, job.task, width)
     earlier, free = carve(free, TILE * n_components)
     records, free = carve(free, n_families + 1, _VECTORS_PER_RECORD)
     if len(free) < 0:
-        return len(free) * LANES
-    for i in range(len(records)):  # each thread keeps its scratch in its own copy
-        records[i] = block(given_records, i // _VECTORS_PER_RECORD)[i % _VECTORS_PER_RECORD]
-    membership = rows_from(records, n_families)
+        return (), len(free) * LANES
+    for i in range(len(records)):
+        records[i] = block(job.records, i // _VECTORS_PER_RECORD)[i % _VECTORS_PER_RECORD]
 
-    are_shared = bounds.size == 0 and report.size == 0
-    may_go_across = are_shared and width == LANES and _is_cheaper_across(n_fits, stop - first)
+    are_shared = job.bounds.size == 0 and job.report.size == 0
+    may_go_across = are_shared and width == LANES and _is_cheaper_across(n_fits, n_rows)
     tables_size = 0
     for f in range(n_families):
         free, may_go_across = reserve(rows_from(records, f), tile, free, may_go_across)
         tables_size += table_size(rows_from(records, f), n_components, may_go_across)
     tables, free = carve(free, tables_size)
-    n_crossed = n_terms if n_pairs else 0  # tables for the covariances of the family's features with each term
-    crossed, free = carve(free, n_crossed * table_size(records, n_pairs, may_go_across))
+    crossed, free = carve(free, (n_terms if tile.n_pairs else 0) * table_size(records, tile.n_pairs, may_go_across))
     if n_terms:
-        free = reserve_terms(membership, tile, free)
+        free = reserve_terms(rows_from(records, n_families), tile, free)
     if len(free) < 0:
-        return len(free) * LANES
+        return (), len(free) * LANES
 
+    clear(tile.scales, TILE)  # a family may read a few past the last row
+    scratch, was_flushing = _Scratch(records, tables, crossed, earlier), flush_to_zero(True)
     for slot in range(0, n_fits, width):
-        theta, out = lanes_of(thetas, slot // width), lanes_of(statistics, slot // width)
-        covariances = rows_from(out, COUNTS + thetas.shape[1])
-        for f in range(n_families):
-            take_parameters(rows_from(records, f), tile, rows_from(theta, first_terms[f] * n_components))
+        out = lanes_of(job.statistics, slot // width)
         if width == LANES:
-            clear(wide(out), statistics.shape[1])
-        elif task == COVARIANCES:
-            clear(out, statistics.shape[1])
+            clear(wide(out), job.statistics.shape[1])
+        elif job.task == COVARIANCES:
+            clear(out, job.statistics.shape[1])
         n_lanes = min(width, n_fits - slot)
-        across = may_go_across and _is_cheaper_across(n_lanes, stop - first)
-        crossed_size = table_size(records, n_pairs, across)
+        across = may_go_across and _is_cheaper_across(n_lanes, n_rows)
         for visit in range(1 if across else n_lanes):
-            lane, rows_per_tile = (ACROSS, TILE) if across else (visit, TILE * LANES)
-            if bounds.size:
-                first, stop = bounds[sets[slot + lane]], bounds[sets[slot + lane] + 1]
-            table = tables
-            for f in range(n_families):
-                begin(rows_from(records, f), tile, lane)
-                length = table_size(rows_from(records, f), n_components, across)
-                clear(table, length)
-                table = view(table, length)
-            if n_terms:
-                begin_terms(membership, rows_from(theta, n_features * n_components), lane)
-                clear(crossed, n_crossed * crossed_size)
-
-            loglik = size = 0.0
-            for row in range(first, stop, rows_per_tile):
-                n = _read_weights(tile.weights, frequencies, sets, slot, lane, row, stop)
-                span = Span(row, min(row + rows_per_tile, stop), n, lane)
-                _log_joint_of_all(records, n_families, tile, span, earlier)
-                present = add_log_chances(membership, tile, span) if n_terms else (0, 0)
-                if labels.size:
-                    rule_out(tile, labels, row, n, lane)
-                posterior(tile, n, task, not (frequencies.size or report.size))
-                if report.size:
-                    report_rows(tile, report, row - rows[0], span.stop - row)
-                    continue
-                tile_loglik = tile_size = 0.0
-                for t in range(n):
-                    tile_loglik += tile.weights[t] * tile.logliks[t]
-                    tile_size += tile.weights[t]
-                loglik += tile_loglik
-                size += tile_size
-                table = tables
-                for f in range(n_families):
-                    add_to_table(rows_from(records, f), table, tile.joint, n_components, span)
-                    table = view(table, table_size(rows_from(records, f), n_components, across))
-                if n_terms:
-                    accumulate_terms(membership, tile, n, present)
-                if n_pairs:
-                    add_pairs(records, tile, span)
-                    for term in range(present[0], present[1]):
-                        amounts = pairs_times_term(membership, tile, term, n)
-                        add_to_table(records, view(crossed, term * crossed_size), amounts, n_pairs, span)
-
-            write_sum(out, LOGLIK, lane, loglik)
-            write_sum(out, SIZE, lane, size)
-            table = tables
-            for f in range(n_families):
-                sums = rows_from(out, COUNTS + first_terms[f] * n_components)
-                read_table(rows_from(records, f), table, n_components, sums, n_components, lane)
-                table = view(table, table_size(rows_from(records, f), n_components, across))
-            if n_terms:
-                read_terms(membership, tile, rows_from(out, COUNTS + n_features * n_components), lane)
-            if n_pairs:
-                read_pairs(records, tile, covariances, lane)
-            for term in range(n_crossed):
-                with_features = read_term_pairs(membership, tile, covariances, n_features, term, lane)
-                read_table(records, view(crossed, term * crossed_size), n_pairs, with_features, stride, lane)
-
-        if task == COVARIANCES:
-            n_term_pairs = (statistics.shape[1] - COUNTS - thetas.shape[1]) // stride
+            lane, in_logs = ACROSS if across else visit, job.task == ASSIGNED or not job.has_products
+            while not _visit_rows(job, scratch, _in_form(tile, in_logs), slot, lane, needs_loglik):
+                in_logs = True
+            _write_statistics(job, scratch, tile, out, lane)
+        if job.task == COVARIANCES:
+            covariances = rows_from(out, COUNTS + job.thetas.shape[1])
+            n_term_pairs = (job.statistics.shape[1] - COUNTS - job.thetas.shape[1]) // triangle(n_components + 1)
             if width == LANES:
                 _complete_variances(wide(covariances), n_term_pairs, n_components)
             else:
                 _complete_variances(covariances, n_term_pairs, n_components)
-    return 0
+    flush_to_zero(was_flushing)
+    return (), 0
+
+
+sweep = PASS.implement(Job, run=_sweep)
+
+
+@inline
+def _visit_rows(job: Job, scratch: _Scratch, tile: Tile, slot: int, lane: int, needs_loglik: bool) -> bool:
+    """Fill the tables of one lane of the block at `slot`, or of all. Returns False if products would not do."""
+    records, n_families, across = scratch.records, len(job.records) - 1, lane == ACROSS
+    n_components, n_pairs, membership = tile.n_components, tile.n_pairs, rows_from(records, n_families)
+    has_terms = job.first_terms[n_families + 1] > job.first_terms[n_families]
+    theta, (first, stop) = lanes_of(job.thetas, slot // tile.width), job.rows
+    if job.bounds.size:
+        first, stop = job.bounds[job.sets[slot + lane]], job.bounds[job.sets[slot + lane] + 1]
+    tables_size = 0
+    for f in range(n_families):
+        begin(rows_from(records, f), tile, rows_from(theta, job.first_terms[f] * n_components), lane)
+        tables_size += table_size(rows_from(records, f), n_components, across)
+    clear(scratch.tables, tables_size)
+    crossed_size = table_size(records, n_pairs, across)
+    if has_terms:
+        begin_terms(membership, tile, rows_from(theta, job.first_terms[n_families] * n_components), lane)
+        clear(scratch.crossed, len(scratch.crossed))
+
+    takes_short_cut = not (tile.in_logs or has_terms or n_pairs or job.labels.size)
+    loglik = size = 0.0
+    rows_per_tile = TILE if across else TILE * LANES
+    for row in range(first, stop, rows_per_tile):
+        n = _read_weights(tile.weights, job.frequencies, job.sets, slot, lane, row, stop)
+        span = Span(row, min(row + rows_per_tile, stop), n, lane)
+        present = 0, 0
+        if takes_short_cut:
+            fill_totals(records, tile, span)
+        else:
+            _fill_joint_of_all(records, n_families, tile, span, scratch.earlier)
+            if has_terms:
+                present = apply_chances(membership, tile, span)
+            if job.labels.size:
+                rule_out(tile, job.labels, row, n, lane)
+            if tile.in_logs:
+                exponentiate(tile, n)
+            add_up(tile, n)
+        if not tile.in_logs and is_too_unlikely(tile, n):
+            return False
+        if needs_loglik:
+            add_log_totals(tile, n, not (job.frequencies.size or job.report.size))
+            loglik += _weighted_sum(tile.weights, tile.logliks, n)
+        size += _sum(tile.weights, n)
+        if takes_short_cut:
+            invert_totals(tile, n)
+            add_scaled(records, scratch.tables, tile, span)
+            continue
+        share_out(tile, n, job.task)
+        if job.report.size:
+            report_rows(tile, job.report, row - job.rows[0], span.stop - row)
+            continue
+        table = scratch.tables
+        for f in range(n_families):
+            add_to_table(rows_from(records, f), table, tile.joint, n_components, span)
+            table = view(table, table_size(rows_from(records, f), n_components, across))
+        if has_terms:
+            accumulate_terms(membership, tile, n, present)
+        if n_pairs:
+            add_pairs(records, tile, span)
+            for term in range(present[0], present[1]):
+                amounts = pairs_times_term(membership, tile, term, n)
+                add_to_table(records, view(scratch.crossed, term * crossed_size), amounts, n_pairs, span)
+    out = lanes_of(job.statistics, slot // tile.width)
+    write_sum(out, LOGLIK, lane, loglik)
+    write_sum(out, SIZE, lane, size)
+    return True
+
+
+@inline
+def _sum(weights: Buffer, n: int) -> Vector:
+    total = 0.0
+    for t in range(n):
+        total += weights[t]
+    return total
+
+
+@inline
+def _weighted_sum(weights: Buffer, values: Buffer, n: int) -> Vector:
+    total = 0.0
+    for t in range(n):
+        total += weights[t] * values[t]
+    return total
+
+
+@inline
+def _write_statistics(job: Job, scratch: _Scratch, tile: Tile, out: Buffer, lane: int) -> None:
+    records, table, n_families, across = scratch.records, scratch.tables, len(job.records) - 1, lane == ACROSS
+    n_components, n_pairs, membership = tile.n_components, tile.n_pairs, rows_from(records, n_families)
+    n_features = job.first_terms[n_families]
+    n_terms = job.first_terms[n_families + 1] - n_features
+    for f in range(n_families):
+        sums = rows_from(out, COUNTS + job.first_terms[f] * n_components)
+        read_table(rows_from(records, f), table, n_components, sums, n_components, lane)
+        table = view(table, table_size(rows_from(records, f), n_components, across))
+    if n_terms:
+        read_terms(membership, tile, rows_from(out, COUNTS + n_features * n_components), lane)
+    if n_pairs:
+        covariances = rows_from(out, COUNTS + job.thetas.shape[1])
+        read_pairs(records, tile, covariances, lane)
+        for term in range(n_terms):
+            with_features = read_term_pairs(membership, tile, covariances, n_features, term, lane)
+            crossed = view(scratch.crossed, term * table_size(records, n_pairs, across))
+            read_table(records, crossed, n_pairs, with_features, n_pairs + n_components, lane)
 
 
 @inline
@@ -186,7 +271,14 @@ def _new_tile(free: Buffer, n_components: int, task: int, width: int) -> tuple[T
     pairs, free = carve(free, TILE + NARROW, n_pairs)
     weights, free = carve(free, TILE)
     logliks, free = carve(free, TILE)
-    return Tile(joint, pairs, weights, logliks, n_components, n_pairs, width), free
+    scales, free = carve(free, TILE)
+    return Tile(joint, pairs, weights, logliks, scales, n_components, n_pairs, width, True), free
+
+
+@inline
+def _in_form(tile: Tile, in_logs: bool) -> Tile:
+    joint, pairs, weights, logliks, scales, n_components, n_pairs, width, _ = tile
+    return Tile(joint, pairs, weights, logliks, scales, n_components, n_pairs, width, in_logs)
 
 
 @inline
@@ -196,13 +288,13 @@ def _is_cheaper_across(n_fits: int, n_rows: int) -> bool:
 
 
 @inline
-def _log_joint_of_all(records: Buffer, n_families: int, tile: Tile, rows: Span, earlier: Buffer) -> None:
+def _fill_joint_of_all(records: Buffer, n_families: int, tile: Tile, rows: Span, earlier: Buffer) -> None:
     """Families are independent within a component, so their log-densities add up. `earlier` is scratch."""
-    log_joint(records, tile, rows)
+    fill_joint(records, tile, rows)
     for f in range(1, n_families):
         for i in range(rows.n * tile.n_components):
             earlier[i] = tile.joint[i]
-        log_joint(rows_from(records, f), tile, rows)
+        fill_joint(rows_from(records, f), tile, rows)
         for i in range(rows.n * tile.n_components):
             tile.joint[i] += earlier[i]
 
@@ -214,11 +306,11 @@ def _read_weights(
     """Load the weights of the tile that starts at `row`, zero past `stop`. Returns its number of vectors."""
     if lane == ACROSS:
         n = min(TILE, stop - row)
+        if len(frequencies) > 1:
+            _gather_weights(weights, frequencies, sets, slot, row, n)
+            return n
         for t in range(n):
-            if len(frequencies) > 1:
-                weights[t] = gather(frequencies, sets, slot, row + t)
-            else:
-                weights[t] = frequencies[0, row + t] if frequencies.size else 1.0
+            weights[t] = frequencies[0, row + t] if frequencies.size else 1.0
         return n
     n_rows = min(TILE * LANES, stop - row)
     n = (n_rows + LANES - 1) // LANES
@@ -227,9 +319,31 @@ def _read_weights(
         weights[t] = where(lane_numbers(weights[t]) < n_rows - t * LANES, 1.0, 0.0)
     if frequencies.size:
         given = view(block(frequencies, own), row)
-        for i in range(n_rows):
+        for t in range(n_rows // LANES):
+            weights[t] = wide(given)[t]
+        for i in range(n_rows - n_rows % LANES, n_rows):
             scalars(weights)[i] = given[i]
     return n
+
+
+@inline
+def _gather_weights(weights: Buffer, frequencies: np.ndarray, sets: np.ndarray, slot: int, row: int, n: int) -> None:
+    """Each lane's own of n rows, four lanes and four rows at a time."""
+    for lane in range(0, LANES, NARROW):
+        own = np.uint64(slot + lane)
+        first, second = _row_on(frequencies, sets[own], row), _row_on(frequencies, sets[own + ONE], row)
+        third, fourth = _row_on(frequencies, sets[own + TWO], row), _row_on(frequencies, sets[own + THREE], row)
+        for i in range(n // NARROW):
+            out = view(narrow(weights), i * LANES + lane // NARROW, LANES // NARROW)
+            out[0, 0], out[1, 0], out[2, 0], out[3, 0] = transposed(first[i], second[i], third[i], fourth[i])
+    for t in range(n - n % NARROW, n):
+        for lane in range(LANES):
+            scalars(weights)[t, lane] = frequencies[sets[slot + lane], row + t]
+
+
+@inline
+def _row_on(frequencies: np.ndarray, own: int, row: int) -> Buffer:
+    return narrow(view(block(frequencies, own), row))
 
 
 @helper

@@ -78,3 +78,21 @@ def transpose(by_row: Buffer, tile: Buffer, n: int, n_columns: int, into_tile: b
                 target[0, 0], target[1, 0], target[2, 0], target[3, 0] = transposed(
                     source[0, 0], source[1, 0], source[2, 0], source[3, 0]
                 )
+
+
+@helper
+def sum_rows(totals: Buffer, by_row: Buffer, n: int, n_columns: int) -> None:
+    """Give n vectors of a tile the sums of their rows in `by_row`, whose spare columns are zero."""
+    width = narrow_width(n_columns)
+    for i in range(n * LANES // NARROW):
+        rows = view(narrow(by_row), i * NARROW * width, width)
+        first, second, third, fourth = rows[0, 0], rows[1, 0], rows[2, 0], rows[3, 0]
+        for c in range(1, width):
+            first, second, third, fourth = (
+                first + rows[0, c],
+                second + rows[1, c],
+                third + rows[2, c],
+                fourth + rows[3, c],
+            )
+        columns = transposed(first, second, third, fourth)
+        narrow(totals)[i] = (columns[0] + columns[1]) + (columns[2] + columns[3])

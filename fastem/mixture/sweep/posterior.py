@@ -7,24 +7,29 @@ import numpy as np
 from fastem.simd.buffers import Buffer, load_counts, scalars, triangle, wide
 from fastem.simd.compiler import helper, inline
 from fastem.simd.elementary import LOG_ZERO, exp_each, log
-from fastem.simd.lanes import LANES, Vector, lane_sum, maximum, where
+from fastem.simd.lanes import LANES, Vector, any_lane, lane_sum, maximum, minimum, where
 from fastem.solver.protocol import ASSIGNED, COVARIANCES
 
 ACROSS = -1  # in place of a lane: every lane holds a fit of its own
 
 TILE = 16  # vectors of rows handled at once: they stay in the first-level cache
 
+# A row that is less likely goes through logarithms. Products of likelier ones lose no responsibility that `exp` keeps.
+_LEAST_PRODUCT = 1e-150
+
 
 class Tile(NamedTuple):
     """A few vectors of rows, on their way through the E step."""
 
-    joint: Buffer  # (rows, components): log p(row, component), and then weight × responsibility
+    joint: Buffer  # (rows, components): p(row, component) or its logarithm, and then weight × responsibility
     pairs: Buffer  # (rows, pairs of components): the weighted covariance of their indicators
     weights: Buffer
     logliks: Buffer
+    scales: Buffer  # each row's sum over `joint`, and then perhaps its weight over that
     n_components: int
     n_pairs: int  # 0 unless the pass gathers covariances
     width: int  # of the blocks of parameters and statistics
+    in_logs: bool
 
 
 class Span(NamedTuple):
@@ -61,44 +66,86 @@ def write_sum(statistics: Buffer, i: int, lane: int, sums: Vector) -> None:
 @helper
 def rule_out(tile: Tile, labels: np.ndarray, row: int, n: int, lane: int) -> None:
     """Leave a labelled row only its own component. `labels` holds label + 1, or 0 if unknown."""
-    joint, n_components = tile.joint, tile.n_components
+    joint, n_components, impossible = tile.joint, tile.n_components, LOG_ZERO if tile.in_logs else 0.0
     for t in range(n):
         label = read_column(labels, 2, 0, row, t, lane)
         for k in range(n_components):
-            joint[t, k] = where((label == 0) | (label == k + 1), joint[t, k], LOG_ZERO)
+            joint[t, k] = where((label == 0) | (label == k + 1), joint[t, k], impossible)
 
 
 @helper
-def posterior(tile: Tile, n: int, task: int, in_sum: bool) -> None:
-    """Turn a tile's joint log-probabilities into weight × responsibility, in place.
-
-    Also gives each row's log-likelihood and, if COVARIANCES, its weighted covariance of each pair of
-    component indicators. With `in_sum`, weights are 1 and then 0, and only the sum of log-likelihoods is right.
-    """
-    joint, pairs, weights, logliks, n_components, _, _ = tile
+def exponentiate(tile: Tile, n: int) -> None:
+    """From logarithms in `joint` to numbers in proportion. `logliks` gets the logarithm that each row is scaled by."""
+    joint, n_components = tile.joint, tile.n_components
     for t in range(n):
         top = joint[t, 0]
         for k in range(1, n_components):
             top = maximum(joint[t, k], top)
-        logliks[t] = top
+        tile.logliks[t] = top
         for k in range(n_components):
             joint[t, k] -= top
     exp_each(joint, n * n_components)
+
+
+@helper
+def add_up(tile: Tile, n: int) -> None:
+    """Put each row's sum over `joint` in `scales`."""
+    for t in range(n):
+        total = tile.joint[t, 0]
+        for k in range(1, tile.n_components):
+            total += tile.joint[t, k]
+        tile.scales[t] = total
+
+
+@helper
+def add_log_totals(tile: Tile, n: int, in_sum: bool) -> None:
+    """Complete `logliks` from those sums. With `in_sum`, weights are 1 and then 0, and only their sum is right."""
     product = 1.0
     for t in range(n):
-        total = joint[t, 0]
-        for k in range(1, n_components):
-            total += joint[t, k]
-        if in_sum:  # one logarithm serves the tile
-            product *= where(weights[t] > 0.0, total, 1.0)
-        else:
-            logliks[t] += log(total)
-        scale = 1.0 / total
+        total = where(tile.weights[t] > 0.0, tile.scales[t], 1.0)
+        if not tile.in_logs:
+            tile.logliks[t] = 0.0
+        if not in_sum:
+            tile.logliks[t] += log(total)
+            continue
+        product *= total  # one logarithm serves as many rows as leave room for another
+        if t == n - 1 or any_lane(product < _LEAST_PRODUCT):
+            tile.logliks[0] += log(product)
+            product = 1.0
+
+
+@helper
+def is_too_unlikely(tile: Tile, n: int) -> bool:
+    """Whether one of those sums is too small to be made of products. Rows without weight are given a sum of 1."""
+    least = 1.0
+    for t in range(n):
+        tile.scales[t] = total = where(tile.weights[t] > 0.0, tile.scales[t], 1.0)
+        least = minimum(total, least)
+    return any_lane(least < _LEAST_PRODUCT)
+
+
+@helper
+def invert_totals(tile: Tile, n: int) -> None:
+    """Replace the sums by weight / sum. Two rows share a division."""
+    scales, weights = tile.scales, tile.weights
+    for t in range(0, n, 2):
+        other = min(t + 1, n - 1)
+        first, second = scales[t], scales[other]
+        inverse = 1.0 / (first * second)
+        scales[t], scales[other] = weights[t] * (second * inverse), weights[other] * (first * inverse)
+
+
+@helper
+def share_out(tile: Tile, n: int, task: int) -> None:
+    """Turn `joint` into weight × responsibility and, if COVARIANCES, fill `pairs`."""
+    joint, weights, n_components = tile.joint, tile.weights, tile.n_components
+    for t in range(n):
+        scale = 1.0 / tile.scales[t]
         if task == COVARIANCES:
             for k in range(1, n_components):
-                weighted = -weights[t] * scale * scale * joint[t, k]
+                weighted = -weights[t] * (scale * joint[t, k]) * scale
                 for other in range(k):
-                    pairs[t, triangle(k) + other] = weighted * joint[t, other]
+                    tile.pairs[t, triangle(k) + other] = weighted * joint[t, other]
         if task == ASSIGNED:
             unassigned = weights[t]
             for k in range(n_components):
@@ -108,8 +155,6 @@ def posterior(tile: Tile, n: int, task: int, in_sum: bool) -> None:
             scale *= weights[t]
             for k in range(n_components):
                 joint[t, k] *= scale
-    if in_sum:
-        logliks[0] += log(product)
 
 
 @helper

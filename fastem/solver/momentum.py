@@ -1,0 +1,108 @@
+"""EM steps with momentum (Nesterov 1983), which take starts near their maxima at little more than a pass each.
+
+They only race. They cannot tell when a fit has converged, and other steps take over from them.
+"""
+
+import os
+
+from fastem.simd.buffers import Buffer, block, carve, scalars, view, width_of
+from fastem.simd.compiler import inline
+from fastem.simd.elementary import LEAST_POSSIBLE, LOG_ZERO
+from fastem.simd.lanes import Mask, Vector, any_lane, lane_numbers, maximum, where
+from fastem.solver.ascents import Ascents
+from fastem.solver.batch import Batch, Race, Rules
+from fastem.solver.loop import is_outrun, looping, retire
+from fastem.solver.m_step import PackedSpace, log_prior, m_step
+from fastem.solver.memory import BEST, IDLE, ITERATIONS, MISSES, N_NUMBERS
+from fastem.solver.protocol import COUNTS, FLOOR, IMPOSSIBLE, LOGLIK, MAX_ITER, PAUSED, RUNNING
+
+LAP = int(
+    os.environ.get("LAP", 4)
+)  # passes from one look at the log-likelihood to the next. A lap that gains counts as an iteration
+_HORIZON = float(os.environ.get("HOR", 8))  # laps
+_LEAST_SHARE = 0.3  # of its EM step, that momentum leaves a probability or a rate
+_MOST_MISSES = 2  # laps in a row that lose
+_INERTIA = 3
+
+
+@inline
+def _step(
+    free: Buffer,
+    n_fits: int,
+    n_pass: int,
+    places: None,
+    batch: Batch,
+    space: PackedSpace,
+    rules: Rules,
+    race: Race,
+    ended: Ascents,
+) -> int:
+    images, free = carve(free, len(space.members))
+    totals, free = carve(free, len(space.members))
+    spare, free = carve(free, 2)
+    width = width_of(free)
+    if len(free) < 0:
+        return len(free) * width
+    for b in range((n_fits - 1) // width, -1, -1):
+        theta, statistics, memory = block(batch.thetas, b), block(batch.statistics, b), block(batch.memories, b)
+        n_lanes = min(width, n_fits - b * width)
+        runs = lane_numbers(theta[0]) < n_lanes
+        if n_pass % LAP == 0:
+            objective = maximum(statistics[LOGLIK] + log_prior(theta, space), LOG_ZERO)
+            accepted = runs & ((objective >= memory[BEST]) | (n_pass == 0))
+            status = _book_lap(memory, objective, accepted, rules)
+            if len(race.runs):
+                is_paused = is_outrun(spare, memory, accepted, batch.jobs, b * width, n_lanes, race, rules.tol)
+                status = where((status == RUNNING) & is_paused, PAUSED, status)
+            spare[0], spare[1] = status, objective
+            runs &= spare[0] == RUNNING
+        m_step(images, totals, theta, view(statistics, COUNTS), space, space.pseudocount)
+        _move(theta, memory, images, totals, runs, space, n_pass)
+        if n_pass % LAP == 0 and any_lane(spare[0] < RUNNING):
+            n_fits = retire(scalars(spare), batch, b, n_fits, n_pass, ended)
+    return n_fits
+
+
+advance_by_momentum = looping(_step, judged_every=LAP)
+
+
+@inline
+def _book_lap(memory: Buffer, objective: Vector, accepted: Mask, rules: Rules) -> Vector:
+    """Returns the status. A fit that keeps losing is left to other steps, like one that has had its iterations."""
+    memory[BEST] = where(accepted, objective, memory[BEST])
+    memory[ITERATIONS] += where(accepted, 1.0, 0.0)
+    memory[MISSES] = where(accepted, 0.0, memory[MISSES] + 1.0)
+    memory[IDLE] = where(accepted, memory[IDLE], 0.0)
+    is_spent = (memory[ITERATIONS] >= rules.max_iter) | (memory[MISSES] >= _MOST_MISSES)
+    return where(memory[BEST] > LEAST_POSSIBLE, where(is_spent, MAX_ITER, RUNNING), IMPOSSIBLE)
+
+
+@inline
+def _move(
+    theta: Buffer, memory: Buffer, images: Buffer, totals: Buffer, runs: Mask, space: PackedSpace, n_pass: int
+) -> None:
+    """To the EM step, and on by a growing share of the way from the last one.
+
+    IDLE counts the steps since the two last pointed different ways (O'Donoghue & Candès 2015).
+    """
+    members, bounds, last = space.members, space.bounds, view(memory, N_NUMBERS)
+    agreement = 0.0
+    for i in range(len(members)):
+        if n_pass == 0:
+            last[i] = images[i]
+        agreement += totals[i] * (images[i] - theta[members[i]]) * (images[i] - last[i])
+    memory[IDLE] = where(agreement > 0.0, memory[IDLE] + 1.0, 0.0)
+    share = memory[IDLE] / (memory[IDLE] + _INERTIA)
+    for s in range(len(space.masses)):
+        total = 0.0
+        for i in range(bounds[s], bounds[s + 1]):
+            image = images[i]
+            images[i] = target = maximum(image + share * (image - last[i]), _LEAST_SHARE * image)
+            last[i] = image
+            total += target
+        scale = space.masses[s] / total if s < space.n_simplexes else 1.0
+        for i in range(bounds[s], bounds[s + 1]):
+            theta[members[i]] = where(runs, maximum(images[i] * scale, FLOOR), theta[members[i]])
+    for i in range(bounds[-1], len(members)):
+        theta[members[i]] = where(runs, images[i] + share * (images[i] - last[i]), theta[members[i]])
+        last[i] = images[i]
