@@ -7,6 +7,7 @@ import numpy as np
 from fastem.inference.inversion import INFLATED, invert_information
 from fastem.inference.survey import SurveyDesign
 from fastem.parallel.workers import Workers, spans
+from fastem.problem.data import Data
 from fastem.problem.solution import Solution
 from fastem.simd.blocks import into_lanes, out_of_lanes, padded
 from fastem.simd.compiler import aligned_empty
@@ -79,45 +80,28 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
         if space.ties is not None:
             sizes += f" with {np.count_nonzero(space.free):,} copies"
         raise ValueError(f"standard errors are limited to {LARGEST_INFORMATION:,} free parameters, not {sizes}")
-    members, places, needs_all = space.members, chart.places, covariances or len(space.reals) > 0
+    members, needs_all = space.members, covariances or len(space.reals) > 0
     on_ridge, variances = known_ridges(solution), np.zeros(theta.shape)
-    n_kept, n_inverted = space.size if covariances else 0, len(members) if needs_all else 0
+    n_kept = space.size if covariances else 0
     matrices = np.zeros((len(theta), n_kept, n_kept))
-    is_large = chart.likelihood.n_covariances(space.size) > _MANY_COVARIANCES
 
     def invert(fits: slice) -> None:
-        n = fits.stop - fits.start
         points = chart.inward(theta[fits])
-        # A few large matrices are inverted one at a time. For small ones, that is not worth compiling.
-        is_alone = n < LANES // 4 and (is_large or len(members) > _FEW_MEMBERS)
-        width = 1 if is_alone and is_large and (data.takes_one_lane or not space.is_plain) else LANES
-        thetas = space.floored(into_lanes(points, width))
-        statistics = chart.likelihood.new_statistics(thetas, COVARIANCES)
-        chart.likelihood.passes(
-            thetas, statistics, padded(np.arange(fits.start, fits.stop), width), COVARIANCES, workers
-        )(n)
-        inputs = [thetas, statistics, into_lanes(on_ridge[fits, None], width)]
-        if is_alone:
-            inputs = [np.ascontiguousarray(out_of_lanes(array, n)) for array in inputs]
-        outputs = [aligned_empty(len(inputs[0]), size, *inputs[0].shape[2:]) for size in (len(members), n_inverted**2)]
-        invert_information(*inputs, chart.packed, places, *outputs)
-        ridges, diagonal, full = (
-            array if array.ndim == 2 else out_of_lanes(array, n) for array in (inputs[2], *outputs)
+        ridges, diagonal, full = _inverted(
+            chart, points, np.arange(fits.start, fits.stop), on_ridge[fits], needs_all, workers
         )
-        full = full.reshape(n, n_inverted, n_inverted)
         if not space.is_plain:
             looseness = abs(points[:, space.reals]).max(axis=1, initial=LARGE_REAL) / LARGE_REAL
-            stiffness = ridges[:, 0] * data.n_obs[fits] / looseness**2 if len(space.reals) else None
+            stiffness = ridges * data.n_obs[fits] / looseness**2 if len(space.reals) else None
             _to_parameters(chart, diagonal, full, stiffness)
-        on_ridge[fits], variances[fits, members] = ridges[:, 0], diagonal
+        on_ridge[fits], variances[fits, members] = ridges, diagonal
         if covariances:
             matrices[fits, members[:, None], members] = full
 
     if solution.options.method == HARD:  # such a fit is not at a maximum of the likelihood
         variances[:] = np.nan
     elif space.n_params:
-        n_at_once = max(LANES, _BATCH_DOUBLES // (data.n_covariances(space.size) + 4 * space.size))
-        workers.map(invert, spans(len(theta), n_at_once))
+        workers.map(invert, spans(len(theta), fits_at_once(data, space)))
     variances, boundary = space.spread(variances), solution.at_boundary
     unknown = np.isnan(variances) & ~boundary
     if on_ridge.any():
@@ -133,6 +117,40 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
         matrices[unknown[:, :, None] | unknown[:, None]] = np.nan
         matrices[:, ~space.free] = matrices[:, :, ~space.free] = 0
     return Uncertainty(on_ridge > 0, variances, matrices)
+
+
+def fits_at_once(data: Data, space: Space) -> int:
+    """How many fits' information matrices to hold together."""
+    return max(LANES, _BATCH_DOUBLES // (data.n_covariances(space.size) + 4 * space.size))
+
+
+def chart_covariances(solution: Solution, chart: Chart, fits: np.ndarray, workers: Workers) -> np.ndarray:
+    """Of the members of these fits, in a chart's coordinates. They are NaN for a fit that is not identified."""
+    points, on_ridge = chart.inward(solution.best.theta[fits]), np.full(len(fits), UNDECIDED)
+    on_ridge, _, covariances = _inverted(chart, points, fits, on_ridge, True, workers)
+    covariances[on_ridge > 0] = np.nan
+    return covariances
+
+
+def _inverted(
+    chart: Chart, points: np.ndarray, sets: np.ndarray, on_ridge: np.ndarray, needs_all: bool, workers: Workers
+) -> Uncertainty:
+    """That of the members, at points in a chart."""
+    space, likelihood, n, n_members = chart.space, chart.likelihood, len(sets), len(chart.space.members)
+    n_inverted, is_large = n_members if needs_all else 0, likelihood.n_covariances(space.size) > _MANY_COVARIANCES
+    # A few large matrices are inverted one at a time. For small ones, that is not worth compiling.
+    is_alone = n < LANES // 4 and (is_large or n_members > _FEW_MEMBERS)
+    width = 1 if is_alone and is_large and (likelihood.takes_one_lane or not space.is_plain) else LANES
+    thetas = space.floored(into_lanes(points, width))
+    statistics = likelihood.new_statistics(thetas, COVARIANCES)
+    likelihood.passes(thetas, statistics, padded(sets, width), COVARIANCES, workers)(n)
+    inputs = [thetas, statistics, into_lanes(on_ridge[:, None], width)]
+    if is_alone:
+        inputs = [np.ascontiguousarray(out_of_lanes(array, n)) for array in inputs]
+    outputs = [aligned_empty(len(inputs[0]), size, *inputs[0].shape[2:]) for size in (n_members, n_inverted**2)]
+    invert_information(*inputs, chart.packed, chart.places, *outputs)
+    ridges, diagonal, full = (array if array.ndim == 2 else out_of_lanes(array, n) for array in (inputs[2], *outputs))
+    return Uncertainty(ridges[:, 0], diagonal, full.reshape(n, n_inverted, n_inverted))
 
 
 def _with_complements(space: Space, unknown: np.ndarray, boundary: np.ndarray) -> np.ndarray:

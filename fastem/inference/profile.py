@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastem.inference.direct_profile import DirectEnds, direct_ends
 from fastem.parallel.workers import Workers, spans
 from fastem.problem.solution import Solution
 from fastem.simd.blocks import into_lanes, out_of_lanes
@@ -24,7 +25,7 @@ _SHORT_STEP = 0.02  # in those sizes: one that cannot pass over a ridge
 _MOST_ROUNDS = 80
 _OFF_BOUNDARY = 0.3  # how far the second start is drawn towards the middle
 _WILD, _HOPELESS = 4, 1e30  # deviances: a multiple of the cut-off from which no short step is trusted, and any
-_BATCH_DOUBLES = 1 << 19
+_BATCH_DOUBLES, _FITS_DOUBLES = 1 << 19, 1 << 20
 
 
 class _HeldLikelihood(DerivedLikelihood):
@@ -115,25 +116,29 @@ def profile_intervals(
     wanted[:, first] |= wanted[:, second]
     wanted[:, second] = False
 
-    sets, entries = np.nonzero(wanted & ~space.blocks.is_real)
-    jobs = [(chart, 1.0, sets[part], entries[part]) for part in spans(len(sets), _BATCH_DOUBLES // (2 * space.size))]
-    for entry, unit in zip(space.reals.tolist(), real_units(chart), strict=True):
-        if len(sets := np.flatnonzero(wanted[:, entry])):
-            held = chart_of(space.holding(entry, 0.0), solution.data)
-            jobs.append((held, unit, sets, np.full(len(sets), entry)))
+    units = dict(zip(space.reals.tolist(), real_units(chart), strict=True))
 
-    def find(job: tuple[Chart, float, np.ndarray, np.ndarray]) -> None:
-        own, unit, sets, entries = job
-        if len(sets):
-            ends = _Ends(solution, own, unit, sets, entries, cutoffs[sets, entries], workers)
+    def find(fits: slice) -> None:
+        sets, entries = np.nonzero(wanted[fits])
+        sets += fits.start
+        direct = direct_ends(solution, chart, sets, entries, cutoffs[sets, entries], workers)
+
+        def finish(own: np.ndarray) -> None:
+            entry, places = int(entries[own[0]]), (sets[own], entries[own])
+            held = chart_of(space.holding(entry, 0.0), solution.data) if entry in units else chart
+            ends = _Ends(solution, held, units.get(entry, 1.0), *places, cutoffs[places], workers)
+            scale = scales[entries[own], None]
             found = ends.find(
-                (wald[sets, entries] / scales[entries, None]).ravel(),
-                (margins[sets, entries] / scales[entries]).repeat(2),
-                slack,
+                (wald[places] / scale).ravel(), (margins[places] / scale[:, 0]).repeat(2), slack, direct.take(own)
             )
-            intervals[sets, entries] = found.reshape(-1, 2) * scales[entries, None]
+            intervals[places] = found.reshape(-1, 2) * scale
 
-    workers.map(find, jobs)
+        others = np.flatnonzero(~space.blocks.is_real[entries])
+        jobs = [others[part] for part in spans(len(others), _BATCH_DOUBLES // (2 * space.size))]
+        jobs += [np.flatnonzero(entries == entry) for entry in units]
+        workers.map(finish, [job for job in jobs if len(job)])
+
+    workers.map(find, spans(len(wanted), _FITS_DOUBLES // space.size**2))
     changed = ~np.isclose(intervals[:, first], wald[:, first], rtol=1e-14, atol=0).all(axis=-1, keepdims=True)
     complements = (space.mass_of[first, None] - intervals[:, first, ::-1] / scales[first, None]) * scales[second, None]
     intervals[:, second] = np.where(changed, complements, wald[:, second])
@@ -161,9 +166,8 @@ class _Ends:
         self._signs = np.tile([-1.0, 1.0], len(sets))
         self._inner_theta = chart.inward(solution.best.theta[self._sets])  # the refit at the farthest value inside
         self._estimates = self._inner_theta[np.arange(len(self._sets)), self._entries]
-        self._tops = _HeldLikelihood(chart, self._sets, self._entries, self._estimates).heights(
-            self._inner_theta, workers
-        )[0]
+        fits, owners = np.unique(self._sets, return_inverse=True)
+        self._tops = chart.objective(space.off_zero(chart.inward(solution.best.theta[fits])), fits, workers)[owners]
 
         self._has_floor = np.isfinite(space.blocks.lowest[self._entries])
         has_ceiling, is_high = np.isfinite(space.blocks.highest[self._entries]), self._signs > 0
@@ -180,33 +184,43 @@ class _Ends:
         self._inner, self._outer = np.zeros(len(self._sets)), np.full(len(self._sets), np.inf)
         self._inner_deviances = np.zeros(len(self._sets))
 
-    def find(self, wald: np.ndarray, margins: np.ndarray, slack: float) -> np.ndarray:
+    def find(self, wald: np.ndarray, margins: np.ndarray, slack: float, direct: DirectEnds) -> np.ndarray:
+        """Ends that were found `direct`ly need no walk, and on a smooth likelihood no second start."""
         guess = abs(wald - self._estimates)
-        unknown = np.minimum(1 / self._solution.data.n_obs[self._sets], 0.01)
-        unknown = np.where(self._has_floor, unknown, _LONGEST_STEP * self._sizes)
+        blind = np.minimum(1 / self._solution.data.n_obs[self._sets], 0.01)
+        blind = np.where(self._has_floor, blind, _LONGEST_STEP * self._sizes)
         longest = np.fmin(_MOST_MARGINS * margins, 3 * _LONGEST_STEP * self._sizes)
-        distances = np.where(guess > 0, np.minimum(guess, longest), unknown)
+        distances = np.where(guess > 0, np.minimum(guess, longest), blind)
         distances = np.minimum(distances, self._room)
-        keeps_wald, pending = np.zeros(len(wald), bool), np.flatnonzero(self._room > 0)
-
-        for n_round in range(_MOST_ROUNDS):
-            if not len(pending):
-                break
-            theta, deviances, slopes = self._step(pending, distances)
-            if n_round == 0:
-                keeps_wald[pending] = abs(np.sqrt(deviances / self._cutoffs[pending]) - 1) < slack
-                keeps_wald = (keeps_wald & (distances == guess)).reshape(-1, 2).all(axis=1).repeat(2)
-            is_found = self._have_ended(pending, distances[pending], deviances)
-            self._try_second_start(is_found & ~keeps_wald[pending], pending, distances, (theta, deviances, slopes))
-            goes_on = ~self._have_ended(pending, distances[pending], deviances) & ~keeps_wald[pending]
-            pending = pending[goes_on]
-            distances[pending] = self._next(
-                pending, distances[pending], theta[goes_on], deviances[goes_on], slopes[goes_on]
-            )
+        reached = self._chart.inward(direct.theta)
+        known = abs(reached[np.arange(len(wald)), self._entries] - self._estimates)
+        is_known = known < self._room
+        distances[is_known] = known[is_known]
+        keeps_wald = is_known & (direct.slopes * abs(guess - known) < slack * np.sqrt(self._cutoffs))
+        pending = np.flatnonzero((self._room > 0) & ~(is_known & direct.is_smooth))
+        refits = reached, self._cutoffs.copy(), 2 * np.sqrt(self._cutoffs) * direct.slopes
+        if len(unknown := pending[~is_known[pending]]):
+            for figures, stepped in zip(refits, self._step(unknown, distances), strict=True):
+                figures[unknown] = stepped
+            is_close = abs(np.sqrt(refits[1] / self._cutoffs) - 1) < slack
+            keeps_wald[unknown] = (is_close & (distances == guess))[unknown]
+        keeps_wald = keeps_wald.reshape(-1, 2).all(axis=1).repeat(2)
+        pending = pending[~keeps_wald[pending]]
+        self._walk(pending, distances, tuple(figures[pending] for figures in refits))
         is_endless = self._has_no_limit & (distances >= self._room)
         return np.where(
             keeps_wald, wald, np.where(is_endless, self._signs * np.inf, self._values(slice(None), distances))
         )
+
+    def _walk(self, ends: np.ndarray, distances: np.ndarray, refits: tuple[np.ndarray, ...]) -> None:
+        """Move these ends' `distances` to where they belong, from the `refits` at the present ones."""
+        for _ in range(_MOST_ROUNDS):
+            self._try_second_start(self._have_ended(ends, distances[ends], refits[1]), ends, distances, refits)
+            goes_on = ~self._have_ended(ends, distances[ends], refits[1])
+            if not len(ends := ends[goes_on]):
+                return
+            distances[ends] = self._next(ends, distances[ends], *(figures[goes_on] for figures in refits))
+            refits = self._step(ends, distances)
 
     def _step(self, ends: np.ndarray, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`_refit` at these ends' distances, each of which is shortened for as long as it leads to another maximum."""

@@ -60,7 +60,7 @@ class MultiStart:
         self.racing = racing and may_race
         self._margin = _FINE_MARGIN
         if self.racing:
-            self._margin = _NEWTON_MARGIN if self._finds_by_newton and not LAPS else _SECANT_MARGIN
+            self._margin = _SECANT_MARGIN
         self._racer = driver
         if self.racing and problem.space.size > LARGEST_WIDE:  # a secant's history would take too much memory
             self._racer = driver._replace(rules=options.rules._replace(method=EM, tol=0.0))
@@ -148,8 +148,6 @@ class MultiStart:
 
     def _race(self, starts: np.ndarray, sets: np.ndarray, race: Race, close: np.ndarray | None) -> Ascents:
         """Cheap steps come first. The starts that they leave undecided race on with better ones."""
-        if not LAPS or not (self._finds_by_newton or os.environ.get("ALL")):
-            return self._racer.climb(starts, sets, self._finds_by_newton, race)
         ended = self._approach(starts, sets, race)
         bars = race.bars.copy()
         np.maximum.at(bars, race.runs, ended.objective)

@@ -81,15 +81,9 @@ def new_workspace(free: Buffer, n_free: int, n_tangent: int) -> tuple[Workspace,
 
 
 def step_state(
-    batch: Batch,
-    space: PackedSpace,
-    rules: Rules,
-    race: Race,
-    ended: Ascents,
-    places: np.ndarray | None,
-    record: np.ndarray,
+    batch: Batch, space: PackedSpace, rules: Rules, race: Race, ended: Ascents, given: object, record: np.ndarray
 ) -> tuple:
     """As plain tuples, whose types Numba tells three times as fast on every call."""
     bars = race.bars.copy()  # batches on other threads must not sway this one
     blocks = *map(for_kernel, batch[:3]), batch.sets, batch.jobs
-    return blocks, tuple(space), tuple(rules), (race.runs, bars, race.margins), (*ended[:-1], None), places, record
+    return blocks, tuple(space), tuple(rules), (race.runs, bars, race.margins), (*ended[:-1], None), given, record

@@ -17,7 +17,7 @@ from fastem.simd.compiler import aligned_empty
 from fastem.solver.kinds import NO_DIVISOR
 from fastem.solver.likelihood import DerivedLikelihood, Likelihood, Pass, triangle_places
 from fastem.solver.linear import LinearMap, Terms, apply_map, map_covariances
-from fastem.solver.protocol import COUNTS, COVARIANCES, FLOOR, SIZE
+from fastem.solver.protocol import COUNTS, COVARIANCES, FLOOR, LOGLIK, SIZE
 from fastem.solver.space import Space
 
 _NEGLIGIBLE = 1e-14  # of a matrix's largest entry
@@ -65,6 +65,9 @@ class Chart:
     def log_prior(self, point: np.ndarray) -> np.ndarray:
         logs = np.log(point[:, self.packed.members[: self.packed.bounds[-1]]]).sum(axis=1)
         return self.space.pseudocount * (logs - (self._prior_exposures * point[:, self.space.rates]).sum(axis=1))
+
+    def objective(self, point: np.ndarray, sets: np.ndarray, workers: Workers) -> np.ndarray:
+        return self.likelihood.expect(point, sets, workers)[:, LOGLIK] + self.log_prior(point)
 
     def gradient(self, point: np.ndarray, statistics: np.ndarray) -> np.ndarray:
         """Of the objective in each entry, given a pass at `point`. It ignores that simplexes have a sum."""

@@ -1,5 +1,6 @@
 """The loop that alternates passes and solver steps, for one fit or a batch of thousands."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from fastem.solver.compiled_pass import NO_RECORD, CompiledPass
 from fastem.solver.likelihood import Likelihood
 from fastem.solver.memory import ITERATIONS, N_NUMBERS
 from fastem.solver.momentum import advance_by_momentum
-from fastem.solver.protocol import ASSIGNED, AUTO, COVARIANCES, EM, EXPECTED, HARD, LOGLIK, MOMENTUM, VANISHED
+from fastem.solver.protocol import ASSIGNED, AUTO, COVARIANCES, EXPECTED, HARD, LOGLIK, MOMENTUM, VANISHED
 from fastem.solver.secant import history_size
 from fastem.solver.space import Space
 from fastem.solver.step import advance_by_newton, advance_by_secant
@@ -47,20 +48,43 @@ def relative_newton_cost(likelihood: Likelihood, space: Space) -> float:
     return (information_cost(likelihood, space) - _NEGLIGIBLE_COST) / likelihood.cost(space.size, EXPECTED)
 
 
-def _iteration_cost(likelihood: Likelihood, space: Space, task: int, n_memory: int) -> float:
-    return information_cost(likelihood, space) if task == COVARIANCES else likelihood.cost(space.size, task) + n_memory
+class Steps(NamedTuple):
+    """A kind of step: its kernel (see `looping`), the pass and the memory that it needs, and what else it is given."""
+
+    advance: Callable[..., int]
+    task: int
+    n_memory: int
+    given: object = None
+
+    def cost(self, likelihood: Likelihood, space: Space) -> float:
+        """With its pass, for one fit."""
+        if self.task == COVARIANCES:
+            return information_cost(likelihood, space)
+        return likelihood.cost(space.size, self.task) + self.n_memory
 
 
-def _batch_size(likelihood: Likelihood, space: Space, task: int, n_starts: int, is_race: bool) -> int:
-    if likelihood.width(space.size, n_starts, task) == 1:
+def _steps_for(chart: Chart, rules: Rules, newton: bool) -> Steps:
+    n_free = len(chart.space.members)
+    n_memory = N_NUMBERS + n_free + len(chart.space.reals)
+    if rules.method == MOMENTUM:
+        return Steps(advance_by_momentum, EXPECTED, n_memory)
+    if rules.method == HARD:
+        return Steps(advance_by_secant, ASSIGNED, n_memory)
+    if newton:
+        return Steps(advance_by_newton, COVARIANCES, n_memory, chart.places)
+    jumps = rules.method == AUTO or rules.tol > 0
+    return Steps(advance_by_secant, EXPECTED, n_memory + (history_size(n_free) if jumps else 0))
+
+
+def _batch_size(likelihood: Likelihood, space: Space, steps: Steps, n_starts: int, is_race: bool) -> int:
+    if likelihood.width(space.size, n_starts, steps.task) == 1:
         return 1
     if n_starts <= LANES:
         return LANES
-    n_memory = memory_size(space, task)
-    n_doubles = n_memory + 2 * space.size
-    if task == COVARIANCES:
+    n_doubles = steps.n_memory + 2 * space.size
+    if steps.task == COVARIANCES:
         n_doubles += likelihood.n_covariances(space.size)
-    cost = _iteration_cost(likelihood, space, task, n_memory)
+    cost = steps.cost(likelihood, space)
     if likelihood.is_at_hand:
         size = LANES * max(1, int(min(_BATCH_COST / cost, _BATCH_DOUBLES / n_doubles)) // LANES)
     else:  # each pass is a round trip, however few fits it serves
@@ -69,11 +93,6 @@ def _batch_size(likelihood: Likelihood, space: Space, task: int, n_starts: int, 
         n_batches = -(-n_starts // max(size, _LEAST_RACE))
         size = LANES * -(-n_starts // (n_batches * LANES))
     return size
-
-
-def memory_size(space: Space, task: int, jumps: bool = True) -> int:
-    n_free = len(space.members)
-    return N_NUMBERS + n_free + len(space.reals) + (history_size(n_free) if jumps and task == EXPECTED else 0)
 
 
 class Driver(NamedTuple):
@@ -110,18 +129,25 @@ class Driver(NamedTuple):
         earlier: Ascents | None = None,
     ) -> Ascents:
         """`climb` for starts and a likelihood that are already in a chart's coordinates."""
+        return self.take(_steps_for(chart, self.rules, newton), chart, starts, sets, race, earlier)
+
+    def take(
+        self,
+        steps: Steps,
+        chart: Chart,
+        starts: np.ndarray,
+        sets: np.ndarray,
+        race: Race = NO_RACE,
+        earlier: Ascents | None = None,
+    ) -> Ascents:
+        """`ascend` by any steps."""
         space, likelihood, rules, workers, trace = self
-        task, places, advance = EXPECTED, None, advance_by_secant
-        if rules.method == HARD:
-            task = ASSIGNED
-        elif rules.method == MOMENTUM:
-            advance = advance_by_momentum
-        elif newton:
-            task, places, advance = COVARIANCES, chart.places, advance_by_newton
-        size = _batch_size(likelihood, space, task, len(starts), race is not NO_RACE)
+        advance, task, n_memory, given = steps
+        size, cost = (
+            _batch_size(likelihood, space, steps, len(starts), race is not NO_RACE),
+            steps.cost(likelihood, space),
+        )
         width, ended = min(size, LANES), Ascents.empty(len(starts), space, trace)
-        n_memory = memory_size(space, task, jumps=rules.method == AUTO or (rules.method == EM and rules.tol > 0))
-        cost = _iteration_cost(likelihood, space, task, n_memory)
 
         def run_batch(first: int) -> None:
             own = slice(first, first + size)
@@ -132,7 +158,7 @@ class Driver(NamedTuple):
             batch = Batch(thetas, statistics, memories, padded(sets[own], width), np.arange(first, first + n_fits))
             run_pass = likelihood.passes(thetas, statistics, batch.sets, task, workers)
             record = run_pass.record if isinstance(run_pass, CompiledPass) and not trace else NO_RECORD
-            state = step_state(batch, chart.packed, rules, race, ended, places, record)
+            state = step_state(batch, chart.packed, rules, race, ended, given, record)
             n_more = int(_BURST_COST / (n_fits * cost)) if len(record) else 0
             visits, n_passes = [], np.zeros(1, np.int64)
             while n_fits:

@@ -19,21 +19,21 @@ from fastem.solver.protocol import LOGLIK, RUNNING, VANISHED
 def looping(step: Dispatcher, judged_every: int = 1) -> Callable[..., int]:
     """The kernel for one kind of step, which looks at the log-likelihood of every so many passes.
 
-    step(scratch, n_fits, n_pass, places, batch, space, rules, race, ended) moves the first `n_fits` lanes, and returns
-    how many still run, or minus the number of doubles that the scratch lacks. See `build_information` for `places`.
+    step(scratch, n_fits, n_pass, given, batch, space, rules, race, ended) moves the first `n_fits` lanes, and returns
+    how many still run, or minus the number of doubles that the scratch lacks.
     """
 
     @kernel_with_scratch
     def advance(scratch: np.ndarray, n_fits: int, n_passes: np.ndarray, n_more: int, state: tuple) -> int:
         """Step from the last pass, then make up to `n_more` passes and steps. Returns how many fits still run."""
         batch, space, rules = Batch(*state[0]), PackedSpace(*state[1]), Rules(*state[2])
-        race, ended, places, records = Race(*state[3]), Ascents(*state[4]), state[5], state[6]
+        race, ended, given, records = Race(*state[3]), Ascents(*state[4]), state[5], state[6]
         free = arena(scratch, block(batch.thetas, 0))
         for b in range(len(batch.memories) if n_passes[0] == 0 else 0):
             for i in range(BEST, N_NUMBERS):
                 block(batch.memories, b)[i] = FRESH_MEMORY[i - BEST]
         while True:
-            n_fits = step(free, n_fits, n_passes[0], places, batch, space, rules, race, ended)
+            n_fits = step(free, n_fits, n_passes[0], given, batch, space, rules, race, ended)
             if n_fits < 0:
                 return n_fits
             n_passes[0] += 1
@@ -84,8 +84,8 @@ def retire(outcomes: Buffer, batch: Batch, b: int, n_fits: int, n_pass: int, end
         for p in range(len(theta)):
             value = scalars(theta)[p, lane]
             ended.theta[job, p] = value if abs(value) > VANISHED else 0.0
-        ended.status[job], ended.objective[job] = outcomes[0, lane], outcomes[1, lane]
         ended.loglik[job] = scalars(block(batch.statistics, b))[LOGLIK, lane]
+        ended.status[job], ended.objective[job] = outcomes[0, lane], outcomes[1, lane]
         ended.n_iter[job], ended.n_passes[job] = scalars(memory)[ITERATIONS, lane], n_pass + 1
         n_fits -= 1
         if slot < n_fits:

@@ -30,7 +30,7 @@ def _step(
     free: Buffer,
     n_fits: int,
     n_pass: int,
-    places: None,
+    given: None,
     batch: Batch,
     space: PackedSpace,
     rules: Rules,
