@@ -72,6 +72,12 @@ class Probing[OwnData: Data](ABC):
     """How a model whose data are rows looks at them to guide the search."""
 
     @abstractmethod
+    def partitions(
+        self, data: OwnData, sets: np.ndarray, n: int, rng: np.random.Generator, workers: Workers
+    ) -> np.ndarray | None:
+        """Starts (sets, n, size) made by moving rows between components, or None where random ones do as well."""
+
+    @abstractmethod
     def probes(
         self, data: OwnData, sets: np.ndarray, theta: np.ndarray, rng: np.random.Generator, workers: Workers
     ) -> Probes:

@@ -60,13 +60,12 @@ class Evolution:
         self._least_power = np.full(starts.data.n_sets, np.nan)
 
     def begin(self, runs: Runs, chosen: np.ndarray) -> None:
-        """Give these runs some random starts. They are annealed if a good share of children are."""
-        problem, data = self.starts.problem, self.starts.data
+        """Give these runs some fresh starts. Random ones are annealed if a good share of children are."""
         n = max(1, 2 * self._n_children // 5)
         annealed = self._shares[1::2].sum() > 0.25
         for own in self._groups(chosen):
-            theta = problem.starts.random(data, runs.sets[own], n, self.rng)
-            self.enter(runs, own, theta, annealed=np.full(theta.shape[:2], annealed))
+            theta, are_random = self.starts.fresh(runs.sets[own], n, self.rng)
+            self.enter(runs, own, theta, annealed=np.full(theta.shape[:2], annealed and are_random))
 
     def probe(self, runs: Runs, chosen: np.ndarray) -> None:
         """Run the model's probes from these runs' best fits, for as long as they gain."""

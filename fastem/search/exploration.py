@@ -18,6 +18,7 @@ _MOST_RUNS, _RUNS_PER_DECADE = 10, 6
 # Where a pass takes about a millisecond or more, in the units of `Likelihood.cost`, the search is cut down.
 _COSTLY_PASS, _COSTLY_CHILDREN, _MOST_COSTLY_RUNS = 2e7, 8, 5
 _CHEAP_PASS = 3e5
+_CLOSE = 1.0  # in log-likelihood
 
 
 class Scouting(NamedTuple):
@@ -56,6 +57,11 @@ class Exploration:
         """A difference in log-likelihood that noise alone could make."""
         return self.starts.unit * (10 + self.starts.problem.space.n_params / 2)
 
+    @property
+    def _close(self) -> np.ndarray:
+        """A scout that pauses within this of the best may only be slow."""
+        return _CLOSE * self.starts.unit
+
     def search(self) -> Agreement:
         scouting = self.scout()
         needs_runs = self.starts.is_at_maximum & (~scouting.is_clear | (self.starts.limit is not None))
@@ -76,12 +82,13 @@ class Exploration:
         n_scouts = max(problem.starts.n_scouts, n_free)
         n_first = n_scouts if problem.probing is None else max(AGREEING, n_free)
         theta, objective = np.zeros((len(everyone), n_scouts, self._size)), np.full((len(everyone), n_scouts), -np.inf)
-        theta[:, :n_first], objective[:, :n_first] = self._send_scouts(everyone, n_first, self.leads)
+        theta[:, :n_first], objective[:, :n_first] = self._send_scouts(everyone, n_first, self._close, self.leads)
         agreement = starts.agreement(objective)
         is_clear = self._are_agreed(agreement, objective) & (agreement.n_agreeing >= AGREEING)
         is_plain = self._are_right_size(is_clear)
         if n_first < n_scouts and len(sets := np.flatnonzero(~is_plain)):
-            theta[sets, n_first:], objective[sets, n_first:] = self._send_scouts(sets, n_scouts - n_first)
+            close = np.where(self._are_rivals(objective), 0, self._close)
+            theta[sets, n_first:], objective[sets, n_first:] = self._send_scouts(sets, n_scouts - n_first, close)
             was_clear, agreement = is_clear, starts.agreement(objective)
             is_clear = self._are_agreed(agreement, objective)
             is_plain |= self._are_right_size(is_clear & ~was_clear)
@@ -97,13 +104,15 @@ class Exploration:
             is_clear &= (starts.objective <= to_beat) & ~self._are_rivals(probed)
         return Scouting(agreement, is_clear, theta, objective)
 
-    def _send_scouts(self, sets: np.ndarray, n: int, leads: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def _send_scouts(
+        self, sets: np.ndarray, n: int, close: np.ndarray, leads: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Where n for each of these data sets end, and their objectives. The last begins at any lead."""
         starts = self.starts
-        theta = starts.problem.starts.random(starts.data, sets, n, self.rng)
+        theta, _ = starts.fresh(sets, n, self.rng)
         if leads is not None:
             theta[:, -1] = leads
-        return theta, starts.climb(sets, theta, bars=starts.objective[sets], close=self.chance)
+        return theta, starts.climb(sets, theta, bars=starts.objective[sets], close=close)
 
     def _are_agreed(self, agreement: Agreement, objective: np.ndarray) -> np.ndarray:
         """The data sets for which most of these ends (sets, n) are the best, and none is its rival."""
@@ -163,7 +172,9 @@ class Exploration:
         if self.leads is not None:
             runs.theta[second], runs.objective[second, 0] = self.leads[scouted.sets, None], LEAST_POSSIBLE
         self.begin(runs, every_run[np.isinf(runs.objective[:, 0])])
-        self.evolution.breed(runs, every_run, patience=1)
+        known = scouted.objective[:, 0].repeat(AGREEING)
+        known[first] = np.inf  # where passes are costly, one run is enough to search around the scouts' best
+        self.evolution.breed(runs, every_run, 1, None if self.starts.pass_cost < _CHEAP_PASS else known)
         return runs
 
     def _later_wave(self, sets: np.ndarray) -> Runs:

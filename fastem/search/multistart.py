@@ -1,6 +1,5 @@
 """Climbing from many starts, keeping each data set's best, and confirming it."""
 
-import os
 from functools import cached_property
 
 import numpy as np
@@ -13,15 +12,15 @@ from fastem.problem.solution import Agreement, Solution, joined, ranks_within
 from fastem.solver.ascents import Ascents
 from fastem.solver.batch import NO_RACE, Race, Rules
 from fastem.solver.driver import NEWTON_TO_CONVERGE, NEWTON_TO_FIND, Driver, information_cost, relative_newton_cost
-from fastem.solver.likelihood import LARGEST_WIDE
 from fastem.solver.protocol import AUTO, EM, EXPECTED, HARD, MAX_ITER, MOMENTUM, PAUSED, RIDGE
 
-LAPS = int(os.environ.get("LAPS", 10))
 AGREEING = 3  # independent runs that must reach the best
 
+_LARGEST_SECANT = 1 << 16  # entries
+_MOST_LAPS = 10  # with momentum
+_UNSETTLED = 5  # margins behind the best, past which a start may be at another maximum
 _CHEAP_CHECK = 3e7  # in the units of `Likelihood.cost`
-# Gains in log-likelihood too small to wait for. Slower kinds of step get a wider margin.
-_FINE_MARGIN, _NEWTON_MARGIN, _SECANT_MARGIN = 1e-7, 1e-5, 1e-3
+_FINE_MARGIN, _RACE_MARGIN = 1e-7, 1e-3  # gains in log-likelihood too small to wait for
 _MARGIN_PER_PARAMETER = 1e-5  # for plain EM, which only very large models race by
 
 
@@ -58,13 +57,12 @@ class MultiStart:
         # A race saves nothing where Newton steps are almost free. Mirror images show only once their starts converge.
         may_race = options.method != HARD and options.tol > 0 and newton_cost >= 0 and problem.symmetry is not None
         self.racing = racing and may_race
-        self._margin = _FINE_MARGIN
-        if self.racing:
-            self._margin = _SECANT_MARGIN
+        self._margin = _RACE_MARGIN if self.racing else _FINE_MARGIN
+        self._approaches_given = self._newton and newton_cost > 0 and options.tol > 0
         self._racer = driver
-        if self.racing and problem.space.size > LARGEST_WIDE:  # a secant's history would take too much memory
+        if self.racing and problem.space.size > _LARGEST_SECANT:  # a secant's history would take too much memory
             self._racer = driver._replace(rules=options.rules._replace(method=EM, tol=0.0))
-            self._margin = _MARGIN_PER_PARAMETER * problem.space.n_params + _SECANT_MARGIN
+            self._margin = _MARGIN_PER_PARAMETER * problem.space.n_params + _RACE_MARGIN
 
     @property
     def objective(self) -> np.ndarray:
@@ -106,12 +104,19 @@ class MultiStart:
         allowed[wanted] = self.n_started[owners] + ranks_within(owners) < self.limit
         return allowed
 
+    def fresh(self, sets: np.ndarray, n: int, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
+        """n starts for each of these data sets that owe nothing to other starts, and whether they are merely random."""
+        probing = self.problem.probing
+        theta = None if probing is None else probing.partitions(self.data, sets, n, rng, self.workers)
+        return (self.problem.starts.random(self.data, sets, n, rng), True) if theta is None else (theta, False)
+
     def climb_given(self, start: np.ndarray) -> None:
         """Climb from one start on every data set, all the way."""
         if self.options.method == AUTO and not self._newton and self.problem.symmetry is not None:
             start = self.problem.symmetry.broken(start)
         starts = start[None].repeat(self.data.n_sets, axis=0)
-        ended = self._driver.climb(starts, self.everyone, self._newton)
+        near = self._approach(starts, self.everyone, self._alone(self.everyone)) if self._approaches_given else None
+        ended = self._driver.climb(starts if near is None else near.theta, self.everyone, self._newton, earlier=near)
         self._keep(self.everyone, self._handicapped(ended, self.everyone))
 
     def climb(
@@ -148,26 +153,25 @@ class MultiStart:
 
     def _race(self, starts: np.ndarray, sets: np.ndarray, race: Race, close: np.ndarray | None) -> Ascents:
         """Cheap steps come first. The starts that they leave undecided race on with better ones."""
-        ended = self._approach(starts, sets, race)
-        bars = race.bars.copy()
+        ended, bars = self._approach(starts, sets, race), race.bars.copy()
         np.maximum.at(bars, race.runs, ended.objective)
-        is_undecided = ended.status == MAX_ITER
         behind = bars[race.runs] - ended.objective
-        is_undecided |= (behind > 5 * race.margins) & (
-            behind < (float(os.environ.get("CL", 0)) * self.unit if close is None else close)[sets]
-        )
-        if len(undecided := np.flatnonzero(is_undecided)):
-            earlier, sets = ended.take(undecided), sets[undecided]
-            race = Race(race.runs[undecided], bars, race.margins[undecided]) if close is None else self._alone(sets)
-            ended.put(undecided, self._racer.climb(earlier.theta, sets, self._finds_by_newton, race, earlier))
+        is_close = (behind > _UNSETTLED * race.margins) & (close is not None and behind < close[sets])
+        if len(own := np.flatnonzero(is_close | (ended.status == MAX_ITER))):
+            runs = np.where(is_close[own], len(bars) + np.arange(len(own)), race.runs[own])  # those race themselves
+            race = Race(runs, np.append(bars, np.full(len(own), -np.inf)), race.margins[own])
+            earlier = ended.take(own)
+            ended.put(own, self._racer.climb(earlier.theta, sets[own], self._finds_by_newton, race, earlier))
         return ended
 
     def _alone(self, sets: np.ndarray) -> Race:
         """In which each start races only against itself."""
-        return Race(np.arange(len(sets)), np.full(len(sets), -np.inf), self._margin * self.unit[sets])
+        return Race(
+            np.arange(len(sets)), np.full(len(sets), -np.inf), max(self._margin, _RACE_MARGIN) * self.unit[sets]
+        )
 
     def _approach(self, starts: np.ndarray, sets: np.ndarray, race: Race) -> Ascents:
-        rules = Rules(MOMENTUM, float(os.environ.get("HOR", 8)), min(LAPS, self.options.max_iter))
+        rules = Rules(MOMENTUM, 0.0, min(_MOST_LAPS, self.options.max_iter))
         return self._driver._replace(rules=rules).climb(starts, sets, False, race)
 
     def _handicapped(self, ended: Ascents, sets: np.ndarray) -> Ascents:

@@ -11,7 +11,7 @@ from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
 from fastem.solver.protocol import COUNTS, COVARIANCES, EXPECTED
 
-_LARGEST_IDLE, LARGEST_WIDE = 1 << 12, 1 << 16  # parameters
+_LARGEST_IDLE, LARGEST_WIDE = 1 << 12, 1 << 13  # parameters
 
 Pass = Callable[[int], object]  # runs for this many leading lanes
 
@@ -53,7 +53,7 @@ class Likelihood(ABC):
         return statistics
 
     def width(self, size: int, n_fits: int, task: int) -> int:
-        """The lanes of a block: one, where idle lanes would cost too much time, or full ones too much memory."""
+        """The lanes of a block: one, where idle lanes would cost too much, or full ones would not stay in cache."""
         is_large = size > LARGEST_WIDE or (size > _LARGEST_IDLE and n_fits <= LANES // 4)
         return 1 if is_large and self.takes_one_lane and task != COVARIANCES else LANES
 

@@ -3,8 +3,6 @@
 They only race. They cannot tell when a fit has converged, and other steps take over from them.
 """
 
-import os
-
 from fastem.simd.buffers import Buffer, block, carve, scalars, view, width_of
 from fastem.simd.compiler import inline
 from fastem.simd.elementary import LEAST_POSSIBLE, LOG_ZERO
@@ -14,15 +12,13 @@ from fastem.solver.batch import Batch, Race, Rules
 from fastem.solver.loop import is_outrun, looping, retire
 from fastem.solver.m_step import PackedSpace, log_prior, m_step
 from fastem.solver.memory import BEST, IDLE, ITERATIONS, MISSES, N_NUMBERS
-from fastem.solver.protocol import COUNTS, FLOOR, IMPOSSIBLE, LOGLIK, MAX_ITER, PAUSED, RUNNING
+from fastem.solver.protocol import COUNTS, FLOOR, IMPOSSIBLE, LOGLIK, MAX_ITER, PAUSED, RUNNING, SLACK
 
-LAP = int(
-    os.environ.get("LAP", 4)
-)  # passes from one look at the log-likelihood to the next. A lap that gains counts as an iteration
-_HORIZON = float(os.environ.get("HOR", 8))  # laps
+LAP = 4  # passes from one look at the log-likelihood to the next. A lap that gains counts as an iteration
+_HORIZON = 8.0  # laps
 _LEAST_SHARE = 0.3  # of its EM step, that momentum leaves a probability or a rate
 _MOST_MISSES = 2  # laps in a row that lose
-_INERTIA = 3
+_INERTIA = 3.0  # steps after which half of the last one is added
 
 
 @inline
@@ -49,10 +45,10 @@ def _step(
         runs = lane_numbers(theta[0]) < n_lanes
         if n_pass % LAP == 0:
             objective = maximum(statistics[LOGLIK] + log_prior(theta, space), LOG_ZERO)
-            accepted = runs & ((objective >= memory[BEST]) | (n_pass == 0))
+            accepted = runs & ((objective >= memory[BEST] - SLACK * abs(objective)) | (n_pass == 0))
             status = _book_lap(memory, objective, accepted, rules)
             if len(race.runs):
-                is_paused = is_outrun(spare, memory, accepted, batch.jobs, b * width, n_lanes, race, rules.tol)
+                is_paused = is_outrun(spare, memory, accepted, batch.jobs, b * width, n_lanes, race, _HORIZON)
                 status = where((status == RUNNING) & is_paused, PAUSED, status)
             spare[0], spare[1] = status, objective
             runs &= spare[0] == RUNNING

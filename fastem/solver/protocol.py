@@ -23,5 +23,6 @@ TOLERANCE, PRECISION, RIDGE, SADDLE, MAX_ITER, IMPOSSIBLE, PAUSED, RUNNING = ran
 # Anything below VANISHED counts as zero.
 FLOOR, VANISHED = 1e-100, 1e-30
 
+SLACK = 4e-15  # a smaller relative change of the objective is rounding
 
 LARGEST_INFORMATION = 2000  # free parameters, past which their information matrix is never formed

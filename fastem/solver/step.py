@@ -48,11 +48,11 @@ from fastem.solver.protocol import (
     RIDGE,
     RUNNING,
     SIZE,
+    SLACK,
     TOLERANCE,
     VANISHED,
 )
 
-_SLACK = 4e-15  # a smaller relative change of the objective is rounding
 _ESCAPED = 1e3  # a gain of this many slacks means that a saddle has been left
 _OVERSHOT, _SHORTENED = 1e3, 0.125  # an EM step that loses this many slacks is cut to this share
 _LIFT = 1e-12  # where an EM step restarts a false zero
@@ -142,7 +142,7 @@ def _review(
     locate(work.point, theta, statistics, space)
     slope = whiten(work.point, size, space) if rules.method == AUTO or rules.tol > 0 else 1.0
 
-    alive, slack = lane_numbers(size) < n_lanes, _SLACK * (abs(objective) + size)
+    alive, slack = lane_numbers(size) < n_lanes, SLACK * (abs(objective) + size)
     gain, jumped = objective - memory[BEST], memory[LAST_MOVE] > STEPPED
     overshot = ~jumped & (gain < -_OVERSHOT * slack) & _have_reals_moved(work, memory, space)
     memory[STRIDE] *= where(overshot & (rules.method == EM), _SHORTENED, 1.0)

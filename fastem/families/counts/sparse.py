@@ -81,6 +81,9 @@ class SparseCounts(Counts):
         numbers = self.stored[rows, 0]
         return self.whole.matrix[numbers.ravel()].toarray().reshape(*numbers.shape, -1)
 
+    def sparse_features(self, rows: np.ndarray) -> csr_array:
+        return self.whole.matrix[self.stored[rows, 0]]
+
     def row_cost(self, n_components: int, n_rows: int, with_pairs: bool) -> float:
         n_entries, n_features = self._entries_per_row, self.n_features
         pairs = (n_components**2 + 8) * (n_entries**2 + 4 * n_features**2 / n_rows) if with_pairs else 0

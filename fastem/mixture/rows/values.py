@@ -8,8 +8,10 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
+lazy from scipy.sparse import csr_array, vstack
 
-from fastem.inputs.stack import Stack
+from fastem.inputs.stack import BLOCK, Stack
+from fastem.parallel.workers import spans
 from fastem.simd.addresses import Implementation
 from fastem.simd.lanes import LANES
 
@@ -57,6 +59,11 @@ class Values(ABC):
     @abstractmethod
     def occupied(self) -> np.ndarray:
         """Which rows hold any observation."""
+
+    def sparse_features(self, rows: np.ndarray) -> csr_array:
+        """The same as a sparse matrix."""
+        parts = spans(len(rows), BLOCK // self.n_features)
+        return vstack([csr_array(self.features(rows[part])) for part in parts], "csr")
 
     def statistics(self, rows: np.ndarray | slice, theta: np.ndarray) -> np.ndarray:
         """What each row adds to each sum, under `theta` (features, components).

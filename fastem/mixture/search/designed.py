@@ -56,6 +56,13 @@ class DesignedProbing(Probing[MixtureData]):
     def _plain(self) -> MixtureProbing:
         return MixtureProbing(self._mixture.plain)
 
+    def partitions(
+        self, data: MixtureData, sets: np.ndarray, n: int, rng: np.random.Generator, workers: Workers
+    ) -> np.ndarray | None:
+        if (plain := self._plain.partitions(data.plain, sets, n, rng, workers)) is None:
+            return None
+        return self._mixture.space.normalise(with_level_chances(self._mixture, plain))
+
     def probes(
         self, data: MixtureData, sets: np.ndarray, theta: np.ndarray, rng: np.random.Generator, workers: Workers
     ) -> Probes:

@@ -7,6 +7,7 @@ from fastem.mixture.rows.reports import rough_logliks
 from fastem.mixture.rows.rows import MixtureData, Rows
 from fastem.mixture.search import components
 from fastem.mixture.search.candidates import candidates, is_one_probability
+from fastem.mixture.search.partitions import locks_rows, partitioned
 from fastem.parallel.workers import Workers
 from fastem.problem.starts import Probes, Probing
 from fastem.solver.batch import Rules
@@ -29,6 +30,14 @@ class MixtureProbing(Probing[MixtureData]):
 
     def __init__(self, mixture: Mixture) -> None:
         self._mixture = mixture
+
+    def partitions(
+        self, data: MixtureData, sets: np.ndarray, n: int, rng: np.random.Generator, workers: Workers
+    ) -> np.ndarray | None:
+        if not (isinstance(data, Rows) and locks_rows(self._mixture, data)):
+            return None
+        counts = np.array([partitioned(self._mixture, data, own, n, rng, workers) for own in sets])
+        return self._mixture.space.normalise(counts.reshape(len(sets), n, -1))
 
     def probes(
         self, data: MixtureData, sets: np.ndarray, theta: np.ndarray, rng: np.random.Generator, workers: Workers
