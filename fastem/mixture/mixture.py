@@ -131,8 +131,12 @@ class Mixture:
 
     def off_zero(self, matrices: np.ndarray) -> np.ndarray:
         """With all zeros raised to the floor, fixed ones too, so that every row is possible."""
+        return np.maximum(matrices, self._floors)
+
+    @cached_property
+    def _floors(self) -> np.ndarray:
         floors = np.append(FLOOR, np.where(self.profile.is_real, -np.inf, FLOOR))
-        return np.maximum(matrices, floors[:, None])
+        return floors[:, None].repeat(self.n_components, axis=1)  # whole matrices broadcast faster
 
     # Related mixtures.
 

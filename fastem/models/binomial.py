@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, Unpack, overload
 
 import numpy as np
@@ -15,7 +14,6 @@ from fastem.inputs.chunks import Chunks
 from fastem.inputs.keywords import spelled_out
 from fastem.inputs.lazy_sets import LazySets
 from fastem.mixture.membership.learning import implied_membership
-from fastem.mixture.problem import MixtureProblem
 from fastem.mixture.rows.values import ValueReader
 from fastem.models.base import Expectation
 from fastem.models.mixture import MixtureModel
@@ -195,10 +193,3 @@ class BinomialMixture(MixtureModel):
 
     def _shape_for(self, values: Mapping[str, object], name: str) -> Shape:
         return {}
-
-    @cached_property
-    def _plain_problem(self) -> MixtureProblem:
-        return super()._problem_of({})
-
-    def _problem_of(self, shape: Shape) -> MixtureProblem:
-        return super()._problem_of(shape) if shape else self._plain_problem

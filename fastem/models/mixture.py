@@ -45,6 +45,9 @@ from fastem.search.solve import ImpossibleDataError
 from fastem.simd.elementary import LEAST_POSSIBLE
 from fastem.solver.protocol import COUNTS, HARD, LOGLIK
 
+_MOST_KEPT, _LARGEST_KEPT = 32, 500  # problems, and the entries of one
+_kept: dict[tuple, MixtureProblem] = {}
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class MixtureModel(MixtureSettings, PublicModel):
@@ -71,7 +74,16 @@ class MixtureModel(MixtureSettings, PublicModel):
         return Mixture(self, self._families(shape), membership_of(shape), shape.get("components", ()))
 
     def _problem_of(self, shape: Shape) -> MixtureProblem:
-        return MixtureProblem.of(self._mixture_of(shape))
+        """Small ones are kept, or a loop of quick fits would spend much of its time on making them again."""
+        settings = id(self) if self.fixed or self.equal else repr(vars(self))  # an array's text may be cut short
+        key = type(self), settings, repr(shape)
+        if (problem := _kept.get(key)) is None:
+            problem = MixtureProblem.of(self._mixture_of(shape))
+            if len(_kept) >= _MOST_KEPT:
+                _kept.clear()
+            if problem.space.size <= _LARGEST_KEPT:
+                _kept[key] = problem
+        return problem if problem.model is self else replace(problem, model=self)
 
     def _known_shape(self, values: object) -> Shape | None:
         """That of the fit, or E step, that these parameters or counts came from."""

@@ -18,7 +18,6 @@ _MOST_RUNS, _RUNS_PER_DECADE = 10, 6
 # Where a pass takes about a millisecond or more, in the units of `Likelihood.cost`, the search is cut down.
 _COSTLY_PASS, _COSTLY_CHILDREN, _MOST_COSTLY_RUNS = 2e7, 8, 5
 _CHEAP_PASS = 3e5
-_CLOSE = 1.0  # in log-likelihood
 
 
 class Scouting(NamedTuple):
@@ -57,11 +56,6 @@ class Exploration:
         """A difference in log-likelihood that noise alone could make."""
         return self.starts.unit * (10 + self.starts.problem.space.n_params / 2)
 
-    @property
-    def _close(self) -> np.ndarray:
-        """A scout that pauses within this of the best may only be slow."""
-        return _CLOSE * self.starts.unit
-
     def search(self) -> Agreement:
         scouting = self.scout()
         needs_runs = self.starts.is_at_maximum & (~scouting.is_clear | (self.starts.limit is not None))
@@ -82,18 +76,17 @@ class Exploration:
         n_scouts = max(problem.starts.n_scouts, n_free)
         n_first = n_scouts if problem.probing is None else max(AGREEING, n_free)
         theta, objective = np.zeros((len(everyone), n_scouts, self._size)), np.full((len(everyone), n_scouts), -np.inf)
-        theta[:, :n_first], objective[:, :n_first] = self._send_scouts(everyone, n_first, self._close, self.leads)
+        theta[:, :n_first], objective[:, :n_first] = self._send_scouts(everyone, n_first, self.chance, self.leads)
         agreement = starts.agreement(objective)
-        is_clear = self._are_agreed(agreement, objective) & (agreement.n_agreeing >= AGREEING)
-        is_plain = self._are_right_size(is_clear)
+        is_clear = self._are_agreed(agreement, objective)
+        is_asked = is_clear & (agreement.n_agreeing >= AGREEING)
+        is_plain = self._are_right_size(is_asked)
         if n_first < n_scouts and len(sets := np.flatnonzero(~is_plain)):
-            close = np.where(self._are_rivals(objective), 0, self._close)
+            close = np.where(self._are_rivals(objective), 0, self.chance)
             theta[sets, n_first:], objective[sets, n_first:] = self._send_scouts(sets, n_scouts - n_first, close)
-            was_clear, agreement = is_clear, starts.agreement(objective)
+            agreement = starts.agreement(objective)
             is_clear = self._are_agreed(agreement, objective)
-            is_plain |= self._are_right_size(is_clear & ~was_clear)
-        else:
-            is_clear = self._are_agreed(agreement, objective)
+            is_plain |= self._are_right_size(is_clear & ~is_asked)
 
         sets = np.flatnonzero(is_clear & ~is_plain)
         if len(sets) and problem.probing is not None:

@@ -80,10 +80,10 @@ class MultiStart:
     def _rounding(self, objective: np.ndarray) -> np.ndarray:
         return 1e-13 * abs(objective) + (1e-12 + 4 * self.options.tol**2) * self.data.n_obs
 
-    @property
+    @cached_property
     def resolution(self) -> np.ndarray:
         """For each data set, the difference in objective below which two maxima count as one."""
-        return 10 * self._margin * self.unit + 10 * self._rounding(self.objective)
+        return 10 * (self._margin * self.unit + self._rounding(self.objective))
 
     def agreement(self, heights: np.ndarray, sets: np.ndarray | slice = slice(None), slack: float = 0) -> Agreement:
         """From the objective at which each run ended, (sets, runs), with -inf for a run that was not made."""
@@ -156,7 +156,11 @@ class MultiStart:
         ended, bars = self._approach(starts, sets, race), race.bars.copy()
         np.maximum.at(bars, race.runs, ended.objective)
         behind = bars[race.runs] - ended.objective
-        is_close = (behind > _UNSETTLED * race.margins) & (close is not None and behind < close[sets])
+        is_close = behind > _UNSETTLED * race.margins
+        if close is None:
+            is_close[:] = False
+        else:  # secant steps would take long over all of them
+            is_close &= behind < (close if self._finds_by_newton else np.minimum(close, self.unit))[sets]
         if len(own := np.flatnonzero(is_close | (ended.status == MAX_ITER))):
             runs = np.where(is_close[own], len(bars) + np.arange(len(own)), race.runs[own])  # those race themselves
             race = Race(runs, np.append(bars, np.full(len(own), -np.inf)), race.margins[own])
@@ -200,6 +204,7 @@ class MultiStart:
                 self.best = ended.take(winners)
             self.winning_start[won] = n_earlier + winners[won]
         self._start_sets.append(sets)
+        vars(self).pop("resolution", None)
         if self.problem.symmetry is None and self.limit != 1:
             self._all.append(ended.take(np.arange(len(sets))))
         self._start_logliks.append(ended.loglik.copy())

@@ -1,5 +1,6 @@
 """The compiler policy: how kernels are compiled and given scratch space."""
 
+import ctypes
 import functools
 import math
 import threading
@@ -79,7 +80,7 @@ def aligned_empty(*shape: int) -> np.ndarray:
     if (size := math.prod(shape)) < 512:  # finding the address would cost more than it saves
         return np.empty(shape)
     raw = np.empty(size + _CACHE_LINE // 8)
-    return np.ndarray(shape, buffer=raw, offset=-raw.ctypes.data % _CACHE_LINE)
+    return np.ndarray(shape, buffer=raw, offset=-ctypes.addressof(ctypes.c_char.from_buffer(raw)) % _CACHE_LINE)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -12,7 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.families.categorical.tables import Codes, add_rows, fill_table, fold, look_up
+from fastem.families.categorical.tables import (
+    Codes,
+    add_rows,
+    are_neighbours,
+    expect_neighbours,
+    fill_table,
+    fold,
+    look_up,
+)
 from fastem.mixture.sweep.interfaces import FAMILY
 from fastem.mixture.sweep.narrow import (
     copy_from_lane,
@@ -24,7 +32,7 @@ from fastem.mixture.sweep.narrow import (
     sum_rows,
     transpose,
 )
-from fastem.mixture.sweep.posterior import ACROSS, TILE, Span, Tile, add_up
+from fastem.mixture.sweep.posterior import ACROSS, TILE, Span, Tile, add_up, from_row, over_totals
 from fastem.simd.buffers import NARROW, Buffer, carve, clear, narrow, paired, scalars, triangle, view, wide
 from fastem.simd.compiler import helper, inline
 from fastem.simd.lanes import LANES, any_lane
@@ -36,6 +44,7 @@ class _Work(NamedTuple):
     chances: Buffer  # for each code, the product of its features' probabilities, or its logarithm
     by_feature: Buffer
     ones: Buffer  # for each row of a tile
+    scales: Buffer  # likewise: its weight over its density
     pair_sums: Buffer  # see `_gather_pairs`
     # These serve one fit at a time, in rows of narrow vectors.
     by_row: Buffer
@@ -62,9 +71,10 @@ def _reserve(items: Codes, tile: Tile, free: Buffer, may_go_across: bool) -> tup
     by_row, free = reserve_by_row(free, tile)
     by_feature_pair, free = carve(free, narrow_size(triangle(items.n_features + 1), n_pairs))
     ones, free = carve(free, TILE)
+    scales, free = carve(free, TILE)
     for t in range(TILE if len(free) >= 0 else 0):
         ones[t] = 1.0
-    return _Work(chances, by_feature, ones, pair_sums, by_row, by_feature_pair), (free, across)
+    return _Work(chances, by_feature, ones, scales, pair_sums, by_row, by_feature_pair), (free, across)
 
 
 @helper
@@ -94,13 +104,37 @@ def _fill_joint(items: Codes, work: _Work, tile: Tile, rows: Span) -> None:
         transpose(work.by_row, tile.joint, rows.n, tile.n_components, True)
 
 
-@inline
-def _fill_totals(items: Codes, work: _Work, tile: Tile, rows: Span) -> None:
+@helper
+def _expect(items: Codes, work: _Work, table: Buffer, tile: Tile, rows: Span) -> None:
+    if rows.lane != ACROSS:
+        _expect_any(items, work, table, tile, rows)
+        return
+    done = 0
+    for t in range(0, rows.n - 3, 4):
+        if are_neighbours(items.codes, rows.first + t):
+            if done < t:
+                _expect_any(
+                    items, work, table, from_row(tile, done), Span(rows.first + done, rows.first + t, t - done, ACROSS)
+                )
+            expect_neighbours(table, work.chances, items, tile, rows.first, t)
+            done = t + 4
+    if done < rows.n:
+        _expect_any(items, work, table, from_row(tile, done), Span(rows.first + done, rows.stop, rows.n - done, ACROSS))
+
+
+@helper
+def _expect_any(items: Codes, work: _Work, table: Buffer, tile: Tile, rows: Span) -> None:
     _look_up_tile(items, work, tile, rows)
     if rows.lane == ACROSS:
         add_up(tile, rows.n)
     else:
-        sum_rows(tile.scales, work.by_row, rows.n, tile.n_components)
+        sum_rows(tile.totals, work.by_row, rows.n, tile.n_components)
+    for t in range(0, rows.n, 2):
+        other = min(t + 1, rows.n - 1)
+        scales = over_totals(tile.weights[t], tile.weights[other], tile.totals[t], tile.totals[other])
+        work.scales[t], work.scales[other] = scales
+    clear(view(work.scales, rows.n), -rows.n % 4)  # rows go four at a time
+    _gather_tile(items, work, table, tile.joint, work.scales, tile.n_components, rows)
 
 
 @helper
@@ -121,11 +155,6 @@ def _add_to_table(items: Codes, work: _Work, table: Buffer, amounts: Buffer, n_c
     if rows.lane != ACROSS:
         transpose(work.by_row, amounts, rows.n, n_columns, False)
     _gather_tile(items, work, table, amounts, work.ones, n_columns, rows)
-
-
-@inline
-def _add_scaled(items: Codes, work: _Work, table: Buffer, tile: Tile, rows: Span) -> None:
-    _gather_tile(items, work, table, tile.joint, tile.scales, tile.n_components, rows)
 
 
 @helper
@@ -234,8 +263,7 @@ item_kernel = FAMILY.implement(
     reserve=_reserve,
     begin=_begin,
     fill_joint=_fill_joint,
-    fill_totals=_fill_totals,
-    add_scaled=_add_scaled,
+    expect=_expect,
     table_size=_table_size,
     add_to_table=_add_to_table,
     read_table=_read_table,

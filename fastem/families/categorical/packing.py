@@ -4,7 +4,10 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from fastem.simd.buffers import ONE, THREE, TWO
 from fastem.simd.compiler import kernel, read_only
+
+_MOST_ITEMS = 8  # in a group
 
 
 def packing_for(sizes: np.ndarray, has_gaps: np.ndarray, n_rows: float) -> Packing:
@@ -26,17 +29,11 @@ class Packing:
     def __init__(self, sizes: np.ndarray, has_gaps: np.ndarray, capacity: int) -> None:
         self.sizes, self.has_gaps, self.capacity = sizes, has_gaps, capacity
         self._radices = sizes + has_gaps
-        self.radices: list[int] = []
-        first_item: list[int] = []
-        units = []
-        for j, radix in enumerate(self._radices.tolist()):
-            if j == 0 or self.radices[-1] * radix > self.capacity or j - first_item[-1] == 8:
-                first_item.append(j)
-                self.radices.append(1)
-            units.append(self.radices[-1])
-            self.radices[-1] *= radix
-        self.first_item, self._units = np.array([*first_item, len(sizes)]), np.array(units)
-        self._group = np.arange(len(first_item)).repeat(np.diff(self.first_item))
+        self.first_item = np.array(_group_bounds(self._radices.tolist(), capacity))
+        groups = np.split(self._radices, self.first_item[1:-1])
+        self.radices = [int(group.prod()) for group in groups]
+        self._units = np.concatenate([group.cumprod() // group for group in groups])
+        self._group = np.arange(len(groups)).repeat(np.diff(self.first_item))
         self.first_feature = 1 + np.cumsum(sizes) - sizes
         self.n_features = 1 + int(sizes.sum())
         self.log_patterns = float(np.log(sizes).sum())
@@ -78,6 +75,17 @@ class Packing:
         )
 
 
+def _group_bounds(radices: list[int], capacity: int) -> list[int]:
+    """Groups are filled from the last on, as sorted rows differ most often in that one."""
+    bounds, n_codes = [len(radices)], 1
+    for j, radix in reversed(list(enumerate(radices))):
+        if j + 1 < bounds[-1] and (n_codes * radix > capacity or bounds[-1] - j > _MOST_ITEMS):
+            bounds.append(j + 1)
+            n_codes = 1
+        n_codes *= radix
+    return [0, *reversed(bounds)]
+
+
 def table_capacity(n_rows: float) -> int:
     """A larger table saves look-ups, but every pass must fill it."""
     return 27 if n_rows < 10_000 else 81 if n_rows < 40_000 else 256
@@ -86,9 +94,13 @@ def table_capacity(n_rows: float) -> int:
 @kernel
 def pack(raw: np.ndarray, worth: np.ndarray, first_item: np.ndarray, codes: np.ndarray) -> None:
     """codes[g, i] is the sum of worth[j, raw[i, j]] over group g's items."""
-    for g in range(len(codes)):
-        for i in range(len(raw)):
-            code = 0
-            for j in range(np.uint64(first_item[g]), np.uint64(first_item[g + 1])):
-                code += worth[j, raw[i, j]]
-            codes[g, i] = code
+    last = np.uint64(len(raw) - 1)
+    for i in range(np.uint64(0), np.uint64(len(raw)), np.uint64(4)):  # four rows share the loops' cost
+        rows = i, min(i + ONE, last), min(i + TWO, last), min(i + THREE, last)
+        first, second, third, fourth = raw[rows[0]], raw[rows[1]], raw[rows[2]], raw[rows[3]]
+        for g in range(np.uint64(len(codes))):
+            a = b = c = d = np.uint64(0)
+            for j in range(np.uint64(first_item[g]), np.uint64(first_item[g + ONE])):
+                own = worth[j]
+                a, b, c, d = a + own[first[j]], b + own[second[j]], c + own[third[j]], d + own[fourth[j]]
+            codes[g, rows[0]], codes[g, rows[1]], codes[g, rows[2]], codes[g, rows[3]] = a, b, c, d

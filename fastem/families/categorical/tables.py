@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastem.mixture.sweep.posterior import Tile, over_totals
 from fastem.simd.buffers import ONE, THREE, TWO, Buffer, view
 from fastem.simd.compiler import helper, inline
 from fastem.simd.lanes import Vector
+
+type _Four = tuple[Vector, Vector, Vector, Vector]
 
 _GROUPS_AT_ONCE = 16  # so that their tables stay in cache for a whole tile
 
@@ -66,7 +69,7 @@ def look_up(joint: Buffer, chances: Buffer, items: Codes, row: int, n: int, widt
 
 
 @inline
-def _four_entries(table: Buffer, codes: np.ndarray, g: int, row: int) -> tuple[Vector, Vector, Vector, Vector]:
+def _four_entries(table: Buffer, codes: np.ndarray, g: int, row: int) -> _Four:
     return table[codes[g, row]], table[codes[g, row + ONE]], table[codes[g, row + TWO]], table[codes[g, row + THREE]]
 
 
@@ -84,14 +87,60 @@ def add_rows(sums: Buffer, amounts: Buffer, scales: Buffer, items: Codes, row: i
                 third, fourth = given[2, 0] * scales[i + 2], given[3, 0] * scales[i + 3]
                 for g in range(np.uint64(start), np.uint64(min(start + _GROUPS_AT_ONCE, len(codes)))):
                     table = view(sums, c * len(items.features_of) + offsets[g])
-                    at = codes[g, own], codes[g, own + ONE], codes[g, own + TWO], codes[g, own + THREE]
-                    if not (at[0] ^ at[1]) | (at[0] ^ at[2]) | (at[0] ^ at[3]):  # as in the rows of a full table
-                        table[at[0]] += (first + second) + (third + fourth)
-                        continue
-                    table[at[0]] += first
-                    table[at[1]] += second
-                    table[at[2]] += third
-                    table[at[3]] += fourth
+                    _add_four(table, codes, g, own, (first, second, third, fourth))
+
+
+@inline
+def _add_four(table: Buffer, codes: np.ndarray, g: int, row: int, amounts: _Four) -> None:
+    table[codes[g, row]] += amounts[0]
+    table[codes[g, row + ONE]] += amounts[1]
+    table[codes[g, row + TWO]] += amounts[2]
+    table[codes[g, row + THREE]] += amounts[3]
+
+
+@inline
+def expect_neighbours(sums: Buffer, chances: Buffer, items: Codes, tile: Tile, row: int, t: int) -> None:
+    """`look_up`, Bayes' rule and `add_rows` for four rows that differ only in the last group, with a fit in each lane.
+
+    They are the tile's from t on. In a table that has most of its possible rows, nearly all neighbours are such.
+    """
+    codes, offsets, n_codes = items.codes, items.offsets, len(items.features_of)
+    last, own, shared = np.uint64(len(codes) - 1), np.uint64(row + t), view(tile.joint, t * tile.n_components)
+    first = second = third = fourth = 0.0
+    for k in range(tile.n_components):
+        table = view(chances, k * n_codes)
+        product = table[codes[0, own]]
+        for g in range(ONE, last):
+            product *= table[offsets[g] + codes[g, own]]
+        shared[k], entries = product, _four_entries(view(table, offsets[last]), codes, last, own)
+        first, second = first + product * entries[0], second + product * entries[1]
+        third, fourth = third + product * entries[2], fourth + product * entries[3]
+    totals, weights = view(tile.totals, t), view(tile.weights, t)
+    totals[0], totals[1], totals[2], totals[3] = first, second, third, fourth
+    first, second = over_totals(weights[0], weights[1], first, second)
+    third, fourth = over_totals(weights[2], weights[3], third, fourth)
+    for k in range(tile.n_components):
+        entries, product = _four_entries(view(chances, k * n_codes + offsets[last]), codes, last, own), shared[k]
+        amounts = (
+            product * first * entries[0],
+            product * second * entries[1],
+            product * third * entries[2],
+            product * fourth * entries[3],
+        )
+        table, together = view(sums, k * n_codes), (amounts[0] + amounts[1]) + (amounts[2] + amounts[3])
+        _add_four(view(table, offsets[last]), codes, last, own, amounts)
+        for g in range(last):
+            table[offsets[g] + codes[g, own]] += together
+
+
+@inline
+def are_neighbours(codes: np.ndarray, row: int) -> bool:
+    """Whether four rows from this one on differ only in the last of several groups."""
+    own, difference = np.uint64(row), 0
+    for g in range(np.uint64(len(codes) - 1)):
+        code = codes[g, own]
+        difference |= (code ^ codes[g, own + ONE]) | (code ^ codes[g, own + TWO]) | (code ^ codes[g, own + THREE])
+    return len(codes) > 1 and difference == 0
 
 
 @helper

@@ -35,6 +35,8 @@ class PackedItems(Values):
 
     def features(self, rows: Selection) -> np.ndarray:
         packing = self.packing
+        if isinstance(rows, np.ndarray) and rows.size > self.n_rows:
+            return self.features(slice(None))[rows]
         present = packing.features_of[self.stored[rows] + packing.offsets[:-1]]
         features = np.zeros((*present.shape[:-2], self.n_features + 1))  # the last column takes the gaps
         np.put_along_axis(features, present.reshape(*present.shape[:-2], -1), 1, axis=-1)

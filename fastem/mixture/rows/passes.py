@@ -1,6 +1,7 @@
 """The passes over some rows: what they take, what they cost, and where they keep covariances."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,14 @@ class RowPasses:
         self.rows_per_set = annotations.n_rows // max(len(bounds) - 1, 1)
         self._row_costs: dict[tuple[int, int], float] = {}  # a small fit would spend a while on asking again
 
+    @cached_property
+    def _sweep(self) -> Sweep:
+        return Sweep(self._values, self._annotations, self._frequencies, self._bounds)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the sweep, whose addresses mean nothing to another process."""
+        return {name: value for name, value in vars(self).items() if name != "_sweep"}
+
     def for_pass(self, theta: np.ndarray) -> np.ndarray:
         """Rows of parameters as `passes` takes them."""
         if not self._membership.n_terms:
@@ -55,8 +64,7 @@ class RowPasses:
     def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
         if task == COVARIANCES and not self._has_pair_sums:
             return self._passes_by_row(thetas, statistics, sets, workers)
-        sweep = Sweep(self._values, self._annotations, self._frequencies, self._bounds)
-        cost = self.rows_per_set * self.row_cost(thetas.shape[1], task)
+        sweep, cost = self._sweep, self.rows_per_set * self.row_cost(thetas.shape[1], task)
 
         whole = sweep.of(thetas, statistics, sets, task)
         if len(sets) * cost < 2 * PART_COST or self._bounds.size:

@@ -155,6 +155,14 @@ class Rows(MixtureData):
         """The first data set's frequency of each row."""
         return self.frequencies[0] if self.is_weighted else np.broadcast_to(1.0, self.n_rows)
 
+    @cached_property
+    def present(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of rows that are shared, those that each data set has: bounds, and the rows' numbers end to end."""
+        places = np.flatnonzero(self.frequencies > 0)
+        return np.searchsorted(places, self.n_rows * np.arange(self.n_sets + 1)), (places % self.n_rows).astype(
+            np.int32
+        )
+
     def total(self, figures: np.ndarray) -> np.ndarray:
         """Each data set's weighted sum of one figure a row."""
         if not self.shares_rows:

@@ -40,7 +40,6 @@ def draw_rows(rows: Rows, sets: np.ndarray, shape: tuple[int, ...], rng: np.rand
         return (firsts + uniform * lengths).astype(np.int64)
     if rows.n_sets == 1:
         return (uniform * rows.n_rows).astype(np.int64)
-    present = rows.frequencies[sets] > 0
-    counts = present.sum(axis=1)
-    firsts = np.cumsum(counts) - counts
-    return np.nonzero(present)[1][(firsts.reshape(by_set) + uniform * counts.reshape(by_set)).astype(np.int64)]
+    bounds, present = rows.present
+    firsts, lengths = bounds[sets].reshape(by_set), np.diff(bounds)[sets].reshape(by_set)
+    return present[(firsts + uniform * lengths).astype(np.int64)]

@@ -3,6 +3,7 @@
 Everything here works on stacks of (features, components) matrices, whose first row is the weights.
 """
 
+import functools
 import itertools
 
 import numpy as np
@@ -43,13 +44,18 @@ def cheapest_matching(cost: np.ndarray) -> np.ndarray:
 
 def pairs_by_cost(profile: Blocks, fitted: np.ndarray) -> np.ndarray:
     """Each fit's pairs of components, from the cheapest to merge by Ward's criterion: (fits, pairs, 2)."""
-    if fitted.shape[2] == 2:
-        return np.array([[[1, 0]]]).repeat(len(fitted), axis=0)
-    pairs = np.argwhere(np.tri(fitted.shape[2], k=-1, dtype=bool))
+    pairs = _pairs_of(fitted.shape[2])
+    if len(pairs) == 1:
+        return pairs[None].repeat(len(fitted), axis=0)
     one, other = pairs.T
     weights = fitted[:, 0] + FLOOR
     cost = separations(profile, fitted, fitted)[:, one, other] / (1 / weights[:, one] + 1 / weights[:, other])
     return pairs[np.argsort(cost, axis=1, kind="stable")]
+
+
+@functools.lru_cache
+def _pairs_of(n: int) -> np.ndarray:
+    return np.argwhere(np.tri(n, k=-1, dtype=bool))
 
 
 def merge(fitted: np.ndarray, pairs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
@@ -57,11 +63,13 @@ def merge(fitted: np.ndarray, pairs: np.ndarray, rng: np.random.Generator | None
     if rng is not None:  # fixed values and labels tell the two apart, so either may be the one to free
         pairs = np.where(rng.random((len(pairs), 1)) < 0.5, pairs, pairs[:, ::-1])
     kept, freed = pairs.T
-    everyone = np.arange(len(fitted))
-    one, other = fitted[everyone, :, kept], fitted[everyone, :, freed]
-    share = (one[:, :1] + FLOOR) / (one[:, :1] + other[:, :1] + 2 * FLOOR)
-    place(fitted, kept, share * one[:, 1:] + (1 - share) * other[:, 1:], one[:, 0] + other[:, 0])
-    fitted[everyone, 0, freed] = 0
+    everyone, columns = np.arange(len(fitted)), fitted.swapaxes(1, 2)
+    one, other = columns[everyone, kept], columns[everyone, freed]
+    weights = one[:, :1] + other[:, :1]
+    share = (one[:, :1] + FLOOR) / (weights + 2 * FLOOR)
+    merged = share * one + (1 - share) * other
+    merged[:, :1] = weights
+    columns[everyone, kept], columns[everyone, freed, 0] = merged, 0
     return freed
 
 

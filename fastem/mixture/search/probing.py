@@ -130,7 +130,7 @@ class MixtureProbing(Probing[MixtureData]):
         both = mixture.matrices(np.concatenate([theta, theta]))
         merged = both[len(theta) :]
         components.merge(merged, components.pairs_by_cost(mixture.profile, merged)[:, 0])
-        statistics = data.expect(mixture.off_zero(both).reshape(len(both), -1), np.tile(sets, 2), workers)
+        statistics = data.expect(mixture.off_zero(both).reshape(len(both), -1), np.concatenate([sets, sets]), workers)
         return statistics.reshape(2, len(theta), -1)
 
     def may_lack_rare(self, data: MixtureData, theta: np.ndarray, workers: Workers) -> bool:

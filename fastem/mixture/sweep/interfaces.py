@@ -29,10 +29,9 @@ table_size = FAMILY.declare("table_size", int64, int64, boolean)
 # (table, amounts, n_columns, rows) adds to one, and (table, n_columns, out, stride, lane) writes its sums.
 add_to_table = FAMILY.declare("add_to_table", none, _VECTORS, _VECTORS, int64, _SPAN)
 read_table = FAMILY.declare("read_table", none, _VECTORS, int64, _FLOATS, int64, int64)
-# With `has_products`, a short cut for when only the table is wanted. (tile, rows) puts each row's density in
-# `tile.scales`, and (table, tile, rows) adds what `fill_joint` would have given, times what is then in `tile.scales`.
-fill_totals = FAMILY.declare("fill_totals", none, _TILE, _SPAN)
-add_scaled = FAMILY.declare("add_scaled", none, _VECTORS, _TILE, _SPAN)
+# With `has_products`, a short cut for when only the table is wanted: (table, tile, rows) fills `tile.totals`, and adds
+# the rows' weight × responsibility to the table.
+expect = FAMILY.declare("expect", none, _VECTORS, _TILE, _SPAN)
 # Optional: (tile, rows) and (tile, out, lane) do the same for each two features and `tile.pairs`.
 add_pairs = FAMILY.declare("add_pairs", none, _TILE, _SPAN)
 read_pairs = FAMILY.declare("read_pairs", none, _TILE, _FLOATS, int64)

@@ -19,13 +19,12 @@ import numpy as np
 from fastem.mixture.sweep.interfaces import (
     accumulate_terms,
     add_pairs,
-    add_scaled,
     add_to_table,
     apply_chances,
     begin,
     begin_terms,
+    expect,
     fill_joint,
-    fill_totals,
     pairs_times_term,
     read_pairs,
     read_table,
@@ -43,7 +42,6 @@ from fastem.mixture.sweep.posterior import (
     add_log_totals,
     add_up,
     exponentiate,
-    invert_totals,
     is_too_unlikely,
     report_rows,
     rule_out,
@@ -130,7 +128,6 @@ def _sweep(job: Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tup
     if len(free) < 0:
         return (), len(free) * LANES
 
-    clear(tile.scales, TILE)  # a family may read a few past the last row
     scratch, was_flushing = _Scratch(records, tables, crossed, earlier), flush_to_zero(True)
     for slot in range(0, n_fits, width):
         out = lanes_of(job.statistics, slot // width)
@@ -186,7 +183,7 @@ def _visit_rows(job: Job, scratch: _Scratch, tile: Tile, slot: int, lane: int, n
         span = Span(row, min(row + rows_per_tile, stop), n, lane)
         present = 0, 0
         if takes_short_cut:
-            fill_totals(records, tile, span)
+            expect(records, scratch.tables, tile, span)
         else:
             _fill_joint_of_all(records, n_families, tile, span, scratch.earlier)
             if has_terms:
@@ -201,10 +198,8 @@ def _visit_rows(job: Job, scratch: _Scratch, tile: Tile, slot: int, lane: int, n
         if needs_loglik:
             add_log_totals(tile, n, not (job.frequencies.size or job.report.size))
             loglik += _weighted_sum(tile.weights, tile.logliks, n)
-        size += _sum(tile.weights, n)
+            size += _sum(tile.weights, n)
         if takes_short_cut:
-            invert_totals(tile, n)
-            add_scaled(records, scratch.tables, tile, span)
             continue
         share_out(tile, n, job.task)
         if job.report.size:
@@ -271,14 +266,14 @@ def _new_tile(free: Buffer, n_components: int, task: int, width: int) -> tuple[T
     pairs, free = carve(free, TILE + NARROW, n_pairs)
     weights, free = carve(free, TILE)
     logliks, free = carve(free, TILE)
-    scales, free = carve(free, TILE)
-    return Tile(joint, pairs, weights, logliks, scales, n_components, n_pairs, width, True), free
+    totals, free = carve(free, TILE)
+    return Tile(joint, pairs, weights, logliks, totals, n_components, n_pairs, width, True), free
 
 
 @inline
 def _in_form(tile: Tile, in_logs: bool) -> Tile:
-    joint, pairs, weights, logliks, scales, n_components, n_pairs, width, _ = tile
-    return Tile(joint, pairs, weights, logliks, scales, n_components, n_pairs, width, in_logs)
+    joint, pairs, weights, logliks, totals, n_components, n_pairs, width, _ = tile
+    return Tile(joint, pairs, weights, logliks, totals, n_components, n_pairs, width, in_logs)
 
 
 @inline

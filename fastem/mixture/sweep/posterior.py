@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.simd.buffers import Buffer, load_counts, scalars, triangle, wide
+from fastem.simd.buffers import Buffer, load_counts, scalars, triangle, view, wide
 from fastem.simd.compiler import helper, inline
 from fastem.simd.elementary import LOG_ZERO, exp_each, log
 from fastem.simd.lanes import LANES, Vector, any_lane, lane_sum, maximum, minimum, where
@@ -25,7 +25,7 @@ class Tile(NamedTuple):
     pairs: Buffer  # (rows, pairs of components): the weighted covariance of their indicators
     weights: Buffer
     logliks: Buffer
-    scales: Buffer  # each row's sum over `joint`, and then perhaps its weight over that
+    totals: Buffer  # each row's sum over `joint`
     n_components: int
     n_pairs: int  # 0 unless the pass gathers covariances
     width: int  # of the blocks of parameters and statistics
@@ -39,6 +39,13 @@ class Span(NamedTuple):
     stop: int
     n: int  # vectors
     lane: int  # of the one fit that they are for, or ACROSS
+
+
+@inline
+def from_row(tile: Tile, t: int) -> Tile:
+    """For the rows from t on, without their `pairs` or `logliks`."""
+    joint, pairs, weights, logliks, totals, n_components, n_pairs, width, in_logs = tile
+    return Tile(joint, pairs, view(weights, t), logliks, view(totals, t), n_components, n_pairs, width, in_logs)
 
 
 @inline
@@ -89,20 +96,20 @@ def exponentiate(tile: Tile, n: int) -> None:
 
 @helper
 def add_up(tile: Tile, n: int) -> None:
-    """Put each row's sum over `joint` in `scales`."""
+    """Put each row's sum over `joint` in `totals`."""
     for t in range(n):
         total = tile.joint[t, 0]
         for k in range(1, tile.n_components):
             total += tile.joint[t, k]
-        tile.scales[t] = total
+        tile.totals[t] = total
 
 
 @helper
 def add_log_totals(tile: Tile, n: int, in_sum: bool) -> None:
-    """Complete `logliks` from those sums. With `in_sum`, weights are 1 and then 0, and only their sum is right."""
+    """Complete `logliks` from the `totals`. With `in_sum`, weights are 1 and then 0, and only their sum is right."""
     product = 1.0
     for t in range(n):
-        total = where(tile.weights[t] > 0.0, tile.scales[t], 1.0)
+        total = where(tile.weights[t] > 0.0, tile.totals[t], 1.0)
         if not tile.in_logs:
             tile.logliks[t] = 0.0
         if not in_sum:
@@ -116,23 +123,19 @@ def add_log_totals(tile: Tile, n: int, in_sum: bool) -> None:
 
 @helper
 def is_too_unlikely(tile: Tile, n: int) -> bool:
-    """Whether one of those sums is too small to be made of products. Rows without weight are given a sum of 1."""
+    """Whether a row with weight has too small a total for it to be made of products."""
     least = 1.0
     for t in range(n):
-        tile.scales[t] = total = where(tile.weights[t] > 0.0, tile.scales[t], 1.0)
-        least = minimum(total, least)
+        least = minimum(where(tile.weights[t] > 0.0, tile.totals[t], 1.0), least)
     return any_lane(least < _LEAST_PRODUCT)
 
 
-@helper
-def invert_totals(tile: Tile, n: int) -> None:
-    """Replace the sums by weight / sum. Two rows share a division."""
-    scales, weights = tile.scales, tile.weights
-    for t in range(0, n, 2):
-        other = min(t + 1, n - 1)
-        first, second = scales[t], scales[other]
-        inverse = 1.0 / (first * second)
-        scales[t], scales[other] = weights[t] * (second * inverse), weights[other] * (first * inverse)
+@inline
+def over_totals(weight: Vector, other_weight: Vector, total: Vector, other_total: Vector) -> tuple[Vector, Vector]:
+    """Two rows' weights over their totals, by one division."""
+    total, other_total = maximum(total, _LEAST_PRODUCT), maximum(other_total, _LEAST_PRODUCT)
+    inverse = 1.0 / (total * other_total)
+    return weight * (other_total * inverse), other_weight * (total * inverse)
 
 
 @helper
@@ -140,7 +143,7 @@ def share_out(tile: Tile, n: int, task: int) -> None:
     """Turn `joint` into weight × responsibility and, if COVARIANCES, fill `pairs`."""
     joint, weights, n_components = tile.joint, tile.weights, tile.n_components
     for t in range(n):
-        scale = 1.0 / tile.scales[t]
+        scale = 1.0 / maximum(tile.totals[t], _LEAST_PRODUCT)
         if task == COVARIANCES:
             for k in range(1, n_components):
                 weighted = -weights[t] * (scale * joint[t, k]) * scale
