@@ -8,7 +8,7 @@ from dataclasses import fields
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastem.comparison.likelihood_ratio import lr_test, shortfalls
+from fastem.comparison.likelihood_ratio import bootstrap_test, shortfalls
 from fastem.hints import RunningOptions
 from fastem.inference.refits import rounding_of
 from fastem.inputs.checks import brief, check_seed, whole_number
@@ -108,7 +108,7 @@ def _pvalue(null: Fit, alternative: Fit, n_replicates: int, seed: Entropy, worke
     if shortfalls(null._solutions, alternative._solutions)[0] > 2 * rounding_of(alternative._solution):
         return np.nan  # a few plain starts fell short
     running: RunningOptions = {"n_threads": workers.n_threads, "progress": False}
-    return lr_test(null, alternative, n_replicates=n_replicates, level=LEVEL_OF_TESTS, seed=seed, **running).pvalue
+    return bootstrap_test(null, alternative, n_replicates, LEVEL_OF_TESTS, seed, running, only_pvalue=True).pvalue
 
 
 def _fit_in_turn[Fitted: (Fit, Fits)](

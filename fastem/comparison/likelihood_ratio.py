@@ -19,12 +19,13 @@ from fastem.mixture.rows.rows import MixtureData
 from fastem.parallel.streams import Entropy, substream
 from fastem.parallel.workers import Workers
 from fastem.problem.data import Data
-from fastem.problem.options import SAMPLING, Options, new_workers
+from fastem.problem.options import SAMPLING, Keywords, Options, new_workers
 from fastem.problem.problem import Problem
 from fastem.problem.roles import Nesting
 from fastem.problem.solution import Solution
 from fastem.report import Report, Summarised, show
 from fastem.results.fit import Fit, Fits
+from fastem.search.hints import NO_HINTS, Hints
 from fastem.search.solve import solve
 from fastem.solver.protocol import RIDGE
 from fastem.trees.nesting import TreeNesting
@@ -105,6 +106,19 @@ def lr_test(
     >>> fastem.lr_test(one, two, n_replicates=99, seed=1).pvalue
     0.01
     """
+    return bootstrap_test(null, alternative, n_replicates, level, seed, running)
+
+
+def bootstrap_test(
+    null: Fit | Fits,
+    alternative: Fit | Fits,
+    n_replicates: int,
+    level: float | None,
+    seed: Seed,
+    running: Keywords,
+    only_pvalue: bool = False,
+) -> LikelihoodRatioTest:
+    """`lr_test`. With `only_pvalue`, a replicate is fitted only until it is plain whether it reaches the statistic."""
     if not isinstance(null, Fit | Fits) or type(alternative) is not type(null):
         raise TypeError(
             f"null and alternative must both be a Fit or both Fits, not {brief([type(null), type(alternative)])}"
@@ -130,7 +144,10 @@ def lr_test(
 
     if level is not None and not 0 < real_number(level, "level", 1) < 1:
         raise ValueError(f"level must be between 0 and 1, not {level}")
-    nulls_drawn = [_NullStatistics(*pair, n_replicates, substream(entropy, i)) for i, pair in enumerate(pairs)]
+    observed = statistics[0] if only_pvalue and len(pairs) == 1 else None
+    nulls_drawn = [
+        _NullStatistics(*pair, n_replicates, substream(entropy, i), observed) for i, pair in enumerate(pairs)
+    ]
     rounding, reject = rounding_of(pairs[0].alternative), None
     with new_workers(running, n_replicates * len(pairs)) as workers:
         for look in [Look(n_replicates, -1, 0)] if level is None else looks(n_replicates, level):
@@ -222,6 +239,7 @@ def _check_nested(null: Solution, alternative: Solution, nesting: Nesting) -> No
 
 def _compare(
     nesting: Nesting,
+    observed: float | None,
     null: tuple[Problem, Options],
     alternative: tuple[Problem, Options],
     data: Data,
@@ -231,9 +249,10 @@ def _compare(
     """Each replicate's statistic, whether both of its fits converged, and its shortfall."""
     (small, small_options), (large, large_options) = null, alternative
     null_data, large_data = nesting.for_both(data)
-    nulls = solve(small, null_data, small_options, part, None, workers)
+    nulls = solve(small, null_data, small_options, part, NO_HINTS, workers)
     leads = nesting.leads(np.concatenate([each.best.theta for each in nulls]))
-    fits = [nulls, solve(large, large_data, large_options, part, leads, workers)]
+    goals = None if observed is None else logliks(nulls) + observed / 2 - large_data.constants
+    fits = [nulls, solve(large, large_data, large_options, part, Hints(leads, goals), workers)]
     converged = np.all([np.concatenate([solution.best.status <= RIDGE for solution in each]) for each in fits], axis=0)
     return np.array([2 * (logliks(fits[1]) - logliks(fits[0])), converged, shortfalls(*fits)])
 
@@ -241,11 +260,14 @@ def _compare(
 class _NullStatistics:
     """Those of the first of n replicates, which are the same however many are asked for at a time."""
 
-    def __init__(self, null: Solution, alternative: Solution, nesting: Nesting, n: int, seed: Entropy) -> None:
+    def __init__(
+        self, null: Solution, alternative: Solution, nesting: Nesting, n: int, seed: Entropy, observed: float | None
+    ) -> None:
         self.statistics, self.n_unconverged, self._n_worse, self._seed = np.empty(0), 0, 0, seed
         # The alternative's estimate is no guide to data from the null, so it always gets the full search.
         self._large = alternative.problem, refit_options(alternative, n, seed)._replace(start=None, n_starts=None)
-        self._compare = functools.partial(_compare, nesting, (null.problem, refit_options(null, n, seed)), self._large)
+        small = null.problem, refit_options(null, n, seed)
+        self._compare = functools.partial(_compare, nesting, observed, small, self._large)
         self._simulator = nesting.simulator(null.data, alternative.data, null.theta)
         self._rounding = 2 * rounding_of(alternative)
 

@@ -20,6 +20,7 @@ from fastem.problem.problem import Problem
 from fastem.problem.roles import Tables, TooLargeError
 from fastem.problem.solution import Solution
 from fastem.report import Report, Summarised
+from fastem.search.hints import NO_HINTS
 from fastem.search.solve import solve
 from fastem.solver.protocol import COUNTS, HARD, RIDGE
 from fastem.solver.space import Space
@@ -169,7 +170,7 @@ def tables_of(problem: Problem) -> Tables:
 
 def _replicated_g2(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> np.ndarray:
     return 2 * (
-        tables_of(problem).saturated(data, workers) - logliks(solve(problem, data, options, part, None, workers))
+        tables_of(problem).saturated(data, workers) - logliks(solve(problem, data, options, part, NO_HINTS, workers))
     )
 
 

@@ -12,6 +12,7 @@ from fastem.problem.data import Data, Replicator
 from fastem.problem.options import Options
 from fastem.problem.problem import Problem
 from fastem.problem.solution import Solution
+from fastem.search.hints import NO_HINTS
 from fastem.search.solve import solve
 from fastem.search.strategy import rearrange
 
@@ -26,7 +27,7 @@ def refit_options(solution: Solution, n_replicates: int, seed: Entropy) -> Optio
 
 def refit_and_match(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> list[Solution]:
     """With each replicate's components in the order of the start's."""
-    solutions = solve(problem, data, options, part, None, workers)
+    solutions = solve(problem, data, options, part, NO_HINTS, workers)
     for solution in solutions:
         rearrange(solution, options.start, np.arange(solution.data.n_sets))
     return solutions

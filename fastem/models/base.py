@@ -15,6 +15,7 @@ from fastem.problem.options import Keywords, Options, new_workers
 from fastem.problem.params import Shape
 from fastem.problem.problem import Problem
 from fastem.results.base import Result
+from fastem.search.hints import Hints
 from fastem.search.solve import solve
 
 
@@ -93,7 +94,7 @@ def fit_parts[AnyResult: Result](
     with new_workers(keywords, n_sets if result._many else None) as workers:
 
         def task(part: int) -> tuple:
-            return problem, prepare(parts[part], workers), options, part, None if leads is None else leads[parts[part]]
+            return problem, prepare(parts[part], workers), options, part, Hints(leads).take(parts[part])
 
         solved = run_tasks(solve, task, [sets.stop - sets.start for sets in parts], workers)
     fitted = result([solution for solutions in solved for solution in solutions])

@@ -72,6 +72,10 @@ class Separation[OwnData: Data](ABC):
         """By how much each of these maxima must beat the others to be the estimate, as chance can make it high."""
 
     @abstractmethod
+    def has_far_rows(self, data: OwnData) -> bool:
+        """Whether some row may be so far out that the coefficients' EM step, which ignores it, goes astray."""
+
+    @abstractmethod
     def diverging(self, data: OwnData, sets: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """Which entries of these data sets' fits are on their way to infinity."""
 

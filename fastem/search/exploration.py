@@ -7,6 +7,7 @@ import numpy as np
 
 from fastem.problem.solution import Agreement
 from fastem.search.evolution import FULL_GENERATION, Evolution, Runs
+from fastem.search.hints import Hints
 from fastem.search.multistart import AGREEING, MultiStart
 from fastem.simd.elementary import LEAST_POSSIBLE
 from fastem.solver.likelihood import LARGEST_WIDE
@@ -18,6 +19,7 @@ _MOST_RUNS, _RUNS_PER_DECADE = 10, 6
 # Where a pass takes about a millisecond or more, in the units of `Likelihood.cost`, the search is cut down.
 _COSTLY_PASS, _COSTLY_CHILDREN, _MOST_COSTLY_RUNS = 2e7, 8, 5
 _CHEAP_PASS = 3e5
+_LEFT_BY_SCOUTS, _LEFT_BY_RUNS = 0.5, 0.15  # shares of `chance` that more search does not gain
 
 
 class Scouting(NamedTuple):
@@ -30,19 +32,16 @@ class Scouting(NamedTuple):
 
 
 class Exploration:
-    """The default search of the data sets of `starts`.
+    """The default search of the data sets of `starts`."""
 
-    `leads` (sets, size) are fits of a related model, in this one's terms.
-    """
-
-    def __init__(self, starts: MultiStart, leads: np.ndarray | None, rng: np.random.Generator) -> None:
-        self.starts, self.leads, self.rng = starts, leads, rng
+    def __init__(self, starts: MultiStart, hints: Hints, rng: np.random.Generator) -> None:
+        self.starts, self.leads, self._goals, self.rng = starts, hints.leads, hints.goals, rng
         self._size = starts.problem.space.size
         self._is_costly = starts.pass_cost > _COSTLY_PASS
         # Empty lanes cost as much as full ones, so a few data sets get enough starts to fill them.
         self._free_lanes = FULL_GENERATION // starts.options.n_sets if self._size <= LARGEST_WIDE else 0
         called_for = min(starts.problem.space.n_params // _PARAMETERS_PER_CHILD, FULL_GENERATION)
-        least = _FEWEST_CHILDREN if leads is None else _FEWEST_LED_CHILDREN
+        least = _FEWEST_CHILDREN if self.leads is None else _FEWEST_LED_CHILDREN
         self._n_children = _COSTLY_CHILDREN if self._is_costly else max(called_for, self._free_lanes, least)
         self._has_large_generations = 2 * self._n_children >= FULL_GENERATION
         self._patience = 2 if self._has_large_generations else 1  # once runs have disagreed
@@ -79,8 +78,8 @@ class Exploration:
         theta[:, :n_first], objective[:, :n_first] = self._send_scouts(everyone, n_first, self.chance, self.leads)
         agreement = starts.agreement(objective)
         is_clear = self._are_agreed(agreement, objective)
-        is_asked = is_clear & (agreement.n_agreeing >= AGREEING)
-        is_plain = self._are_right_size(is_asked)
+        is_asked = is_clear & (agreement.n_agreeing >= AGREEING) & ~self._are_decided()
+        is_plain = self._are_right_size(is_asked) | self._are_decided()
         if n_first < n_scouts and len(sets := np.flatnonzero(~is_plain)):
             close = np.where(self._are_rivals(objective), 0, self.chance)
             theta[sets, n_first:], objective[sets, n_first:] = self._send_scouts(sets, n_scouts - n_first, close)
@@ -88,6 +87,8 @@ class Exploration:
             is_clear = self._are_agreed(agreement, objective)
             is_plain |= self._are_right_size(is_clear & ~is_asked)
 
+        is_plain |= self._are_decided()
+        is_clear |= is_plain
         sets = np.flatnonzero(is_clear & ~is_plain)
         if len(sets) and problem.probing is not None:
             probes = problem.probing.probes(starts.data, sets, starts.best.theta[sets], self.rng, starts.workers)
@@ -106,6 +107,13 @@ class Exploration:
         if leads is not None:
             theta[:, -1] = leads
         return theta, starts.climb(sets, theta, bars=starts.objective[sets], close=close)
+
+    def _are_decided(self, share: float = _LEFT_BY_SCOUTS) -> np.ndarray:
+        """The data sets whose best has reached their goal, or lacks more than this share of `chance`."""
+        if self._goals is None:
+            return np.zeros(len(self.starts.everyone), bool)
+        lacking = self._goals - self.starts.best.loglik
+        return (lacking < 0) | (lacking > share * self.chance)
 
     def _are_agreed(self, agreement: Agreement, objective: np.ndarray) -> np.ndarray:
         """The data sets for which most of these ends (sets, n) are the best, and none is its rival."""
@@ -149,6 +157,7 @@ class Exploration:
 
             n_agreeing = starts.agreement(heights, best.sets, SAME_HEIGHT).n_agreeing
             in_doubt = unsettled[n_agreeing[unsettled] < self._n_to_agree(best, unsettled, heights.shape[1])]
+            in_doubt = in_doubt[~self._are_decided(_LEFT_BY_RUNS)[best.sets[in_doubt]]]
             self.evolution.breed(best, in_doubt, self._patience)
             if starts.limit is None:
                 unsettled = in_doubt[heights.shape[1] < self._most_runs(best.sets[in_doubt], heights[in_doubt])]

@@ -12,6 +12,7 @@ from fastem.problem.problem import Problem
 from fastem.problem.solution import Agreement
 from fastem.search.evolution import Runs
 from fastem.search.exploration import Exploration, Scouting
+from fastem.search.hints import Hints
 from fastem.search.multistart import MultiStart
 
 
@@ -68,7 +69,7 @@ def _search_sample(
     """Scouts, and if they leave doubt, runs until they agree or else just one."""
     starts = MultiStart(problem, sample, options, workers or Workers(), racing=True)
     starts.unit = sample.n_obs / n_rows  # a sampled row stands for many
-    exploration = Exploration(starts, leads, rng)
+    exploration = Exploration(starts, Hints(leads), rng)
     scouting = exploration.scout()
     best, agreement = exploration.best_of(scouting, starts.everyone), scouting.agreement
     if starts.is_at_maximum[0] and not scouting.is_clear[0]:

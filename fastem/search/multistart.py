@@ -58,7 +58,9 @@ class MultiStart:
         may_race = options.method != HARD and options.tol > 0 and newton_cost >= 0 and problem.symmetry is not None
         self.racing = racing and may_race
         self._margin = _RACE_MARGIN if self.racing else _FINE_MARGIN
-        self._approaches_given = self._newton and newton_cost > 0 and options.tol > 0
+        self._has_momentum = options.method == AUTO and options.tol > 0 and newton_cost >= 0
+        if problem.separation is not None:
+            self._has_momentum &= not problem.separation.has_far_rows(data)
         self._racer = driver
         if self.racing and problem.space.size > _LARGEST_SECANT:  # a secant's history would take too much memory
             self._racer = driver._replace(rules=options.rules._replace(method=EM, tol=0.0))
@@ -115,8 +117,11 @@ class MultiStart:
         if self.options.method == AUTO and not self._newton and self.problem.symmetry is not None:
             start = self.problem.symmetry.broken(start)
         starts = start[None].repeat(self.data.n_sets, axis=0)
-        near = self._approach(starts, self.everyone, self._alone(self.everyone)) if self._approaches_given else None
-        ended = self._driver.climb(starts if near is None else near.theta, self.everyone, self._newton, earlier=near)
+        near = None
+        if self._has_momentum and self._newton:
+            near = self._approach(starts, self.everyone, self._alone(self.everyone))
+            starts = near.theta
+        ended = self._driver.climb(starts, self.everyone, self._newton, earlier=near)
         self._keep(self.everyone, self._handicapped(ended, self.everyone))
 
     def climb(
@@ -153,14 +158,14 @@ class MultiStart:
 
     def _race(self, starts: np.ndarray, sets: np.ndarray, race: Race, close: np.ndarray | None) -> Ascents:
         """Cheap steps come first. The starts that they leave undecided race on with better ones."""
+        if not self._has_momentum:
+            return self._racer.climb(starts, sets, self._finds_by_newton, race)
         ended, bars = self._approach(starts, sets, race), race.bars.copy()
         np.maximum.at(bars, race.runs, ended.objective)
         behind = bars[race.runs] - ended.objective
-        is_close = behind > _UNSETTLED * race.margins
-        if close is None:
-            is_close[:] = False
-        else:  # secant steps would take long over all of them
-            is_close &= behind < (close if self._finds_by_newton else np.minimum(close, self.unit))[sets]
+        is_behind, is_close = behind > _UNSETTLED * race.margins, np.zeros(len(sets), bool)
+        if close is not None:  # secant steps would take long over all of those
+            is_close = is_behind & (behind < (close if self._finds_by_newton else np.minimum(close, self.unit))[sets])
         if len(own := np.flatnonzero(is_close | (ended.status == MAX_ITER))):
             runs = np.where(is_close[own], len(bars) + np.arange(len(own)), race.runs[own])  # those race themselves
             race = Race(runs, np.append(bars, np.full(len(own), -np.inf)), race.margins[own])

@@ -7,6 +7,7 @@ from fastem.problem.data import Data
 from fastem.problem.options import Options
 from fastem.problem.problem import Problem
 from fastem.problem.solution import Solution
+from fastem.search.hints import Hints
 from fastem.search.strategy import search
 from fastem.solver.protocol import IMPOSSIBLE
 
@@ -15,15 +16,13 @@ class ImpossibleDataError(ValueError):
     """The fixed values give some observation probability zero."""
 
 
-def solve(
-    problem: Problem, data: Data, options: Options, part: int, leads: np.ndarray | None, workers: Workers
-) -> list[Solution]:
+def solve(problem: Problem, data: Data, options: Options, part: int, hints: Hints, workers: Workers) -> list[Solution]:
     """Fit the data sets of one part. Large ones go singly, so that their search can begin on a sample."""
     if data.n_sets > 1 and not options.is_plain and problem.is_large(data):
         singly = np.arange(data.n_sets)[:, None]
-        pieces = [(data.take(sets), None if leads is None else leads[sets]) for sets in singly]
+        pieces = [(data.take(sets), hints.take(sets)) for sets in singly]
     else:
-        pieces = [(data, leads)]
+        pieces = [(data, hints)]
     solutions = [search(problem, piece, options, part, own, workers) for piece, own in pieces]
     for solution in solutions:
         if np.count_nonzero(solution.best.status == IMPOSSIBLE):

@@ -12,6 +12,7 @@ from fastem.problem.problem import Problem
 from fastem.problem.solution import NO_MIRRORS, Agreement, Solution
 from fastem.search.evolution import ROUND_DOUBLES
 from fastem.search.exploration import SAME_HEIGHT, Exploration
+from fastem.search.hints import Hints
 from fastem.search.large import LargeExploration
 from fastem.search.mirrors import choose_mirrors, find_mirrors
 from fastem.search.multistart import MultiStart
@@ -19,13 +20,8 @@ from fastem.simd.lanes import LANES
 from fastem.solver.protocol import COUNTS, HARD
 
 
-def search(
-    problem: Problem, data: Data, options: Options, part: int, leads: np.ndarray | None, workers: Workers
-) -> Solution:
-    """Fit these data sets, which are this `part` of the call's.
-
-    `leads` (sets, size) are the data sets' fits by a related model, in this one's terms.
-    """
+def search(problem: Problem, data: Data, options: Options, part: int, hints: Hints, workers: Workers) -> Solution:
+    """Fit these data sets, which are this `part` of the call's."""
     is_concave = options.n_starts is None and problem.starts.is_concave(data)
     starts = MultiStart(
         problem, data, options, workers, racing=not (options.is_plain or is_concave), limit=options.n_starts
@@ -42,7 +38,7 @@ def search(
         agreement = _only_maximum(starts)
     else:
         exploration = LargeExploration if problem.is_large(data) else Exploration
-        agreement = exploration(starts, leads, rng).search()
+        agreement = exploration(starts, hints, rng).search()
     has_rivals = problem.symmetry is None and not is_concave and options.n_starts != 1 and options.method != HARD
     mirrors = find_mirrors(starts, rng) if has_rivals else NO_MIRRORS
     solution = starts.finish(agreement)

@@ -13,6 +13,7 @@ from fastem.parallel.workers import Workers
 from fastem.problem.options import Options
 from fastem.results.fit import Fits
 from fastem.results.status import quiet
+from fastem.search.hints import NO_HINTS
 from fastem.search.solve import solve
 from fastem.studies.cells import Cell, own_copy
 from fastem.studies.records import Record, record_of
@@ -55,7 +56,7 @@ def analyse(cell: Cell, block: int, n: int, analysis: Analysis, workers: Workers
         options = options_for(cell, analysis)._replace(
             seed=substream(cell.seed, 1, *cell.key), n_threads=workers.n_threads
         )
-        fits = Fits(solve(cell.truth.problem, data, options, block, None, workers))
+        fits = Fits(solve(cell.truth.problem, data, options, block, NO_HINTS, workers))
         with quiet():
             return Block({analysis.names[0]: record_of(fits, n, cell.truth, analysis.interval)})
 

@@ -9,6 +9,7 @@ from fastem.parallel.workers import Workers
 from fastem.problem.data import Simulator
 from fastem.problem.options import Options
 from fastem.problem.roles import Nesting
+from fastem.search.hints import NO_HINTS
 from fastem.search.solve import ImpossibleDataError, solve
 from fastem.solver.protocol import AUTO
 from fastem.solver.space import Space
@@ -37,7 +38,7 @@ class TreeNesting(Nesting[CellCounts]):
         data = _moved(CellCounts(_MANY * null.terms.probabilities(inside)[None], null.terms), null, larger)
         unsmoothed = replace(self._larger, space=Space(larger.space.blocks, larger.space.fixed))
         try:
-            (best,) = solve(unsmoothed, data, Options(AUTO, 1e-8, 10_000), 0, None, Workers(1))
+            (best,) = solve(unsmoothed, data, Options(AUTO, 1e-8, 10_000), 0, NO_HINTS, Workers(1))
         except ImpossibleDataError:
             return False
         return bool(TreeTables(larger).saturated(data, Workers(1))[0] - best.logliks[0] < 0.1)

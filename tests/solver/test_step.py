@@ -14,9 +14,10 @@ from fastem.simd.lanes import LANES
 from fastem.solver.ascents import Ascents
 from fastem.solver.batch import NO_RACE, Batch, Race, Rules, step_state
 from fastem.solver.blocks import Blocks
-from fastem.solver.driver import memory_size
+from fastem.solver.compiled_pass import NO_RECORD
 from fastem.solver.kinds import Simplexes
-from fastem.solver.protocol import AUTO, COUNTS, COVARIANCES, EM, LOGLIK, MAX_ITER, PAUSED, SIZE, TOLERANCE
+from fastem.solver.memory import N_NUMBERS
+from fastem.solver.protocol import AUTO, COUNTS, EM, LOGLIK, MAX_ITER, PAUSED, SIZE, TOLERANCE
 from fastem.solver.space import Space
 from fastem.solver.step import advance_by_newton
 
@@ -42,10 +43,10 @@ def em_step(p):
 class Stepper:
     def __init__(self, starts, method=AUTO, tol=1e-8, max_iter=100, race=NO_RACE):
         thetas = into_lanes(np.column_stack([starts, 1 - np.array(starts)]))
-        memories = np.full((len(thetas), memory_size(SPACE, COVARIANCES), LANES), -1.0)
+        memories = np.full((len(thetas), N_NUMBERS + 2, LANES), -1.0)
         statistics = np.zeros((len(thetas), COUNTS + 4, LANES))
         self.batch = Batch(thetas, statistics, memories, padded(np.zeros(len(starts), int)), np.arange(len(starts)))
-        self.n_fits, self.n_pass, self.race = len(starts), 0, race
+        self.n_fits, self.n_passes, self.race = len(starts), np.zeros(1, int), race
         self.rules, self.ended = Rules(method, tol, max_iter), Ascents.empty(len(starts), SPACE, False)
 
     @property
@@ -58,9 +59,8 @@ class Stepper:
         expected, variance = (np.tensordot([YES, NO], each, 1) for each in (shares, shares * (1 - shares)))
         statistics[:, LOGLIK], statistics[:, SIZE] = loglik(p) + error, YES + NO
         statistics[:, COUNTS:] = np.stack([expected, YES + NO - expected, variance, -variance], axis=1)
-        state = step_state(self.batch, SPACE.packed, self.rules, self.race, self.ended)
-        self.n_fits = advance_by_newton(self.n_fits, self.n_pass, PLACES, state)
-        self.n_pass += 1
+        state = step_state(self.batch, SPACE.packed, self.rules, self.race, self.ended, PLACES, NO_RECORD)
+        self.n_fits = advance_by_newton(self.n_fits, self.n_passes, 0, state)
 
     def finish(self):
         while self.n_fits:

@@ -15,6 +15,7 @@ from fastem.mixture.rows.rows import at_hand
 from fastem.parallel.streams import Entropy
 from fastem.parallel.workers import Workers
 from fastem.problem.solution import Solution
+from fastem.search.hints import NO_HINTS
 from fastem.search.solve import solve
 
 _ROWS_PER_CELL = 5
@@ -35,7 +36,7 @@ def goodness_with_covariates(
 
     plain = rows.plain if rows.scales is not None else join(mixture.plain, [rows.plain])
     options = solution.options._replace(start=theta[: mixture.n_plain], n_starts=1, trace=False)
-    (refit,) = solve(MixtureProblem.of(mixture.plain), plain, options, 0, None, workers)
+    (refit,) = solve(MixtureProblem.of(mixture.plain), plain, options, 0, NO_HINTS, workers)
     test = goodness(refit, known_ridges(refit)[0] < 1, n_replicates, seed, workers)
     note = f"The test is {_WITHOUT_COVARIATES}. {test.note}"
     return replace(test, note=note, _heading=f"{test._heading} {_WITHOUT_COVARIATES}")

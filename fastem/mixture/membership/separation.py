@@ -66,8 +66,18 @@ class LogitSeparation(Separation[MixtureData]):
         if not isinstance(data, Rows) or not len(theta):
             return np.ones(len(theta), bool)
         coef, centre = self._coefficients(theta), self._covariates.centre
-        reach = np.maximum(data.designs.max(axis=0) - centre, centre - data.designs.min(axis=0))
-        return (abs(coef[:, 0] + centre @ coef[:, 1:]) + reach @ abs(coef[:, 1:])).max(axis=1) > _LONG_ODDS
+        return (abs(coef[:, 0] + centre @ coef[:, 1:]) + self._reach(data) @ abs(coef[:, 1:])).max(axis=1) > _LONG_ODDS
+
+    def has_far_rows(self, data: MixtureData) -> bool:
+        """No row that the spread takes in is more standard deviations away than the root of their number."""
+        if not isinstance(data, Rows):
+            return True
+        return bool((self._reach(data) > self._covariates.spreads * np.sqrt(data.n_obs.min())).any())
+
+    def _reach(self, rows: Rows) -> np.ndarray:
+        """How far each covariate gets from its centre."""
+        centre = self._covariates.centre
+        return np.maximum(rows.designs.max(axis=0) - centre, centre - rows.designs.min(axis=0))
 
     def cause(self, diverging: np.ndarray, theta: np.ndarray) -> str:
         """A component without rows has such coefficients too, but no covariate is to blame."""

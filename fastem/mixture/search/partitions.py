@@ -36,21 +36,17 @@ def partitioned(
 ) -> np.ndarray:
     """n starts for one data set, from random partitions of its rows, as expected counts: (n, features, components)."""
     first, weights = rows.passing.weights_of(own)
-    present, simplex, n_components = np.flatnonzero(weights), mixture.profile.simplex, mixture.n_components
+    present, n_components = np.flatnonzero(weights), mixture.n_components
     features = hstack([values.sparse_features(first + present) for values in rows.values], "csr")
     features = csr_array(features * weights[present, None])
-    # A partition's log-likelihood is the sum of x log x over its counts, less that over its simplexes' totals.
-    adding = csr_array((np.ones(len(simplex)), (np.arange(len(simplex)), simplex)))
-    matrix = hstack([features, features[:, 1:] @ adding], "csr")
-    signs = np.repeat([1.0, -1.0], [features.shape[1], adding.shape[1]])
-    sizes = np.concatenate([[0], np.ones(len(simplex)), np.bincount(simplex)])[:, None]
+    matrix, signs, sizes = _terms(features, mixture.profile.simplex, rng)
     entries = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
     unit, pseudocount, by_feature = rows.unit[own], mixture.space.pseudocount, matrix.T.tocsr()
 
     def settle(labels: np.ndarray) -> np.ndarray:
         n_columns = -(-n_components // _WIDTH) * _WIDTH
         for prior, most_moved in (pseudocount + unit * _FIRST_PRIOR, _SETTLED * len(labels)), (pseudocount, 0):
-            sums = by_feature @ np.eye(n_components, n_columns)[labels] + prior * sizes
+            sums = by_feature @ np.eye(n_components, n_columns)[labels] + prior * sizes[:, None]
             for _ in range(_MOST_SWEEPS):
                 workers.check()
                 if _move_rows(*entries, signs, sums, labels, n_components, np.empty((1, n_columns))) <= most_moved:
@@ -58,6 +54,24 @@ def partitioned(
         return np.maximum(sums[: features.shape[1], :n_components], 0) + unit * _LAST_PRIOR
 
     return np.array(workers.map(settle, list(rng.integers(n_components, size=(n, len(present))))))
+
+
+def _terms(
+    features: csr_array, simplex: np.ndarray, rng: np.random.Generator
+) -> tuple[csr_array, np.ndarray, np.ndarray]:
+    """A partition's log-likelihood is the sum of x log x over its counts, less that over its simplexes' totals.
+
+    Returns what each row adds to each x, the factor of its term, and how many pseudocounts it gets.
+    """
+    totals, sizes = (
+        features[:, 1:] @ csr_array((np.ones(len(simplex)), (np.arange(len(simplex)), simplex))),
+        np.bincount(simplex),
+    )
+    # Items with the same gaps and as many categories have the same total, which one term can stand for.
+    fingerprints = np.column_stack([rng.random(totals.shape[0]) @ totals, sizes])
+    _, kept, repeats = np.unique(fingerprints, axis=0, return_index=True, return_counts=True)
+    signs = np.append(np.ones(features.shape[1]), -repeats)
+    return hstack([features, totals[:, kept]], "csr"), signs, np.concatenate([[0], np.ones(len(simplex)), sizes[kept]])
 
 
 @kernel
