@@ -26,7 +26,7 @@ def best_time(function, budget=1.0, clock=time.perf_counter, most=5):
 
 
 def regressions(figures, saved):
-    """Ratios and passes do not depend on how busy the machine is, as times do."""
+    """Passes do not depend on how busy the machine is, and ratios do so less than times."""
     for name in figures.keys() & saved.keys():
         is_slower = name.startswith("speed") and figures[name] < _LEAST_SPEED * saved[name]
         if is_slower or (name == "passes" and figures[name] > _MOST_PASSES * saved[name]):
@@ -68,10 +68,12 @@ def race(timed, record):
     """
 
     def run(ours, theirs, against="numpy", threads=1):
-        clock = time.process_time if threads == 1 and against in ("numpy", "reading") else time.perf_counter
+        clock = time.process_time if threads == 1 and against in ("numpy", "numba", "reading") else time.perf_counter
         turn = functools.partial(best_time, budget=_TURN_SECONDS, clock=clock, most=200)
         with threadpool_limits(1), default_threads(threads):
             ours()  # compiles
+            if against == "numba":
+                theirs()
             _, result = timed(ours)
             own, other, began = np.inf, np.inf, time.perf_counter()
             for _ in range(_TURNS):
@@ -92,7 +94,7 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--benchmark"):
         return
     for item in items:
-        if item.path.name != "test_fitting.py":
+        if item.path.name not in ("test_defaults.py", "test_fitting.py"):
             item.add_marker("extended")
 
 

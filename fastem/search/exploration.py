@@ -13,7 +13,7 @@ from fastem.simd.elementary import LEAST_POSSIBLE
 from fastem.solver.likelihood import LARGEST_WIDE
 
 SAME_HEIGHT = 0.01  # runs agree if their log-likelihoods are this close
-_FEWEST_CHILDREN, _FEWEST_LED_CHILDREN, _PARAMETERS_PER_CHILD = 8, 5, 5  # a run that begins at a lead needs fewer
+_FEWEST_CHILDREN, _FEWEST_LED_CHILDREN, _PARAMETERS_PER_CHILD = 12, 7, 5  # a run that begins at a lead needs fewer
 # Runs that disagree go on to this many, and to more for each tenfold of their typical gap.
 _MOST_RUNS, _RUNS_PER_DECADE = 10, 6
 # Where a pass takes about a millisecond or more, in the units of `Likelihood.cost`, the search is cut down.

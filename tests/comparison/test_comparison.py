@@ -1,6 +1,7 @@
 """Choosing between fits."""
 
 import functools
+import itertools
 import warnings
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import stats
 
 import fastem
 from fastem import BinomialMixture, LatentClass, SplitMultinomial
+from fastem.comparison.likelihood_ratio import bootstrap_test
 from fastem.comparison.sequential import looks
 
 overfitted = pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning", "ignore:.*independent runs")
@@ -132,3 +134,12 @@ def test_select_many_is_select_for_each():
     np.testing.assert_allclose(many.table["bic"], np.ravel([own.table["bic"] for own in each]), atol=1e-5)
     assert np.median([own.table["pvalue"][0] for own in each]) < 0.05 < np.median(many.table["pvalue"][2::3])
     assert "test" in many.summary()
+
+
+def test_replicates_that_are_cut_short_give_the_same_pvalue():
+    model = fastem.LatentClass(2)
+    for seed in range(3):
+        responses = model.simulate({"probs": [[0.3] * 6, [0.7] * 6]}, 200, seed=seed)
+        for fits in itertools.pairwise(fastem.LatentClass(k).fit(responses) for k in (1, 2, 3)):
+            full, short = (bootstrap_test(*fits, 39, None, seed, {}, only_pvalue) for only_pvalue in (False, True))
+            assert short.pvalue == full.pvalue

@@ -95,3 +95,32 @@ def test_weights_that_sum_to_one_have_one_error():
         np.testing.assert_allclose(
             fits.stderr["weights"][i], coins.fit(heads[i], tosses=5).stderr["weights"], rtol=1e-3
         )
+
+
+def smooth_items():
+    model, truth = fastem.LatentClass(2), {"probs": [[0.8] * 5, [0.25] * 5]}
+    return model, model.simulate(truth, 300, seed=1), {}, "probs", (1, 2, 0)
+
+
+def smooth_rates():
+    model, exposure = fastem.PoissonMixture(2), np.linspace(1e3, 3e3, 200)
+    counts = model.simulate({"rates": [0.001, 0.005]}, 200, exposure=exposure, seed=1)
+    return model, counts, {"exposure": exposure}, "rates", (0,)
+
+
+def smooth_coefficients():
+    model, age = fastem.LatentClass(2), np.linspace(20, 80, 300)
+    truth = {"probs": [[0.8] * 5, [0.2] * 5], "coef": [[0, 0], [-3, 0.05]]}
+    return model, model.simulate(truth, 300, covariates=age, seed=1), {"covariates": age}, "coef", (1, 1)
+
+
+@pytest.mark.parametrize("make", [smooth_items, smooth_rates, smooth_coefficients])
+def test_a_smooth_likelihood_needs_no_refit(make, monkeypatch):
+    model, data, keywords, key, place = make()
+    fit = model.fit(data, **keywords)
+    monkeypatch.delattr("fastem.inference.profile._HeldLikelihood")
+    for end in fit.confint(method="profile")[key][place]:
+        fixed = np.full(fit.params[key].shape, np.nan)
+        fixed[place] = end
+        held = type(model)(2, fixed={key: fixed}).fit(data, **keywords, init=fit.params)
+        assert 2 * (fit.loglik - held.loglik) == pytest.approx(stats.chi2.isf(0.05, 1), abs=2e-4)

@@ -44,6 +44,44 @@ def test_each_width_of_count(most):
     np.testing.assert_allclose(fastem.MultinomialMixture(1).fit(counts).params["probs"][0], expected, rtol=1e-14)
 
 
+def step_of_many(responses, start):
+    model = fastem.LatentClass(len(start["weights"]), missing=-1)
+    return model.fit_many(responses, init=start, method="em", tol=0, max_iter=1)
+
+
+@pytest.mark.parametrize(
+    ("n_items", "lowest", "levels", "n"),
+    [(1, 0, 3, 40), (6, 0, 2, 400), (7, 0, 2, 60), (10, 0, 2, 2000), (5, -1, 2, 300), (4, -1, 5, 1500)],
+)
+def test_data_sets_that_share_a_table(n_items, lowest, levels, n):
+    """It is full or has holes, and one to four groups of items."""
+    rng = np.random.default_rng(0)
+    responses = rng.integers(lowest, levels, (LANES + 3, n, n_items))
+    responses[..., 0] = abs(responses[..., 0])  # no row is empty
+    start = {"weights": rng.dirichlet([3] * 5), "probs": rng.dirichlet([2] * levels, (5, n_items))}
+    for fit, own in zip(step_of_many(responses, start), responses, strict=True):
+        assert_close(fit.params, scenarios.oracle.Classes(own).step(start), atol=1e-13)
+        assert fit.loglik == pytest.approx(scenarios.oracle.Classes(own).loglik(fit.params), rel=1e-13)
+
+
+@pytest.mark.parametrize("n_sets", [1, LANES])
+@pytest.mark.parametrize("rare", [1e-4, 1e-6, 1e-8, 1e-12, 1e-40])
+def test_rows_too_unlikely_for_products(n_sets, rare):
+    """The last row's chance is about `rare` to the power 30, on either side of where products give out."""
+    rng = np.random.default_rng(0)
+    responses = np.vstack([rng.random((40, 30)) < 0.05, np.ones(30)]).astype(int)
+    ones = rare * rng.uniform(1, 1.1, (2, 30))
+    start = {"weights": np.array([0.3, 0.7]), "probs": np.stack([1 - ones, ones], axis=-1)}
+    slow = scenarios.oracle.Classes(responses)
+    assert_close(step_of_many([responses] * n_sets, start)[-1].params, slow.step(start), atol=1e-12)
+    assert fastem.LatentClass(2).e_step(start, responses).loglik == pytest.approx(slow.loglik(start), rel=1e-13)
+
+
+def test_a_pass_leaves_subnormal_numbers_on():
+    fastem.LatentClass(1).fit(np.eye(4, dtype=int), n_threads=1)
+    assert np.float64(1e-300) * 1e-10 > 0
+
+
 @pytest.mark.parametrize("n_components", range(1, 10))
 def test_classes_around_the_narrow_width(n_components):
     rng = np.random.default_rng(0)

@@ -139,3 +139,44 @@ def test_runs_agree_on_a_rare_coin_at_the_boundary(counts):
     fits = BinomialMixture(2).fit_many(np.tile(heads, (300, 1)), tosses=5)
     assert (fits.n_agreeing >= 3).all()
     assert fits.loglik == pytest.approx(BinomialMixture(2).fit(heads, tosses=5, n_starts=100).loglik, abs=1e-8)
+
+
+def clear_classes(n_classes, n_sets):
+    probs = np.random.default_rng(n_classes).choice([0.15, 0.85], (n_classes, 9))
+    return LatentClass(n_classes).simulate({"probs": probs}, 600, n_replicates=n_sets, seed=1)
+
+
+def test_three_starts_settle_a_model_of_the_right_size():
+    responses = clear_classes(3, 100)
+    fits = LatentClass(3).fit_many(responses)
+    assert np.median(np.isfinite(fits.start_logliks).sum(axis=1)) == 3
+    np.testing.assert_allclose(fits.loglik, LatentClass(3).fit_many(responses, n_starts=20).loglik, atol=1e-6)
+
+
+def test_three_starts_do_not_settle_a_model_that_lacks_classes():
+    responses = clear_classes(5, 100)
+    fits, best = LatentClass(2).fit_many(responses), LatentClass(2).fit_many(responses, n_starts=50).loglik
+    assert np.isfinite(fits.start_logliks).sum(axis=1).min() > 3
+    assert (fits.loglik > best - 1e-6).all()
+    with pytest.warns(fastem.ConvergenceWarning):
+        assert (LatentClass(2).fit_many(responses, n_starts=3).loglik < best - 1).any()
+
+
+def test_the_topics_of_short_documents():
+    rng = np.random.default_rng(0)
+    topics, labels = rng.gamma(2, size=(5, 2000)) / np.arange(1, 2001), np.arange(400) % 5
+    counts = rng.multinomial(rng.poisson(80, 400), (topics / topics.sum(axis=1, keepdims=True))[labels])
+    model = fastem.MultinomialMixture(5, pseudocount=0.1)
+    fit = model.fit(counts)
+    agreeing = np.bincount(5 * labels + fit.predict(counts), minlength=25).reshape(5, 5).max(axis=1).sum()
+    assert agreeing > 380 and fit.n_agreeing >= 3 and len(fit.start_logliks) < 500
+    assert_same(model.fit(counts, n_threads=1).params, fit.params)
+
+
+def test_a_kept_problem_is_that_of_the_same_model_and_categories():
+    digits = clear_classes(2, 1)[0]
+    for values in (0, 1), (False, True), ("0", "1"), (1, 2):
+        model = LatentClass(2)
+        fit = model.fit(np.array(values)[digits])
+        assert fit.model is model and repr(tuple(fit.categories[0])) == repr(values)
+    assert LatentClass(2, pseudocount=5).fit(digits).loglik < fit.loglik - 0.1

@@ -9,7 +9,7 @@ lazy from scipy.sparse import csr_array, hstack
 
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.rows.rows import Rows
-from fastem.parallel.workers import Workers
+from fastem.parallel.workers import Workers, spans
 from fastem.simd.buffers import NARROW, block, paired
 from fastem.simd.compiler import inline, kernel
 from fastem.simd.elementary import log
@@ -21,6 +21,7 @@ _SETTLED = 0.01  # the share of the rows that a sweep may move, and still end th
 # In rows' worth: the pseudocount of the first stage, which keeps rare features from deciding, and that of the start.
 _FIRST_PRIOR, _LAST_PRIOR = 1.0, 0.02
 _WIDTH = 2 * NARROW
+_AT_ONCE = 1 << 23  # entries times components, between two looks at Ctrl-C
 
 
 def locks_rows(mixture: Mixture, rows: Rows) -> bool:
@@ -40,16 +41,23 @@ def partitioned(
     features = hstack([values.sparse_features(first + present) for values in rows.values], "csr")
     features = csr_array(features * weights[present, None])
     matrix, signs, sizes = _terms(features, mixture.profile.simplex, rng)
-    entries = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
+    starts, entries = matrix.indptr.astype(np.int64), (matrix.indices.astype(np.int64), matrix.data, signs)
     unit, pseudocount, by_feature = rows.unit[own], mixture.space.pseudocount, matrix.T.tocsr()
+    n_columns = -(-n_components // _WIDTH) * _WIDTH
+    parts = spans(len(present), len(present) * _AT_ONCE // (matrix.nnz * n_columns))
+
+    def move_rows(sums: np.ndarray, labels: np.ndarray) -> int:
+        n_moved, scratch = 0, np.empty((1, n_columns))
+        for part in parts:
+            workers.check()
+            n_moved += _move_rows(starts[part.start :], *entries, sums, labels[part], n_components, scratch)
+        return n_moved
 
     def settle(labels: np.ndarray) -> np.ndarray:
-        n_columns = -(-n_components // _WIDTH) * _WIDTH
         for prior, most_moved in (pseudocount + unit * _FIRST_PRIOR, _SETTLED * len(labels)), (pseudocount, 0):
             sums = by_feature @ np.eye(n_components, n_columns)[labels] + prior * sizes[:, None]
             for _ in range(_MOST_SWEEPS):
-                workers.check()
-                if _move_rows(*entries, signs, sums, labels, n_components, np.empty((1, n_columns))) <= most_moved:
+                if move_rows(sums, labels) <= most_moved:
                     break
         return np.maximum(sums[: features.shape[1], :n_components], 0) + unit * _LAST_PRIOR
 
