@@ -17,6 +17,9 @@ from fastem.solver.protocol import AUTO, EM, EXPECTED, HARD, MAX_ITER, MOMENTUM,
 AGREEING = 3  # independent runs that must reach the best
 
 _LARGEST_SECANT = 1 << 16  # entries
+_NEWTON_TO_BREED = (
+    2.5  # Newton steps reach narrow maxima more often, so where they cost this little, runs take no others
+)
 _MOST_LAPS = 10  # with momentum
 _UNSETTLED = 5  # margins behind the best, past which a start may be at another maximum
 _CHEAP_CHECK = 3e7  # in the units of `Likelihood.cost`
@@ -61,6 +64,7 @@ class MultiStart:
         self._has_momentum = options.method == AUTO and options.tol > 0 and newton_cost >= 0
         if problem.separation is not None:
             self._has_momentum &= not problem.separation.has_far_rows(data)
+        self._breeds_by_newton = newton_cost < _NEWTON_TO_BREED
         self._racer = driver
         if self.racing and problem.space.size > _LARGEST_SECANT:  # a secant's history would take too much memory
             self._racer = driver._replace(rules=options.rules._replace(method=EM, tol=0.0))
@@ -158,7 +162,7 @@ class MultiStart:
 
     def _race(self, starts: np.ndarray, sets: np.ndarray, race: Race, close: np.ndarray | None) -> Ascents:
         """Cheap steps come first. The starts that they leave undecided race on with better ones."""
-        if not self._has_momentum:
+        if not self._has_momentum or (close is None and self._breeds_by_newton):
             return self._racer.climb(starts, sets, self._finds_by_newton, race)
         ended, bars = self._approach(starts, sets, race), race.bars.copy()
         np.maximum.at(bars, race.runs, ended.objective)

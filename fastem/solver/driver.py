@@ -30,7 +30,7 @@ _BURST_COST = 5e7  # of the passes between two looks at Ctrl-C: a few millisecon
 _RACED_TOGETHER = 4  # fits of one lane each, which then race against the best of all earlier ones
 # Newton steps are taken if each costs at most this many plain passes: to find a maximum, and to converge on it.
 NEWTON_TO_FIND, NEWTON_TO_CONVERGE = 3.5, 8
-_NEGLIGIBLE_COST = 3e4  # in the units of `Likelihood.cost`
+_NEGLIGIBLE_COST = 1.5e4  # in the units of `Likelihood.cost`
 
 
 def information_cost(likelihood: Likelihood, space: Space, n_fits: int = LANES) -> float:

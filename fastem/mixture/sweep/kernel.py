@@ -46,6 +46,7 @@ from fastem.mixture.sweep.posterior import (
     report_rows,
     rule_out,
     share_out,
+    share_out_in_pairs,
     write_sum,
 )
 from fastem.simd.addresses import RECORD_SHAPE
@@ -71,7 +72,7 @@ from fastem.simd.compiler import helper, inline
 from fastem.simd.lanes import LANES, Vector, lane_numbers, where
 from fastem.simd.subnormals import flush_to_zero
 from fastem.solver.compiled_pass import PASS
-from fastem.solver.protocol import ASSIGNED, COUNTS, COVARIANCES, LOGLIK, SIZE
+from fastem.solver.protocol import ASSIGNED, COUNTS, COVARIANCES, EXPECTED, LOGLIK, SIZE
 
 # A fit on its own costs this much more a row than its share of a block, and this many rows' worth to set up.
 _SOLO_ROW, _SOLO_SET_UP = 1.3, 8 * LANES
@@ -201,7 +202,10 @@ def _visit_rows(job: Job, scratch: _Scratch, tile: Tile, slot: int, lane: int, n
             size += _sum(tile.weights, n)
         if takes_short_cut:
             continue
-        share_out(tile, n, job.task)
+        if job.task == EXPECTED and not job.report.size:
+            share_out_in_pairs(tile, n)
+        else:
+            share_out(tile, n, job.task)
         if job.report.size:
             report_rows(tile, job.report, row - job.rows[0], span.stop - row)
             continue

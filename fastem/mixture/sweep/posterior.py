@@ -116,7 +116,7 @@ def add_log_totals(tile: Tile, n: int, in_sum: bool) -> None:
             tile.logliks[t] += log(total)
             continue
         product *= total  # one logarithm serves as many rows as leave room for another
-        if t == n - 1 or any_lane(product < _LEAST_PRODUCT):
+        if t == n - 1 or (not tile.in_logs and any_lane(product < _LEAST_PRODUCT)):
             tile.logliks[0] += log(product)
             product = 1.0
 
@@ -136,6 +136,16 @@ def over_totals(weight: Vector, other_weight: Vector, total: Vector, other_total
     total, other_total = maximum(total, _LEAST_PRODUCT), maximum(other_total, _LEAST_PRODUCT)
     inverse = 1.0 / (total * other_total)
     return weight * (other_total * inverse), other_weight * (total * inverse)
+
+
+@helper
+def share_out_in_pairs(tile: Tile, n: int) -> None:
+    """`share_out` for plain sums, where the last bit of a responsibility does not matter."""
+    for t in range(0, n, 2):
+        other = min(t + 1, n - 1)
+        scale, other_scale = over_totals(tile.weights[t], tile.weights[other], tile.totals[t], tile.totals[other])
+        for k in range(tile.n_components):
+            tile.joint[t, k], tile.joint[other, k] = tile.joint[t, k] * scale, tile.joint[other, k] * other_scale
 
 
 @helper
