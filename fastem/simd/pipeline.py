@@ -66,7 +66,11 @@ class _HelperLibrary(_KernelLibrary):
     """Only ever linked into others, so it is neither optimised nor given to the execution engine."""
 
     def _optimize_final_module(self) -> None:
-        pass
+        """A helper that is not to be inlined stays one function, or LLVM would work on a copy for each call."""
+        for function in self._final_module.functions:
+            is_inlined = any(b"alwaysinline" in attributes for attributes in function.attributes)
+            if not (function.is_declaration or is_inlined):
+                function.add_function_attribute("noinline")
 
     def _finalize_final_module(self) -> None:
         self._finalized = True

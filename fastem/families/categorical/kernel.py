@@ -106,20 +106,17 @@ def _fill_joint(items: Codes, work: _Work, tile: Tile, rows: Span) -> None:
 
 @helper
 def _expect(items: Codes, work: _Work, table: Buffer, tile: Tile, rows: Span) -> None:
-    if rows.lane != ACROSS:
-        _expect_any(items, work, table, tile, rows)
-        return
-    done = 0
-    for t in range(0, rows.n - 3, 4):
-        if are_neighbours(items.codes, rows.first + t):
-            if done < t:
-                _expect_any(
-                    items, work, table, from_row(tile, done), Span(rows.first + done, rows.first + t, t - done, ACROSS)
-                )
-            expect_neighbours(table, work.chances, items, tile, rows.first, t)
-            done = t + 4
-    if done < rows.n:
-        _expect_any(items, work, table, from_row(tile, done), Span(rows.first + done, rows.stop, rows.n - done, ACROSS))
+    first, stop, n, lane = rows
+    t = 0
+    while t < n:
+        done = t
+        while t < n and not (lane == ACROSS and t + 4 <= n and are_neighbours(items.codes, first + t)):
+            t = min(t + 4, n)
+        if done < t:
+            _expect_any(items, work, table, from_row(tile, done), Span(first + done, stop, t - done, lane))
+        if t < n:
+            expect_neighbours(table, work.chances, items, tile, first, t)
+            t += 4
 
 
 @helper
