@@ -37,7 +37,8 @@ def _items() -> None:
     truth = {"probs": [[0.02] * 120, [0.9] * 120]}  # enough for local profiles
     responses = classes.simulate(truth, 300, seed=0)
     classes.fit(responses, init=truth).confint()
-    classes.fit(responses[:, :20], n_starts=_LONG_SEARCH)
+    classes.fit(responses[:, :20], n_starts=_LONG_SEARCH).confint(method="profile")
+    classes.fit(responses[:50])  # more parameters than rows
 
 
 def _counts() -> None:

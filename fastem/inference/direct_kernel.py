@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.simd.buffers import Buffer, block, carve, scalars, view
+from fastem.simd.buffers import Buffer, block, carve, dot, scalars, view
 from fastem.simd.compiler import inline
-from fastem.simd.lanes import LANES, Mask, Vector, any_lane, lane_numbers, maximum, sqrt, where
+from fastem.simd.lanes import LANES, Mask, any_lane, lane_numbers, maximum, sqrt, where
 from fastem.solver.ascents import Ascents
 from fastem.solver.batch import Batch, Race, Rules
 from fastem.solver.jumps import RISING
 from fastem.solver.loop import looping, retire
 from fastem.solver.m_step import PackedSpace, log_prior, m_step
-from fastem.solver.memory import BEST, ITERATIONS, N_NUMBERS
+from fastem.solver.memory import ITERATIONS, N_NUMBERS
 from fastem.solver.protocol import COUNTS, FLOOR, LOGLIK, MAX_ITER, RUNNING, TOLERANCE, VANISHED
 
 # An end's row of `Targets.aims`, which is also its memory from N_NUMBERS on, has these numbers. Then come the
 # derivative in u of what is profiled, and last the covariance times that, which points outwards.
-TOP, ROOT_CUTOFF, N_AIMS = range(3)
+TOP, ROOT_CUTOFF, PROMISED, N_AIMS = range(4)  # PROMISED is twice the gain that the last step expected
 
 _LEVEL_ERROR = 30  # times `tol`, in the root deviance: the step that mends it leaves about its square
 _HOPELESS = 4.0  # cut-offs that a step promises to gain
@@ -64,21 +64,21 @@ def _step(
         held, outwards = view(aims, N_AIMS), view(aims, N_AIMS + n)
         has_false_zero = _locate(roots, gradient, normal, theta, view(statistics, COUNTS), held, space)
 
-        slope, overlap = _dot(gradient, outwards, n), _dot(normal, outwards, n)
+        slope, overlap = dot(gradient, outwards, n), dot(normal, outwards, n)
         for i in range(n):
             gradient[i] -= slope / overlap * normal[i]
         _times_covariances(move, gradient, targets, jobs)
-        promised = _dot(gradient, move, n)
+        promised = dot(gradient, move, n)
         deviance = 2.0 * (aims[TOP] - statistics[LOGLIK] - log_prior(theta, space)) - promised
         root = sqrt(maximum(deviance, 0.0))
         length = (root - aims[ROOT_CUTOFF]) * root / slope
 
         cutoff, alive = aims[ROOT_CUTOFF] * aims[ROOT_CUTOFF], lane_numbers(root) < len(jobs)
         is_sound = (slope < 0.0) & (root > 0.0) & (promised < _HOPELESS * cutoff)
-        is_sound &= (n_pass == 0) | (promised < maximum(memory[BEST], rules.tol * cutoff) * 2.0)
+        is_sound &= promised < 2.0 * maximum(aims[PROMISED], rules.tol * cutoff)
         is_found = (promised < rules.tol * cutoff) & (abs(root / aims[ROOT_CUTOFF] - 1.0) < _LEVEL_ERROR * rules.tol)
         has_failed = ~is_sound | (is_found & has_false_zero) | (~is_found & (n_pass >= rules.max_iter))
-        memory[BEST], memory[ITERATIONS] = promised, n_pass
+        aims[PROMISED], memory[ITERATIONS] = promised, n_pass
         for i in range(n):
             roots[i] += where(alive & is_sound, move[i] + length * outwards[i], 0.0)
         _square(theta, roots, space)
@@ -113,14 +113,6 @@ def _locate(
     for i in range(bounds[-1], len(members)):
         roots[i], gradient[i], normal[i] = theta[members[i]], sums[members[i]], held[i]
     return has_false_zero
-
-
-@inline
-def _dot(left: Buffer, right: Buffer, n: int) -> Vector:
-    total = 0.0
-    for i in range(n):
-        total += left[i] * right[i]
-    return total
 
 
 @inline

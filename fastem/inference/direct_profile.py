@@ -86,7 +86,9 @@ class _Bowls:
         shares *= space.mass_of[space.shares] / space.totals(shares)
         starts[:, space.members] = ahead
 
-        aims = np.column_stack([self._tops[owners], np.sqrt(cutoffs).repeat(2), held, outwards])
+        aims = np.column_stack(
+            [self._tops[owners], np.sqrt(cutoffs).repeat(2), np.full(len(owners), np.inf), held, outwards]
+        )
         steps = Steps(advance_to_ends, EXPECTED, N_NUMBERS + aims.shape[1], (aims, owners, self._strips))
         ended = self._driver.take(steps, chart, starts, self._fits[owners])
         members = space.members[:n_roots]

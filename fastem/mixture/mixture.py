@@ -90,6 +90,11 @@ class Mixture:
         places = np.add.outer(np.arange(self.n_components), self.n_components * (first + terms))
         return np.where(terms == PADDING, PADDING, places)
 
+    @property
+    def has_free_components(self) -> bool:
+        """Whether no value is fixed or tied."""
+        return not (self.model.fixed or self.model.equal)
+
     def shape(self) -> Shape:
         shape = {key: value for family in self.families for key, value in family.shape().items()}
         shape.update(self.membership.shape())

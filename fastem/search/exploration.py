@@ -71,7 +71,7 @@ class Exploration:
         scouts must reach the best, no other maximum may come near it, and the probes must not change that.
         """
         starts, problem, everyone = self.starts, self.starts.problem, self.starts.everyone
-        n_free = self._free_lanes // (2 if starts.racing else 1)
+        n_free = self._free_lanes // (2 if starts.climber.racing else 1)
         n_scouts = max(problem.starts.n_scouts, n_free)
         n_first = n_scouts if problem.probing is None else max(AGREEING, n_free)
         theta, objective = np.zeros((len(everyone), n_scouts, self._size)), np.full((len(everyone), n_scouts), -np.inf)
@@ -79,24 +79,23 @@ class Exploration:
         agreement = starts.agreement(objective)
         is_clear = self._are_agreed(agreement, objective)
         is_asked = is_clear & (agreement.n_agreeing >= AGREEING) & ~self._are_decided()
-        is_plain = self._are_right_size(is_asked) | self._are_decided()
-        if n_first < n_scouts and len(sets := np.flatnonzero(~is_plain)):
+        is_settled = self._are_right_size(is_asked) | self._are_decided()
+        if n_first < n_scouts and len(sets := np.flatnonzero(~is_settled)):
             close = np.where(self._are_rivals(objective), 0, self.chance)
             theta[sets, n_first:], objective[sets, n_first:] = self._send_scouts(sets, n_scouts - n_first, close)
             agreement = starts.agreement(objective)
             is_clear = self._are_agreed(agreement, objective)
-            is_plain |= self._are_right_size(is_clear & ~is_asked)
+            is_settled |= self._are_right_size(is_clear & ~is_asked)
 
-        is_plain |= self._are_decided()
-        is_clear |= is_plain
-        sets = np.flatnonzero(is_clear & ~is_plain)
+        is_settled |= self._are_decided()
+        sets = np.flatnonzero(is_clear & ~is_settled)
         if len(sets) and problem.probing is not None:
             probes = problem.probing.probes(starts.data, sets, starts.best.theta[sets], self.rng, starts.workers)
             to_beat = starts.objective + starts.resolution
             probed = np.full((len(theta), probes.wanted.shape[1]), -np.inf)
             probed[sets] = starts.climb(sets, probes.theta, probes.wanted, starts.objective[sets], self.chance)
             is_clear &= (starts.objective <= to_beat) & ~self._are_rivals(probed)
-        return Scouting(agreement, is_clear, theta, objective)
+        return Scouting(agreement, is_clear | is_settled, theta, objective)
 
     def _send_scouts(
         self, sets: np.ndarray, n: int, close: np.ndarray, leads: np.ndarray | None = None

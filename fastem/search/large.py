@@ -68,7 +68,7 @@ def _search_sample(
 ) -> Finalists:
     """Scouts, and if they leave doubt, runs until they agree or else just one."""
     starts = MultiStart(problem, sample, options, workers or Workers(), racing=True)
-    starts.unit = sample.n_obs / n_rows  # a sampled row stands for many
+    starts.climber.unit = sample.n_obs / n_rows  # a sampled row stands for many
     exploration = Exploration(starts, Hints(leads), rng)
     scouting = exploration.scout()
     best, agreement = exploration.best_of(scouting, starts.everyone), scouting.agreement

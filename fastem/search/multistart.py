@@ -1,7 +1,5 @@
 """Climbing from many starts, keeping each data set's best, and confirming it."""
 
-from functools import cached_property
-
 import numpy as np
 
 from fastem.parallel.workers import Workers
@@ -9,29 +7,20 @@ from fastem.problem.data import Data
 from fastem.problem.options import Options
 from fastem.problem.problem import Problem
 from fastem.problem.solution import Agreement, Solution, joined, ranks_within
+from fastem.search.climber import Climber
 from fastem.solver.ascents import Ascents
-from fastem.solver.batch import NO_RACE, Race, Rules
-from fastem.solver.driver import NEWTON_TO_CONVERGE, NEWTON_TO_FIND, Driver, information_cost, relative_newton_cost
-from fastem.solver.protocol import AUTO, EM, EXPECTED, HARD, MAX_ITER, MOMENTUM, PAUSED, RIDGE
+from fastem.solver.driver import information_cost
+from fastem.solver.protocol import EXPECTED, HARD, PAUSED, RIDGE
 
 AGREEING = 3  # independent runs that must reach the best
 
-_LARGEST_SECANT = 1 << 16  # entries
-_NEWTON_TO_BREED = (
-    2.5  # Newton steps reach narrow maxima more often, so where they cost this little, runs take no others
-)
-_MOST_LAPS = 10  # with momentum
-_UNSETTLED = 5  # margins behind the best, past which a start may be at another maximum
 _CHEAP_CHECK = 3e7  # in the units of `Likelihood.cost`
-_FINE_MARGIN, _RACE_MARGIN = 1e-7, 1e-3  # gains in log-likelihood too small to wait for
-_MARGIN_PER_PARAMETER = 1e-5  # for plain EM, which only very large models race by
 
 
 class MultiStart:
     """Ascents from rounds of starts, and keeps each data set's best.
 
-    With `racing`, a start is paused once its pace shows that it will not overtake the best of its run, or not by
-    much. Only each data set's winner then goes on to `tol`, in `finish`. A data set gets at most `limit` starts.
+    With `racing`, only each data set's winner need go on to `tol`, in `finish`. A data set gets at most `limit` starts.
     """
 
     best: Ascents
@@ -45,7 +34,7 @@ class MultiStart:
         racing: bool = False,
         limit: int | None = None,
     ) -> None:
-        self._driver = driver = Driver(problem.space, data, options.rules, workers, options.trace)
+        self.climber = Climber(problem, data, options, workers, racing)
         self.problem, self.data, self.options, self.workers, self.limit = problem, data, options, workers, limit
         self.everyone = np.arange(data.n_sets)
         self.winning_start = self.everyone.copy()  # counted over all data sets
@@ -54,21 +43,6 @@ class MultiStart:
         self._all: list[Ascents] = []
         self._n_passes: list[np.ndarray] = []
         self.pass_cost = data.cost(problem.space.size, EXPECTED)
-        newton_cost = relative_newton_cost(data, problem.space) if options.method == AUTO else np.inf
-        self._newton = newton_cost < NEWTON_TO_CONVERGE
-        self._finds_by_newton = self._newton and (newton_cost < NEWTON_TO_FIND or not racing)
-        # A race saves nothing where Newton steps are almost free. Mirror images show only once their starts converge.
-        may_race = options.method != HARD and options.tol > 0 and newton_cost >= 0 and problem.symmetry is not None
-        self.racing = racing and may_race
-        self._margin = _RACE_MARGIN if self.racing else _FINE_MARGIN
-        self._has_momentum = options.method == AUTO and options.tol > 0 and newton_cost >= 0
-        if problem.separation is not None:
-            self._has_momentum &= not problem.separation.has_far_rows(data)
-        self._breeds_by_newton = newton_cost < _NEWTON_TO_BREED
-        self._racer = driver
-        if self.racing and problem.space.size > _LARGEST_SECANT:  # a secant's history would take too much memory
-            self._racer = driver._replace(rules=options.rules._replace(method=EM, tol=0.0))
-            self._margin = _MARGIN_PER_PARAMETER * problem.space.n_params + _RACE_MARGIN
 
     @property
     def objective(self) -> np.ndarray:
@@ -86,10 +60,10 @@ class MultiStart:
     def _rounding(self, objective: np.ndarray) -> np.ndarray:
         return 1e-13 * abs(objective) + (1e-12 + 4 * self.options.tol**2) * self.data.n_obs
 
-    @cached_property
+    @property
     def resolution(self) -> np.ndarray:
         """For each data set, the difference in objective below which two maxima count as one."""
-        return 10 * (self._margin * self.unit + self._rounding(self.objective))
+        return 10 * (self.climber.margin * self.unit + self._rounding(self.objective))
 
     def agreement(self, heights: np.ndarray, sets: np.ndarray | slice = slice(None), slack: float = 0) -> Agreement:
         """From the objective at which each run ended, (sets, runs), with -inf for a run that was not made."""
@@ -97,10 +71,9 @@ class MultiStart:
         n_runs, n_agreeing = np.isfinite(heights).sum(axis=1), (heights >= least[sets, None]).sum(axis=1)
         return Agreement(n_runs, n_agreeing, (n_agreeing < AGREEING) & (2 * n_agreeing <= n_runs))
 
-    @cached_property
+    @property
     def unit(self) -> np.ndarray:
-        """The weight that each data set's log-likelihood is judged in."""
-        return self.data.unit
+        return self.climber.unit
 
     def within_limit(self, sets: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """Those of the `wanted` starts (runs, n) that the limit leaves room for. `sets` is sorted."""
@@ -118,15 +91,7 @@ class MultiStart:
 
     def climb_given(self, start: np.ndarray) -> None:
         """Climb from one start on every data set, all the way."""
-        if self.options.method == AUTO and not self._newton and self.problem.symmetry is not None:
-            start = self.problem.symmetry.broken(start)
-        starts = start[None].repeat(self.data.n_sets, axis=0)
-        near = None
-        if self._has_momentum and self._newton:
-            near = self._approach(starts, self.everyone, self._alone(self.everyone))
-            starts = near.theta
-        ended = self._driver.climb(starts, self.everyone, self._newton, earlier=near)
-        self._keep(self.everyone, self._handicapped(ended, self.everyone))
+        self._keep(self.everyone, self._handicapped(self.climber.from_given(start), self.everyone))
 
     def climb(
         self,
@@ -139,53 +104,23 @@ class MultiStart:
         """Move starts[i, j], where `wanted`, up the likelihood of data set sets[i], and return their objectives.
 
         Row i is one run, whose best so far is bars[i]. Without `bars`, the starts do not race each other.
-        One that ends within close[data set] of the best is followed until it is plain whether it is the same.
-        The first round must cover every data set.
+        The first round must cover every data set. See `Climber.race` for `close`.
         """
         runs, places = np.nonzero(np.ones(starts.shape[:2], bool) if wanted is None else wanted)
         objectives = np.full(starts.shape[:2], -np.inf)
         if not len(runs):
             return objectives
-        owners, race = sets[runs], NO_RACE
-        if self.racing and bars is not None:
-            race = Race(np.ascontiguousarray(runs), bars, self._margin * self.unit[owners])
-        if race is NO_RACE:
-            ended = self._driver.climb(starts[runs, places], owners, self._finds_by_newton)
+        owners = sets[runs]
+        if self.climber.racing and bars is not None:
+            ended = self.climber.race(starts[runs, places], owners, np.ascontiguousarray(runs), bars, close)
         else:
-            ended = self._race(starts[runs, places], owners, race, close)
+            ended = self.climber.to_the_end(starts[runs, places], owners)
         if self.problem.separation is not None:
             self._rerun_outrun(ended, runs, owners)
             ended = self._handicapped(ended, owners)
         starts[runs, places], objectives[runs, places] = ended.theta, ended.objective
         self._keep(owners, ended)
         return objectives
-
-    def _race(self, starts: np.ndarray, sets: np.ndarray, race: Race, close: np.ndarray | None) -> Ascents:
-        """Cheap steps come first. The starts that they leave undecided race on with better ones."""
-        if not self._has_momentum or (close is None and self._breeds_by_newton):
-            return self._racer.climb(starts, sets, self._finds_by_newton, race)
-        ended, bars = self._approach(starts, sets, race), race.bars.copy()
-        np.maximum.at(bars, race.runs, ended.objective)
-        behind = bars[race.runs] - ended.objective
-        is_behind, is_close = behind > _UNSETTLED * race.margins, np.zeros(len(sets), bool)
-        if close is not None:  # secant steps would take long over all of those
-            is_close = is_behind & (behind < (close if self._finds_by_newton else np.minimum(close, self.unit))[sets])
-        if len(own := np.flatnonzero(is_close | (ended.status == MAX_ITER))):
-            runs = np.where(is_close[own], len(bars) + np.arange(len(own)), race.runs[own])  # those race themselves
-            race = Race(runs, np.append(bars, np.full(len(own), -np.inf)), race.margins[own])
-            earlier = ended.take(own)
-            ended.put(own, self._racer.climb(earlier.theta, sets[own], self._finds_by_newton, race, earlier))
-        return ended
-
-    def _alone(self, sets: np.ndarray) -> Race:
-        """In which each start races only against itself."""
-        return Race(
-            np.arange(len(sets)), np.full(len(sets), -np.inf), max(self._margin, _RACE_MARGIN) * self.unit[sets]
-        )
-
-    def _approach(self, starts: np.ndarray, sets: np.ndarray, race: Race) -> Ascents:
-        rules = Rules(MOMENTUM, 0.0, min(_MOST_LAPS, self.options.max_iter))
-        return self._driver._replace(rules=rules).climb(starts, sets, False, race)
 
     def _handicapped(self, ended: Ascents, sets: np.ndarray) -> Ascents:
         if self.problem.separation is None:
@@ -197,8 +132,7 @@ class MultiStart:
         has_handicap = np.greater(self.problem.handicaps(ended.theta), 0)
         outrun = np.flatnonzero((ended.status == PAUSED) & ~has_handicap & np.isin(runs, runs[has_handicap]))
         if len(outrun):
-            earlier, sets = ended.take(outrun), sets[outrun]
-            ended.put(outrun, self._racer.climb(earlier.theta, sets, self._finds_by_newton, self._alone(sets), earlier))
+            ended.put(outrun, self.climber.race_alone(ended.take(outrun), sets[outrun]))
 
     def _keep(self, sets: np.ndarray, ended: Ascents) -> None:
         n_earlier = sum(map(len, self._start_sets))
@@ -213,7 +147,6 @@ class MultiStart:
                 self.best = ended.take(winners)
             self.winning_start[won] = n_earlier + winners[won]
         self._start_sets.append(sets)
-        vars(self).pop("resolution", None)
         if self.problem.symmetry is None and self.limit != 1:
             self._all.append(ended.take(np.arange(len(sets))))
         self._start_logliks.append(ended.loglik.copy())
@@ -249,16 +182,15 @@ class MultiStart:
 
     def _resume(self, sets: np.ndarray, newton: bool) -> None:
         if len(sets):
-            earlier = self.best.take(sets)
-            ended = self._driver.climb(earlier.theta, sets, newton, earlier=earlier)
+            ended = self.climber.resume(self.best.take(sets), sets, newton)
             self.best.put(sets, self._handicapped(ended, sets))
 
     def finish(self, agreement: Agreement) -> Solution:
         """Take the winners to `tol`, and confirm them with the information matrix if it costs less than they did."""
         data, best, options = self.data, self.best, self.options
-        checked = self._newton
-        if self.racing:
-            pending = self.is_at_maximum if checked and not self._finds_by_newton else best.status == PAUSED
+        checked = self.climber.converges_by_newton
+        if self.climber.racing:
+            pending = self.is_at_maximum if checked and not self.climber.finds_by_newton else best.status == PAUSED
             self._resume(np.flatnonzero(pending), checked)
         if not checked and options.method != HARD and options.tol > 0 and self.problem.space.has_information:
             spent = self.pass_cost * int(joined(self._n_passes).sum())

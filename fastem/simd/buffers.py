@@ -26,8 +26,10 @@ from fastem.simd.lanes import (
     Intrinsic,
     Primitive,
     Values,
+    Vector,
     VectorType,
     define,
+    lane_sum,
     prefetch,
     primitive,
     vector_type,
@@ -328,6 +330,24 @@ def clear(buffer: Buffer, n: int) -> None:
     """Zero its first n entries."""
     for i in range(n):
         buffer[i] = 0.0
+
+
+@inline
+def dot(left: Buffer, right: Buffer, n: int) -> Vector:
+    """Of their first n entries. Where the buffers hold one fit's floats, the lanes run along the sum."""
+    total, done = 0.0, 0
+    if width_of(left) == 1 and n >= LANES:
+        partial, done = 0.0, n - n % LANES
+        for j in range(n // LANES):
+            partial += wide(left)[j] * wide(right)[j]
+        total += lane_sum(partial)
+    other = 0.0  # two sums, so that neither waits for the other
+    for j in range(done, n - 1, 2):
+        total += left[j] * right[j]
+        other += left[j + 1] * right[j + 1]
+    if (n - done) & 1:
+        total += left[n - 1] * right[n - 1]
+    return total + other
 
 
 @inline

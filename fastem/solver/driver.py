@@ -28,8 +28,7 @@ _REMOTE_BATCH_DOUBLES, _LEAST_RACE = 1 << 22, 3 * LANES
 _BURST_COST = 5e7  # of the passes between two looks at Ctrl-C: a few milliseconds
 
 _RACED_TOGETHER = 4  # fits of one lane each, which then race against the best of all earlier ones
-# Newton steps are taken if each costs at most this many plain passes: to find a maximum, and to converge on it.
-NEWTON_TO_FIND, NEWTON_TO_CONVERGE = 3.5, 8
+NEWTON_TO_CONVERGE = 8  # Newton steps are taken if each costs at most this many plain passes
 _NEGLIGIBLE_COST = 1.5e4  # in the units of `Likelihood.cost`
 
 
@@ -143,10 +142,8 @@ class Driver(NamedTuple):
         """`ascend` by any steps."""
         space, likelihood, rules, workers, trace = self
         advance, task, n_memory, given = steps
-        size, cost = (
-            _batch_size(likelihood, space, steps, len(starts), race is not NO_RACE),
-            steps.cost(likelihood, space),
-        )
+        cost = steps.cost(likelihood, space)
+        size = _batch_size(likelihood, space, steps, len(starts), race is not NO_RACE)
         width, ended = min(size, LANES), Ascents.empty(len(starts), space, trace)
 
         def run_batch(first: int) -> None:
@@ -166,8 +163,9 @@ class Driver(NamedTuple):
                 run_pass(n_fits)
                 if trace:
                     visits.append(_visit(batch, n_fits))
+                n_before = int(n_passes[0])
                 n_fits = advance(n_fits, n_passes, n_more, state)
-                workers.count("passes", 1 + n_more)
+                workers.count("passes", int(n_passes[0]) - n_before)
             if ended.paths is not None:
                 _store_paths(ended.paths, np.concatenate(visits))
 

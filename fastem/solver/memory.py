@@ -18,10 +18,11 @@ from fastem.simd.elementary import LOG_ZERO
     CURVATURE,  # the least that secant steps have met lately
     MILESTONE,  # the objective when a race last looked
     STRIDE,  # the share of the real numbers' step that plain EM takes
+    STREAK,  # steps since momentum was last dropped
     N_NUMBERS,
-) = range(13)
+) = range(14)
 
 STEPPED, JUMPED, SNAPPED = range(3)  # values of LAST_MOVE
 
 # From BEST on. The caller sets ITERATIONS, to one less than were already made.
-FRESH_MEMORY = np.array([LOG_ZERO, STEPPED, 0.0, 0.3, 1.0, 0.0, 0.0, 1e-7, 1.0, LOG_ZERO, 1.0])
+FRESH_MEMORY = np.array([LOG_ZERO, STEPPED, 0.0, 0.3, 1.0, 0.0, 0.0, 1e-7, 1.0, LOG_ZERO, 1.0, 0.0])

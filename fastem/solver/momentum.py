@@ -11,7 +11,7 @@ from fastem.solver.ascents import Ascents
 from fastem.solver.batch import Batch, Race, Rules
 from fastem.solver.loop import is_outrun, looping, retire
 from fastem.solver.m_step import PackedSpace, log_prior, m_step
-from fastem.solver.memory import BEST, IDLE, ITERATIONS, MISSES, N_NUMBERS
+from fastem.solver.memory import BEST, ITERATIONS, MISSES, N_NUMBERS, STREAK
 from fastem.solver.protocol import COUNTS, FLOOR, IMPOSSIBLE, LOGLIK, MAX_ITER, PAUSED, RUNNING, SLACK
 
 LAP = 4  # passes from one look at the log-likelihood to the next. A lap that gains counts as an iteration
@@ -68,7 +68,7 @@ def _book_lap(memory: Buffer, objective: Vector, accepted: Mask, rules: Rules) -
     memory[BEST] = where(accepted, objective, memory[BEST])
     memory[ITERATIONS] += where(accepted, 1.0, 0.0)
     memory[MISSES] = where(accepted, 0.0, memory[MISSES] + 1.0)
-    memory[IDLE] = where(accepted, memory[IDLE], 0.0)
+    memory[STREAK] = where(accepted, memory[STREAK], 0.0)
     is_spent = (memory[ITERATIONS] >= rules.max_iter) | (memory[MISSES] >= _MOST_MISSES)
     return where(memory[BEST] > LEAST_POSSIBLE, where(is_spent, MAX_ITER, RUNNING), IMPOSSIBLE)
 
@@ -77,9 +77,9 @@ def _book_lap(memory: Buffer, objective: Vector, accepted: Mask, rules: Rules) -
 def _move(
     theta: Buffer, memory: Buffer, images: Buffer, totals: Buffer, runs: Mask, space: PackedSpace, n_pass: int
 ) -> None:
-    """To the EM step, and on by a growing share of the way from the last one.
+    """To the EM step, and on by a share of the way from the last one.
 
-    IDLE counts the steps since the two last pointed different ways (O'Donoghue & Candès 2015).
+    That share grows for as long as the two point the same way (O'Donoghue & Candès 2015).
     """
     members, bounds, last = space.members, space.bounds, view(memory, N_NUMBERS)
     agreement = 0.0
@@ -87,8 +87,8 @@ def _move(
         if n_pass == 0:
             last[i] = images[i]
         agreement += totals[i] * (images[i] - theta[members[i]]) * (images[i] - last[i])
-    memory[IDLE] = where(agreement > 0.0, memory[IDLE] + 1.0, 0.0)
-    share = memory[IDLE] / (memory[IDLE] + _INERTIA)
+    memory[STREAK] = where(agreement > 0.0, memory[STREAK] + 1.0, 0.0)
+    share = memory[STREAK] / (memory[STREAK] + _INERTIA)
     for s in range(len(space.masses)):
         total = 0.0
         for i in range(bounds[s], bounds[s + 1]):

@@ -16,9 +16,9 @@ curvature, and r − 1 is its M step. Free parameters are numbered as `PackedSpa
 
 import numpy as np
 
-from fastem.simd.buffers import Buffer, view, wide, width_of
+from fastem.simd.buffers import Buffer, dot, view
 from fastem.simd.compiler import helper, inline
-from fastem.simd.lanes import LANES, Mask, Vector, any_lane, lane_sum, maximum, sqrt, where
+from fastem.simd.lanes import Mask, Vector, any_lane, maximum, sqrt, where
 from fastem.solver.m_step import PackedSpace, m_step
 from fastem.solver.protocol import COUNTS, FLOOR, SIZE, VANISHED
 
@@ -176,24 +176,6 @@ def _information_row(
     row[i] += where(scale < 0.0, diagonal, 1.0)
 
 
-@inline
-def _dot(left: Buffer, right: Buffer, n: int) -> Vector:
-    """Where the buffers hold one fit's floats, the lanes run along the sum."""
-    total, done = 0.0, 0
-    if width_of(left) == 1 and n >= LANES:
-        partial, done = 0.0, n - n % LANES
-        for j in range(n // LANES):
-            partial += wide(left)[j] * wide(right)[j]
-        total += lane_sum(partial)
-    other = 0.0  # two sums, so that neither waits for the other
-    for j in range(done, n - 1, 2):
-        total += left[j] * right[j]
-        other += left[j + 1] * right[j + 1]
-    if (n - done) & 1:
-        total += left[n - 1] * right[n - 1]
-    return total + other
-
-
 @helper
 def factorise(factor: Buffer, information: Buffer, damping: Vector, n: int, row: Buffer) -> Mask:
     """L D Lᵀ of A + damping I, with 1/D on the diagonal and rows n apart. Returns where it is not positive."""
@@ -201,7 +183,7 @@ def factorise(factor: Buffer, information: Buffer, damping: Vector, n: int, row:
     for i in range(n):
         pivot = information[i, i] + damping
         for j in range(i):
-            row[j] = entry = information[i, j] - _dot(row, view(factor, j * n), j)
+            row[j] = entry = information[i, j] - dot(row, view(factor, j * n), j)
             factor[i * n + j] = share = entry * factor[j * n + j]
             pivot -= entry * share
         failed |= ~(pivot > 0.0)
@@ -214,7 +196,7 @@ def solve_forward(factor: Buffer, x: Buffer, first: int) -> Vector:
     """Replace x, which is zero before `first`, by L⁻¹ x. Returns xᵀ M⁻¹ x, where M was factorised."""
     form, n = 0.0, len(x)
     for i in range(first, n):
-        x[i] = entry = x[i] - _dot(view(factor, i * n + first), view(x, first), i - first)
+        x[i] = entry = x[i] - dot(view(factor, i * n + first), view(x, first), i - first)
         form += entry * entry * factor[i * n + i]
     return form
 

@@ -179,3 +179,10 @@ def test_a_kept_problem_is_that_of_the_same_model_and_categories():
         fit = model.fit(np.array(values)[digits])
         assert fit.model is model and repr(tuple(fit.categories[0])) == repr(values)
     assert LatentClass(2, pseudocount=5).fit(digits).loglik < fit.loglik - 0.1
+
+
+def test_nor_do_three_settle_a_model_whose_classes_have_their_own_places():
+    truth = {"weights": [0.46, 0.54], "probs": [[0.85] * 8, [0.2] * 8]}
+    model = LatentClass(2, fixed={"weights": truth["weights"]})
+    responses = model.simulate(truth, 300, n_replicates=100, seed=1)
+    assert (model.fit_many(responses).loglik > model.fit_many(responses, n_starts=30).loglik - 0.02).all()

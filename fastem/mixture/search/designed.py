@@ -84,6 +84,8 @@ class DesignedProbing(Probing[MixtureData]):
         workers: Workers,
     ) -> np.ndarray:
         """The plain mixture must be, and the fit must not be certain of any rows' components."""
+        if not self._mixture.has_free_components:
+            return np.zeros(len(sets), bool)
         is_right = self._plain.is_right_size(data.plain, sets, theta[:, : self._mixture.n_plain], chance, rng, workers)
         if self._separation is not None:
             is_right &= ~self._separation.diverging(data, sets, theta).any(axis=1)

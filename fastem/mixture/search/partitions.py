@@ -28,8 +28,7 @@ def locks_rows(mixture: Mixture, rows: Rows) -> bool:
     """Whether these starts are the ones to use."""
     if mixture.space.n_params < max(rows.rows_per_set, _FEWEST_PARAMETERS) or mixture.n_components == 1:
         return False
-    is_free = not (mixture.model.fixed or mixture.model.equal or rows.has_labels)
-    return is_free and mixture.profile.are_probabilities
+    return mixture.has_free_components and not rows.has_labels and mixture.profile.are_probabilities
 
 
 def partitioned(

@@ -100,6 +100,8 @@ class MixtureProbing(Probing[MixtureData]):
 
         An expected count near zero leaves doubt too, as maxima crowd on the boundary.
         """
+        if not self._mixture.has_free_components or data.has_labels:  # those may be in each other's places
+            return np.zeros(len(sets), bool)
         before, after = self._before_and_after_merger(data, sets, theta, workers)
         logliks, spare = before[:, LOGLIK], before[:, LOGLIK] - after[:, LOGLIK] - chance
         counts = self._mixture.matrices(before[:, COUNTS:])[:, 1:][:, ~self._mixture.profile.is_real]

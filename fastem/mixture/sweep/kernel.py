@@ -59,6 +59,7 @@ from fastem.simd.buffers import (
     block,
     carve,
     clear,
+    dot,
     lanes_of,
     narrow,
     rows_from,
@@ -198,7 +199,7 @@ def _visit_rows(job: Job, scratch: _Scratch, tile: Tile, slot: int, lane: int, n
             return False
         if needs_loglik:
             add_log_totals(tile, n, not (job.frequencies.size or job.report.size))
-            loglik += _weighted_sum(tile.weights, tile.logliks, n)
+            loglik += dot(tile.weights, tile.logliks, n)
             size += _sum(tile.weights, n)
         if takes_short_cut:
             continue
@@ -231,14 +232,6 @@ def _sum(weights: Buffer, n: int) -> Vector:
     total = 0.0
     for t in range(n):
         total += weights[t]
-    return total
-
-
-@inline
-def _weighted_sum(weights: Buffer, values: Buffer, n: int) -> Vector:
-    total = 0.0
-    for t in range(n):
-        total += weights[t] * values[t]
     return total
 
 
