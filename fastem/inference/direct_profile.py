@@ -15,13 +15,13 @@ from fastem.solver.batch import Rules
 from fastem.solver.chart import Chart
 from fastem.solver.driver import Driver, Steps
 from fastem.solver.memory import N_NUMBERS
-from fastem.solver.protocol import AUTO, EXPECTED, MAX_ITER, RIDGE, TOLERANCE
+from fastem.solver.protocol import AUTO, EXPECTED, MAX_ITER, RIDGE, TOLERANCE, VANISHED
 
 # `tol` is the share of the cut-off that a further step may promise. Ends that need more steps are left to the walk.
 _RULES = Rules(AUTO, 1e-5, 15)
 _FEW_STEPS = 7
 _FADED = 0.1  # where a probability or rate falls to this share of its estimate, short steps may find another way
-_BATCH_DOUBLES = 1 << 20
+_BATCH_DOUBLES = 1 << 15  # of the starts at one time, which then stay in cache
 
 
 class DirectEnds(NamedTuple):
@@ -47,13 +47,16 @@ def direct_ends(
     if space.has_information and len(tried := np.flatnonzero(is_regular[sets] & ~at_boundary[sets, entries])):
         fits, owners = np.unique(sets[tried], return_inverse=True)
         bowls = _Bowls(solution, chart, fits, workers)
-        for part in spans(len(tried), _BATCH_DOUBLES // (2 * space.size)):
+
+        def find(part: slice) -> None:
             own = tried[part]
             ended = bowls.climb_out(owners[part], entries[own], cutoffs[own])
             is_found = (ended.status == TOLERANCE).reshape(-1, 2)
             theta[own] = np.where(is_found[..., None], chart.outward(ended.theta).reshape(len(own), 2, -1), np.nan)
             slopes[own] = np.where(is_found, ended.objective.reshape(-1, 2), np.nan)
             is_quick[own] = (is_found & (ended.n_passes.reshape(-1, 2) <= _FEW_STEPS)).all(axis=1)
+
+        workers.map(find, spans(len(tried), max(_BATCH_DOUBLES // (2 * space.size), 2 * LANES)))
     is_rough = at_boundary.any(axis=1)
     is_rough[sets[~is_quick]] = True
     return DirectEnds(theta.reshape(-1, space.size), slopes.ravel(), ~is_rough[sets].repeat(2))
@@ -67,7 +70,9 @@ class _Bowls:
         self._driver = Driver(chart.space, chart.likelihood, _RULES, workers)
         self._centres = chart.space.off_zero(chart.inward(solution.best.theta[fits]))
         self._tops = chart.objective(self._centres, fits, workers)
-        self._u = self._centres[:, chart.space.members]
+        self._u, roots = self._centres[:, chart.space.members], chart.space.members[: self._n_roots]
+        self._faded = np.full(self._centres.shape, -np.inf)
+        self._faded[:, roots] = np.where(self._centres[:, roots] > VANISHED, _FADED * self._centres[:, roots], 0)
         self._u[:, : self._n_roots] **= 0.5
         stretch = np.ones(self._u.shape)
         stretch[:, : self._n_roots] = 0.5 / self._u[:, : self._n_roots]
@@ -91,9 +96,7 @@ class _Bowls:
         )
         steps = Steps(advance_to_ends, EXPECTED, N_NUMBERS + aims.shape[1], (aims, owners, self._strips))
         ended = self._driver.take(steps, chart, starts, self._fits[owners])
-        members = space.members[:n_roots]
-        has_faded = (ended.theta[:, members] < _FADED * self._centres[owners][:, members]).any(axis=1)
-        ended.status[has_faded] = MAX_ITER
+        ended.status[(ended.theta < self._faded[owners]).any(axis=1)] = MAX_ITER
         values = ended.theta[np.arange(len(entries)), entries]
         with np.errstate(all="ignore"):  # those that were not found may be anywhere
             return ended._replace(

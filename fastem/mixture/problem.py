@@ -31,7 +31,7 @@ class MixtureProblem(Problem):
         membership, symmetry, outcomes = mixture.membership, ComponentSymmetry(mixture), outcomes_of(mixture)
         tables = None if outcomes is None else MixtureTables(mixture, outcomes)
         separation = membership.separation(mixture.space, mixture.n_components)
-        probing = DesignedProbing(mixture, separation) if membership.n_terms else MixtureProbing(mixture)
+        probing = DesignedProbing(mixture, separation) if membership.n_terms else MixtureProbing(mixture, tables)
         return cls(
             mixture=mixture,
             model=mixture.model,

@@ -1,6 +1,7 @@
 """Which kinds of step take starts up a likelihood, by what each kind costs there."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +14,27 @@ from fastem.solver.batch import Race, Rules
 from fastem.solver.driver import NEWTON_TO_CONVERGE, Driver, relative_newton_cost
 from fastem.solver.protocol import AUTO, EM, HARD, MAX_ITER, MOMENTUM
 
-# In plain passes. Newton steps that cost less than the first take over from momentum in a race. They reach narrow
-# maxima more often, so where they cost less than the second, a run's starts take no others.
-_NEWTON_TO_FIND, _NEWTON_TO_BREED = 3.5, 2.5
+_NEWTON_TO_FIND = 3.5  # plain passes. Newton steps that cost less take over from momentum in a race
 _MOST_LAPS = 10  # with momentum
 _FINE_MARGIN, _RACE_MARGIN = 1e-7, 1e-3  # gains in log-likelihood too small to wait for
 _UNSETTLED = 5  # margins behind the best, past which a start may be at another maximum
 # A secant's history of more entries would take too much memory. Plain EM then races, with this margin for each.
 _LARGEST_SECANT, _MARGIN_PER_PARAMETER = 1 << 16, 1e-5
+
+
+class Entry(NamedTuple):
+    """How some starts enter a race."""
+
+    newton_only_below: float  # a cost of Newton steps, in plain passes, below which momentum is not worth its risks
+    close: np.ndarray | None = None  # one that pauses within close[data set] of the best may only be slow, and goes on
+
+
+CHILDREN = Entry(2.5)  # Newton steps reach narrow maxima more often
+PROBES = Entry(_NEWTON_TO_FIND)  # EM is slow to grow a light component, and would lose the race
+
+
+def scouts(close: np.ndarray) -> Entry:
+    return Entry(0.0, close)
 
 
 class Climber:
@@ -66,15 +80,10 @@ class Climber:
             starts = near.theta
         return self._driver.climb(starts, sets, self.converges_by_newton, earlier=near)
 
-    def race(
-        self, starts: np.ndarray, sets: np.ndarray, runs: np.ndarray, bars: np.ndarray, close: np.ndarray | None
-    ) -> Ascents:
-        """Start i is in run runs[i], whose best so far is bars[run].
-
-        Scouts are given `close`. One that pauses within close[data set] of the best may only be slow, and goes on.
-        """
-        race = Race(runs, bars, self.margin * self.unit[sets])
-        if not self._has_momentum or (close is None and self._newton_cost < _NEWTON_TO_BREED):
+    def race(self, starts: np.ndarray, sets: np.ndarray, runs: np.ndarray, bars: np.ndarray, entry: Entry) -> Ascents:
+        """Start i is in run runs[i], whose best so far is bars[run]."""
+        race, close = Race(runs, bars, self.margin * self.unit[sets]), entry.close
+        if not self._has_momentum or self._newton_cost < entry.newton_only_below:
             return self._racer.climb(starts, sets, self.finds_by_newton, race)
         ended, bars = self._approach(starts, sets, race), bars.copy()
         np.maximum.at(bars, runs, ended.objective)

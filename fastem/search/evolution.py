@@ -7,6 +7,7 @@ import numpy as np
 from fastem.parallel.workers import spans
 from fastem.problem.starts import Parents
 from fastem.search.annealing import anneal
+from fastem.search.climber import CHILDREN, PROBES, Entry
 from fastem.search.multistart import MultiStart
 from fastem.solver.chart import chart_of
 
@@ -75,7 +76,7 @@ class Evolution:
             if probing is None or not len(chosen):
                 return
             probes = probing.probes(starts.data, runs.sets[chosen], runs.theta[chosen, 0], self.rng, starts.workers)
-            chosen = chosen[self.enter(runs, chosen, *probes).any(axis=1)]
+            chosen = chosen[self.enter(runs, chosen, *probes, entry=PROBES).any(axis=1)]
 
     def breed(self, runs: Runs, chosen: np.ndarray, patience: int, known: np.ndarray | None = None) -> None:
         """Breed these runs, each until `patience` generations in a row have gained nothing, or it is at its `known`."""
@@ -105,6 +106,7 @@ class Evolution:
         theta: np.ndarray,
         wanted: np.ndarray | None = None,
         annealed: np.ndarray | None = None,
+        entry: Entry = CHILDREN,
     ) -> np.ndarray:
         """Race the starts theta[i] in run chosen[i], which keeps the best. Returns which of them gained on it."""
         starts, sets, before = self.starts, runs.sets[chosen], runs.objective[chosen, 0]
@@ -113,7 +115,7 @@ class Evolution:
             chart, owners = chart_of(starts.problem.space, starts.data), sets.repeat(annealed.sum(axis=1))
             powers, units = self._least_powers(owners), starts.unit[owners]
             theta[annealed] = anneal(chart, theta[annealed], owners, powers, units, self.rng, starts.workers)
-        objective = starts.climb(sets, theta, wanted, before)
+        objective = starts.climb(sets, theta, wanted, before, entry)
         runs.admit(chosen, theta, objective, starts.resolution)
         return objective > (before + starts.resolution[sets])[:, None]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.problem.solution import Agreement
+from fastem.search.climber import PROBES, scouts
 from fastem.search.evolution import FULL_GENERATION, Evolution, Runs
 from fastem.search.hints import Hints
 from fastem.search.multistart import AGREEING, MultiStart
@@ -78,7 +79,7 @@ class Exploration:
         theta[:, :n_first], objective[:, :n_first] = self._send_scouts(everyone, n_first, self.chance, self.leads)
         agreement = starts.agreement(objective)
         is_clear = self._are_agreed(agreement, objective)
-        is_asked = is_clear & (agreement.n_agreeing >= AGREEING) & ~self._are_decided()
+        is_asked = is_clear & ~self._are_decided()
         is_settled = self._are_right_size(is_asked) | self._are_decided()
         if n_first < n_scouts and len(sets := np.flatnonzero(~is_settled)):
             close = np.where(self._are_rivals(objective), 0, self.chance)
@@ -93,7 +94,7 @@ class Exploration:
             probes = problem.probing.probes(starts.data, sets, starts.best.theta[sets], self.rng, starts.workers)
             to_beat = starts.objective + starts.resolution
             probed = np.full((len(theta), probes.wanted.shape[1]), -np.inf)
-            probed[sets] = starts.climb(sets, probes.theta, probes.wanted, starts.objective[sets], self.chance)
+            probed[sets] = starts.climb(sets, probes.theta, probes.wanted, starts.objective[sets], PROBES)
             is_clear &= (starts.objective <= to_beat) & ~self._are_rivals(probed)
         return Scouting(agreement, is_clear | is_settled, theta, objective)
 
@@ -105,7 +106,7 @@ class Exploration:
         theta, _ = starts.fresh(sets, n, self.rng)
         if leads is not None:
             theta[:, -1] = leads
-        return theta, starts.climb(sets, theta, bars=starts.objective[sets], close=close)
+        return theta, starts.climb(sets, theta, bars=starts.objective[sets], entry=scouts(close))
 
     def _are_decided(self, share: float = _LEFT_BY_SCOUTS) -> np.ndarray:
         """The data sets whose best has reached their goal, or lacks more than this share of `chance`."""

@@ -7,7 +7,7 @@ from fastem.problem.data import Data
 from fastem.problem.options import Options
 from fastem.problem.problem import Problem
 from fastem.problem.solution import Agreement, Solution, joined, ranks_within
-from fastem.search.climber import Climber
+from fastem.search.climber import CHILDREN, Climber, Entry
 from fastem.solver.ascents import Ascents
 from fastem.solver.driver import information_cost
 from fastem.solver.protocol import EXPECTED, HARD, PAUSED, RIDGE
@@ -99,12 +99,12 @@ class MultiStart:
         starts: np.ndarray,
         wanted: np.ndarray | None = None,
         bars: np.ndarray | None = None,
-        close: np.ndarray | None = None,
+        entry: Entry = CHILDREN,
     ) -> np.ndarray:
         """Move starts[i, j], where `wanted`, up the likelihood of data set sets[i], and return their objectives.
 
         Row i is one run, whose best so far is bars[i]. Without `bars`, the starts do not race each other.
-        The first round must cover every data set. See `Climber.race` for `close`.
+        The first round must cover every data set.
         """
         runs, places = np.nonzero(np.ones(starts.shape[:2], bool) if wanted is None else wanted)
         objectives = np.full(starts.shape[:2], -np.inf)
@@ -112,7 +112,7 @@ class MultiStart:
             return objectives
         owners = sets[runs]
         if self.climber.racing and bars is not None:
-            ended = self.climber.race(starts[runs, places], owners, np.ascontiguousarray(runs), bars, close)
+            ended = self.climber.race(starts[runs, places], owners, np.ascontiguousarray(runs), bars, entry)
         else:
             ended = self.climber.to_the_end(starts[runs, places], owners)
         if self.problem.separation is not None:

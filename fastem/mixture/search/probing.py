@@ -9,27 +9,29 @@ from fastem.mixture.search import components
 from fastem.mixture.search.candidates import candidates, is_one_probability
 from fastem.mixture.search.partitions import locks_rows, partitioned
 from fastem.parallel.workers import Workers
+from fastem.problem.roles import Tables
 from fastem.problem.starts import Probes, Probing
 from fastem.solver.batch import Rules
 from fastem.solver.driver import Driver, relative_newton_cost
 from fastem.solver.protocol import AUTO, COUNTS, FLOOR, LOGLIK, MOMENTUM, SIZE
 
 _TRIAL_WEIGHT = 2e-6  # of the candidates together, in the pass that tries them all
-_MERGES, _PEAKS = 3, 4  # pairs that probes merge, and places that they try for each
+_MERGES, _PROBES = 3, 12  # the most pairs that are merged, and the probes that they share
 # The weight of a new component. With one parameter, a heavier one would drift off its few rows to its neighbours'.
 _NEW_WEIGHT, _NEW_WEIGHT_ON_A_LINE = 0.005, 1e-4
 # Annealing tempers until a row tells about this much of its component, in nats, and in any case to this power.
 _OPEN_INFORMATION, _MILDEST_POWER = 1.5, 0.6
 _ADDED_WEIGHT = 0.1  # of a component that is added on trial, and then gets these steps
 _TRIAL_BY_NEWTON, _TRIAL_BY_MOMENTUM = Rules(AUTO, 0.0, 4), Rules(MOMENTUM, 0.0, 2)
+_FEW_ROWS = 24  # with fewer distinct ones, often not even the saturated model gains much
 _RARE = 500  # a sample may lack a component that has one row in this many
 
 
 class MixtureProbing(Probing[MixtureData]):
     """For two or more components, without groups or covariates."""
 
-    def __init__(self, mixture: Mixture) -> None:
-        self._mixture = mixture
+    def __init__(self, mixture: Mixture, tables: Tables | None = None) -> None:
+        self._mixture, self._tables = mixture, tables
 
     def partitions(
         self, data: MixtureData, sets: np.ndarray, n: int, rng: np.random.Generator, workers: Workers
@@ -47,10 +49,11 @@ class MixtureProbing(Probing[MixtureData]):
         pairs = components.pairs_by_cost(mixture.profile, mixture.matrices(theta))[:, :_MERGES]
         merged = mixture.matrices(theta).repeat(pairs.shape[1], axis=0)
         freed = components.merge(merged, pairs.reshape(-1, 2), rng)
-        places, wanted = self._peaks(data, sets.repeat(pairs.shape[1]), merged, rng, workers)
-        starts = merged.repeat(_PEAKS, axis=0)
+        n_peaks = _PROBES // pairs.shape[1]
+        places, wanted = self._peaks(data, sets.repeat(pairs.shape[1]), merged, n_peaks, rng, workers)
+        starts = merged.repeat(n_peaks, axis=0)
         weight = _NEW_WEIGHT_ON_A_LINE if mixture.profile.size == 2 else _NEW_WEIGHT
-        components.place(starts, freed.repeat(_PEAKS), places.reshape(len(starts), -1), weight)
+        components.place(starts, freed.repeat(n_peaks), places.reshape(len(starts), -1), weight)
         probes = mixture.space.normalise(starts.reshape(len(sets), -1, mixture.space.size))
         return Probes(probes, wanted.reshape(len(sets), -1))
 
@@ -75,15 +78,21 @@ class MixtureProbing(Probing[MixtureData]):
         return places, statistics[:, COUNTS + n : COUNTS + trial.shape[2]]
 
     def _peaks(
-        self, data: MixtureData, sets: np.ndarray, fitted: np.ndarray, rng: np.random.Generator, workers: Workers
+        self,
+        data: MixtureData,
+        sets: np.ndarray,
+        fitted: np.ndarray,
+        n: int,
+        rng: np.random.Generator,
+        workers: Workers,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The places where each fit most wants a component, and which of them are worth a start."""
+        """The n places where each fit most wants a component, and which of them are worth a start."""
         places, gradient = self._gradient(data, sets, fitted, _TRIAL_WEIGHT, rng, workers)
         if is_one_probability(self._mixture):  # neighbours lead to the same place, so only peaks count
             rises = gradient[:, 1:] > gradient[:, :-1]
             gradient[:, 1:][~rises] = 0
             gradient[:, :-1][rises] = 0
-        ranks, everyone = np.arange(_PEAKS), np.arange(len(sets))[:, None]
+        ranks, everyone = np.arange(n), np.arange(len(sets))[:, None]
         highest = np.argsort(-gradient, axis=1, kind="stable")[:, ranks % gradient.shape[1]]
         return places[everyone, highest], (gradient[everyone, highest] > 0) & (ranks < gradient.shape[1])
 
@@ -106,9 +115,11 @@ class MixtureProbing(Probing[MixtureData]):
         logliks, spare = before[:, LOGLIK], before[:, LOGLIK] - after[:, LOGLIK] - chance
         counts = self._mixture.matrices(before[:, COUNTS:])[:, 1:][:, ~self._mixture.profile.is_real]
         is_right = (spare > 0) & (counts > data.unit[sets, None, None]).all(axis=(1, 2))
-        if len(own := np.flatnonzero(is_right)):
-            gains = self._with_one_more(data, sets[own], theta[own], rng, workers) - logliks[own]
-            is_right[own] = gains < np.minimum(chance[own] / 2, spare[own])
+        too_high, is_open = logliks + np.minimum(chance / 2, spare), is_right.copy()
+        if self._tables is not None and isinstance(data, Rows) and data.rows_per_set < _FEW_ROWS:
+            is_open &= (self._tables.saturated(data, workers) - data.constants)[sets] >= too_high
+        if len(own := np.flatnonzero(is_open)):
+            is_right[own] = self._with_one_more(data, sets[own], theta[own], rng, workers) < too_high[own]
         return is_right
 
     def _with_one_more(
