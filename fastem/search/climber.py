@@ -25,7 +25,7 @@ _LARGEST_SECANT, _MARGIN_PER_PARAMETER = 1 << 16, 1e-5
 class Entry(NamedTuple):
     """How some starts enter a race."""
 
-    newton_only_below: float  # a cost of Newton steps, in plain passes, below which momentum is not worth its risks
+    no_momentum_up_to: float  # the cost of a Newton step, in plain passes, up to which momentum is not worth its risks
     close: np.ndarray | None = None  # one that pauses within close[data set] of the best may only be slow, and goes on
 
 
@@ -34,7 +34,7 @@ PROBES = Entry(_NEWTON_TO_FIND)  # EM is slow to grow a light component, and wou
 
 
 def scouts(close: np.ndarray) -> Entry:
-    return Entry(0.0, close)
+    return Entry(-np.inf, close)
 
 
 class Climber:
@@ -83,7 +83,7 @@ class Climber:
     def race(self, starts: np.ndarray, sets: np.ndarray, runs: np.ndarray, bars: np.ndarray, entry: Entry) -> Ascents:
         """Start i is in run runs[i], whose best so far is bars[run]."""
         race, close = Race(runs, bars, self.margin * self.unit[sets]), entry.close
-        if not self._has_momentum or self._newton_cost < entry.newton_only_below:
+        if not self._has_momentum or self._newton_cost <= entry.no_momentum_up_to:
             return self._racer.climb(starts, sets, self.finds_by_newton, race)
         ended, bars = self._approach(starts, sets, race), bars.copy()
         np.maximum.at(bars, runs, ended.objective)
