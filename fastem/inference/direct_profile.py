@@ -13,13 +13,13 @@ from fastem.simd.lanes import LANES
 from fastem.solver.ascents import Ascents
 from fastem.solver.batch import Rules
 from fastem.solver.chart import Chart
-from fastem.solver.driver import Driver, Steps
+from fastem.solver.driver import Driver, Steps, information_cost
 from fastem.solver.memory import N_NUMBERS
 from fastem.solver.protocol import AUTO, EXPECTED, MAX_ITER, RIDGE, TOLERANCE, VANISHED
 
 # `tol` is the share of the cut-off that a further step may promise. Ends that need more steps are left to the walk.
 _RULES = Rules(AUTO, 1e-5, 15)
-_FEW_STEPS = 7
+_FEW_STEPS, _PASSES_OF_A_WALK = 7, 100
 _FADED = 0.1  # where a probability or rate falls to this share of its estimate, short steps may find another way
 _BATCH_DOUBLES = 1 << 15  # of the starts at one time, which then stay in cache
 
@@ -44,8 +44,9 @@ def direct_ends(
     theta, slopes = np.full((len(sets), 2, space.size), np.nan), np.full((len(sets), 2), np.nan)
     is_quick = np.zeros(len(sets), bool)
     is_regular = (solution.best.status < RIDGE) & ~solution.diverging.any(axis=1)
-    if space.has_information and len(tried := np.flatnonzero(is_regular[sets] & ~at_boundary[sets, entries])):
-        fits, owners = np.unique(sets[tried], return_inverse=True)
+    tried = np.flatnonzero(is_regular[sets] & ~at_boundary[sets, entries])
+    fits, owners = np.unique(sets[tried], return_inverse=True)
+    if len(tried) and space.has_information and _saves_work(solution, len(fits), len(tried)):
         bowls = _Bowls(solution, chart, fits, workers)
 
         def find(part: slice) -> None:
@@ -60,6 +61,13 @@ def direct_ends(
     is_rough = at_boundary.any(axis=1)
     is_rough[sets[~is_quick]] = True
     return DirectEnds(theta.reshape(-1, space.size), slopes.ravel(), ~is_rough[sets].repeat(2))
+
+
+def _saves_work(solution: Solution, n_fits: int, n_intervals: int) -> bool:
+    """A few walks cost less than inverting a large information matrix."""
+    data, space = solution.data, solution.problem.space
+    walks = n_intervals * _PASSES_OF_A_WALK * data.cost(space.size, EXPECTED)
+    return walks > n_fits * information_cost(data, space, n_fits)
 
 
 class _Bowls:
