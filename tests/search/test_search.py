@@ -186,3 +186,11 @@ def test_nor_do_three_settle_a_model_whose_classes_have_their_own_places():
     model = LatentClass(2, fixed={"weights": truth["weights"]})
     responses = model.simulate(truth, 300, n_replicates=100, seed=1)
     assert (model.fit_many(responses).loglik > model.fit_many(responses, n_starts=30).loglik - 0.02).all()
+
+
+def test_few_rows_of_many_items_with_gaps():
+    """Their saturated model is far too large to bound a gain by."""
+    model, truth = LatentClass(2), {"probs": [[0.3] * 30, [0.9] * 30]}
+    responses = model.simulate(truth, 20, seed=1).astype(float)
+    responses[np.random.default_rng(0).random(responses.shape) < 0.1] = np.nan
+    assert model.fit(responses).loglik > model.fit(responses, init=truth).loglik - 1e-6

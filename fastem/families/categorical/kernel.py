@@ -106,6 +106,7 @@ def _fill_joint(items: Codes, work: _Work, tile: Tile, rows: Span) -> None:
 
 @helper
 def _expect(items: Codes, work: _Work, table: Buffer, tile: Tile, rows: Span) -> None:
+    """Each four rows that are neighbours go the quick way, and the stretches between them the general one."""
     first, stop, n, lane = rows
     t = 0
     while t < n:

@@ -116,7 +116,8 @@ class MixtureProbing(Probing[MixtureData]):
         counts = self._mixture.matrices(before[:, COUNTS:])[:, 1:][:, ~self._mixture.profile.is_real]
         is_right = (spare > 0) & (counts > data.unit[sets, None, None]).all(axis=(1, 2))
         too_high, is_open = logliks + np.minimum(chance / 2, spare), is_right.copy()
-        if self._tables is not None and isinstance(data, Rows) and data.rows_per_set < _FEW_ROWS:
+        is_small = isinstance(data, Rows) and self._mixture.space.n_params < data.rows_per_set < _FEW_ROWS
+        if self._tables is not None and is_small:
             is_open &= (self._tables.saturated(data, workers) - data.constants)[sets] >= too_high
         if len(own := np.flatnonzero(is_open)):
             is_right[own] = self._with_one_more(data, sets[own], theta[own], rng, workers) < too_high[own]
