@@ -66,7 +66,7 @@ def _steps_for(chart: Chart, rules: Rules, newton: bool) -> Steps:
     n_free = len(chart.space.members)
     n_memory = N_NUMBERS + n_free + len(chart.space.reals)
     if rules.method == MOMENTUM:
-        return Steps(advance_by_momentum, EXPECTED, n_memory)
+        return Steps(advance_by_momentum, EXPECTED, N_NUMBERS + 2 * n_free)
     if rules.method == HARD:
         return Steps(advance_by_secant, ASSIGNED, n_memory)
     if newton:

@@ -1,5 +1,5 @@
 """What the solver remembers of a fit between passes: these numbers, then the EM step to fall back on,
-the real numbers at the last accepted point, and any secant history."""
+the real numbers at the last accepted point, and any secant history. Other kinds of step keep their own things there."""
 
 import numpy as np
 

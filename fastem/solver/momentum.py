@@ -45,15 +45,14 @@ def _step(
         runs = lane_numbers(theta[0]) < n_lanes
         if n_pass % LAP == 0:
             objective = maximum(statistics[LOGLIK] + log_prior(theta, space), LOG_ZERO)
-            accepted = runs & ((objective >= memory[BEST] - SLACK * abs(objective)) | (n_pass == 0))
-            status = _book_lap(memory, objective, accepted, rules)
+            accepted, status = _book_lap(memory, theta, objective, runs, space, rules, n_pass)
             if len(race.runs):
                 is_paused = is_outrun(spare, memory, accepted, batch.jobs, b * width, n_lanes, race, _HORIZON)
                 status = where((status == RUNNING) & is_paused, PAUSED, status)
             spare[0], spare[1] = status, objective
             runs &= spare[0] == RUNNING
         m_step(images, totals, theta, view(statistics, COUNTS), space, space.pseudocount)
-        _move(theta, memory, images, totals, runs, space, n_pass)
+        _move(theta, memory, images, totals, runs & (memory[MISSES] < _MOST_MISSES), space, n_pass)
         if n_pass % LAP == 0 and any_lane(spare[0] < RUNNING):
             n_fits = retire(scalars(spare), batch, b, n_fits, n_pass, ended)
     return n_fits
@@ -63,14 +62,25 @@ advance_by_momentum = looping(_step, judged_every=LAP)
 
 
 @inline
-def _book_lap(memory: Buffer, objective: Vector, accepted: Mask, rules: Rules) -> Vector:
-    """Returns the status. A fit that keeps losing is left to other steps, like one that has had its iterations."""
+def _book_lap(
+    memory: Buffer, theta: Buffer, objective: Vector, runs: Mask, space: PackedSpace, rules: Rules, n_pass: int
+) -> tuple[Mask, Vector]:
+    """Returns where the lap is accepted, and the status.
+
+    A fit that keeps losing goes back to its last accepted point, and after a look at that is left to other steps.
+    """
+    is_back = memory[MISSES] >= _MOST_MISSES
+    accepted = runs & ((objective >= memory[BEST] - SLACK * abs(objective)) | is_back | (n_pass == 0))
     memory[BEST] = where(accepted, objective, memory[BEST])
     memory[ITERATIONS] += where(accepted, 1.0, 0.0)
-    memory[MISSES] = where(accepted, 0.0, memory[MISSES] + 1.0)
+    memory[MISSES] = where(accepted | ~runs, 0.0, memory[MISSES] + 1.0)
     memory[STREAK] = where(accepted, memory[STREAK], 0.0)
-    is_spent = (memory[ITERATIONS] >= rules.max_iter) | (memory[MISSES] >= _MOST_MISSES)
-    return where(memory[BEST] > LEAST_POSSIBLE, where(is_spent, MAX_ITER, RUNNING), IMPOSSIBLE)
+    anchor, goes_back = view(memory, N_NUMBERS + len(space.members)), memory[MISSES] >= _MOST_MISSES
+    for i in range(len(space.members)):
+        anchor[i] = where(accepted, theta[space.members[i]], anchor[i])
+        theta[space.members[i]] = where(goes_back, anchor[i], theta[space.members[i]])
+    is_spent = accepted & (is_back | (memory[ITERATIONS] >= rules.max_iter))
+    return accepted, where(runs & ~(memory[BEST] > LEAST_POSSIBLE), IMPOSSIBLE, where(is_spent, MAX_ITER, RUNNING))
 
 
 @inline
