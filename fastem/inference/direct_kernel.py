@@ -11,14 +11,13 @@ import numpy as np
 
 from fastem.simd.buffers import Buffer, block, carve, dot, scalars, view
 from fastem.simd.compiler import inline
-from fastem.simd.lanes import LANES, Mask, any_lane, lane_numbers, maximum, sqrt, where
+from fastem.simd.lanes import LANES, any_lane, lane_numbers, maximum, sqrt, where
 from fastem.solver.ascents import Ascents
 from fastem.solver.batch import Batch, Race, Rules
-from fastem.solver.jumps import RISING
 from fastem.solver.loop import looping, retire
 from fastem.solver.m_step import PackedSpace, log_prior, m_step
 from fastem.solver.memory import ITERATIONS, N_NUMBERS
-from fastem.solver.protocol import COUNTS, FLOOR, LOGLIK, MAX_ITER, RUNNING, TOLERANCE, VANISHED
+from fastem.solver.protocol import COUNTS, FLOOR, LOGLIK, MAX_ITER, RUNNING, TOLERANCE
 
 # An end's row of `Targets.aims`, which is also its memory from N_NUMBERS on, has these numbers. Then come the
 # derivative in u of what is profiled, and last the covariance times that, which points outwards.
@@ -62,7 +61,7 @@ def _step(
             for i in range(len(aims)):
                 scalars(aims)[i, lane] = targets.aims[jobs[min(lane, len(jobs) - 1)], i]
         held, outwards = view(aims, N_AIMS), view(aims, N_AIMS + n)
-        has_false_zero = _locate(roots, gradient, normal, theta, view(statistics, COUNTS), held, space)
+        _locate(roots, gradient, normal, theta, view(statistics, COUNTS), held, space)
 
         slope, overlap = dot(gradient, outwards, n), dot(normal, outwards, n)
         for i in range(n):
@@ -77,7 +76,7 @@ def _step(
         is_sound = (slope < 0.0) & (root > 0.0) & (promised < _HOPELESS * cutoff)
         is_sound &= promised < 2.0 * maximum(aims[PROMISED], rules.tol * cutoff)
         is_found = (promised < rules.tol * cutoff) & (abs(root / aims[ROOT_CUTOFF] - 1.0) < _LEVEL_ERROR * rules.tol)
-        has_failed = ~is_sound | (is_found & has_false_zero) | (~is_found & (n_pass >= rules.max_iter))
+        has_failed = ~is_sound | (~is_found & (n_pass >= rules.max_iter))
         aims[PROMISED], memory[ITERATIONS] = promised, n_pass
         for i in range(n):
             roots[i] += where(alive & is_sound, move[i] + length * outwards[i], 0.0)
@@ -95,16 +94,14 @@ advance_to_ends = looping(_step)
 @inline
 def _locate(
     roots: Buffer, gradient: Buffer, normal: Buffer, theta: Buffer, sums: Buffer, held: Buffer, space: PackedSpace
-) -> Mask:
-    """Fill in u, and the gradients along the spheres of the objective and of `held`. Returns where a zero is false."""
+) -> None:
+    """Fill in u, and the gradients along the spheres of the objective and of `held`."""
     members, bounds, images, totals = space.members, space.bounds, gradient, normal
     m_step(images, totals, theta, sums, space, space.pseudocount)
-    has_false_zero = False
     for s in range(len(space.masses)):
         shrink, overlap = 1.0 / space.masses[s] if s < space.n_simplexes else 1.0, 0.0
         for i in range(bounds[s], bounds[s + 1]):
             value = theta[members[i]]
-            has_false_zero |= (value <= VANISHED) & (images[i] > RISING * value)
             roots[i] = sqrt(value)
             gradient[i] = 2.0 * shrink * totals[i] * (images[i] - value) / roots[i]
             overlap += held[i] * roots[i]
@@ -112,7 +109,6 @@ def _locate(
             normal[i] = held[i] - roots[i] * overlap * (shrink if s < space.n_simplexes else 0.0)
     for i in range(bounds[-1], len(members)):
         roots[i], gradient[i], normal[i] = theta[members[i]], sums[members[i]], held[i]
-    return has_false_zero
 
 
 @inline

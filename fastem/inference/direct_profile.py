@@ -15,7 +15,7 @@ from fastem.solver.batch import Rules
 from fastem.solver.chart import Chart
 from fastem.solver.driver import Driver, Steps, information_cost
 from fastem.solver.memory import N_NUMBERS
-from fastem.solver.protocol import AUTO, EXPECTED, MAX_ITER, RIDGE, TOLERANCE, VANISHED
+from fastem.solver.protocol import AUTO, EXPECTED, MAX_ITER, RIDGE, TOLERANCE
 
 # `tol` is the share of the cut-off that a further step may promise. Ends that need more steps are left to the walk.
 _RULES = Rules(AUTO, 1e-5, 15)
@@ -29,7 +29,7 @@ class DirectEnds(NamedTuple):
 
     theta: np.ndarray  # (ends, size): the best point with the entry held there
     slopes: np.ndarray  # of the root deviance, outwards
-    is_smooth: np.ndarray  # whether its fit is off the boundary, and had all its ends found in a few steps
+    is_smooth: np.ndarray  # whether its fit had all its ends found in a few steps
 
     def take(self, intervals: np.ndarray) -> DirectEnds:
         ends = (2 * intervals[:, None] + np.arange(2)).ravel()
@@ -40,11 +40,12 @@ def direct_ends(
     solution: Solution, chart: Chart, sets: np.ndarray, entries: np.ndarray, cutoffs: np.ndarray, workers: Workers
 ) -> DirectEnds:
     """For the interval of member entries[i] in fit sets[i], whose deviance ends at cutoffs[i]."""
-    space, at_boundary = chart.space, solution.at_boundary
+    space = chart.space
     theta, slopes = np.full((len(sets), 2, space.size), np.nan), np.full((len(sets), 2), np.nan)
     is_quick = np.zeros(len(sets), bool)
-    is_regular = (solution.best.status < RIDGE) & ~solution.diverging.any(axis=1)
-    tried = np.flatnonzero(is_regular[sets] & ~at_boundary[sets, entries])
+    # From the boundary, a profile may have to leave for another maximum inside, which only the walk finds.
+    is_regular = (solution.best.status < RIDGE) & ~solution.at_boundary.any(axis=1)
+    tried = np.flatnonzero(is_regular[sets])
     fits, owners = np.unique(sets[tried], return_inverse=True)
     if len(tried) and space.has_information and _saves_work(solution, len(fits), len(tried)):
         bowls = _Bowls(solution, chart, fits, workers)
@@ -58,7 +59,7 @@ def direct_ends(
             is_quick[own] = (is_found & (ended.n_passes.reshape(-1, 2) <= _FEW_STEPS)).all(axis=1)
 
         workers.map(find, spans(len(tried), max(_BATCH_DOUBLES // (2 * space.size), 2 * LANES)))
-    is_rough = at_boundary.any(axis=1)
+    is_rough = ~is_regular
     is_rough[sets[~is_quick]] = True
     return DirectEnds(theta.reshape(-1, space.size), slopes.ravel(), ~is_rough[sets].repeat(2))
 
@@ -80,7 +81,7 @@ class _Bowls:
         self._tops = chart.objective(self._centres, fits, workers)
         self._u, roots = self._centres[:, chart.space.members], chart.space.members[: self._n_roots]
         self._faded = np.full(self._centres.shape, -np.inf)
-        self._faded[:, roots] = np.where(self._centres[:, roots] > VANISHED, _FADED * self._centres[:, roots], 0)
+        self._faded[:, roots] = _FADED * self._centres[:, roots]
         self._u[:, : self._n_roots] **= 0.5
         stretch = np.ones(self._u.shape)
         stretch[:, : self._n_roots] = 0.5 / self._u[:, : self._n_roots]
