@@ -103,6 +103,7 @@ def test_a_bad_row_is_named_across_chunks():
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_study_survives_the_death_of_a_worker(client, tmp_path):
     settings = {"n": 200, "tosses": 10, "n_replicates": 120_000, "seed": 1}
     victim, blocks_at_death = min(client.run(os.getpid).values()), []
@@ -120,6 +121,7 @@ def test_a_study_survives_the_death_of_a_worker(client, tmp_path):
 
 
 @pytest.mark.parametrize("repeats", [True, False])
+@pytest.mark.extended
 def test_a_memory_map_is_read_in_blocks(tmp_path, repeats):
     n, rng = 12_000_000, np.random.default_rng(0)
     heads, tosses = (np.memmap(tmp_path / name, np.int32, "w+", shape=n) for name in ("heads", "tosses"))
