@@ -28,6 +28,7 @@ def _coins() -> None:
     for dtype in np.int8, np.int16, np.int32, np.int64:
         coins.fit(heads.astype(dtype), tosses=10).summary()
     coins.fit(heads, tosses=10, method="em", max_iter=2)
+    coins.fit(heads, tosses=10).confint(method="profile")
     coins.fit(heads, tosses=10, groups=np.arange(1000) % 2).summary()
     coins.fit(heads, tosses=10, covariates=np.sin(np.arange(1000))).summary()
 
@@ -37,7 +38,7 @@ def _items() -> None:
     truth = {"probs": [[0.02] * 120, [0.9] * 120]}  # enough for local profiles
     responses = classes.simulate(truth, 300, seed=0)
     classes.fit(responses, init=truth).confint()
-    classes.fit(responses[:, :20], n_starts=_LONG_SEARCH).confint(method="profile")
+    classes.fit(responses[:, :20], n_starts=_LONG_SEARCH)
     classes.fit(responses[:50])  # more parameters than rows
 
 
