@@ -18,6 +18,7 @@ type Category = str | int | float | bool
 # A Mapping's key type must match exactly, so with `Hashable` keys these would refuse a dict[str, ...].
 type CategoriesLike = Sequence[Category] | Sequence[Sequence[Category]] | Mapping[Any, Sequence[Category]]
 type MissingLike = Category | Sequence[Category] | Mapping[Any, Category | Sequence[Category]]
+type FamiliesLike = str | Mapping[Any, str]
 type ParamsLike = Mapping[str, object]  # keyed like `params`, with numbers or arrays of them
 
 
@@ -124,3 +125,4 @@ class SelectOptions(NamedData, MixtureOptions, total=False):
     pseudocount: float
     categories: CategoriesLike | None
     missing: MissingLike | None
+    families: FamiliesLike | None

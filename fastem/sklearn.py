@@ -9,7 +9,7 @@ lazy from sklearn.utils import Tags
 
 import fastem
 from fastem.extras import require
-from fastem.hints import CategoriesLike, MissingLike, ParamsLike, Seed, TableLike
+from fastem.hints import CategoriesLike, FamiliesLike, MissingLike, ParamsLike, Seed, TableLike
 from fastem.inputs.checks import check_counts, refuse, whole_number
 from fastem.inputs.frames import as_frame, check_alignment
 
@@ -168,13 +168,20 @@ class BinomialMixture(_Estimator):
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class LatentClass(_Estimator):
-    """`X` is a table of categorical items, with any gaps."""
+    """`X` is a table of items, with any gaps. They are categorical, unless `families` says otherwise."""
 
     categories: CategoriesLike | None = None
     missing: MissingLike | None = None
+    families: FamiliesLike | None = None
 
     def _model(self, **constraints: Unpack[_Constraints]) -> _Model:
-        return fastem.LatentClass(self.n_components, self.categories, self.missing, **constraints)
+        return fastem.LatentClass(
+            self.n_components, self.categories, self.missing, families=self.families, **constraints
+        )
+
+    @property
+    def _has_defaults(self) -> bool:
+        return self.categories is None and self.missing is None and self.families is None
 
     def _data(self, X: TableLike, reset: bool) -> tuple:
         # Converting a frame or a masked array would lose its columns' types or its gaps.
@@ -184,8 +191,7 @@ class LatentClass(_Estimator):
         table = validation.validate_data(
             self, X, reset=reset, skip_check_array=keep, dtype=None, ensure_all_finite=False
         )
-        has_defaults = self.categories is None and self.missing is None
-        if not keep and table.dtype.kind in "if" and has_defaults and (table < 0).any():
+        if not keep and table.dtype.kind in "if" and self._has_defaults and (table < 0).any():
             raise ValueError(
                 "Negative values in data may be categories or gaps. Say which, with categories= or missing="
             )
@@ -194,5 +200,6 @@ class LatentClass(_Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
-        tags.input_tags.positive_only = self.categories is None and self.missing is None
+        tags.input_tags.positive_only = self._has_defaults
+        tags.input_tags.categorical = self.families != "gaussian"
         return tags

@@ -203,7 +203,8 @@ def _nesting_of(null: Solution, alternative: Solution) -> Nesting | None:
 def _are_equal(fingerprints: tuple[list[np.ndarray], list[np.ndarray]] | None) -> bool:
     if fingerprints is None:
         return False
-    return all(a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0) for a, b in zip(*fingerprints, strict=True))
+    pairs = zip(*fingerprints, strict=True)
+    return all(a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0, equal_nan=True) for a, b in pairs)
 
 
 def _statistic(null: Solution, alternative: Solution, where: str) -> float:
@@ -222,7 +223,7 @@ def shortfalls(nulls: Sequence[Solution], alternatives: Sequence[Solution]) -> n
 
     A start that ended on a separation counts, though the estimate passes it over. A prior excuses any shortfall.
     """
-    wanted = np.concatenate([each.logliks - each.problem.handicaps(each.best.theta) for each in nulls])
+    wanted = np.concatenate([each.logliks - each.problem.handicaps(each.best.theta, each.n_rows) for each in nulls])
     if alternatives[0].problem.space.pseudocount:
         return np.zeros(len(wanted))
     return 2 * (wanted - np.concatenate([each.highest_logliks for each in alternatives]))

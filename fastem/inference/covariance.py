@@ -93,7 +93,7 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
         if not space.is_plain:
             looseness = abs(points[:, space.reals]).max(axis=1, initial=LARGE_REAL) / LARGE_REAL
             stiffness = ridges * data.n_obs[fits] / looseness**2 if len(space.reals) else None
-            _to_parameters(chart, diagonal, full, stiffness)
+            _to_parameters(chart, theta[fits], diagonal, full, stiffness)
         on_ridge[fits], variances[fits, members] = ridges, diagonal
         if covariances:
             matrices[fits, members[:, None], members] = full
@@ -161,15 +161,17 @@ def _with_complements(space: Space, unknown: np.ndarray, boundary: np.ndarray) -
     return space.spread(spread)
 
 
-def _to_parameters(chart: Chart, variances: np.ndarray, covariances: np.ndarray, stiffness: np.ndarray | None) -> None:
+def _to_parameters(
+    chart: Chart, theta: np.ndarray, variances: np.ndarray, covariances: np.ndarray, stiffness: np.ndarray | None
+) -> None:
     """From the members' coordinates in a chart, in place. `stiffness` is the curvature of fits on a ridge, else 0."""
-    factors, matrix = chart.jacobian
-    factors, reals = factors[chart.space.members], slice(chart.packed.bounds[-1], None)
-    variances *= factors**2
-    if covariances.size:
-        covariances *= np.outer(factors, factors)
     if stiffness is not None:
+        matrix, reals = chart.mixing, slice(chart.packed.bounds[-1], None)
         covariances[:, reals] = matrix @ covariances[:, reals]
         covariances[:, :, reals] = covariances[:, :, reals] @ matrix.T
         own = covariances[:, reals, reals].diagonal(axis1=1, axis2=2)
         variances[:, reals] = np.where(own * stiffness[:, None] < INFLATED * (matrix**2).sum(axis=1), own, np.nan)
+    slopes = chart.slopes_at(theta[:, chart.space.members], chart.space.members)
+    variances *= slopes**2
+    if covariances.size:
+        covariances *= slopes[:, :, None] * slopes[:, None]

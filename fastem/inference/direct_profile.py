@@ -47,7 +47,8 @@ def direct_ends(
     is_regular = (solution.best.status < RIDGE) & ~solution.at_boundary.any(axis=1)
     tried = np.flatnonzero(is_regular[sets])
     fits, owners = np.unique(sets[tried], return_inverse=True)
-    if len(tried) and space.has_information and _saves_work(solution, len(fits), len(tried)):
+    has_lanes = chart.likelihood.width(space.size, 1, EXPECTED) == LANES  # the steps have no form for one lane
+    if len(tried) and has_lanes and space.has_information and _saves_work(solution, len(fits), len(tried)):
         bowls = _Bowls(solution, chart, fits, workers)
 
         def find(part: slice) -> None:
@@ -114,7 +115,7 @@ class _Bowls:
 
     def _directions(self, owners: np.ndarray, entries: np.ndarray, cutoffs: np.ndarray) -> list[np.ndarray]:
         """For each end, the derivative in u of its entry or of that one's root, and where the bowl puts it."""
-        members, n_roots, reals = self._chart.space.members, self._n_roots, self._chart.jacobian[1]
+        members, n_roots, reals = self._chart.space.members, self._n_roots, self._chart.mixing
         held = (members == entries[:, None]).astype(float)
         places = held.argmax(axis=1)
         directions = self._covariances[owners, places]

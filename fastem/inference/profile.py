@@ -89,7 +89,7 @@ class _HeldLikelihood(DerivedLikelihood):
 
 def real_units(chart: Chart) -> np.ndarray:
     """How far each free real number moves when its coordinates move by 1."""
-    return np.sqrt((chart.jacobian[1] ** 2).sum(axis=1))
+    return np.sqrt((chart.mixing**2).sum(axis=1))
 
 
 def profile_intervals(
@@ -108,7 +108,6 @@ def profile_intervals(
     """
     space, intervals = solution.problem.space, wald.copy()
     chart = chart_of(space, solution.data)
-    scales = chart.jacobian[0]
     # Of two entries that sum to a constant, one tells the other.
     pairs = space.bounds[:-1][np.diff(space.bounds) == 2]
     first, second = space.shares[pairs], space.shares[pairs + 1]
@@ -127,11 +126,10 @@ def profile_intervals(
             entry, places = int(entries[own[0]]), (sets[own], entries[own])
             held = chart_of(space.holding(entry, 0.0), solution.data) if entry in units else chart
             ends = _Ends(solution, held, units.get(entry, 1.0), *places, cutoffs[places], workers)
-            scale = scales[entries[own], None]
-            found = ends.find(
-                (wald[places] / scale).ravel(), (margins[places] / scale[:, 0]).repeat(2), slack, direct.take(own)
-            )
-            intervals[places] = found.reshape(-1, 2) * scale
+            guesses = chart.coordinates_of(wald[places].ravel(), entries[own].repeat(2))
+            reach = margins[places] / chart.slopes_at(solution.best.theta[places], entries[own])
+            found = ends.find(guesses, reach.repeat(2), slack, direct.take(own))
+            intervals[places] = chart.values_at(found, entries[own].repeat(2)).reshape(-1, 2)
 
         others = np.flatnonzero(~space.blocks.is_real[entries])
         jobs = [others[part] for part in spans(len(others), _BATCH_DOUBLES // (2 * space.size))]
@@ -140,7 +138,8 @@ def profile_intervals(
 
     workers.map(find, spans(len(wanted), _FITS_DOUBLES // space.size**2))
     changed = ~np.isclose(intervals[:, first], wald[:, first], rtol=1e-14, atol=0).all(axis=-1, keepdims=True)
-    complements = (space.mass_of[first, None] - intervals[:, first, ::-1] / scales[first, None]) * scales[second, None]
+    left = space.mass_of[first, None] - chart.coordinates_of(intervals[:, first, ::-1], first[:, None])
+    complements = chart.values_at(left, second[:, None])
     intervals[:, second] = np.where(changed, complements, wald[:, second])
     return intervals[:, space.source]
 
@@ -169,7 +168,7 @@ class _Ends:
         fits, owners = np.unique(self._sets, return_inverse=True)
         self._tops = chart.objective(space.off_zero(chart.inward(solution.best.theta[fits])), fits, workers)[owners]
 
-        self._has_floor = np.isfinite(space.blocks.lowest[self._entries])
+        self._has_floor = ~space.blocks.is_real[self._entries]
         has_ceiling, is_high = np.isfinite(space.blocks.highest[self._entries]), self._signs > 0
         self._has_no_limit = np.where(is_high, ~has_ceiling, ~self._has_floor)
         self._sizes = np.where(self._has_floor, 1, _REAL_STEPS * unit)
@@ -296,6 +295,9 @@ class _Ends:
         again = self._refit(ends[tried], distances[ends[tried]], starts)
         is_better = again[1] < np.minimum(deviances[tried], self._cutoffs[ends[tried]]) - _BETTER
         is_better &= self._keeps_order(again[0], theta[tried])
+        if (collapse := self._solution.problem.collapse) is not None:
+            n_rows = self._solution.n_rows[self._sets[ends[tried]]]
+            is_better &= collapse.handicaps(self._chart.outward(again[0]), n_rows) == 0
         for known, new in zip(refits, again, strict=True):
             known[tried[is_better]] = new[is_better]
         self._outer[ends[tried[is_better]]] = np.inf

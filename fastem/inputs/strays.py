@@ -1,4 +1,4 @@
-"""Values of a covariate, a group or an outcome that may be mistakes, but may also be real. They get a warning."""
+"""Values of a covariate, a group, an outcome or a measured item that may be mistakes or may be real. They get a warning."""
 
 import re
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ import numpy as np
 
 from fastem.inputs.checks import brief, has_fractions
 from fastem.inputs.columns import Column
+from fastem.inputs.items import ItemTable
 
 _FAR = 20  # times as far from the median as all nearer values
 _SAMPLE_SIZE = 1024  # rows, enough to estimate the median and the typical distance from it
@@ -15,6 +16,7 @@ _RARE = 20  # times rarer than the level that it resembles
 _CODE_GAP = 5  # times the typical spacing of the other values
 _COMMON = 10  # rows of the typical level, beside which one row stands out
 _FEW_LEVELS = 12
+_FEWEST_NUMBERED = 20  # rows
 _MOST_COMPARED = 200  # of the rarest levels, with as many of the commonest
 
 
@@ -62,7 +64,7 @@ def _are_negative_codes(values: np.ndarray) -> np.ndarray | None:
     return is_negative if is_apart else None
 
 
-def far_values(column: Column) -> list[str]:
+def far_values(column: Column, remedy: str = "leave that row out") -> list[str]:
     """A caution, if a numeric column has any."""
     is_far = _are_far(column.values)
     if is_far is None:
@@ -74,8 +76,25 @@ def far_values(column: Column) -> list[str]:
     more = f" and like values in {len(rows) - 1:,} more" if len(rows) > 1 else ""
     return [
         f"{column.at(int(rows[0]))}{more}, far from the rest ({rest.min():g} to {rest.max():g}). It is used as it is. "
-        "If it is a total or stands for a gap, leave that row out."
+        f"If it is a total or stands for a gap, {remedy}."
     ]
+
+
+def stray_measurements(table: ItemTable, columns: np.ndarray) -> list[str]:
+    """A caution for the first of these items that numbers the rows, or has far values. `columns` has NaN for a gap."""
+    for item, column in zip(table.items, columns, strict=True):
+        title, first = f"column {brief(item)}", column[: table.stack.bounds[1]]
+        if len(first) >= _FEWEST_NUMBERED and first[1] - first[0] == 1 and (np.diff(first) == 1).all():
+            return [f"{title} numbers the rows. It is used as an item. If it is an ID, leave it out."]
+        if np.isnan(column.sum()):  # gaps take a value from the middle, so that each row keeps its number
+            is_gap = np.isnan(column)
+            sample = np.sort(column[~is_gap][:_SAMPLE_SIZE])
+            column = np.where(is_gap, sample[len(sample) // 2], column)
+        if cautions := far_values(
+            Column(item, column, None, table.stack, title), "leave it out, or list it in missing="
+        ):
+            return cautions
+    return []
 
 
 def stray_levels(column: Column, codes: np.ndarray, levels: Sequence) -> list[str]:

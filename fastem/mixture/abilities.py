@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastem.inputs.items import OwnColumns
 from fastem.mixture.family import Family
 from fastem.mixture.rows.rows import MixtureData, Rows
 from fastem.problem.params import Shape
@@ -105,6 +106,20 @@ class ShortForms(Family):
     @abstractmethod
     def short_names(self, theta: np.ndarray) -> dict[str, float]:
         """Its values under the names that such parameters have."""
+
+
+class Measured(Family):
+    """Its columns are items of a larger table, and hold numbers that have a mean and a variance."""
+
+    own: OwnColumns
+
+    @abstractmethod
+    def moments(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The means and the variances: (items, components)."""
+
+    @abstractmethod
+    def measurements(self, table: np.ndarray) -> np.ndarray:
+        """(rows, items), with NaN for a gap."""
 
 
 class QuickDraws(Family):

@@ -20,8 +20,7 @@ class Parameter(NamedTuple):
     """One key of `params`, for one component."""
 
     key: str
-    block: Block
-    places: np.ndarray  # shaped like params[key][k], with each entry's place in the block, or PADDING
+    places: np.ndarray  # shaped like params[key][k], with each entry's place in the family's `theta`, or PADDING
     counts: Mapping[str, np.ndarray] | None = None  # the same for the counts of `e_step`, if they differ
 
 
@@ -31,20 +30,22 @@ class Simulation(NamedTuple):
     patterns: np.ndarray  # one for all rows, or one for each, which replicates may share
     dtype: np.dtype
     as_data: Callable[[np.ndarray], np.ndarray] = np.asarray  # from tables (..., columns) to what the user gets
+    places: np.ndarray | None = None  # of those columns among all families', if they do not go side by side
 
 
 class Family(ABC):
     """The distribution of some columns within a component, once the data have told how many there are.
 
     A table is those columns as numbers. A row's pattern is the part that the study sets and the model does not, such
-    as the number of tosses. `theta` is the blocks of `parameters` end to end, with a last axis of components.
+    as the number of tosses. `theta` is the `blocks` end to end, with a last axis of components.
     """
 
     arguments: tuple[str, ...]  # of `fit`, that hold its data
     optional: tuple[str, ...] = ()  # those of them that new rows may leave out
     pattern_keyword = ""  # of `simulate`
+    blocks: tuple[Block, ...]
     parameters: tuple[Parameter, ...]
-    n_columns: int
+    n_columns: int  # of a table
 
     @abstractmethod
     def read(self, data: Mapping[str, object], many: bool) -> ValueReader:
@@ -57,6 +58,10 @@ class Family(ABC):
     @abstractmethod
     def drawer(self, theta: np.ndarray) -> Draw:
         """Draws rows under these parameters."""
+
+    @property
+    def n_entries(self) -> int:
+        return sum(block.size for block in self.blocks)
 
     def shape(self) -> Shape:
         """What the data told of its parameters, from which its model makes it again."""

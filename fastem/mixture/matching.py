@@ -51,14 +51,12 @@ def _with_terms_matched(mixture: Mixture, params: Mapping, shape: Shape) -> Mapp
 def _with_columns_matched(family: NamedColumns, n_components: int, params: Mapping, shape: Shape) -> Mapping:
     if (order := family.order_in(shape)) is None:
         return params
-    matched, first = dict(params), 0
-    for (key, block, ours, _), theirs in zip(family.parameters, type(family)(shape).parameters, strict=True):
+    matched = dict(params)
+    for (key, ours, _), theirs in zip(family.parameters, type(family)(shape).parameters, strict=True):
         if ours.ndim and np.shape(params.get(key, ())) == (n_components, *theirs.places.shape):
-            terms = np.zeros((n_components, block.size + 1))  # the last takes any padding
+            terms = np.zeros((n_components, family.n_entries + 1))  # the last takes any padding
             terms[:, theirs.places] = params[key]
-            own_order = order[first : first + block.size] - first
-            matched[key] = np.where(ours == PADDING, 0, terms[:, own_order[ours]])
-        first += block.size
+            matched[key] = np.where(ours == PADDING, 0, terms[:, order[ours]])
     return matched
 
 
@@ -93,7 +91,7 @@ def _rows_from(mixture: Mixture, orders: list[np.ndarray | None]) -> np.ndarray 
 
 
 def _in_place(family: Family) -> np.ndarray:
-    return np.arange(sum(parameter.block.size for parameter in family.parameters))
+    return np.arange(family.n_entries)
 
 
 def order_in(mixture: Mixture, other: Mixture) -> np.ndarray | None:
@@ -115,10 +113,16 @@ def in_own_columns(mixture: Mixture, other: Mixture, tables: list[np.ndarray], o
     return moved
 
 
+def _keys_of(mixture: Mixture) -> list[tuple[str, int]]:
+    return [(key, places.ndim) for family in mixture.families for key, places, _ in family.parameters]
+
+
 def places_in_truth(truth: Mixture, fitted: Mixture) -> np.ndarray | None:
     """Where each entry of a fit's vector is in the truth's, or PADDING, if they have the same components."""
     n = truth.n_components
     if truth.model._kind != fitted.model._kind or fitted.n_components != n:
+        return None
+    if _keys_of(truth) != _keys_of(fitted):
         return None
     orders = [
         own.places_of(theirs) if isinstance(own, NamedColumns) and isinstance(theirs, NamedColumns) else _in_place(own)

@@ -45,9 +45,9 @@ class Mixture:
         for family in families:
             if self.spans:
                 self._profile_blocks.append(Simplexes.of_sizes([1]))
-            self._profile_blocks += [parameter.block for parameter in family.parameters]
+            self._profile_blocks += family.blocks
             first = self.n_features + 1
-            self.n_features = first + sum(parameter.block.size for parameter in family.parameters)
+            self.n_features = first + family.n_entries
             self.spans.append(slice(first, self.n_features))
         self.n_plain = self.n_features * self.n_components  # the entries in those rows
         self._check_size()
@@ -74,14 +74,14 @@ class Mixture:
             index[membership.key] = membership.to_params(self.membership_rows(np.arange(blocks.size)))
         count_index = index.copy()
         for family, span in zip(self.families, self.spans, strict=True):
-            first = span.start
-            for key, block, places, counts in family.parameters:
-                index[key] = self._places_of(first, places)
+            for key, places, counts in family.parameters:
+                index[key] = self._places_of(span.start, places)
                 for name, own in (counts or {key: places}).items():
-                    count_index[name] = index[key] if own is places else self._places_of(first, own)
-                first += block.size
+                    count_index[name] = index[key] if own is places else self._places_of(span.start, own)
         ties = None
         for key, numbers in (model.equal or {}).items():
+            if key not in index:
+                raise ValueError(f"equal has {key!r}, but the parameters are {', '.join(index)}")
             ties = tied_entries(numbers, key, index[key], blocks.simplex, ties)
         return Layout(index, count_index, blocks, model.fixed, model.pseudocount, ("weights",), ties)
 

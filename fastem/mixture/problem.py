@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastem.mixture.analysis.classification import entropy
+from fastem.mixture.analysis.collapse import VarianceCollapse
 from fastem.mixture.analysis.replicates import MixtureReplicates
 from fastem.mixture.analysis.ridges import MixtureRidges
 from fastem.mixture.analysis.saturation import MixtureTables
@@ -43,6 +44,7 @@ class MixtureProblem(Problem):
             sampling=RowSampling(mixture.space.size),
             symmetry=symmetry,
             separation=separation,
+            collapse=None if mixture.space.blocks.variances is None else VarianceCollapse(mixture),
             scores=MixtureScores(mixture),
             replicates=MixtureReplicates(mixture),
             tables=tables,

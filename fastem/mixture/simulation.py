@@ -52,11 +52,14 @@ class SimulatedData:
         self.dtype = np.result_type(*(own.dtype for own in self._each))
 
     def from_tables(self, tables: Sequence[np.ndarray]) -> np.ndarray:
-        """Several families' columns go side by side."""
         each = [own.as_data(table) for own, table in zip(self._each, tables, strict=True)]
         if len(each) == 1:
             return each[0]
-        return np.concatenate([own.reshape(*tables[0].shape[:-1], -1) for own in each], axis=-1, dtype=self.dtype)
+        data = np.concatenate(
+            [own.reshape(*tables[0].shape[:-1], -1) for own in each], axis=-1, dtype=self.dtype, casting="unsafe"
+        )
+        places = [own.places for own in self._each if own.places is not None]
+        return data[..., np.argsort(np.concatenate(places))] if len(places) == len(each) else data
 
 
 def simulate(

@@ -1,9 +1,18 @@
 """Parameters that are equal: from a user's numbers to the entries that are copies of others."""
 
+import math
+
 import numpy as np
 
 from fastem.inputs.checks import brief, check_counts, numeric
 from fastem.problem.layout import PADDING, ShapeError
+
+
+def tie_numbers(given: object, label: str, shape: tuple[int, ...]) -> np.ndarray:
+    """True stands for the same numbers in every component, and False for no ties."""
+    if not isinstance(given, bool | np.bool_):
+        return numeric(given, label)
+    return np.broadcast_to(np.arange(math.prod(shape[1:])).reshape(shape[1:]) if given else -1, shape)
 
 
 def tied_entries(
@@ -11,7 +20,7 @@ def tied_entries(
 ) -> np.ndarray:
     """`Space.ties` for numbers that are shaped like the `places` of params[key], added to the `earlier` keys'."""
     label = f"equal[{key!r}]"
-    numbers = numeric(given, label)
+    numbers = tie_numbers(given, label, places.shape)
     if numbers.shape != places.shape:
         raise ShapeError.of(label, places.shape, numbers.shape)
     exists = places != PADDING

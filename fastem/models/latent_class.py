@@ -1,23 +1,18 @@
-"""Latent classes: a mixture of independent categorical items, any of which may be missing."""
+"""Latent classes: a mixture of independent items, any of which may be missing."""
 
-import contextlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastem.families.categorical.categories import Categories, by_item, check_categories, check_found, check_missing
-from fastem.families.categorical.completion import completed
-from fastem.families.categorical.family import Categorical
+from fastem.families.categorical.categories import check_categories
 from fastem.families.categorical.ratings import Ratings, are_ratings
-from fastem.families.categorical.reader import item_reader, item_values
-from fastem.families.categorical.responses import MOST_CATEGORIES
-from fastem.families.categorical.stray import check_stray, stray_spellings
 from fastem.hints import (
     CategoriesLike,
     DesignOptions,
+    FamiliesLike,
     MissingLike,
     MixtureOptions,
     ParamsLike,
@@ -26,15 +21,17 @@ from fastem.hints import (
     Simulated,
     TableLike,
 )
-from fastem.inputs.checks import NothingToFitError, numeric
+from fastem.inputs.checks import numeric
 from fastem.inputs.chunks import Chunks
+from fastem.inputs.items import check_missing
 from fastem.inputs.keywords import spelled_out
 from fastem.inputs.lazy_sets import LazySets
-from fastem.inputs.levels import in_order
+from fastem.mixture.family import Family
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.rows.values import ValueReader
 from fastem.models.base import Expectation
-from fastem.models.mixture import MixtureModel, profiles_in
+from fastem.models.items import ItemSettings, check_families, families_of
+from fastem.models.mixture import MixtureModel
 from fastem.problem.options import Keywords
 from fastem.problem.params import Shape
 from fastem.results.fit import Fit, Fits
@@ -42,10 +39,11 @@ from fastem.results.fit import Fit, Fits
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LatentClass(MixtureModel):
-    """Rows of categorical items, independent within each of several unknown classes.
+    """Rows of categorical, Gaussian or Poisson items, independent within each of several unknown classes.
 
-    A fit's `params` has "weights" (K,) and "probs" (K, J, C), zero past an item's own categories. NaN, None, null, a
-    masked entry and a blank string are gaps. A row with gaps is used, never dropped.
+    A fit's `params` has "weights" (K,), and for whichever kinds of item there are: "probs" (K, J, C), zero past an
+    item's own categories; "means" and "variances" (K, J); and "rates" (K, J). NaN, None, null, a masked entry and a
+    blank string are gaps. A row with gaps is used, never dropped.
 
     Parameters
     ----------
@@ -55,18 +53,22 @@ class LatentClass(MixtureModel):
         Those of all items, of each, or of some by column. By default they are an item's distinct values, sorted.
     missing : value, list or dict, optional
         What else marks a gap: in all columns, or in some by column.
+    families : str or dict, optional
+        "categorical" (the default), "gaussian" or "poisson": for all columns, or for some by name or position.
     fixed : dict, optional
         Values to hold constant, keyed like `params`. NaN stays free.
     equal : dict, optional
-        Whole numbers shaped like "probs". Entries with the same number are one parameter, and -1 is untied.
+        Whole numbers, keyed and shaped like `params`. Entries with the same number are one parameter, and -1 is
+        untied. True makes each item's the same in all classes, as in `{"variances": True}`.
     pseudocount : float, default 0
-        Added to every expected count.
+        Added to every expected count. Means and variances have none.
     """
 
     categories: CategoriesLike | None = None
     missing: MissingLike | None = None
+    families: FamiliesLike | None = field(default=None, kw_only=True)
 
-    _kind, _keys = "Classes", ("probs",)
+    _kind, _keys = "Classes", ("probs", "means", "variances", "rates")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,6 +76,7 @@ class LatentClass(MixtureModel):
         self._set("missing", markers[0] if isinstance(markers, tuple) and len(markers) == 1 else markers or None)
         if self.categories is not None:
             self._set("categories", check_categories(self.categories, markers))
+        self._set("families", check_families(self.families))
 
     @spelled_out
     def fit(self, responses: TableLike, **options: Unpack[MixtureOptions]) -> Fit:
@@ -182,7 +185,7 @@ class LatentClass(MixtureModel):
         n_replicates : int, optional
             If given, the result has a leading axis of this many data sets.
         dtype : dtype, default np.int32
-            Of the result.
+            Of the result. With Gaussian items, float64 stands in for any type of whole numbers.
         return_labels : bool, default False
             Whether to return each row's component too.
         seed : int, SeedSequence, Generator or None
@@ -193,7 +196,7 @@ class LatentClass(MixtureModel):
         -------
         responses : ndarray of shape (n, J)
             The categories of the model, or of the fit that `params` are from (as objects, unless `dtype` holds
-            them all), or else 0, 1, ...
+            them all), or else 0, 1, ... Columns that `families` names come first, unless `params` are a fit's.
         labels : ndarray of shape (n,)
             Only with `return_labels`.
         """
@@ -204,76 +207,30 @@ class LatentClass(MixtureModel):
         markers = check_missing(self.missing)
         return markers if isinstance(markers, tuple) else ()
 
-    def _listed(self, items: Sequence) -> list[tuple]:
-        """Each item's categories, or nothing where the data are to tell."""
-        return by_item(self.categories, items, "categories")
+    @property
+    def _items(self) -> ItemSettings:
+        numbers = (self.equal or {}).get("probs")
+        ties = None if numbers is None else numeric(numbers, "equal['probs']")
+        return ItemSettings(self.categories, self.missing, self.families, ties)
 
-    def _families(self, shape: Shape) -> list[Categorical]:
-        return [Categorical(shape, self.missing)]
+    def _families(self, shape: Shape) -> list[Family]:
+        return families_of(shape, self.missing)
 
     def _mixture_of(self, shape: Shape) -> Mixture:
         mixture = super()._mixture_of(shape)
-        if not are_ratings(mixture, shape["categories"]):
+        if not are_ratings(mixture, shape.get("categories", ())):
             return mixture
         return Mixture(self, [Ratings(shape, self.missing)], mixture.membership, mixture.component_names)
 
     def _known_shape(self, values: object) -> Shape | None:
-        """Not if this model lists other categories, or other columns."""
-        if shape := super()._known_shape(values):
-            with contextlib.suppress(ValueError):
-                pairs = zip(self._listed(shape["items"]), shape["categories"], strict=True)
-                if all(own in ((), theirs) for own, theirs in pairs):
-                    return shape
-        return None
+        shape = super()._known_shape(values)
+        return shape if shape and self._items.allow(shape) else None
 
     def _read_values(self, data: Keywords, many: bool, n_threads: int | None) -> tuple[Shape, list[ValueReader]]:
-        values = item_values(data["responses"], self.missing, data.get("sample_weight"), many, n_threads)
-        names = values.responses.names
-        items = names or range(values.responses.raw.shape[1])
-        listed = self._listed(items)
-        if not all(listed):
-            check_stray(values, listed)
-        found = check_found(values.categories(listed), names)
-        categories = completed(found, listed, values.responses.declared, self._tie_numbers(), names)
-        reader = item_reader(values, categories)
-        reader.cautions = stray_spellings(values, listed)
-        return {"items": items, "categories": categories}, [reader]
-
-    def _chunk_categories(self, data: Keywords, many: bool) -> Categories | None:
-        try:
-            values = item_values(data["responses"], self.missing, data["sample_weight"], many)
-        except NothingToFitError:
-            return None
-        return values.categories(self._listed(range(values.responses.raw.shape[1])))
+        return self._items.read(data, many, n_threads)
 
     def _shape_of_chunks(self, chunks: Chunks | LazySets, sizes: tuple[int, ...], data: Keywords, many: bool) -> Shape:
-        listed = self._listed(range(sizes[-1]))
-        if all(listed):
-            return {"items": None, "categories": listed}
-        found = [each for each in chunks.gather(self._chunk_categories, many) if each is not None]
-        merged = tuple(in_order({value for each in found for value in each[j]}) for j in range(sizes[-1]))
-        check_found(merged, None)
-        # Surveyed once more, as one small table, for spellings that differ only between chunks.
-        examples = np.array([[own[i % len(own)] for own in merged] for i in range(max(map(len, merged)))], object)
-        surveyed = item_values(examples, self.missing).categories(listed)
-        return {"items": None, "categories": completed(surveyed, listed, {}, self._tie_numbers(), None)}
-
-    def _tie_numbers(self) -> np.ndarray | None:
-        return None if self.equal is None else numeric(self.equal["probs"], "equal['probs']")
+        return self._items.shape_of_chunks(chunks, sizes[-1], many)
 
     def _shape_for(self, values: Mapping[str, object], name: str) -> Shape:
-        """Without `categories`, they are 0, 1, ... up to each item's last that any class can have."""
-        probs = profiles_in(values, "probs", name, "components, items, categories", "components, binary items")
-        used = (probs != 0).any(axis=0) if probs.ndim > 2 else np.ones((probs.shape[1], 2), bool)
-        if used.shape[1] > MOST_CATEGORIES:
-            raise ValueError(f"{name}['probs'] has {used.shape[1]:,} categories; the limit is {MOST_CATEGORIES}")
-        sizes = used.shape[1] - used[:, ::-1].argmax(axis=1)
-        if sizes.max() < used.shape[1]:
-            sizes[:] = used.shape[1]
-        items: Sequence = range(len(sizes))
-        if isinstance(self.categories, dict) and not all(str(key).isdecimal() for key in self.categories):
-            items = list(self.categories)
-        if len(items) != len(sizes):
-            raise ValueError(f"{name}['probs'] has {len(sizes)} items, so categories must name them all, in order")
-        categories = [own or range(size) for own, size in zip(self._listed(items), sizes, strict=True)]
-        return {"items": items, "categories": categories}
+        return self._items.shape_for(values, name)

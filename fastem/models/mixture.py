@@ -43,6 +43,7 @@ from fastem.results.base import Result
 from fastem.results.status import warn_impossible
 from fastem.search.solve import ImpossibleDataError
 from fastem.simd.elementary import LEAST_POSSIBLE
+from fastem.solver.kinds import GRADIENT
 from fastem.solver.protocol import COUNTS, HARD, LOGLIK
 
 _MOST_KEPT, _LARGEST_KEPT = 32, 500  # problems, and the entries of one
@@ -212,7 +213,7 @@ class MixtureModel(MixtureSettings, PublicModel):
         statistics = rows.expect(theta[None], np.zeros(1, np.int64), workers)[0]
         loglik, sums = float(statistics[LOGLIK] + rows.constants[0]), statistics[COUNTS:].copy()
         mixture.membership_rows(sums)[:] = mixture.membership.from_pass(mixture.membership_rows(sums))
-        counts: Named[Floats] = Named(problem.layout.to_counts(sums))
+        counts: Named[Floats] = Named(problem.layout.to_counts(theta, sums))
         if loglik < LEAST_POSSIBLE:
             loglik, counts = -np.inf, Named({key: values * np.nan for key, values in counts.items()})
         return Expectation(loglik, responsibilities, problem.with_source(counts))
@@ -231,7 +232,7 @@ class MixtureModel(MixtureSettings, PublicModel):
             The parameters that make those counts likeliest.
         """
         problem = self._problem_for(counts, "counts")
-        if problem.space.blocks.is_real.any():
+        if any(block.rule == GRADIENT and block.variances is None for block in problem.space.blocks.each):
             subject = "covariates" if problem.mixture.membership.covariate_names else "this model"
             raise TypeError(
                 f"the M step for {subject} needs the rows. Use fit(..., init=params, method='em', max_iter=1)"

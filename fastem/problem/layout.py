@@ -12,6 +12,7 @@ from fastem.solver.space import Space
 PADDING = -1
 _SUM_TOLERANCE = 1e-6  # how far typed probabilities may be from summing to one
 _LARGEST = 1e100
+_NORMAL_STEPS = 3  # the first finds the means, the second the variances about them, and the third mends rounding
 
 
 class ShapeError(ValueError):
@@ -81,7 +82,8 @@ class Layout:
                 if not partial and key not in self._optional and is_lacking[places[places != PADDING]].any():
                     raise ValueError(f"{name} lacks {key!r}")
             theta[absent] = self.space.fixed[absent]
-            theta[is_lacking & self._blocks.is_rate], theta[is_lacking & self._blocks.is_real] = 1, 0
+            theta[is_lacking & self._blocks.is_rate] = 1
+            theta = np.where(is_lacking & self._blocks.is_real, self._blocks.middles, theta)
             absent = np.isnan(theta)
             left = np.maximum(1 - np.bincount(simplex, np.where(absent, 0, theta)), 0)
             theta[absent] = (left / np.maximum(np.bincount(simplex, absent), 1))[simplex[absent]]
@@ -96,9 +98,9 @@ class Layout:
             last = self._last_start = fingerprint, self.space.normalise(self.to_theta(arrays, "init", partial=True))
         return last[1]
 
-    def to_counts(self, sums: np.ndarray) -> dict[str, np.ndarray]:
-        """A pass's sums, as `e_step` gives them."""
-        padded = np.append(sums, 0)
+    def to_counts(self, theta: np.ndarray, sums: np.ndarray) -> dict[str, np.ndarray]:
+        """The sums of a pass at `theta`, as `e_step` gives them."""
+        padded = np.append(self._blocks.to_counts(theta, sums), 0)
         return {key: padded[places] for key, places in self.count_index.items()}
 
     def maximise(self, counts: object) -> dict[str, np.ndarray]:
@@ -110,10 +112,14 @@ class Layout:
             values = numeric(counts[key], f"counts[{key!r}]").astype(float)
             if values.shape != places.shape:
                 raise ValueError(f"counts[{key!r}] must have shape {places.shape}, not {values.shape}")
-            if (bad := ~((values >= 0) & (values < 1e300))).any():
+            may_be_negative = np.isinf(self._blocks.lowest[places.flat[0]])
+            if (bad := ~(((values >= 0) | may_be_negative) & (abs(values) < 1e300))).any():
                 raise ValueError(f"counts[{key!r}] must be finite and not negative, but has {brief(values[bad][0])}")
             expected[places] = values
-        return self.to_params(self.space.m_step(expected[:-1], self.space.pseudocount))
+        theta = self.space.centre
+        for _ in range(1 if self._blocks.variances is None else _NORMAL_STEPS):
+            theta = self.space.m_step(self._blocks.from_counts(theta, expected[:-1]), self.space.pseudocount, theta)
+        return self.to_params(theta)
 
     def _arrays(self, params: object, name: str) -> dict[str, np.ndarray]:
         if not isinstance(params, Mapping):
@@ -167,7 +173,8 @@ class Layout:
         allows_gaps: bool,
     ) -> None:
         block, is_padding = self._blocks.containing(places.flat[0]), places == PADDING
-        outside = ~((values >= max(block.lowest, -_LARGEST)) & (values <= min(block.highest, _LARGEST)))
+        lowest = np.maximum(self._blocks.lowest[places.flat[0]], -_LARGEST)
+        outside = ~((values >= lowest) & (values <= min(block.highest, _LARGEST)))
         rules = {
             f"must be {block.allowed}": outside & ~np.isnan(values) if allows_gaps else outside,
             "must be 0, as there is no such category (categories= lists any that the data lack)": is_padding

@@ -8,7 +8,7 @@ from fastem.problem.data import Data
 from fastem.problem.layout import Layout
 from fastem.problem.model import Model
 from fastem.problem.params import Named
-from fastem.problem.roles import Replicates, Ridges, Scores, Separation, Storage, Tables
+from fastem.problem.roles import Collapse, Replicates, Ridges, Scores, Separation, Storage, Tables
 from fastem.problem.starts import Probing, Sampling, Starts, Symmetry
 from fastem.solver.space import Space
 
@@ -31,6 +31,7 @@ class Problem:
     symmetry: Symmetry | None = None  # without one, the search looks for mirror images
     ridges: Ridges | None = None
     separation: Separation | None = None
+    collapse: Collapse | None = None
 
     @property
     def title(self) -> str:
@@ -40,8 +41,14 @@ class Problem:
         """Whether the search had better begin on a sample."""
         return self.sampling is not None and self.sampling.is_large(data)
 
-    def handicaps(self, theta: np.ndarray) -> np.ndarray | float:
-        return 0.0 if self.separation is None else self.separation.handicaps(theta)
+    @property
+    def has_handicaps(self) -> bool:
+        return self.separation is not None or self.collapse is not None
+
+    def handicaps(self, theta: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
+        """By how much each of these maxima, of data sets of this size, must beat the others to be the estimate."""
+        handicaps = np.zeros(len(theta)) if self.separation is None else self.separation.handicaps(theta)
+        return handicaps if self.collapse is None else handicaps + self.collapse.handicaps(theta, n_rows)
 
     def start_from(self, init: object) -> np.ndarray:
         """A user's `init` as a vector."""

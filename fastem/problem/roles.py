@@ -84,6 +84,22 @@ class Separation[OwnData: Data](ABC):
         """In words, or nothing if it is only an ordinary ridge."""
 
 
+class Collapse(ABC):
+    """Maxima that are high only because a component has shrunk on to a few rows or a few values."""
+
+    @abstractmethod
+    def handicaps(self, theta: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
+        """As for `Separation`, given the size of each one's data set."""
+
+    @abstractmethod
+    def has_collapsed(self, theta: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
+        """Which of these fits are no estimates."""
+
+    @abstractmethod
+    def cause(self, theta: np.ndarray, n_rows: np.ndarray) -> str:
+        """In words, for some that have."""
+
+
 class LocalLikelihood(NamedTuple):
     """With all else held, each row's likelihood is in proportion to rest + slopes @ the members of one simplex."""
 

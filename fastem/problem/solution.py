@@ -64,6 +64,17 @@ class Solution:
         return highest + self.data.constants
 
     @property
+    def n_rows(self) -> np.ndarray:
+        """Of each data set, counted in the weight that its log-likelihood is judged in."""
+        return self.data.n_obs / self.data.unit
+
+    @property
+    def has_collapsed(self) -> np.ndarray:
+        if self.problem.collapse is None:
+            return np.zeros(self.data.n_sets, bool)
+        return self.problem.collapse.has_collapsed(self.best.theta, self.n_rows)
+
+    @property
     def has_mirrors(self) -> np.ndarray:
         return np.bincount(self.mirrors.sets, minlength=self.data.n_sets) > 0
 

@@ -24,7 +24,7 @@ from fastem.results.status import (
     STATUS_NAMES,
     is_quiet,
     warn,
-    warn_diverging,
+    warn_degenerate,
     warn_mirrored,
     warn_unconverged,
     warn_unidentified,
@@ -47,7 +47,7 @@ _ALWAYS_IN_DICT: tuple[str, ...] = (
     "n_runs",
 )
 _ALWAYS_IN_DICT += ("n_agreeing", "identified", "at_boundary", "n_params")
-_NAMES_IN_DICT = ("items", "categories", "groups", "covariate_names")
+_NAMES_IN_DICT = ("items", "gaussian_items", "poisson_items", "categories", "groups", "covariate_names")
 
 
 class Result[Real, Whole, Flag, Text](Stored, Summarised):
@@ -98,8 +98,11 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
         on_ridge = self._known_ridges > 0
         if self._cause_of_divergence:
             is_diverging = self._diverging.max(axis=1)
-            warn_diverging(is_diverging, self._cause_of_divergence, self._many)
+            warn_degenerate(is_diverging, self._cause_of_divergence, self._many)
             on_ridge &= ~is_diverging
+        if self._cause_of_collapse:
+            warn_degenerate(self._has_collapsed, self._cause_of_collapse, self._many)
+            on_ridge &= ~self._has_collapsed
         self._warn_unidentified(on_ridge)
 
     def _warn_unidentified(self, on_ridge: np.ndarray) -> None:
@@ -128,6 +131,17 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
         if separation is None or not self._diverging.any():
             return ""
         return separation.cause(self._diverging, self._theta)
+
+    @cached_property
+    def _has_collapsed(self) -> np.ndarray:
+        return self._gather(lambda solution: solution.has_collapsed)
+
+    @cached_property
+    def _cause_of_collapse(self) -> str:
+        if self._problem.collapse is None or not self._has_collapsed.any():
+            return ""
+        n_rows = self._gather(lambda solution: solution.n_rows)
+        return self._problem.collapse.cause(self._theta[self._has_collapsed], n_rows[self._has_collapsed])
 
     def _check_one_step(self, what: str) -> None:
         if self._solutions[0].covariances is not None:
@@ -209,8 +223,18 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
 
     @property
     def items(self) -> list[Hashable] | None:
-        """The names of the columns that were fitted."""
+        """The names of the columns that were fitted. For a `LatentClass`, of the categorical ones."""
         return self._listed("items")
+
+    @property
+    def gaussian_items(self) -> list[Hashable] | None:
+        """For a `LatentClass`, the columns of `params["means"]` and `params["variances"]`."""
+        return self._listed("gaussian_items")
+
+    @property
+    def poisson_items(self) -> list[Hashable] | None:
+        """For a `LatentClass`, the columns of `params["rates"]`."""
+        return self._listed("poisson_items")
 
     @property
     def categories(self) -> list[list[Category]] | None:
@@ -295,7 +319,7 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
 
     @cached_property
     def at_boundary(self) -> Params[Any]:
-        """Which free parameters were estimated at exactly 0 or 1, and which coefficients diverge."""
+        """Which free parameters were estimated at exactly 0 or 1, diverge, or are variances on their floor."""
         return self._keyed(self._gather(lambda solution: solution.at_boundary))
 
     @property

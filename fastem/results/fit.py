@@ -12,12 +12,12 @@ lazy from matplotlib.axes import Axes
 
 from fastem.families.categorical.dependence import local_dependence
 from fastem.families.categorical.family import Categorical
-from fastem.families.categorical.imputation import Imputation, impute
 from fastem.hints import Booleans, DesignOptions, Floats, Integers, RunningOptions, Seed, TableLike, Texts
 from fastem.inference.dependence import LocalDependence, pair_tests
 from fastem.inference.refits import for_replicates, refit_and_match, refit_options
 from fastem.inputs.checks import check_seed, flag, whole_number
 from fastem.inputs.keywords import spelled_out
+from fastem.mixture.abilities import Measured
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.problem import MixtureProblem
 from fastem.mixture.rows.rows import at_hand
@@ -32,6 +32,7 @@ from fastem.problem.params import Params
 from fastem.problem.solution import Solution
 from fastem.report import Entries, Report, Table, as_text, show
 from fastem.results.calls import Answering
+from fastem.results.imputation import Imputation, impute
 from fastem.results.status import MIRRORS, STATUS_NAMES, longer_search, warn_impossible
 from fastem.solver.protocol import LARGEST_INFORMATION
 from fastem.trees.data import CellCounts
@@ -75,20 +76,19 @@ class Fit(Answering[float, int, bool, str]):
         Returns
         -------
         Imputation
-            Maps each gap, (row, item), to the probability of each category.
+            Maps each gap, (row, item), to the probability of each category, or to a Gaussian or Poisson item's mean.
         """
-        mixture, items = self._categorical_with("gaps to impute")
+        mixture = self._items_with("gaps to impute")
         with default_threads(self._options.n_threads):
-            imputation, n_impossible = impute(mixture, items, self._theta[0], {"responses": responses, **design})
+            imputation, n_impossible = impute(mixture, self._theta[0], {"responses": responses, **design})
         warn_impossible(n_impossible)
         return imputation
 
-    def _categorical_with(self, what: str) -> tuple[Mixture, Categorical]:
+    def _items_with(self, what: str) -> Mixture:
         mixture = self._mixture_with(what)
-        items, *others = mixture.families
-        if others or not isinstance(items, Categorical):
+        if not all(isinstance(family, Categorical | Measured) for family in mixture.families):
             raise TypeError(f"a {type(self.model).__name__} has no {what}")
-        return mixture, items
+        return mixture
 
     @spelled_out
     def bootstrap(
@@ -177,11 +177,11 @@ class Fit(Answering[float, int, bool, str]):
         """
         self._check_weights("a test")
         self._check_one_step("a test of fit")
-        (mixture, items), solution = self._categorical_with("categorical items"), self._solution
+        mixture, solution = self._items_with("categorical items"), self._solution
         with default_threads(self._options.n_threads):
             (known,) = self._invert(covariances=True)
             covariance = np.nan_to_num(known.covariances[0])
-            scores = local_dependence(mixture, items, at_hand(solution.data), solution.theta, covariance)
+            scores = local_dependence(mixture, mixture.families[0], at_hand(solution.data), solution.theta, covariance)
             return pair_tests(scores, solution, known)
 
     def plot_trace(self, ax: Axes | None = None) -> Axes:
@@ -257,6 +257,7 @@ class Fit(Answering[float, int, bool, str]):
             (weight_type == SAMPLING, "The errors are sandwich ones, for sampling weights."),
             (self._solution.covariances is not None, "The components were held, and the errors allow for theirs."),
             (n_edge and self._has_errors, f"The errors are conditional on the estimates on the boundary ({n_edge:,})."),
+            (self._has_collapsed[0], f"Not an estimate: {self._cause_of_collapse}."),
             (self._on_ridge[0], f"Not identified: {cause or 'other parameters fit equally well'}."),
             (self._has_mirrors[0], f"Not identified: the fit has mirror images. {MIRRORS}"),
             (self._unsure[0], f"A higher maximum may exist. {longer_search(self._most_starts)}"),

@@ -96,7 +96,7 @@ def warn_mirrored(has_mirrors: np.ndarray, many: bool) -> None:
     warn(f"{_subject(has_mirrors, many)} found mirror images. {MIRRORS}", IdentifiabilityWarning)
 
 
-def warn_diverging(flags: np.ndarray, cause: str, many: bool) -> None:
+def warn_degenerate(flags: np.ndarray, cause: str, many: bool) -> None:
     warn(f"In {_subject(flags, many).lower()}, {cause}.", IdentifiabilityWarning)
 
 

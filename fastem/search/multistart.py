@@ -115,7 +115,7 @@ class MultiStart:
             ended = self.climber.race(starts[runs, places], owners, np.ascontiguousarray(runs), bars, entry)
         else:
             ended = self.climber.to_the_end(starts[runs, places], owners)
-        if self.problem.separation is not None:
+        if self.problem.has_handicaps:
             self._rerun_outrun(ended, runs, owners)
             ended = self._handicapped(ended, owners)
         starts[runs, places], objectives[runs, places] = ended.theta, ended.objective
@@ -123,13 +123,16 @@ class MultiStart:
         return objectives
 
     def _handicapped(self, ended: Ascents, sets: np.ndarray) -> Ascents:
-        if self.problem.separation is None:
+        if not self.problem.has_handicaps:
             return ended
-        return ended._replace(objective=ended.objective - self.problem.handicaps(ended.theta) * self.unit[sets])
+        return ended._replace(objective=ended.objective - self._handicaps(ended, sets))
+
+    def _handicaps(self, ended: Ascents, sets: np.ndarray) -> np.ndarray:
+        return self.problem.handicaps(ended.theta, (self.data.n_obs / self.unit)[sets]) * self.unit[sets]
 
     def _rerun_outrun(self, ended: Ascents, runs: np.ndarray, sets: np.ndarray) -> None:
         """A race knows no handicaps, so the starts that lost to one with a handicap go on, each against itself."""
-        has_handicap = np.greater(self.problem.handicaps(ended.theta), 0)
+        has_handicap = self._handicaps(ended, sets) > 0
         outrun = np.flatnonzero((ended.status == PAUSED) & ~has_handicap & np.isin(runs, runs[has_handicap]))
         if len(outrun):
             ended.put(outrun, self.climber.race_alone(ended.take(outrun), sets[outrun]))

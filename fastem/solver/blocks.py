@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastem.solver.kinds import GRADIENT, NO_DIVISOR, RATIO, SHARE, Block, Bound
+from fastem.solver.kinds import GRADIENT, NO_DIVISOR, RATIO, SHARE, Block, Bound, Variances
 
 
 class Blocks:
@@ -22,6 +22,7 @@ class Blocks:
         rules = np.full(self.size, SHARE)  # a divisor is a simplex of one entry
         self.reported: slice | None = None
         self.bounded: tuple[np.ndarray, Bound] | None = None
+        self.variances: Variances | None = None
         for block, span in zip(blocks, self.spans, strict=True):
             self.simplex[span] = n_simplexes + block.simplex
             n_simplexes += block.simplex.max(initial=-1) + 1
@@ -31,6 +32,9 @@ class Blocks:
                 self.reported = span
             if block.bound is not None:
                 self.bounded = np.arange(span.start, span.stop), block.bound
+            if block.variances is not None:
+                entries, means, floors = block.variances
+                self.variances = Variances(span.start + entries, span.start + means, floors)
         self.is_probability, self.is_rate, self.is_real = rules == SHARE, rules == RATIO, rules == GRADIENT
 
     def _joined(self, figure: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
@@ -52,6 +56,25 @@ class Blocks:
     @cached_property
     def units(self) -> np.ndarray:
         return self._joined(lambda block: block.units)
+
+    @cached_property
+    def origins(self) -> np.ndarray:
+        return self._joined(lambda block: block.origins)
+
+    @cached_property
+    def middles(self) -> np.ndarray:
+        """An ordinary value for each real number."""
+        middles = self.origins.copy()
+        if self.variances is not None:
+            middles[self.variances.entries] = self.units[self.variances.entries]
+        return middles
+
+    @cached_property
+    def is_counted(self) -> np.ndarray:
+        """The entries whose sums are counts or exposures, and not gradients or curvatures."""
+        is_counted, curvatures = ~self.is_real, self.divisors[self.is_real]
+        is_counted[curvatures[curvatures != NO_DIVISOR]] = False
+        return is_counted
 
     @cached_property
     def lowest(self) -> np.ndarray:
@@ -80,11 +103,20 @@ class Blocks:
     def gradient(self, theta: np.ndarray, sums: np.ndarray) -> np.ndarray:
         return self._joined(lambda block, *own: block.gradient(*own), theta, sums)
 
+    def to_counts(self, theta: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        return self._joined(lambda block, *own: block.to_counts(*own), theta, sums)
+
+    def from_counts(self, theta: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return self._joined(lambda block, *own: block.from_counts(*own), theta, counts)
+
     def coordinates(self, theta: np.ndarray) -> np.ndarray:
         return self._joined(lambda block, own: block.coordinates(own), theta)
 
     def typical_size(self, totals: np.ndarray) -> np.ndarray:
         return self._joined(lambda block, own: block.typical_size(own), totals)
+
+    def merged(self, one: np.ndarray, other: np.ndarray, share: np.ndarray) -> np.ndarray:
+        return self._joined(lambda block, *own: block.merged(*own, share), one, other)
 
     def perturbed(self, theta: np.ndarray, factors: np.ndarray) -> np.ndarray:
         return self._joined(lambda block, *own: block.perturbed(*own), theta, factors)

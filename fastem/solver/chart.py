@@ -1,8 +1,8 @@
-"""The coordinates that the solver steps in, which are linear in the parameters.
+"""The coordinates that the solver steps in, which are linear in the parameters but for variances.
 
 Tied entries are one, worth their sum within its simplex. Rates are relative to the data's typical rate, and real
-numbers to their unit. Coefficients are whitened by the bound on their information, which makes the summed weight their
-curvature. A pass in these coordinates gives the divisor of each rate and real number after the counts.
+numbers to their origin and unit. Coefficients are whitened by the bound on their information, which makes the summed
+weight their curvature. A pass in these coordinates gives the divisor of each rate and real number after the counts.
 """
 
 from functools import cached_property
@@ -19,7 +19,11 @@ from fastem.solver.likelihood import DerivedLikelihood, Likelihood, Pass, triang
 from fastem.solver.linear import LinearMap, Terms, apply_map, map_covariances
 from fastem.solver.protocol import COUNTS, COVARIANCES, FLOOR, LOGLIK, SIZE
 from fastem.solver.space import Space
+from fastem.solver.variances import LogVariances
 
+type Entries = np.ndarray | slice
+
+_EVERY = slice(None)
 _NEGLIGIBLE = 1e-14  # of a matrix's largest entry
 _places: WeakKeyDictionary[Space, np.ndarray] = WeakKeyDictionary()
 
@@ -53,10 +57,21 @@ class Chart:
     def outward(self, point: np.ndarray) -> np.ndarray:
         return point
 
+    # `outward` is the matrix `mixing` on the free real numbers, and then a function of each entry alone.
+
     @property
-    def jacobian(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of `outward`: a factor for each entry, and then a matrix for the free real numbers."""
-        return np.ones(self.space.size), np.empty((0, 0))
+    def mixing(self) -> np.ndarray:
+        return np.empty((0, 0))
+
+    def values_at(self, coordinates: np.ndarray, entries: Entries) -> np.ndarray:
+        return coordinates
+
+    def coordinates_of(self, values: np.ndarray, entries: Entries) -> np.ndarray:
+        return values
+
+    def slopes_at(self, values: np.ndarray, entries: Entries) -> np.ndarray:
+        """Of those values, in their coordinates."""
+        return np.ones(values.shape)
 
     @property
     def _prior_exposures(self) -> np.ndarray:
@@ -78,7 +93,10 @@ class Chart:
         return gradient
 
 
-def chart_of(space: Space, likelihood: Likelihood) -> Chart:
+def chart_of(space: Space, likelihood: Likelihood, recentres: bool = False) -> Chart:
+    """See `LogVariances` for `recentres`."""
+    if space.blocks.variances is not None:
+        return VarianceChart(space, likelihood, recentres)
     return Chart(space, likelihood) if space.is_plain else LinearChart(space, likelihood)
 
 
@@ -93,7 +111,7 @@ class LinearChart(Chart):
         scales[space.shares] = 1 / space.repeats[space.shares]
         if len(space.rates):
             scales[space.rates] = np.broadcast_to(likelihood.typical_rates(space.size), space.size)[space.rates]
-        self._scales = space.spread(scales)
+        self._scales, self._origins = space.spread(scales), space.spread(space.blocks.origins)
         self.packed = space.packed._replace(masses=np.append(space.masses, scales[space.rates]))
         self._coefficients = np.empty(0, np.int64) if space.blocks.bounded is None else space.blocks.bounded[0]
         self._whiten, self._unwhiten, self._to_pass = whitening(space)
@@ -105,21 +123,30 @@ class LinearChart(Chart):
         return len(self.divided) + triangle_places(np.arange(len(self.space.members), dtype=np.int32))
 
     def inward(self, theta: np.ndarray) -> np.ndarray:
-        point = theta / self._scales
+        point = self.coordinates_of(theta, _EVERY)
         point[:, self._coefficients] = np.einsum("ij,sj->si", self._whiten, theta[:, self._coefficients])
         return point
 
     def outward(self, point: np.ndarray) -> np.ndarray:
-        theta = self.space.spread(point) * self._scales
+        theta = self.values_at(self.space.spread(point), _EVERY)
         theta[:, self._coefficients] = np.einsum("ij,sj->si", self._unwhiten, point[:, self._coefficients])
         return theta
 
     @property
-    def jacobian(self) -> tuple[np.ndarray, np.ndarray]:
+    def mixing(self) -> np.ndarray:
         matrix, is_free = np.eye(len(self.space.reals)), self.space.free[self._coefficients]
         is_coefficient = np.isin(self.space.reals, self._coefficients)
         matrix[np.ix_(is_coefficient, is_coefficient)] = self._unwhiten[np.ix_(is_free, is_free)]
-        return self._scales, matrix
+        return matrix
+
+    def values_at(self, coordinates: np.ndarray, entries: Entries) -> np.ndarray:
+        return coordinates * self._scales[entries] + self._origins[entries]
+
+    def coordinates_of(self, values: np.ndarray, entries: Entries) -> np.ndarray:
+        return (values - self._origins[entries]) / self._scales[entries]
+
+    def slopes_at(self, values: np.ndarray, entries: Entries) -> np.ndarray:
+        return np.broadcast_to(self._scales[entries], values.shape)
 
     def maps(self) -> tuple[LinearMap, LinearMap]:
         """From a point to what a pass takes, and from that pass's statistics to the solver's."""
@@ -132,7 +159,13 @@ class LinearChart(Chart):
         taken = np.flatnonzero(is_separate)
         rows, columns = np.nonzero(abs(self._to_pass) > _NEGLIGIBLE * abs(self._to_pass).max(axis=0, initial=0))
         outer, inner, factors = self._coefficients[rows], self._coefficients[columns], self._to_pass[rows, columns]
-        forward = LinearMap.of(size, Terms(taken, space.source[taken], scales[taken]), Terms(outer, inner, factors))
+        shifted = np.flatnonzero(self._origins != blocks.origins)  # copies of other columns' means. A divisor is 1
+        forward = LinearMap.of(
+            size,
+            Terms(taken, space.source[taken], scales[taken]),
+            Terms(shifted, blocks.divisors[shifted], (self._origins - blocks.origins)[shifted]),
+            Terms(outer, inner, factors),
+        )
 
         # A count does not depend on its parameter's scale. A gradient and an exposure do, and a curvature twice.
         count_factors = np.where(blocks.is_real, scales, 1.0)
@@ -148,6 +181,27 @@ class LinearChart(Chart):
             Terms(divisor_at[self._coefficients[space.free[self._coefficients]]], SIZE, 1.0),
         )
         return forward, backward
+
+
+class VarianceChart(LinearChart):
+    """A variance's coordinate is the logarithm of what it would be in a linear chart."""
+
+    def __init__(self, space: Space, likelihood: Likelihood, recentres: bool) -> None:
+        super().__init__(space, likelihood)
+        self.likelihood = LogVariances(self.likelihood, space, recentres)
+        self._is_variance = space.blocks.is_real & (space.blocks.lowest > 0)
+
+    def values_at(self, coordinates: np.ndarray, entries: Entries) -> np.ndarray:
+        linear = np.exp(coordinates, out=coordinates.copy(), where=self._is_variance[entries])
+        return super().values_at(linear, entries)
+
+    def coordinates_of(self, values: np.ndarray, entries: Entries) -> np.ndarray:
+        linear = super().coordinates_of(values, entries)
+        with np.errstate(divide="ignore"):  # an interval may reach 0
+            return np.log(linear, out=linear, where=self._is_variance[entries])
+
+    def slopes_at(self, values: np.ndarray, entries: Entries) -> np.ndarray:
+        return np.where(self._is_variance[entries], values, super().slopes_at(values, entries))
 
 
 def whitening(space: Space) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

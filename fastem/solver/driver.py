@@ -16,7 +16,7 @@ from fastem.solver.compiled_pass import NO_RECORD, CompiledPass
 from fastem.solver.likelihood import Likelihood
 from fastem.solver.memory import ITERATIONS, N_NUMBERS
 from fastem.solver.momentum import advance_by_momentum
-from fastem.solver.protocol import ASSIGNED, AUTO, COVARIANCES, EXPECTED, HARD, LOGLIK, MOMENTUM, VANISHED
+from fastem.solver.protocol import ASSIGNED, AUTO, COVARIANCES, EM, EXPECTED, HARD, LOGLIK, MOMENTUM, VANISHED
 from fastem.solver.secant import history_size
 from fastem.solver.space import Space
 from fastem.solver.step import advance_by_newton, advance_by_secant
@@ -75,7 +75,7 @@ def _steps_for(chart: Chart, rules: Rules, newton: bool) -> Steps:
     return Steps(advance_by_secant, EXPECTED, n_memory + (history_size(n_free) if jumps else 0))
 
 
-def _batch_size(likelihood: Likelihood, space: Space, steps: Steps, n_starts: int, is_race: bool) -> int:
+def _batch_size(likelihood: Likelihood, space: Space, steps: Steps, cost: float, n_starts: int, is_race: bool) -> int:
     if likelihood.width(space.size, n_starts, steps.task) == 1:
         return 1
     if n_starts <= LANES:
@@ -83,7 +83,6 @@ def _batch_size(likelihood: Likelihood, space: Space, steps: Steps, n_starts: in
     n_doubles = steps.n_memory + 2 * space.size
     if steps.task == COVARIANCES:
         n_doubles += likelihood.n_covariances(space.size)
-    cost = steps.cost(likelihood, space)
     if likelihood.is_at_hand:
         size = LANES * max(1, int(min(_BATCH_COST / cost, _BATCH_DOUBLES / n_doubles)) // LANES)
     else:  # each pass is a round trip, however few fits it serves
@@ -107,7 +106,7 @@ class Driver(NamedTuple):
         self, starts: np.ndarray, sets: np.ndarray, newton: bool, race: Race = NO_RACE, earlier: Ascents | None = None
     ) -> Ascents:
         """Run starts[i] on data set sets[i] until it stops. With `earlier`, these continue those ascents."""
-        chart = chart_of(self.space, self.likelihood)
+        chart = chart_of(self.space, self.likelihood, recentres=self.rules.method in (EM, HARD))
         driver = self if self.space.is_plain else self._replace(likelihood=chart.likelihood)
         ended = driver.ascend(chart, chart.inward(starts), sets, newton, race, earlier)
         if not self.space.is_plain:
@@ -143,7 +142,7 @@ class Driver(NamedTuple):
         space, likelihood, rules, workers, trace = self
         advance, task, n_memory, given = steps
         cost = steps.cost(likelihood, space)
-        size = _batch_size(likelihood, space, steps, len(starts), race is not NO_RACE)
+        size = _batch_size(likelihood, space, steps, cost, len(starts), race is not NO_RACE)
         width, ended = min(size, LANES), Ascents.empty(len(starts), space, trace)
 
         def run_batch(first: int) -> None:

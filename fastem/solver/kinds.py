@@ -27,17 +27,26 @@ class Bound(NamedTuple):
     root: np.ndarray  # in a pass's terms, rootᵀ root is the bound for a unit of weight, outliers aside
 
 
+class Variances(NamedTuple):
+    """Real numbers that stay above a floor, and whose logarithms the solver steps in."""
+
+    entries: np.ndarray
+    means: np.ndarray  # the entry that each one's squares are taken about
+    floors: np.ndarray
+
+
 class Block(ABC):
     """`simplex` numbers each entry's simplex from 0. An entry that is no probability is alone in one."""
 
     rule: ClassVar[int]
-    lowest: ClassVar[float]
+    lowest: float | np.ndarray
     highest: ClassVar[float]
     allowed: ClassVar[str]  # those limits in words
     singular: ClassVar[str]
     plural: ClassVar[str]
     is_reported = False  # if so a pass takes ones, and the entries only report the shares of their counts
     bound: Bound | None = None
+    variances: Variances | None = None
 
     def __init__(self, simplex: np.ndarray, divisors: np.ndarray | None = None) -> None:
         self.size, self.simplex = len(simplex), simplex
@@ -48,6 +57,7 @@ class Block(ABC):
             self.is_parameter = divisors != NO_DIVISOR
             self.given[~self.is_parameter] = 1
         self.units = np.ones(self.size)  # the size of a change that matters, where the block knows it
+        self.origins = np.zeros(self.size)  # a pass takes each entry less this
 
     @abstractmethod
     def interleaved(self, n: int) -> Block:
@@ -65,6 +75,14 @@ class Block(ABC):
     def gradient(self, theta: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """Of the log-likelihood, from sums like a pass's. A count adds nothing where its parameter is 0."""
 
+    def to_counts(self, theta: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """A pass's sums as `e_step` gives them, in a form that does not depend on `theta`."""
+        return sums
+
+    def from_counts(self, theta: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """And back."""
+        return counts
+
     # How the search makes and changes starts. The defaults suit whatever cannot be negative.
 
     @property
@@ -80,6 +98,10 @@ class Block(ABC):
         """Of each entry, given its sum over several copies of the block."""
         return np.broadcast_to(self.units, totals.shape)
 
+    def merged(self, one: np.ndarray, other: np.ndarray, share: np.ndarray) -> np.ndarray:
+        """The values that suit the rows of two components together, if the first has this share of them."""
+        return share * one + (1 - share) * other
+
     def perturbed(self, theta: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """Changed by random positive factors."""
         return theta * factors
@@ -90,7 +112,7 @@ class Block(ABC):
 
     @abstractmethod
     def blurred(self, sums: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The sums of one row, plus noise."""
+        """The sums of one row for each of a start's components, (..., components, entries), plus noise."""
 
     @abstractmethod
     def smoothed(self, sums: np.ndarray, typical: np.ndarray) -> np.ndarray:

@@ -10,6 +10,8 @@ from fastem.solver.kinds import NO_DIVISOR
 from fastem.solver.m_step import PackedSpace, take_m_steps
 from fastem.solver.protocol import FLOOR, LARGEST_INFORMATION
 
+_JUST_ABOVE = 1 + 1e-6
+
 
 class Space:
     """`fixed[p]` is entry p's value, or NaN if it is free. `ties[p]` is the entry that it is a copy of, or itself.
@@ -69,8 +71,8 @@ class Space:
 
     @cached_property
     def centre(self) -> np.ndarray:
-        """Equal probabilities, rates of 1 and real numbers of 0."""
-        return self.normalise(np.where(self.blocks.is_real, 0.0, 1.0))
+        """Equal probabilities, rates of 1 and ordinary real numbers."""
+        return self.normalise(np.where(self.blocks.is_real, self.blocks.middles, 1.0))
 
     @cached_property
     def _owners(self) -> np.ndarray:
@@ -121,6 +123,8 @@ class Space:
             following[..., reported] = sums[..., reported] / (sums[..., reported].sum(axis=-1, keepdims=True) + FLOOR)
         if self.ties is not None:
             following[..., self.shares] /= self.repeats[self.shares]
+        if self.blocks.variances is not None:
+            np.maximum(following, self.variance_floors, out=following)
         return self.spread(following)
 
     @cached_property
@@ -148,10 +152,21 @@ class Space:
         floors = np.where(self.blocks.is_real, -np.inf, self.free * FLOOR)
         return floors[:, None].repeat(LANES if self.size < 1000 else 1, axis=1)  # whole rows broadcast faster
 
+    @cached_property
+    def variance_floors(self) -> np.ndarray:
+        """For each entry, with -inf for all but the free variances."""
+        floors = np.full(self.size, -np.inf)
+        if (variances := self.blocks.variances) is not None:
+            floors[variances.entries] = variances.floors
+        return np.where(self.free, self.spread(floors), -np.inf)
+
+    def on_floor(self, theta: np.ndarray) -> np.ndarray:
+        return theta <= self.variance_floors * _JUST_ABOVE
+
     def on_boundary(self, theta: np.ndarray) -> np.ndarray:
-        """Free probabilities and rates that are 0, or are all that is left of their simplex."""
+        """Free probabilities and rates that are 0 or all that is left of their simplex, and variances on the floor."""
         positive = theta[..., self.shares] > 0
-        boundary = np.zeros(theta.shape, bool)
+        boundary = self.on_floor(theta)
         boundary[..., self.shares] = ~positive | (self.totals(positive.astype(np.int32)) == 1)
         boundary[..., self.rates] = theta[..., self.rates] == 0
         return self.spread(boundary)

@@ -54,7 +54,8 @@ class Logistic(Family):
 
     def __init__(self, n_columns):
         self.n_columns = n_columns
-        self.parameters = (Parameter("locations", Reals(units=np.full(n_columns, np.sqrt(3))), np.arange(n_columns)),)
+        self.blocks = (Reals(units=np.full(n_columns, np.sqrt(3))),)
+        self.parameters = (Parameter("locations", np.arange(n_columns)),)
 
     def read(self, data, many):
         return self.reader(*Stack.of(data["values"], "values", 1, many))

@@ -7,10 +7,11 @@ from typing import NoReturn, TypeGuard
 
 import numpy as np
 
-from fastem.families.categorical.responses import MOST_CATEGORIES, Responses, column_name
-from fastem.inputs.checks import brief, is_missing
-from fastem.inputs.levels import GAP_LIKE, folded, in_order, is_marked, meaning_of, plain_value
-from fastem.inputs.stack import BLOCK, length_of
+from fastem.families.categorical.responses import MEASURED, MOST_CATEGORIES, as_bytes, column_name
+from fastem.inputs.checks import brief
+from fastem.inputs.items import ItemTable, is_gap, is_list
+from fastem.inputs.levels import GAP_LIKE, folded, in_order, meaning_of, plain_value
+from fastem.inputs.stack import BLOCK
 from fastem.parallel.workers import Workers, spans
 from fastem.simd.compiler import kernel, read_only
 
@@ -28,10 +29,10 @@ def count_bytes(raw: np.ndarray, counts: np.ndarray) -> None:
 class ItemValues:
     """The values that each item takes, in the rows that have any weight."""
 
-    def __init__(
-        self, responses: Responses, missing: list[tuple], weights: np.ndarray | None, workers: Workers
-    ) -> None:
-        self.responses, self.weights = responses, weights
+    def __init__(self, table: ItemTable, sample_weight: object = None, n_threads: int | None = None) -> None:
+        workers, missing = Workers(n_threads), table.markers
+        self.responses = responses = as_bytes(table, workers)
+        self.weights = table.stack.weights(sample_weight)
         self.counts = self._count(workers)
         seen = self.counts > 0
         values = responses.values
@@ -44,7 +45,7 @@ class ItemValues:
         self._present: dict[int, dict[int, object]] = {}  # for each first column, its values by byte
         for j in first_of.values():
             used = {byte: plain_value(values[j][byte]) for byte in seen[j].nonzero()[0].tolist()}
-            self._present[j] = {byte: value for byte, value in used.items() if not _is_gap(value, missing[j])}
+            self._present[j] = {byte: value for byte, value in used.items() if not is_gap(value, missing[j])}
         self.has_gaps = seen.sum(axis=1) > [len(self._present[j]) for j in self._first]
 
     def _count(self, workers: Workers) -> np.ndarray:
@@ -67,7 +68,7 @@ class ItemValues:
         return self._present[self._first[j]]
 
     def _refuse(self, j: int, byte: int, cause: str) -> NoReturn:
-        stack, raw, _, names, _ = self.responses
+        stack, raw, _, names, *_ = self.responses
         matches = raw[:, j] == byte
         if self.weights is not None:
             matches &= self.weights > 0
@@ -87,7 +88,7 @@ class ItemValues:
                 name = column_name(self.responses.names, j)
                 raise TypeError(f"{name} must hold numbers, strings or booleans, not {brief(value)}")
             if not isinstance(value, str | int):
-                self._refuse(j, byte, "but a fractional value is not a category")
+                self._refuse(j, byte, f"but a fractional value is not a category. {MEASURED}")
             meaning = meaning_of(value)
             may_be_gap = GAP_LIKE.fullmatch(meaning) if isinstance(meaning, str) else meaning < 0
             if may_be_gap:
@@ -102,10 +103,6 @@ class ItemValues:
 
     def digits(self, categories: Categories) -> np.ndarray:
         """For each item and byte, the number of its category. A gap comes after the last."""
-        if len(categories) != len(self._first):
-            raise ValueError(
-                f"responses has {len(self._first)} columns, but there are categories for {len(categories)} items"
-            )
         first_of: dict[tuple, int] = {}
         first = [first_of.setdefault(kind, j) for j, kind in enumerate(zip(self._first, categories, strict=True))]
         digits = np.zeros((len(categories), 256), np.uint8)
@@ -122,7 +119,7 @@ class ItemValues:
         return digits[first]
 
 
-def check_found(categories: Categories, names: list | None) -> Categories:
+def check_found(categories: Categories, names: Sequence) -> Categories:
     for j, own in enumerate(categories):
         if not own:
             raise ValueError(f"{column_name(names, j)} has nothing in it")
@@ -144,31 +141,8 @@ def find_category(value: object, categories: Sequence) -> int:
     return same[0] if len(same) == 1 else -1
 
 
-def _is_gap(value: object, missing: tuple) -> bool:
-    return is_missing(value) or (isinstance(value, str) and not value.strip()) or is_marked(value, missing)
-
-
-def _is_list(value: object) -> TypeGuard[Collection]:
-    return length_of(value) >= 0 and not isinstance(value, str | bytes | Mapping)
-
-
-def check_missing(missing: object) -> tuple | dict[object, tuple]:
-    """The markers of all columns, or of each."""
-    if isinstance(missing, Mapping):
-        return {plain_value(column): _markers(own) for column, own in missing.items()}
-    return _markers(missing)
-
-
-def _markers(missing: object) -> tuple:
-    given = missing if _is_list(missing) else [missing]
-    markers = tuple(plain_value(each) for each in given if not is_missing(each))
-    if not all(isinstance(marker, str | numbers.Real) for marker in markers):
-        raise TypeError(f"missing must be a number, a string, a list of them or a dict by column, not {brief(missing)}")
-    return markers
-
-
 def _is_ordered(value: object) -> TypeGuard[Collection]:
-    return _is_list(value) and not isinstance(value, set | frozenset)
+    return is_list(value) and not isinstance(value, set | frozenset)
 
 
 def check_categories(categories: object, missing: tuple | dict) -> tuple | dict[object, tuple]:
@@ -178,7 +152,7 @@ def check_categories(categories: object, missing: tuple | dict) -> tuple | dict[
         lists = categories
     elif _is_ordered(categories):
         lists = dict(enumerate(categories))
-        if lists and not any(map(_is_list, lists.values())):  # one list for all items
+        if lists and not any(map(is_list, lists.values())):  # one list for all items
             return _checked_list(categories, "categories", () if isinstance(missing, dict) else missing)
     if not lists or not all(map(_is_ordered, lists.values())):
         raise TypeError(
@@ -195,25 +169,10 @@ def _checked_list(own: Collection, label: str, missing: tuple) -> tuple:
     if not 0 < len(own) <= MOST_CATEGORIES:
         raise ValueError(f"{label} must have from 1 to {MOST_CATEGORIES} values, not {len(own):,}")
     for value in map(plain_value, own):
-        if not isinstance(value, str | numbers.Real) or _is_gap(value, missing):
+        if not isinstance(value, str | numbers.Real) or is_gap(value, missing):
             raise ValueError(
                 f"{label} must hold numbers, strings or booleans that are not gaps, but has {brief(value)}"
             )
     if len(set(own)) < len(own):
         raise ValueError(f"{label} repeats a value: {brief(list(own))}")
     return tuple(map(plain_value, own))
-
-
-def by_item(setting: Sequence | Mapping | None, items: Sequence, name: str) -> list[tuple]:
-    """Each item's part of a checked `categories` or `missing`, which is empty where it says nothing."""
-    if isinstance(setting, dict):
-        place = {str(plain_value(item)): j for j, item in enumerate(items)}  # a stored dict's keys are text
-        if unknown := [column for column in setting if str(column) not in place]:
-            raise ValueError(f"{name} names the column {brief(unknown[0])}, but the columns are {brief(list(items))}")
-        given = {place[str(column)]: own for column, own in setting.items()}
-        return [given.get(j, ()) for j in range(len(items))]
-    if not setting or not isinstance(setting[0], tuple):
-        return [tuple(setting or ())] * len(items)
-    if len(setting) != len(items):
-        raise ValueError(f"responses has {len(items)} columns, but there are categories for {len(setting)} items")
-    return list(setting)

@@ -1,6 +1,7 @@
 """Categories that an item takes from other items, so that the same answer has the same place in `probs`."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 lazy from scipy.sparse import coo_array
@@ -13,7 +14,7 @@ from fastem.inputs.levels import in_order
 
 
 def completed(
-    found: Categories, listed: list[tuple], declared: dict[int, tuple], numbers: np.ndarray | None, names: list | None
+    found: Categories, listed: list[tuple], declared: dict[int, tuple], numbers: np.ndarray | None, names: Sequence
 ) -> Categories:
     """Add to the categories `found` in each item those that it lacks: of the items tied to it, or a second answer.
 
@@ -64,7 +65,7 @@ def _shared_categories(
     listed: list[tuple],
     declared: dict[int, tuple],
     numbers: np.ndarray,
-    names: list | None,
+    names: Sequence,
 ) -> tuple | None:
     """The categories that tied items share, or None where the user has said which answers go together."""
     unlisted = [j for j in items if not listed[j]]

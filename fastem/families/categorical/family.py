@@ -7,13 +7,14 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastem.families.categorical.categories import Categories, find_category
+from fastem.families.categorical.categories import Categories, ItemValues, find_category
 from fastem.families.categorical.draws import item_drawer
 from fastem.families.categorical.local import item_likelihoods
 from fastem.families.categorical.outcomes import ItemOutcomes
-from fastem.families.categorical.reader import ItemReader, item_reader, item_values
+from fastem.families.categorical.reader import ItemReader, item_reader
 from fastem.inputs.checks import holds, numeric
 from fastem.inputs.frames import positions
+from fastem.inputs.items import OwnColumns
 from fastem.inputs.levels import in_order
 from fastem.inputs.stack import Stack
 from fastem.mixture.abilities import Listable, LocallyLinear, NamedColumns, Posterior, ShortForms
@@ -33,14 +34,15 @@ class Categorical(Listable, NamedColumns, ShortForms, LocallyLinear):
     def __init__(self, shape: Shape, missing: object = None) -> None:
         self.categories: Categories = tuple(map(tuple, shape["categories"]))
         self.items = tuple(range(len(self.categories)) if shape["items"] is None else shape["items"])
-        self.sizes, self._missing = np.array([len(each) for each in self.categories]), missing
+        self.own = OwnColumns(self.items, tuple(shape.get("columns", self.items)), missing)
+        self.sizes = np.array([len(each) for each in self.categories])
         self._first, digits = np.cumsum(self.sizes) - self.sizes, np.arange(self.sizes.max())
         index = np.where(digits < self.sizes[:, None], self._first[:, None] + digits, PADDING)
-        self.parameters = (Parameter("probs", Simplexes.of_sizes(self.sizes), index),)
+        self.blocks, self.parameters = (Simplexes.of_sizes(self.sizes),), (Parameter("probs", index),)
         self.n_columns, self.outcomes = len(self.sizes), ItemOutcomes(self.sizes)
 
     def read(self, data: Mapping[str, object], many: bool) -> ItemReader:
-        values = item_values(data["responses"], self._missing, data.get("sample_weight"), many, wanted=self.items)
+        values = ItemValues(self.own.read(data["responses"], many), data.get("sample_weight"))
         return item_reader(values, self.categories)
 
     def reader(self, stack: Stack, table: np.ndarray) -> ItemReader:
@@ -68,15 +70,15 @@ class Categorical(Listable, NamedColumns, ShortForms, LocallyLinear):
         """Its data are the categories: in `dtype` if that holds them all, and otherwise as objects."""
         no_gaps, kind = np.zeros((1, len(self.sizes)), bool), holds(dtype, int(self.sizes.max()) - 1)
         if self._are_positions:
-            return Simulation(no_gaps, kind)
+            return Simulation(no_gaps, kind, places=self.own.places)
         values = np.array([own + own[:1] * (self.sizes.max() - len(own)) for own in self.categories], object)
         if all(isinstance(value, int) and abs(value) < 2**53 for value in values.flat):
             narrow = values.astype(np.int64).astype(kind)
             values = narrow if (narrow == values).all() else values
-        return Simulation(no_gaps, values.dtype, functools.partial(_categories_of, values))
+        return Simulation(no_gaps, values.dtype, functools.partial(_categories_of, values), self.own.places)
 
     def order_in(self, shape: Shape) -> np.ndarray | None:
-        columns, theirs = positions(self.items, shape["items"]), shape["categories"]
+        columns, theirs = positions(self.items, shape.get("items", ())), shape.get("categories", ())
         if columns is None:
             return None
         first, order = np.cumsum([0, *map(len, theirs)]), []
@@ -130,4 +132,4 @@ class Categorical(Listable, NamedColumns, ShortForms, LocallyLinear):
 
 
 def _categories_of(values: np.ndarray, digits: np.ndarray) -> np.ndarray:
-    return values[np.arange(len(values)), digits]
+    return values[np.arange(len(values)), digits.astype(np.uint8, copy=False)]

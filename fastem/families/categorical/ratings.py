@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastem.families.categorical.family import Categorical
-from fastem.inputs.checks import numeric
 from fastem.mixture.abilities import KnownComponents
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.search.components import cheapest_matching
+from fastem.mixture.ties import tie_numbers
 
 
 class Ratings(Categorical, KnownComponents):
@@ -28,10 +28,12 @@ class Ratings(Categorical, KnownComponents):
 def are_ratings(mixture: Mixture, categories: Sequence[Sequence]) -> bool:
     """Whether `equal` ties whole columns and nothing else, and there is a class for each of their answers."""
     equal = mixture.model.equal
-    if equal is None or len(set(map(tuple, categories))) > 1 or len(categories[0]) != mixture.n_components:
+    if equal is None or "probs" not in equal or len(mixture.families) > 1:
         return False
-    if (numeric(equal["probs"], "equal") < 0).all():
+    if len(set(map(tuple, categories))) > 1 or len(categories[0]) != mixture.n_components:
         return False
     places = mixture.layout.index["probs"]
+    if (tie_numbers(equal["probs"], "equal", places.shape) < 0).all():
+        return False
     offsets = places - mixture.space.source[places]
     return bool((offsets == offsets[:1, :, :1]).all() and (offsets % places[:, 0].size == 0).all())

@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from fastem.families.categorical.categories import Categories, ItemValues, by_item, check_missing
+from fastem.families.categorical.categories import Categories, ItemValues
 from fastem.families.categorical.packing import packing_for
-from fastem.families.categorical.responses import read_responses
 from fastem.families.categorical.values import PackedItems
-from fastem.inputs.stack import BLOCK, Stack
+from fastem.inputs.stack import Stack
 from fastem.mixture.rows.values import ValueReader
-from fastem.parallel.workers import Workers, spans
 
 
 class ItemReader(ValueReader):
@@ -29,30 +27,6 @@ class ItemReader(ValueReader):
 
     def values(self, columns: np.ndarray) -> PackedItems:
         return PackedItems(columns, self._packing)
-
-    def gaps(self) -> tuple[np.ndarray, np.ndarray]:
-        """The row and the column of each gap, row by row."""
-        is_gap, items = self._digit_of == self._packing.sizes[:, None], np.arange(self._raw.shape[1])
-        blocks = spans(len(self._raw), BLOCK // len(items))
-        places = [np.flatnonzero(is_gap[items, self._raw[rows]]) + rows.start * len(items) for rows in blocks]
-        return np.divmod(np.concatenate(places), len(items))
-
-
-def item_values(
-    responses: object,
-    missing: object,
-    sample_weight: object = None,
-    many: bool = False,
-    n_threads: int | None = None,
-    wanted: tuple | None = None,
-) -> ItemValues:
-    """A frame gives only its `wanted` columns."""
-    workers = Workers(n_threads)
-    read = read_responses(responses, many, wanted, workers)
-    n_items = read.raw.shape[1]
-    items = wanted if wanted and len(wanted) == n_items else read.names or range(n_items)
-    markers = by_item(check_missing(missing), items, "missing")
-    return ItemValues(read, markers, read.stack.weights(sample_weight), workers)
 
 
 def item_reader(values: ItemValues, categories: Categories) -> ItemReader:

@@ -1,20 +1,23 @@
 """Any table of categorical responses as one byte an entry, with what each byte stands for."""
 
 import numbers
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 lazy import narwhals
 lazy import pandas
 
-from fastem.inputs.checks import as_array, brief, is_missing
-from fastem.inputs.frames import as_frame, declared_levels, matching
+from fastem.inputs.checks import brief, is_missing
+from fastem.inputs.frames import declared_levels
+from fastem.inputs.items import ItemTable
 from fastem.inputs.levels import merged_levels
-from fastem.inputs.stack import BLOCK, Stack, is_ragged, shaped
+from fastem.inputs.stack import BLOCK, Stack
 from fastem.mixture.rows.register import Register
 from fastem.parallel.workers import Workers, spans
 
 MOST_CATEGORIES = 254
+MEASURED = "If it holds measurements or counts, call it 'gaussian' or 'poisson' in families="
 _NULL = 255
 
 Coded = tuple[np.ndarray, list]  # a byte for each row, and the value of each byte (None if it is missing)
@@ -24,42 +27,28 @@ class Responses(NamedTuple):
     stack: Stack
     raw: np.ndarray  # (rows, items) of bytes
     values: list[list]  # for each item, the value of each byte
-    names: list | None
+    names: Sequence
     declared: dict[int, tuple]  # the levels of the items whose type puts them in order
+    is_frame: bool = False
 
 
-def column_name(names: list | None, j: int) -> str:
-    return f"column {j if names is None else brief(names[j])}"
+def column_name(names: Sequence, j: int) -> str:
+    return f"column {brief(names[j])}"
 
 
-def read_responses(data: object, many: bool, wanted: tuple | None, workers: Workers) -> Responses:
-    """A frame gives only its `wanted` columns, in that order."""
-    sets = data if many and isinstance(data, list | tuple) and len(data) else [data]
-    frames = [frame for each in sets if (frame := as_frame(each)) is not None]
-    if 0 < len(frames) < len(sets):
-        raise TypeError("the data sets of responses must all be frames, whose columns are matched by name, or none")
-    is_list_of_sets = sets is data
-    if frames and (is_list_of_sets or not many):
-        return _from_frames(frames, many, wanted)
-    if many and is_ragged(data):
-        arrays = [shaped(as_array(each, "responses"), f"responses[{s}]", 1, False) for s, each in enumerate(data)]
-        if len({array.shape[1] for array in arrays}) > 1:
-            raise ValueError("the data sets of responses differ in their number of columns")
-        mixed = len({array.dtype.kind in "biuf" for array in arrays}) > 1
-        stack = Stack(np.cumsum([0, *map(len, arrays)]), many, "responses")
-        array: np.ndarray = np.ma.concatenate([array.astype(object) for array in arrays] if mixed else arrays)
-    else:
-        stack, array = Stack.of_array(as_array(data, "responses"), "responses", 1, many)
-
+def as_bytes(table: ItemTable, workers: Workers) -> Responses:
+    stack, names, _, array, _ = table
+    if array is None:
+        return _from_frames(table)
     mask = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
     array = np.asarray(array)
     if array.dtype.kind in "biuf" and (coded := _small_numbers(array, mask, workers)):
-        return Responses(stack, coded[0], [coded[1]] * array.shape[1], None, {})
+        return Responses(stack, coded[0], [coded[1]] * array.shape[1], names, {})
     columns = [
-        _factorise(array[:, j], None if mask is None else mask[:, j], column_name(None, j))
+        _factorise(array[:, j], None if mask is None else mask[:, j], column_name(names, j))
         for j in range(array.shape[1])
     ]
-    return _from_columns(stack, columns, None, {})
+    return _from_columns(stack, columns, names, {})
 
 
 def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers) -> Coded | None:
@@ -103,8 +92,13 @@ def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers)
 def _refuse_too_many(distinct: list, name: str) -> None:
     if len(distinct) > MOST_CATEGORIES:
         fractions = [value for value in distinct[: 10 * MOST_CATEGORIES] if isinstance(value, float) and value % 1]
-        cause = f"Fractional values such as {fractions[0]:g} are not categories" if fractions else "Is it an ID column?"
-        raise ValueError(f"{name} has {len(distinct):,} distinct values; the limit is {MOST_CATEGORIES}. {cause}")
+        cause = (
+            f"Fractional values such as {fractions[0]:g} are not categories." if fractions else "Is it an ID column?"
+        )
+        advice = "" if isinstance(distinct[0], str) else f" {MEASURED}"
+        raise ValueError(
+            f"{name} has {len(distinct):,} distinct values; the limit is {MOST_CATEGORIES}. {cause}{advice}"
+        )
 
 
 def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Coded:
@@ -141,29 +135,21 @@ def _factorise(column: np.ndarray, mask: np.ndarray | None, name: str) -> Coded:
     return np.fromiter(map(byte_of.__getitem__, entries), np.uint8, len(entries)), values
 
 
-def _from_columns(stack: Stack, columns: list[Coded], names: list | None, declared: dict[int, tuple]) -> Responses:
+def _from_columns(stack: Stack, columns: list[Coded], names: Sequence, declared: dict[int, tuple]) -> Responses:
     raw = np.empty((stack.n_rows, len(columns)), np.uint8)
     for rows in spans(len(raw), max(BLOCK // len(columns), 1024)):  # transposed in pieces that stay in cache
         raw[rows] = np.array([column[rows] for column, _ in columns]).T
     return Responses(stack, raw, [values + [None] * (256 - len(values)) for _, values in columns], names, declared)
 
 
-def _from_frames(frames: list, many: bool, wanted: tuple | None) -> Responses:
-    stack = Stack(np.cumsum([0, *map(len, frames)]), many, "responses")
-    names = matching(list(frames[0].columns), wanted, "responses")
-    if not names:
-        raise ValueError("responses has no columns")
-    chosen = [matching(list(frame.columns), names, "responses") for frame in frames]
-    if len(set(map(len, chosen))) > 1:
-        raise ValueError("the data sets of responses differ in their number of columns")
+def _from_frames(table: ItemTable) -> Responses:
     columns, declared = [], {}
-    for j in range(len(names)):
-        name = column_name(names, j)
-        series = [frame.get_column(own[j]) for frame, own in zip(frames, chosen, strict=True)]
+    for j, series in enumerate(table.series):
+        name = column_name(table.items, j)
         columns.append(_merge([_from_series(each, name) for each in series], name))
         if levels := merged_levels(declared_levels(each.to_native()) for each in series):
             declared[j] = tuple(map(_as_category, levels))
-    return _from_columns(stack, columns, names, declared)
+    return _from_columns(table.stack, columns, table.items, declared)._replace(is_frame=True)
 
 
 def _as_category(level: object) -> str | numbers.Number:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastem.families.categorical.categories import ItemValues
-from fastem.families.categorical.responses import Responses, column_name
+from fastem.families.categorical.responses import MEASURED, Responses, column_name
 from fastem.inputs.checks import brief, row_name
 from fastem.inputs.strays import rare_spelling
 from fastem.inputs.weights import WeightSizes
@@ -30,7 +30,7 @@ def check_stray(values: ItemValues, listed: list[tuple]) -> None:
     is_answer = np.zeros(values.counts.shape, bool)
     for j, own in enumerate(is_answer):
         own[list(values.answers(j))] = not listed[j]
-    for s in range(1 if responses.names is None else stack.n_sets):
+    for s in range(stack.n_sets if responses.is_frame else 1):
         rows = np.arange(*stack.bounds[s : s + 2])
         weights = np.ones(len(rows)) if values.weights is None else values.weights[rows]
         sizes = WeightSizes.of(weights)
@@ -61,7 +61,7 @@ def _check_total(values: ItemValues, listed: list[tuple]) -> None:
 def stray_spellings(values: ItemValues, listed: list[tuple]) -> list[str]:
     """A caution for the first rare answer that resembles a common one of its item."""
     responses = values.responses
-    if responses.names is None and not any(isinstance(answer, str) for answer in values.answers(0).values()):
+    if not responses.is_frame and not any(isinstance(answer, str) for answer in values.answers(0).values()):
         return []
     for j in np.flatnonzero(np.count_nonzero(values.counts, axis=1) > 2).tolist():
         answers = {byte: answer for byte, answer in values.answers(j).items() if isinstance(answer, str)}
@@ -85,7 +85,7 @@ def _check_columns(responses: Responses, counts: np.ndarray) -> None:
             j = int(is_id.argmax())
             raise ValueError(
                 f"{column_name(responses.names, j)} has {n_values[j]} different values in {n_rows[j]:,.0f} rows. "
-                "If it is an ID, leave it out. If it is an item, list its values in categories="
+                f"If it is an ID, leave it out. {MEASURED}. If they are categories, list them in categories="
             )
 
 

@@ -13,7 +13,6 @@ from fastem.mixture.abilities import Histogram, OneColumn, QuickDraws, Ranked, S
 from fastem.mixture.draws import OutcomeTable
 from fastem.mixture.family import Parameter, Simulation
 from fastem.simd.elementary import LOG_ZERO
-from fastem.solver.kinds import Simplexes
 
 _MOST_BARS, _SHARE_BARS = 60, 30
 _LARGEST_TABLE = 1 << 18  # outcomes of (heads, coin) that a sampler lists
@@ -26,7 +25,7 @@ class Binomial(Tossed, Ranked, QuickDraws, OneColumn):
 
     def __init__(self) -> None:
         super().__init__(2)
-        self.parameters = (Parameter("probs", Simplexes.of_sizes([2]), np.array(0), {"probs": np.arange(2)}),)
+        self.parameters = (Parameter("probs", np.array(0), {"probs": np.arange(2)}),)
 
     def read(self, data: Mapping[str, object], many: bool) -> CoinReader:
         return CoinReader(data["heads"], data.get("tosses"), many)

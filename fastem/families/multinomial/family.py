@@ -28,6 +28,7 @@ class Tossed(Listable):
 
     def __init__(self, n_faces: int) -> None:
         self.n_columns, self.outcomes = n_faces, TossOutcomes(n_faces)
+        self.blocks = (Simplexes.of_sizes([n_faces]),)
 
     def reader(self, stack: Stack, table: CountTable) -> ValueReader:
         return face_reader(stack, table)
@@ -63,7 +64,7 @@ class Multinomial(Tossed, NamedColumns):
     def __init__(self, shape: Shape) -> None:
         self.faces = tuple(shape["items"])
         super().__init__(len(self.faces))
-        self.parameters = (Parameter("probs", Simplexes.of_sizes([len(self.faces)]), np.arange(len(self.faces))),)
+        self.parameters = (Parameter("probs", np.arange(len(self.faces))),)
 
     def read(self, data: Mapping[str, object], many: bool) -> ValueReader:
         stack, counts, _ = read_table(data["counts"], many, self.faces)

@@ -1,11 +1,15 @@
 """Drawing Poisson counts."""
 
+import numpy as np
+
 from fastem.families.counts.draws import LEAST_REJECTED, LOG_ROOT_TWO_PI, by_inversion, count_drawer, stirling_remainder
 from fastem.simd.buffers import Buffer
 from fastem.simd.compiler import helper
 from fastem.simd.elementary import exp, log, log1p
 from fastem.simd.lanes import Vector, any_lane, floor, sqrt, where
 from fastem.simd.uniforms import uniform
+
+_MOST_MEAN = 1e15
 
 
 @helper
@@ -26,4 +30,11 @@ def _try_poisson(state: Buffer, exposure: Vector, rate: Vector) -> Vector:
     return count
 
 
-draw_events = count_drawer(_try_poisson, uses_up=False)
+_draw_events = count_drawer(_try_poisson, uses_up=False)
+
+
+def draw_events(rates: np.ndarray, labels: np.ndarray, exposures: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """See `CountDrawer`."""
+    if (most := exposures.max() * rates.max()) > _MOST_MEAN:
+        raise ValueError(f"a rate times its exposure is {most:.3g}; the limit is {_MOST_MEAN:g}")
+    return _draw_events(rates, labels, exposures, rng)

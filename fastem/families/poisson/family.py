@@ -23,7 +23,6 @@ from fastem.mixture.simulation import simulation_stack
 from fastem.problem.params import Shape
 from fastem.solver.kinds import Positives
 
-_MOST_MEAN = 1e15
 _MOST_BARS, _RATE_BARS, _MOST_EXPOSURES = 60, 30, 1000  # in a plot, which takes neighbouring exposures together
 
 
@@ -38,7 +37,7 @@ class Poisson(Listable, NamedColumns, Ranked, OneColumn):
         n = len(self._columns)
         index = np.array(0) if self.items is None else np.arange(n)
         counts = {"rates": index, "exposure": np.array(n)}
-        self.parameters = (Parameter("rates", Positives.with_one_exposure(n), index, counts),)
+        self.blocks, self.parameters = (Positives.with_one_exposure(n),), (Parameter("rates", index, counts),)
         self.n_columns, self.outcomes = n + 1, EventOutcomes(n + 1)
 
     @property
@@ -54,12 +53,7 @@ class Poisson(Listable, NamedColumns, Ranked, OneColumn):
         return event_reader(stack, table[:, :-1], one_if_equal(exposure))
 
     def drawer(self, theta: np.ndarray) -> Draw:
-        def draw(labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-            if (most := patterns.max() * theta[:-1].max()) > _MOST_MEAN:
-                raise ValueError(f"a rate times its exposure is {most:.3g}; the limit is {_MOST_MEAN:g}")
-            return draw_events(theta[:-1], labels, patterns, rng)
-
-        return draw
+        return functools.partial(draw_events, theta[:-1])
 
     def shape(self) -> Shape:
         return {"items": self.items, "needs_exposure": not self.optional}

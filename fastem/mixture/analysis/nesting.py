@@ -80,7 +80,7 @@ def _moved(rows: Rows, source: Mixture, target: Mixture) -> Rows:
     """In the target's order of columns. The two have the same membership."""
     order = order_in(target, source)
     assert order is not None
-    if np.array_equal(order, np.arange(len(order))):
+    if np.array_equal(order, np.arange(len(order))) and np.array_equal(target.profile.origins, source.profile.origins):
         return rows
     tables = in_own_columns(target, source, rows.tables(), order)
     return replace(rows, values=rows_of(target, tables, rows.annotations, max(len(rows.bounds) - 1, 1)).values)

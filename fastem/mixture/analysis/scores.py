@@ -19,9 +19,7 @@ def row_statistics(mixture: Mixture, data: Rows, theta: np.ndarray, rows: Select
 
     The last axis is the components, or 1 where they all agree.
     """
-    matrix = mixture.matrices(theta)
-    own_rows = [slice(span.start - 1, span.stop) for span in mixture.spans]  # with their leading rows
-    each = [values.statistics(rows, matrix[own]) for values, own in zip(data.values, own_rows, strict=True)]
+    each = [values.statistics(rows, own) for values, own in data.passing.by_family(theta)]
     if mixture.membership.n_terms:
         each.append(mixture.membership.terms(data.designs[rows].T)[..., None])
     if len(each) == 1:

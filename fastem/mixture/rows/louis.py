@@ -14,7 +14,7 @@ from fastem.parallel.workers import spans
 
 
 def covariances_by_row(
-    values: Sequence[Values],
+    families: Sequence[tuple[Values, slice]],
     annotations: Annotations,
     theta: np.ndarray,
     first: int,
@@ -26,24 +26,36 @@ def covariances_by_row(
     `theta` is (terms, components), as a pass takes it.
     """
     (n_terms, n), membership = theta.shape, annotations.membership
-    bounds = np.cumsum([0, *(own.n_features for own in values)])
-    families = [(own, slice(start, stop)) for own, start, stop in zip(values, bounds, bounds[1:], strict=False)]
-    within, between = np.zeros((n, n_terms, n_terms)), np.zeros((theta.size, theta.size))
-    for part in spans(len(weights), max(BLOCK // theta.size, 64)):
+    n_features = families[-1][1].stop
+    kept = np.concatenate([*(terms.start + own.covarying for own, terms in families), np.arange(n_features, n_terms)])
+    size, n_designed = len(kept) * n, n_terms - n_features
+    seconds, within, between = (
+        np.zeros((n, n_terms, n_terms)),
+        np.zeros((n, len(kept), len(kept))),
+        np.zeros((size, size)),
+    )
+    coefficients = slice(size - n_designed * n, None)
+    for part in spans(len(weights), max(BLOCK // 4 // size, 128)):
         rows, amounts = slice(first + part.start, first + part.stop), weights[part, None] * shares[part]
-        statistics = np.empty((len(amounts), n_terms, n))
+        statistics, done = np.empty((len(kept), n, len(amounts))), 0
         for own, terms in families:
-            statistics[:, terms] = own.statistics(rows, theta[terms])
-            within[:, terms, terms] += own.second_derivatives(rows, theta[terms], amounts)
-        design, coefficients = annotations.designs[rows].T, slice(bounds[-1] * n, None)
-        statistics[:, bounds[-1] :] = membership.pass_terms(design)[..., None]
-        between[coefficients, coefficients] += membership.information(theta[bounds[-1] :], design, weights[part])
+            statistics[done : done + len(own.covarying)] = own.statistics(rows, theta[terms]).transpose(1, 2, 0)[
+                own.covarying
+            ]
+            seconds[:, terms, terms] += own.second_derivatives(rows, theta[terms], amounts)
+            done += len(own.covarying)
+        design = annotations.designs[rows].T
+        statistics[done:] = membership.pass_terms(design).T[:, None]
+        between[coefficients, coefficients] += membership.information(theta[n_features:], design, weights[part])
 
-        by_component = statistics.transpose(2, 1, 0)
-        within += (by_component * amounts.T[:, None]) @ by_component.swapaxes(1, 2)
-        expected = (statistics * shares[part, None]).reshape(len(amounts), -1)
-        between += (expected.T * weights[part]) @ expected
+        statistics *= np.sqrt(amounts.T)
+        by_component = statistics.swapaxes(0, 1)
+        within += by_component @ by_component.swapaxes(1, 2)
+        statistics *= np.sqrt(shares[part].T)
+        between += statistics.reshape(size, -1) @ statistics.reshape(size, -1).T
 
-    covariances = -between.reshape(n_terms, n, n_terms, n)
-    covariances[:, np.arange(n), :, np.arange(n)] += within
-    return covariances.reshape(between.shape)[np.tril_indices(theta.size)]
+    covariances = -between.reshape(len(kept), n, len(kept), n)
+    covariances[:, np.arange(n), :, np.arange(n)] += within + seconds[:, kept[:, None], kept]
+    whole, entries = np.zeros((theta.size, theta.size)), np.add.outer(n * kept, np.arange(n)).ravel()
+    whole[entries[:, None], entries] = covariances.reshape(size, size)
+    return whole[np.tri(theta.size, dtype=bool)]

@@ -1,5 +1,6 @@
 """The passes over some rows: what they take, what they cost, and where they keep covariances."""
 
+import itertools
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -43,12 +44,27 @@ class RowPasses:
 
     def for_pass(self, theta: np.ndarray) -> np.ndarray:
         """Rows of parameters as `passes` takes them."""
-        if not self._membership.n_terms:
+        if not self._membership.n_terms and all(own.origins is None for own in self._values):
             return theta
         matrices = theta.reshape(len(theta), self.n_terms, -1).copy()
-        matrices[:, 0] = 1
-        matrices[:, self.n_features :] = self._membership.to_pass(matrices[:, self.n_features :])
+        for own, terms in self.families:
+            if own.origins is not None:
+                matrices[:, terms] -= own.origins[:, None]
+        if self._membership.n_terms:
+            matrices[:, 0] = 1
+            matrices[:, self.n_features :] = self._membership.to_pass(matrices[:, self.n_features :])
         return matrices.reshape(theta.shape)
+
+    @cached_property
+    def families(self) -> list[tuple[Values, slice]]:
+        """Each one's values, and its rows of parameters."""
+        stops = itertools.accumulate(own.n_features for own in self._values)
+        return [(own, slice(stop - own.n_features, stop)) for own, stop in zip(self._values, stops, strict=True)]
+
+    def by_family(self, theta: np.ndarray) -> list[tuple[Values, np.ndarray]]:
+        """Each one's values, and its part of one fit's parameters as a pass takes them."""
+        matrix = self.for_pass(theta[None]).reshape(self.n_terms, -1)
+        return [(own, matrix[terms]) for own, terms in self.families]
 
     def weights_of(self, own: int) -> tuple[int, np.ndarray]:
         """One data set's first row, and from there on each row's weight."""
@@ -89,7 +105,7 @@ class RowPasses:
             rows = slice(first, first + len(weights))
             sweep.report(into_lanes(theta[None]), np.zeros(LANES, np.int64), 1, rows, report)
             statistics[block, COUNTS + size :, lane] = covariances_by_row(
-                self._values, self._annotations, theta.reshape(self.n_terms, -1), first, weights, report[:, :-1]
+                self.families, self._annotations, theta.reshape(self.n_terms, -1), first, weights, report[:, :-1]
             )
 
         def run(n_fits: int) -> None:

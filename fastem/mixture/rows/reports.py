@@ -69,13 +69,14 @@ def row_logliks(rows: Rows, theta: np.ndarray) -> np.ndarray:
 
 
 def rough_logliks(rows: Rows, own: int, theta: np.ndarray, workers: Workers) -> np.ndarray:
-    """Of one data set's rows, with their constants, in single precision to save memory. A row without weight gets 0."""
-    first, weights = rows.passing.weights_of(own)
+    """Of one data set's rows, less the highest possible, in single precision. A row without weight gets 0."""
+    (first, weights), families = rows.passing.weights_of(own), rows.passing.by_family(theta)
     logliks = np.empty(len(weights), np.float32)
 
     def score(part: slice) -> None:
         shifted = slice(first + part.start, first + part.stop)
-        logliks[part] = np.maximum(_report_on(rows, theta, shifted)[:, -1], -1e30) + rows.row_constants(shifted)
+        highest = sum(values.highest_logliks(shifted, matrix) for values, matrix in families)
+        logliks[part] = np.maximum(_report_on(rows, theta, shifted)[:, -1], -1e30) - highest
 
     workers.map(score, _blocks(rows, len(logliks)))
     logliks[weights == 0] = 0

@@ -203,8 +203,10 @@ class Rows(MixtureData):
 
     @cached_property
     def _rates_by_term(self) -> np.ndarray:
-        rates = [own.typical_rate(lambda figures: self.total(figures).sum()) for own in self.values]
-        return np.repeat([*rates, 1.0], [*(own.n_features for own in self.values), self.membership.n_terms])
+        rates = np.ones(self.passing.n_terms)
+        for own, terms in self.passing.families:
+            rates[terms] = own.typical_rate(lambda figures: self.total(figures).sum())
+        return rates
 
     # Other data sets from these.
 

@@ -66,7 +66,7 @@ class Values(ABC):
         return vstack([csr_array(self.features(rows[part])) for part in parts], "csr")
 
     def statistics(self, rows: np.ndarray | slice, theta: np.ndarray) -> np.ndarray:
-        """What each row adds to each sum, under `theta` (features, components).
+        """What each row adds to each sum, under `theta` (features, components) as a pass takes it.
 
         The last axis is the components, or 1 where they all agree. By default it is the features.
         """
@@ -83,9 +83,23 @@ class Values(ABC):
         """The part of these rows' log-densities that the kernel leaves out."""
         return 0.0
 
-    def typical_rate(self, total: Callable[[np.ndarray], float]) -> float:
-        """The usual size of its positive parameters. `total` sums a figure for each row, with the rows' weights."""
+    def highest_logliks(self, rows: slice, theta: np.ndarray) -> np.ndarray | float:
+        """What no component like those of `theta` could pass on these rows, without their `constants`."""
+        return -self.constants(rows)
+
+    def typical_rate(self, total: Callable[[np.ndarray], float]) -> np.ndarray | float:
+        """The usual size of its rates, or of each feature's. `total` sums a figure for each row, with their weights."""
         return 1.0
+
+    @property
+    def covarying(self) -> np.ndarray:
+        """The features whose covariances matter: all but the divisors of real numbers."""
+        return np.arange(self.n_features)
+
+    @property
+    def origins(self) -> np.ndarray | None:
+        """For each feature, what a pass takes its parameter relative to, if not all are 0. See `Block.origins`."""
+        return None
 
     @property
     def n_rows(self) -> int:

@@ -58,7 +58,7 @@ def _pairs_of(n: int) -> np.ndarray:
     return np.argwhere(np.tri(n, k=-1, dtype=bool))
 
 
-def merge(fitted: np.ndarray, pairs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+def merge(profile: Blocks, fitted: np.ndarray, pairs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
     """Fold one of each fit's pair into the other, in place. Returns the one that is left without weight."""
     if rng is not None:  # fixed values and labels tell the two apart, so either may be the one to free
         pairs = np.where(rng.random((len(pairs), 1)) < 0.5, pairs, pairs[:, ::-1])
@@ -67,8 +67,7 @@ def merge(fitted: np.ndarray, pairs: np.ndarray, rng: np.random.Generator | None
     one, other = columns[everyone, kept], columns[everyone, freed]
     weights = one[:, :1] + other[:, :1]
     share = (one[:, :1] + FLOOR) / (weights + 2 * FLOOR)
-    merged = share * one + (1 - share) * other
-    merged[:, :1] = weights
+    merged = np.hstack([weights, profile.merged(one[:, 1:], other[:, 1:], share)])
     columns[everyone, kept], columns[everyone, freed, 0] = merged, 0
     return freed
 

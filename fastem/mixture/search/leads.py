@@ -29,7 +29,7 @@ def lead_from(
         return None
     fitted, rng = other.matrices(theta)[:, order], np.random.default_rng(0)
     while (n := fitted.shape[2]) > mixture.n_components:
-        freed = components.merge(fitted, components.pairs_by_cost(mixture.profile, fitted)[:, 0], rng)
+        freed = components.merge(mixture.profile, fitted, components.pairs_by_cost(mixture.profile, fitted)[:, 0], rng)
         others = np.arange(n - 1) + (np.arange(n - 1) >= freed[:, None])
         fitted = np.take_along_axis(fitted, others[:, None], axis=2)
     plain = np.zeros((*fitted.shape[:2], mixture.n_components))

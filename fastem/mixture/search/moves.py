@@ -43,7 +43,7 @@ def split(mixture: Mixture, parents: Parents, runs: np.ndarray) -> np.ndarray:
     children, n, rng = _chosen(mixture, parents, runs), mixture.n_components, parents.rng
     everyone, sets = np.arange(len(runs)), parents.sets[runs]
     trial = _doubled(mixture, children, rng)
-    prior = 0.01 * parents.data.unit[sets, None, None] * np.append(True, ~mixture.profile.is_real)
+    prior = 0.01 * parents.data.unit[sets, None, None] * np.append(True, mixture.profile.is_counted)
     for _ in range(_TRIAL_STEPS):
         statistics = parents.data.expect(trial.swapaxes(1, 2).reshape(len(runs), -1), sets, parents.workers)
         sums = statistics[:, COUNTS:].reshape(len(runs), -1, 2 * n).swapaxes(1, 2) + prior
@@ -55,10 +55,13 @@ def split(mixture: Mixture, parents: Parents, runs: np.ndarray) -> np.ndarray:
     gains = (apart**2).sum(axis=2) / (1 / one[..., 0] + 1 / other[..., 0])
     pairs = _similar_pairs(mixture, children, rng)
     gains[everyone[:, None], pairs] *= 1e-3  # the merged pair is split only if there is no other
-    freed, divided = components.merge(children, pairs, rng), components.weighted_choice(gains**2 + FLOOR, rng)
+    freed, divided = (
+        components.merge(mixture.profile, children, pairs, rng),
+        components.weighted_choice(gains**2 + FLOOR, rng),
+    )
     components.place(children, divided, one[everyone, divided, 1:], one[everyone, divided, 0])
     components.place(children, freed, other[everyone, divided, 1:], other[everyone, divided, 0])
-    return _softened(children, rng)
+    return _softened(mixture, children, rng)
 
 
 def _doubled(mixture: Mixture, fitted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -80,7 +83,7 @@ def transplant(mixture: Mixture, parents: Parents, runs: np.ndarray) -> np.ndarr
     novelty = components.separations(mixture.profile, donors, children).min(axis=2) * donors[:, 0] + FLOOR
     donated = donors[np.arange(len(runs)), :, components.weighted_choice(novelty, parents.rng)]
     components.place(children, _free_one(mixture, children, parents.rng), donated[:, 1:], donated[:, 0])
-    return _softened(children, parents.rng)
+    return _softened(mixture, children, parents.rng)
 
 
 def restart_one(mixture: Mixture, parents: Parents, runs: np.ndarray) -> np.ndarray:
@@ -89,14 +92,14 @@ def restart_one(mixture: Mixture, parents: Parents, runs: np.ndarray) -> np.ndar
     factors = rng.standard_gamma(0.3, (len(runs), mixture.profile.size)) + 0.02
     profiles = mixture.profile_space.normalise(mixture.profile.redrawn(components.pooled(children), factors))
     components.place(children, _free_one(mixture, children, rng), profiles, 0.3 / mixture.n_components)
-    return _softened(children, rng)
+    return _softened(mixture, children, rng)
 
 
 def shake(mixture: Mixture, parents: Parents, runs: np.ndarray) -> np.ndarray:
     """Every parameter changes at random."""
     theta, rng = parents.couples(runs)[0], parents.rng
     factors = np.exp(rng.uniform(0.1, 1, (len(runs), 1)) * rng.standard_normal(theta.shape))
-    return _softened(mixture.matrices(mixture.space.blocks.perturbed(theta, factors)), rng)
+    return _softened(mixture, mixture.matrices(mixture.space.blocks.perturbed(theta, factors)), rng)
 
 
 def subsample(mixture: Mixture, parents: Parents, runs: np.ndarray) -> np.ndarray:
@@ -105,7 +108,7 @@ def subsample(mixture: Mixture, parents: Parents, runs: np.ndarray) -> np.ndarra
     sets, rng = parents.sets[runs], parents.rng
     rows = subsets(at_hand(parents.data), sets, 1 - _log_uniform(0.05, 0.5, len(runs), rng), rng)
     sums = rows.expect(theta, np.arange(len(runs)), parents.workers)[:, COUNTS:]
-    prior = 0.02 * parents.data.unit[sets, None] * ~mixture.space.blocks.is_real
+    prior = 0.02 * parents.data.unit[sets, None] * mixture.space.blocks.is_counted
     return mixture.space.m_step(sums + prior, theta=theta)
 
 
@@ -117,7 +120,7 @@ def swap_items(mixture: Mixture, parents: Parents, runs: np.ndarray) -> np.ndarr
     first, second = children[everyone, 1:, k], children[everyone, 1:, other]
     children[everyone, 1:, k] = np.where(traded, second, first)
     children[everyone, 1:, other] = np.where(traded, first, second)
-    return _softened(children, rng)
+    return _softened(mixture, children, rng)
 
 
 def reorder(mixture: Mixture, parents: Parents, runs: np.ndarray) -> np.ndarray:
@@ -146,13 +149,13 @@ def _similar_pairs(mixture: Mixture, fitted: np.ndarray, rng: np.random.Generato
 
 
 def _free_one(mixture: Mixture, fitted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return components.merge(fitted, _similar_pairs(mixture, fitted, rng), rng)
+    return components.merge(mixture.profile, fitted, _similar_pairs(mixture, fitted, rng), rng)
 
 
-def _softened(children: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _softened(mixture: Mixture, children: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As flat vectors, drawn a little towards the pooled profile so that no zero is inherited."""
     children[:, 0] += FLOOR
-    pull = _log_uniform(0.01, 0.2, len(children), rng)[:, None, None]
+    pull = _log_uniform(0.01, 0.2, len(children), rng)[:, None, None] * ~mixture.profile.is_real[:, None]
     children[:, 1:] = (children[:, 1:] + pull * components.pooled(children)[..., None]) / (1 + pull)
     return children.reshape(len(children), -1)
 

@@ -26,7 +26,7 @@ _AT_ONCE = 1 << 23  # entries times components, between two looks at Ctrl-C
 
 def locks_rows(mixture: Mixture, rows: Rows) -> bool:
     """Whether these starts are the ones to use."""
-    if mixture.space.n_params < max(rows.rows_per_set, _FEWEST_PARAMETERS) or mixture.n_components == 1:
+    if mixture.space.n_params < max(rows.rows_per_set, _FEWEST_PARAMETERS):
         return False
     return mixture.has_free_components and not rows.has_labels and mixture.profile.are_probabilities
 

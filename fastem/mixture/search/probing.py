@@ -48,7 +48,7 @@ class MixtureProbing(Probing[MixtureData]):
         mixture = self._mixture
         pairs = components.pairs_by_cost(mixture.profile, mixture.matrices(theta))[:, :_MERGES]
         merged = mixture.matrices(theta).repeat(pairs.shape[1], axis=0)
-        freed = components.merge(merged, pairs.reshape(-1, 2), rng)
+        freed = components.merge(mixture.profile, merged, pairs.reshape(-1, 2), rng)
         n_peaks = _PROBES // pairs.shape[1]
         places, wanted = self._peaks(data, sets.repeat(pairs.shape[1]), merged, n_peaks, rng, workers)
         starts = merged.repeat(n_peaks, axis=0)
@@ -113,7 +113,7 @@ class MixtureProbing(Probing[MixtureData]):
             return np.zeros(len(sets), bool)
         before, after = self._before_and_after_merger(data, sets, theta, workers)
         logliks, spare = before[:, LOGLIK], before[:, LOGLIK] - after[:, LOGLIK] - chance
-        counts = self._mixture.matrices(before[:, COUNTS:])[:, 1:][:, ~self._mixture.profile.is_real]
+        counts = self._mixture.matrices(before[:, COUNTS:])[:, 1:][:, self._mixture.profile.is_counted]
         is_right = (spare > 0) & (counts > data.unit[sets, None, None]).all(axis=(1, 2))
         too_high, is_open = logliks + np.minimum(chance / 2, spare), is_right.copy()
         is_small = isinstance(data, Rows) and self._mixture.space.n_params < data.rows_per_set < _FEW_ROWS
@@ -143,7 +143,7 @@ class MixtureProbing(Probing[MixtureData]):
         mixture = self._mixture
         both = mixture.matrices(np.concatenate([theta, theta]))
         merged = both[len(theta) :]
-        components.merge(merged, components.pairs_by_cost(mixture.profile, merged)[:, 0])
+        components.merge(mixture.profile, merged, components.pairs_by_cost(mixture.profile, merged)[:, 0])
         statistics = data.expect(mixture.off_zero(both).reshape(len(both), -1), np.concatenate([sets, sets]), workers)
         return statistics.reshape(2, len(theta), -1)
 
