@@ -1,4 +1,4 @@
-"""Values of a covariate, a group, an outcome or a measured item that may be mistakes or may be real. They get a warning."""
+"""Values of a covariate, group, outcome or measured item that may be mistakes, or may be real. They get a warning."""
 
 import re
 from collections.abc import Sequence

@@ -30,7 +30,11 @@ from fastem.problem.params import Shape
 
 CATEGORICAL, GAUSSIAN, POISSON = "categorical", "gaussian", "poisson"
 _ITEMS = {CATEGORICAL: "items", GAUSSIAN: "gaussian_items", POISSON: "poisson_items"}  # keys of a shape
-_FAMILIES: dict[str, Callable[[Shape, object], Family]] = {CATEGORICAL: Categorical, GAUSSIAN: Gaussian, POISSON: PoissonItems}
+_FAMILIES: dict[str, Callable[[Shape, object], Family]] = {
+    CATEGORICAL: Categorical,
+    GAUSSIAN: Gaussian,
+    POISSON: PoissonItems,
+}
 
 
 def check_families(families: object) -> FamiliesLike | None:

@@ -255,7 +255,7 @@ class SplitMultinomial(PublicModel):
             name: dict(zip(terms, (count * share).tolist(), strict=False))
             for (name, terms), count, share in zip(self.split.items(), observed, shares, strict=True)
         }
-        expected = trees.layout.to_counts(statistics[COUNTS:])
+        expected = trees.layout.to_counts(theta, statistics[COUNTS:])
         return SplitExpectation(float(statistics[0]), shares, expected, latent)
 
     def m_step(self, counts: ParamsLike) -> dict[str, float]:

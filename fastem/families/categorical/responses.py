@@ -64,7 +64,7 @@ def _small_numbers(array: np.ndarray, mask: np.ndarray | None, workers: Workers)
     raw = np.empty(array.shape, np.uint8)
 
     def convert(rows: slice) -> bool:
-        block = array[rows]
+        block = np.ascontiguousarray(array[rows])
         absent = np.isnan(block) if block.dtype.kind == "f" else None
         if mask is not None:
             absent = mask[rows] if absent is None else absent | mask[rows]

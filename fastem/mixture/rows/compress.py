@@ -59,7 +59,9 @@ def rows_to_fit(reader: RowReader, weight_type: str, sets: slice, workers: Worke
 def as_they_are(reader: RowReader, bounds: np.ndarray, workers: Workers) -> Rows:
     """Rows bounds[0]..bounds[-1] in their order."""
     first, stop = int(bounds[0]), int(bounds[-1])
-    columns = [np.zeros((len(own.radices), stop - first + LANES), own.dtype) for own in reader.readers]
+    columns = [np.empty((len(own.radices), stop - first + LANES), own.dtype) for own in reader.readers]
+    for own_columns in columns:
+        own_columns[:, -LANES:] = 0
 
     def copy(rows: slice) -> None:
         for target, given in zip(columns, reader.read(rows), strict=True):
