@@ -101,7 +101,7 @@ class _Scratch(NamedTuple):
     records: Buffer  # this thread's own copy, as they point to scratch
     tables: Buffer  # each family's
     crossed: Buffer  # tables for the covariances of the family's features with each term
-    earlier: Buffer  # like a tile's `joint`
+    further: Buffer  # like a tile's `joint`
 
 
 @helper
@@ -110,7 +110,7 @@ def _sweep(job: Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tup
     n_terms = job.first_terms[n_families + 1] - job.first_terms[n_families]
     n_components, n_rows = job.thetas.shape[1] // job.first_terms[n_families + 1], job.rows[1] - job.rows[0]
     tile, free = _new_tile(free, n_components, job.task, width)
-    earlier, free = carve(free, TILE * n_components)
+    further, free = carve(free, TILE + NARROW, n_components)
     records, free = carve(free, n_families + 1, _VECTORS_PER_RECORD)
     if len(free) < 0:
         return (), len(free) * LANES
@@ -130,7 +130,7 @@ def _sweep(job: Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tup
     if len(free) < 0:
         return (), len(free) * LANES
 
-    scratch, was_flushing = _Scratch(records, tables, crossed, earlier), flush_to_zero(True)
+    scratch, was_flushing = _Scratch(records, tables, crossed, further), flush_to_zero(True)
     for slot in range(0, n_fits, width):
         out = lanes_of(job.statistics, slot // width)
         if width == LANES:
@@ -141,7 +141,7 @@ def _sweep(job: Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tup
         across = may_go_across and _is_cheaper_across(n_lanes, n_rows)
         for visit in range(1 if across else n_lanes):
             lane, in_logs = ACROSS if across else visit, job.task == ASSIGNED or not job.has_products
-            while not _visit_rows(job, scratch, _in_form(tile, in_logs), slot, lane, needs_loglik):
+            while not _visit_rows(job, scratch, _in_form(tile, tile.joint, in_logs), slot, lane, needs_loglik):
                 in_logs = True
             _write_statistics(job, scratch, tile, out, lane)
         if job.task == COVARIANCES:
@@ -187,7 +187,7 @@ def _visit_rows(job: Job, scratch: _Scratch, tile: Tile, slot: int, lane: int, n
         if takes_short_cut:
             expect(records, scratch.tables, tile, span)
         else:
-            _fill_joint_of_all(records, n_families, tile, span, scratch.earlier)
+            _fill_joint_of_all(records, n_families, tile, span, scratch.further)
             if has_terms:
                 present = apply_chances(membership, tile, span)
             if job.labels.size:
@@ -268,8 +268,8 @@ def _new_tile(free: Buffer, n_components: int, task: int, width: int) -> tuple[T
 
 
 @inline
-def _in_form(tile: Tile, in_logs: bool) -> Tile:
-    joint, pairs, weights, logliks, totals, n_components, n_pairs, width, _ = tile
+def _in_form(tile: Tile, joint: Buffer, in_logs: bool) -> Tile:
+    _, pairs, weights, logliks, totals, n_components, n_pairs, width, _ = tile
     return Tile(joint, pairs, weights, logliks, totals, n_components, n_pairs, width, in_logs)
 
 
@@ -280,15 +280,13 @@ def _is_cheaper_across(n_fits: int, n_rows: int) -> bool:
 
 
 @inline
-def _fill_joint_of_all(records: Buffer, n_families: int, tile: Tile, rows: Span, earlier: Buffer) -> None:
-    """Families are independent within a component, so their log-densities add up. `earlier` is scratch."""
+def _fill_joint_of_all(records: Buffer, n_families: int, tile: Tile, rows: Span, further: Buffer) -> None:
+    """Families are independent within a component, so their log-densities add up. `further` is scratch."""
     fill_joint(records, tile, rows)
     for f in range(1, n_families):
+        fill_joint(rows_from(records, f), _in_form(tile, further, True), rows)
         for i in range(rows.n * tile.n_components):
-            earlier[i] = tile.joint[i]
-        fill_joint(rows_from(records, f), tile, rows)
-        for i in range(rows.n * tile.n_components):
-            tile.joint[i] += earlier[i]
+            tile.joint[i] += further[i]
 
 
 @helper
