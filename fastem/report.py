@@ -136,6 +136,14 @@ def rounded(value: float, scale: float = 1.0) -> Figure:
     return Figure(f"{value:,.{decimals}f}")
 
 
+def beside(spread: float, value: float) -> Figure:
+    """To the decimals that give three digits of a `spread`, however far from 0 the value is."""
+    if not (math.isfinite(value) and 1e-5 <= spread < 1e10):
+        digits = math.log10(max(abs(value) / spread, 1)) if math.isfinite(value) else 0
+        return Figure("-" if math.isnan(value) else f"{value:.{2 + int(digits)}e}")
+    return Figure(f"{value:,.{max(2 - math.floor(math.log10(spread)), 0)}f}")
+
+
 def shortened(name: object, most: int = 30) -> str:
     """Cut out the middle of a long name, since such names often differ only at their ends."""
     text = str(name)

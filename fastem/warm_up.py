@@ -1,6 +1,7 @@
 """Calls that between them use every kernel, in each form that it is compiled for."""
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from fastem.models.binomial import BinomialMixture
 from fastem.models.latent_class import LatentClass
@@ -19,6 +20,8 @@ def compile_kernels() -> None:
         _coins()
         _items()
         _counts()
+        _mixed_items()
+        _columns_of_coins()
         _trees()
 
 
@@ -50,6 +53,19 @@ def _counts() -> None:
         MultinomialMixture(2).fit(counts, n_starts=1, max_iter=2).summary()
         PoissonMixture(2).fit(counts, n_starts=_LONG_SEARCH).summary()
     PoissonMixture(2).simulate({"rates": [1, 3]}, 20, seed=0)
+
+
+def _mixed_items() -> None:
+    classes = LatentClass(2, families={0: "gaussian", 1: "poisson"})
+    truth = {"means": [[0], [3]], "variances": [[1], [1]], "rates": [[1], [5]]}
+    classes.fit(classes.simulate(truth, 100, seed=0)).summary()
+
+
+def _columns_of_coins() -> None:
+    coins = BinomialMixture(2)
+    heads = coins.simulate({"probs": [[0.01] * 40, [0.1] * 40]}, 20, tosses=1, seed=0)
+    for table in heads, csr_array(heads):
+        coins.fit(table, tosses=1, n_starts=1, max_iter=2)
 
 
 def _trees() -> None:

@@ -11,7 +11,7 @@ from scenarios import assert_close, assert_same
 import fastem
 
 COMBINATIONS = list(every_pair_of_features())
-OPTIONAL = {"trace", "items", "categories", "groups", "covariate_names"}
+OPTIONAL = {"trace", "items", "gaussian_items", "poisson_items", "categories", "groups", "covariate_names"}
 pytestmark = pytest.mark.filterwarnings("ignore:.* of the rows are empty")
 
 

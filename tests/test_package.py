@@ -66,7 +66,7 @@ def test_a_folder_imports_only_the_layers_below_it():
             assert {module.partition(".")[2].partition(".")[0] for module in imported} <= set(allowed), name
 
 
-@pytest.mark.parametrize("family", ["categorical", "multinomial", "poisson"])
+@pytest.mark.parametrize("family", ["categorical", "gaussian", "multinomial", "poisson"])
 def test_no_family_is_known_to_another(family):
     folder = f"fastem.families.{family}"
     for name, imported in IMPORTS.items():

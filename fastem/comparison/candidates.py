@@ -84,7 +84,13 @@ def _checked_sizes(n_components: object, are_tested: bool) -> list[int]:
 
 
 def _figure[Fitted: (Fit, Fits)](fits: dict[int, Fitted], name: str, k: int) -> ArrayLike:
-    return fits[k].shares.min(axis=-1) if name == "smallest_share" else getattr(fits[k], name)
+    """A collapsed fit's likelihood is as high as the floor lets it be, so it must not be chosen."""
+    if name == "smallest_share":
+        return fits[k].shares.min(axis=-1)
+    figure, has_collapsed = getattr(fits[k], name), fits[k]._has_collapsed
+    if has_collapsed.any() and name in (*CRITERIA, "status"):
+        return np.where(has_collapsed, "collapsed" if name == "status" else np.inf, figure)
+    return figure
 
 
 def _pvalues[Fitted: (Fit, Fits)](fits: dict[int, Fitted], n_replicates: int, keywords: Keywords, k: int) -> ArrayLike:

@@ -138,6 +138,9 @@ def bootstrap_test(
     n_replicates, entropy = whole_number(n_replicates, "n_replicates"), check_seed(seed)
     heading = f"Likelihood-ratio test of {null._problem.title} against {alternative._problem.title}"
 
+    if null._has_collapsed.any() or alternative._has_collapsed.any():
+        note = f"No p-value: {alternative._cause_of_collapse or null._cause_of_collapse}."
+        return LikelihoodRatioTest(sum(statistics), math.nan, np.empty(0), 0, heading, note=note)
     if null._options.weight_type == SAMPLING:
         note = "No p-value: replicates drawn from the model would not have the survey's weights. Compare BIC instead."
         return LikelihoodRatioTest(sum(statistics), math.nan, np.empty(0), 0, heading, note=note)

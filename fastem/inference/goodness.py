@@ -17,7 +17,7 @@ from fastem.parallel.workers import Workers
 from fastem.problem.data import Data
 from fastem.problem.options import SAMPLING, Options
 from fastem.problem.problem import Problem
-from fastem.problem.roles import Tables, TooLargeError
+from fastem.problem.roles import TooLargeError
 from fastem.problem.solution import Solution
 from fastem.report import Report, Summarised
 from fastem.search.hints import NO_HINTS
@@ -28,6 +28,10 @@ from fastem.solver.space import Space
 _REMEDY = "Pass n_replicates= for a bootstrap p-value."
 _TOO_SPARSE = f"No p-value: the cells are too sparse for chi-squared. {_REMEDY}"
 _TOO_LARGE = "No p-value: gaps need a fit of the table of all complete rows, and that table is too large."
+_NO_TABLE = (
+    "No p-value: this test does not apply, as it needs a table of all possible rows. Test against a larger model "
+    "with lr_test, or for latent classes use local_dependence."
+)
 _HEADING = "Goodness of fit"
 _FIGURES = "g2", "pearson", "df", "pvalue", "_statistic", "_statistic_df", "_pooled_pearson"
 _MOST_PRIOR = 1.0  # a larger pseudocount pulls the estimate too far from the maximum
@@ -151,6 +155,8 @@ def why_no_test(solution: Solution, identified: bool, own: int = 0) -> str:
     """The reason that statistics of one data set's fit are not chi-squared, if there is one."""
     if solution.options.weight_type == SAMPLING:
         return "No p-value: under sampling weights, the statistics do not have their usual distribution."
+    if solution.has_collapsed[own]:
+        return "No p-value: a class has collapsed."
     if not identified:
         return "No p-value: the model is not identified, so df is wrong."
     if (
@@ -162,15 +168,10 @@ def why_no_test(solution: Solution, identified: bool, own: int = 0) -> str:
     return ""
 
 
-def tables_of(problem: Problem) -> Tables:
-    if problem.tables is None:
-        raise TypeError(f"a {type(problem.model).__name__} has no test of fit: its outcomes cannot be listed")
-    return problem.tables
-
-
 def _replicated_g2(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> np.ndarray:
+    assert problem.tables is not None
     return 2 * (
-        tables_of(problem).saturated(data, workers) - logliks(solve(problem, data, options, part, NO_HINTS, workers))
+        problem.tables.saturated(data, workers) - logliks(solve(problem, data, options, part, NO_HINTS, workers))
     )
 
 
@@ -206,18 +207,26 @@ def goodness(
 
 def goodness_of_each(solution: Solution, identified: np.ndarray, workers: Workers) -> Tests:
     """By chi-squared. Data sets with tables of one shape are tested together."""
-    batches = tables_of(solution.problem).alike(solution.data, solution.best.theta)
+    if (tables := solution.problem.tables) is None:
+        return _no_tests(solution.data.n_sets, _NO_TABLE)
+    batches = tables.alike(solution.data, solution.best.theta)
     parts = workers.map(lambda sets: chi_squared_tests(solution, sets, identified[sets], workers), batches)
     return Tests.concatenate(parts, np.argsort(np.concatenate(batches)))
 
 
+def _no_tests(n: int, note: str) -> Tests:
+    unknown = dict.fromkeys(_FIGURES, np.full(n, np.nan))
+    return Tests(**unknown, note=np.full(n, note, object), _name=np.full(n, "G2", object))
+
+
 def chi_squared_tests(solution: Solution, sets: np.ndarray, identified: np.ndarray, workers: Workers) -> Tests:
     problem, data, theta = solution.problem, solution.data.take(sets), solution.best.theta[sets]
+    if problem.tables is None:
+        return _no_tests(len(sets), _NO_TABLE)
     try:
-        table = tables_of(problem).contingency(data, theta, workers)
+        table = problem.tables.contingency(data, theta, workers)
     except TooLargeError:
-        unknown = dict.fromkeys(_FIGURES, np.full(len(sets), np.nan))
-        return Tests(**unknown, note=np.full(len(sets), _TOO_LARGE, object), _name=np.full(len(sets), "G2", object))
+        return _no_tests(len(sets), _TOO_LARGE)
     log_ratios = np.where(table.weights > 0, table.log_ratios, 0)
     g2 = 2 * (table.weights * log_ratios).sum(axis=1)
     with np.errstate(over="ignore"):  # for a complete table, this is the sum of (observed - expected)² / expected

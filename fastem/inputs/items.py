@@ -13,6 +13,8 @@ from fastem.inputs.levels import GAP_LIKE, is_marked, meaning_of, plain_value
 from fastem.inputs.stack import BLOCK, Stack, is_ragged, length_of, shaped
 from fastem.parallel.workers import spans
 
+type SeriesByItem = list[list[narwhals.Series]]
+
 
 class ItemTable(NamedTuple):
     """Its values are in an `array`, which may be masked, or else for each item in a series of each data set."""
@@ -21,7 +23,7 @@ class ItemTable(NamedTuple):
     items: Sequence  # the columns' names, or their positions
     markers: list[tuple]  # what else marks a gap in each
     array: np.ndarray | None
-    series: list[list[narwhals.Series]]
+    series: SeriesByItem
 
     def select(self, places: Sequence[int]) -> ItemTable:
         if len(places) == len(self.items):
@@ -118,7 +120,7 @@ def read_items(data: object, many: bool, missing: object, wanted: tuple | None =
     return ItemTable(stack, items, by_item(check_missing(missing), known_as, "missing"), array, series)
 
 
-def _series_of(frames: list[narwhals.DataFrame], wanted: tuple | None) -> tuple[list, list[list[narwhals.Series]]]:
+def _series_of(frames: list[narwhals.DataFrame], wanted: tuple | None) -> tuple[list, SeriesByItem]:
     names = matching(list(frames[0].columns), wanted, "responses")
     if not names:
         raise ValueError("responses has no columns")

@@ -9,10 +9,14 @@ from numpy.typing import DTypeLike
 
 from fastem.families.multinomial.binomial import Binomial
 from fastem.families.multinomial.coin_reader import CoinReader
+from fastem.families.multinomial.coin_tables import has_columns, read_coins
+from fastem.families.multinomial.coins import Coins
 from fastem.hints import DesignOptions, MixtureOptions, ParamsLike, RowOptions, Seed, Simulated, TableLike
+from fastem.inputs.checks import numeric
 from fastem.inputs.chunks import Chunks
 from fastem.inputs.keywords import spelled_out
 from fastem.inputs.lazy_sets import LazySets
+from fastem.mixture.family import Family
 from fastem.mixture.membership.learning import implied_membership
 from fastem.mixture.rows.values import ValueReader
 from fastem.models.base import Expectation
@@ -27,6 +31,7 @@ class BinomialMixture(MixtureModel):
     """Trials of tosses, each made with one of several unknown coins.
 
     A fit's `params` has "weights" (K,), how often each coin is used, and "probs" (K,), its probability of heads.
+    Where each row has J columns of heads, a component has a coin for each, and "probs" is (K, J).
 
     Parameters
     ----------
@@ -44,7 +49,8 @@ class BinomialMixture(MixtureModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._problem_of(implied_membership(self.fixed or {}, "fixed").shape())  # checks `fixed` at once
+        if self.fixed and not (self.equal or has_columns(self.fixed.get("probs"), False)):
+            self._problem_of(implied_membership(self.fixed, "fixed").shape())  # checks `fixed` at once
 
     @spelled_out
     def fit(self, heads: TableLike, tosses: TableLike, **options: Unpack[MixtureOptions]) -> Fit:
@@ -52,10 +58,10 @@ class BinomialMixture(MixtureModel):
 
         Parameters
         ----------
-        heads : array_like of shape (N,)
+        heads : array_like of shape (N,), or a table (N, J), which may be sparse
             Each trial's number of heads.
-        tosses : int or array_like of shape (N,)
-            Each trial's number of tosses.
+        tosses : int or array_like
+            Each trial's number of tosses: shaped like `heads`, or broadcast to that. 0 makes a gap.
         **options
 
         Returns
@@ -76,10 +82,10 @@ class BinomialMixture(MixtureModel):
 
         Parameters
         ----------
-        heads : array_like of shape (replicates, N), or a list of unequal arrays
+        heads : array_like of shape (replicates, N) or (replicates, N, J), or a list of data sets
             Each trial's number of heads.
         tosses : int or array_like
-            Shaped like `heads`, or (N,) for all replicates, or (replicates, 1).
+            Shaped like `heads`, or broadcast to that.
         **options
 
         Returns
@@ -98,16 +104,16 @@ class BinomialMixture(MixtureModel):
         ----------
         params : dict
             Where to take it. "weights" default to equal.
-        heads : array_like of shape (N,)
+        heads : array_like of shape (N,), or a table (N, J), which may be sparse
             Each trial's number of heads.
-        tosses : int or array_like of shape (N,)
-            Each trial's number of tosses.
+        tosses : int or array_like
+            Each trial's number of tosses: shaped like `heads`, or broadcast to that. 0 makes a gap.
         **rows
 
         Returns
         -------
         Expectation
-            The log-likelihood, responsibilities and expected counts. Their "probs" is (K, 2): heads, then tails.
+            The log-likelihood, responsibilities and expected counts. Their "probs" has a last axis: heads, tails.
         """
         return self._e_step(params, rows, heads=heads, tosses=tosses)
 
@@ -160,8 +166,8 @@ class BinomialMixture(MixtureModel):
             The true parameters. "weights" default to equal.
         n : int
             The number of rows.
-        tosses : int or array_like of shape (n,)
-            Of each row.
+        tosses : int or array_like
+            Of each row, or broadcast to (n, J) if "probs" is (K, J).
         n_replicates : int, optional
             If given, the result has a leading axis of this many data sets.
         dtype : dtype, default np.int32
@@ -174,22 +180,27 @@ class BinomialMixture(MixtureModel):
 
         Returns
         -------
-        heads : ndarray of shape (n,)
+        heads : ndarray of shape (n,) or (n, J)
         labels : ndarray of shape (n,)
             Only with `return_labels`.
         """
         return self._simulate(params, n, n_replicates, dtype, return_labels, seed, tosses=tosses, **design)
 
-    def _families(self, shape: Shape) -> list[Binomial]:
-        return [Binomial()]
+    def _families(self, shape: Shape) -> list[Family]:
+        return [Coins(shape) if shape.get("items") else Binomial()]
 
     def _read_values(self, data: Keywords, many: bool, n_threads: int | None) -> tuple[Shape, list[ValueReader]]:
+        if has_columns(data["heads"], many):
+            items, columns = read_coins(data["heads"], data["tosses"], many, None)
+            return {"items": items}, [columns]
         reader = CoinReader(data["heads"], data["tosses"], many)
         reader.check_totals()
         return {}, [reader]
 
     def _shape_of_chunks(self, chunks: Chunks | LazySets, sizes: tuple[int, ...], data: Keywords, many: bool) -> Shape:
-        return {}
+        return {"items": range(sizes[-1])} if len(sizes) > 1 + many and sizes[-1] > 1 else {}
 
     def _shape_for(self, values: Mapping[str, object], name: str) -> Shape:
-        return {}
+        shape = numeric(values.get("probs", ()), f"{name}['probs']").shape
+        coins = shape[1:-1] if name == "counts" else shape[1:]  # expected counts have heads and tails
+        return {"items": range(coins[0])} if coins and coins[0] > 1 else {}

@@ -1,10 +1,11 @@
 """Pictures of fits, and of the choice among them."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 lazy from matplotlib.axes import Axes
+lazy from matplotlib.lines import Line2D
 lazy from matplotlib.ticker import MaxNLocator
 
 from fastem.plots.axes import MOST_TICKS, add_legend, as_text, axes_for, colours, name_ticks, wide_enough
@@ -42,23 +43,46 @@ def plot_cells(ax: Axes | None, names: Sequence[str], observed: np.ndarray, fitt
     return ax
 
 
-def plot_profiles(
-    ax: Axes | None, names: Sequence[str], components: Sequence[str], profiles: np.ndarray, ends: np.ndarray, unit: str
-) -> Axes:
-    """A line for each component's profile. `ends` is (components, 2, names), and NaN where there is no interval."""
-    ax = axes_for(ax, size=(wide_enough(len(names)), 4.4))
-    style = "o-" if len(names) <= _MOST_JOINED else "o"
-    handles = []
-    for k, (profile, (low, high), colour) in enumerate(zip(profiles, ends, colours(len(profiles)), strict=True)):
-        offset = 0.2 * ((k + 0.5) / len(profiles) - 0.5)  # keeps the components' intervals from overlapping
-        x = np.arange(len(names)) + offset
+class Profiles(NamedTuple):
+    names: Sequence[str]
+    figures: np.ndarray  # (3, names, components): the estimates, and their low and high ends or NaN
+
+
+def _draw_profiles(ax: Axes, profiles: Profiles, first: int = 0) -> list[Line2D]:
+    """A line for each component, from the tick `first` on."""
+    n, handles = profiles.figures.shape[2], []
+    style = "o-" if len(profiles.names) <= _MOST_JOINED else "o"
+    for k, colour in enumerate(colours(n)):
+        offset = 0.2 * ((k + 0.5) / n - 0.5)  # keeps the components' intervals from overlapping
+        x, (profile, low, high) = first + np.arange(len(profiles.names)) + offset, profiles.figures[..., k]
         handles += ax.plot(x, profile, style, markersize=4, linewidth=1, color=colour, clip_on=False)
         ax.vlines(x, low, high, color=colour, linewidth=2, alpha=0.45)
-    add_legend(ax, handles, components)
-    name_ticks(ax.xaxis, names)
+    return handles
+
+
+def plot_profiles(ax: Axes | None, profiles: Profiles, components: Sequence[str], unit: str) -> Axes:
+    ax = axes_for(ax, size=(wide_enough(len(profiles.names)), 4.4))
+    add_legend(ax, _draw_profiles(ax, profiles), components)
+    name_ticks(ax.xaxis, profiles.names)
     as_text([ax.set_ylabel(unit)])
-    top = 1 if unit.startswith("probability") and profiles.max() > 0.5 else None
+    top = 1 if unit.startswith("probability") and profiles.figures[0].max() > 0.5 else None
     ax.set(ylim=(0, top))
+    return ax
+
+
+def plot_beside(ax: Axes | None, standardised: Profiles, probabilities: Profiles, components: Sequence[str]) -> Axes:
+    """On the left scale, and on the right."""
+    names, n_left = [*standardised.names, *probabilities.names], len(standardised.names)
+    ax = axes_for(ax, size=(wide_enough(len(names)), 4.4))
+    ax.hlines(0, -0.5, n_left - 0.5, color="0.8", linewidth=0.8)
+    add_legend(ax, _draw_profiles(ax, standardised), components)
+    if probabilities.names:
+        ax.axvline(n_left - 0.5, color="black", linewidth=0.8)
+        right = ax.twinx()
+        _draw_profiles(right, probabilities, n_left)
+        right.set(ylabel="probability", ylim=(0, 1))
+    name_ticks(ax.xaxis, names)
+    ax.set(ylabel="mean, in standard deviations", xlim=(-0.5, len(names) - 0.5))
     return ax
 
 
@@ -119,7 +143,9 @@ def plot_path(ax: Axes | None, names: Sequence[str], paths: np.ndarray, loglik: 
 
 
 def plot_criteria(ax: Axes | None, sizes: np.ndarray, curves: Mapping[str, np.ndarray], chosen: str) -> Axes:
-    ax = axes_for(ax)
+    ax, has_criteria = axes_for(ax), np.isfinite(curves[chosen])
+    if has_criteria.any():  # a collapsed fit has none
+        sizes, curves = sizes[has_criteria], {name: values[has_criteria] for name, values in curves.items()}
     handles = [
         ax.plot(sizes, values, "o-", linewidth=2.5 if name == chosen else 1, markersize=4)[0]
         for name, values in curves.items()

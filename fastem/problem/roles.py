@@ -92,12 +92,16 @@ class Collapse(ABC):
         """As for `Separation`, given the size of each one's data set."""
 
     @abstractmethod
-    def has_collapsed(self, theta: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
+    def has_collapsed(self, theta: np.ndarray) -> np.ndarray:
         """Which of these fits are no estimates."""
 
     @abstractmethod
-    def cause(self, theta: np.ndarray, n_rows: np.ndarray) -> str:
+    def cause(self, theta: np.ndarray) -> str:
         """In words, for some that have."""
+
+    @abstractmethod
+    def passed_over(self) -> str:
+        """What to say, if anything, of a sound fit that some start ended above."""
 
 
 class LocalLikelihood(NamedTuple):

@@ -72,7 +72,7 @@ class Solution:
     def has_collapsed(self) -> np.ndarray:
         if self.problem.collapse is None:
             return np.zeros(self.data.n_sets, bool)
-        return self.problem.collapse.has_collapsed(self.best.theta, self.n_rows)
+        return self.problem.collapse.has_collapsed(self.best.theta)
 
     @property
     def has_mirrors(self) -> np.ndarray:

@@ -140,8 +140,7 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
     def _cause_of_collapse(self) -> str:
         if self._problem.collapse is None or not self._has_collapsed.any():
             return ""
-        n_rows = self._gather(lambda solution: solution.n_rows)
-        return self._problem.collapse.cause(self._theta[self._has_collapsed], n_rows[self._has_collapsed])
+        return self._problem.collapse.cause(self._theta[self._has_collapsed])
 
     def _check_one_step(self, what: str) -> None:
         if self._solutions[0].covariances is not None:
@@ -173,7 +172,7 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
     @cached_property
     def _unsure(self) -> np.ndarray:
         """The fits that converged, but to a maximum that too few runs reached."""
-        return self._gather(lambda solution: solution.agreement.unsure) & (self._status <= RIDGE)
+        return self._gather(lambda solution: solution.agreement.unsure) & (self._status <= RIDGE) & ~self._has_collapsed
 
     @cached_property
     def _agreement(self) -> tuple[np.ndarray, np.ndarray]:

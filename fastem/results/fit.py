@@ -10,7 +10,6 @@ from typing import Unpack, cast
 import numpy as np
 lazy from matplotlib.axes import Axes
 
-from fastem.families.categorical.dependence import local_dependence
 from fastem.families.categorical.family import Categorical
 from fastem.hints import Booleans, DesignOptions, Floats, Integers, RunningOptions, Seed, TableLike, Texts
 from fastem.inference.dependence import LocalDependence, pair_tests
@@ -32,6 +31,7 @@ from fastem.problem.params import Params
 from fastem.problem.solution import Solution
 from fastem.report import Entries, Report, Table, as_text, show
 from fastem.results.calls import Answering
+from fastem.results.dependence import local_dependence
 from fastem.results.imputation import Imputation, impute
 from fastem.results.status import MIRRORS, STATUS_NAMES, longer_search, warn_impossible
 from fastem.solver.protocol import LARGEST_INFORMATION
@@ -171,17 +171,19 @@ class Fit(Answering[float, int, bool, str]):
     def local_dependence(self) -> LocalDependence:
         """For a `LatentClass`, test each pair of items for an association that the classes do not explain.
 
+        Two categorical items are tested for any association, and any other pair for a linear one.
+
         Returns
         -------
         LocalDependence
         """
         self._check_weights("a test")
         self._check_one_step("a test of fit")
-        mixture, solution = self._items_with("categorical items"), self._solution
+        mixture, solution = self._items_with("items to test in pairs"), self._solution
         with default_threads(self._options.n_threads):
             (known,) = self._invert(covariances=True)
             covariance = np.nan_to_num(known.covariances[0])
-            scores = local_dependence(mixture, mixture.families[0], at_hand(solution.data), solution.theta, covariance)
+            scores = local_dependence(mixture, at_hand(solution.data), solution.theta, covariance)
             return pair_tests(scores, solution, known)
 
     def plot_trace(self, ax: Axes | None = None) -> Axes:
@@ -244,6 +246,13 @@ class Fit(Answering[float, int, bool, str]):
             heading.append(f"search: {self.n_agreeing} of {self.n_runs} independent runs reached this maximum")
         return [*heading, figures]
 
+    @cached_property
+    def _passed_over(self) -> str:
+        solution = self._solution
+        if self._problem.collapse is None or solution.highest_logliks[0] < solution.logliks[0] + solution.data.unit[0]:
+            return ""
+        return "" if self._has_collapsed[0] else self._problem.collapse.passed_over()
+
     def _caveats(self) -> list[str]:
         n_edge = np.count_nonzero(self._solution.at_boundary[0, self._problem.layout.shown])
         weight_type, is_small = self._options.weight_type, self._problem.space.has_information
@@ -257,6 +266,7 @@ class Fit(Answering[float, int, bool, str]):
             (weight_type == SAMPLING, "The errors are sandwich ones, for sampling weights."),
             (self._solution.covariances is not None, "The components were held, and the errors allow for theirs."),
             (n_edge and self._has_errors, f"The errors are conditional on the estimates on the boundary ({n_edge:,})."),
+            (self._passed_over, self._passed_over),
             (self._has_collapsed[0], f"Not an estimate: {self._cause_of_collapse}."),
             (self._on_ridge[0], f"Not identified: {cause or 'other parameters fit equally well'}."),
             (self._has_mirrors[0], f"Not identified: the fit has mirror images. {MIRRORS}"),

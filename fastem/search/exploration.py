@@ -117,7 +117,8 @@ class Exploration:
 
     def _are_agreed(self, agreement: Agreement, objective: np.ndarray) -> np.ndarray:
         """The data sets for which most of these ends (sets, n) are the best, and none is its rival."""
-        return self.starts.is_at_maximum & (2 * agreement.n_agreeing > agreement.n_runs) & ~self._are_rivals(objective)
+        is_sound = self.starts.is_at_maximum & ~self.starts.has_collapsed
+        return is_sound & (2 * agreement.n_agreeing > agreement.n_runs) & ~self._are_rivals(objective)
 
     def _are_right_size(self, are_asked: np.ndarray) -> np.ndarray:
         """Those of these data sets whose best fit no probe could come near."""
@@ -156,6 +157,7 @@ class Exploration:
             heights = np.hstack([heights, reached])
 
             n_agreeing = starts.agreement(heights, best.sets, SAME_HEIGHT).n_agreeing
+            n_agreeing[starts.has_collapsed[best.sets]] = 0
             in_doubt = unsettled[n_agreeing[unsettled] < self._n_to_agree(best, unsettled, heights.shape[1])]
             in_doubt = in_doubt[~self._are_decided(_LEFT_BY_RUNS)[best.sets[in_doubt]]]
             self.evolution.breed(best, in_doubt, self._patience)

@@ -57,6 +57,12 @@ class MultiStart:
         """False where the best start ran out of iterations or ended on a saddle, as others then will."""
         return (self.best.status <= RIDGE) | (self.best.status == PAUSED)
 
+    @property
+    def has_collapsed(self) -> np.ndarray:
+        """Where the best so far is no estimate, however many runs reach it."""
+        collapse = self.problem.collapse
+        return np.zeros(self.data.n_sets, bool) if collapse is None else collapse.has_collapsed(self.best.theta)
+
     def _rounding(self, objective: np.ndarray) -> np.ndarray:
         return 1e-13 * abs(objective) + (1e-12 + 4 * self.options.tol**2) * self.data.n_obs
 
@@ -118,6 +124,8 @@ class MultiStart:
         if self.problem.has_handicaps:
             self._rerun_outrun(ended, runs, owners)
             ended = self._handicapped(ended, owners)
+        if self.problem.collapse is not None:
+            self._confirm_leaders(ended, owners)
         starts[runs, places], objectives[runs, places] = ended.theta, ended.objective
         self._keep(owners, ended)
         return objectives
@@ -136,6 +144,16 @@ class MultiStart:
         outrun = np.flatnonzero((ended.status == PAUSED) & ~has_handicap & np.isin(runs, runs[has_handicap]))
         if len(outrun):
             ended.put(outrun, self.climber.race_alone(ended.take(outrun), sets[outrun]))
+
+    def _confirm_leaders(self, ended: Ascents, sets: np.ndarray) -> None:
+        """A paused start may be about to collapse, so it goes to the end before it displaces its data set's best."""
+        while True:
+            leaders = self._winners(sets, ended)
+            leaders = leaders[leaders >= 0]
+            if not len(leaders := leaders[ended.status[leaders] == PAUSED]):
+                return
+            resumed = self.climber.resume(ended.take(leaders), sets[leaders], self.climber.converges_by_newton)
+            ended.put(leaders, self._handicapped(resumed, sets[leaders]))
 
     def _keep(self, sets: np.ndarray, ended: Ascents) -> None:
         n_earlier = sum(map(len, self._start_sets))

@@ -171,7 +171,7 @@ def test_count_tosses_refuses(trials, message):
         ({"heads": [1, np.nan]}, "row 1 has nan"),
         ({"heads": np.ma.masked_equal([1, 2], 2)}, "row 1 has nan"),
         ({"heads": []}, "no rows"),
-        ({"heads": [[1, 2], [3, 4]]}, "fit_many"),
+        ({"heads": [[[1, 2], [3, 4]]]}, "fit_many"),
         ({"tosses": [10, 10, 10]}, "tosses has 3 rows, but heads has 2"),
         ({"tosses": 2.5}, "tosses must be a whole number"),
         ({"heads": [0, 0], "tosses": [0, 0]}, "no observations"),

@@ -63,7 +63,7 @@ def test_it_finds_the_pair_and_says_when_it_cannot():
     survey = LatentClass(2).fit(frame, sample_weight=rng.random(800), weight_type="sampling").local_dependence()
     assert np.isnan(survey.table["pvalue"]).all() and "sampling weights" in survey.summary()
     assert np.isnan(LatentClass(2).fit(frame[["a", "c", "d"]]).local_dependence().table["pvalue"]).all()
-    with pytest.raises(TypeError, match="no categorical items"):
+    with pytest.raises(TypeError, match="no items to test in pairs"):
         fastem.BinomialMixture(1).fit([1, 2], tosses=3).local_dependence()
 
 

@@ -7,9 +7,7 @@ small samples that can come near 0, so a share of the spread of the rows' effici
 
 import numpy as np
 
-from fastem.families.categorical.family import Categorical
 from fastem.inputs.distinct import equal_rows
-from fastem.inputs.frames import has_names
 from fastem.inputs.stack import BLOCK
 from fastem.mixture.analysis.scores import row_scores, row_statistics
 from fastem.mixture.mixture import Mixture
@@ -17,7 +15,7 @@ from fastem.mixture.rows.reports import responsibilities
 from fastem.mixture.rows.rows import Rows
 from fastem.parallel.workers import spans
 
-MOST_PAIRS, _MOST_CELLS = 125_000, 2500
+_MOST_CELLS = 2500
 # A direction counts if it has this share of the pair's information, and the model leaves it this share of that.
 _LEAST_POSSIBLE, _LEAST_LEFT = 1e-9, 1e-4
 _VALUES_AT_ONCE = 1 << 21  # in an array for a batch of pairs
@@ -25,26 +23,33 @@ _FLOOR = 0.6  # of the spread. In simulations, more made the tests conservative
 _KEPT_SCORES, _FEWEST_KEPT_ROWS, _ROWS_PER_CELL = 1 << 19, 1000, 10  # a floor needs only a sample of the rows
 
 
-def local_dependence(
-    mixture: Mixture, family: Categorical, data: Rows, theta: np.ndarray, covariance: np.ndarray
-) -> dict[str, np.ndarray]:
-    first, second = np.triu_indices(len(family.sizes), 1)
-    if not 0 < len(first) <= MOST_PAIRS or np.sort(family.sizes)[-2:].prod() > _MOST_CELLS:
-        raise ValueError(
-            f"local_dependence needs from 1 to {MOST_PAIRS:,} pairs of items, of at most {_MOST_CELLS:,} cells"
-        )
-    tests = _ScoreTests(mixture, family.sizes, data, theta, covariance)
+def categorical_pairs(
+    mixture: Mixture, sizes: np.ndarray, data: Rows, theta: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The statistics and df of the first family's pairs, in the order of `np.triu_indices`."""
+    first, second = np.triu_indices(len(sizes), 1)
+    if np.sort(sizes)[-2:].prod() > _MOST_CELLS:
+        raise ValueError(f"local_dependence needs pairs of items of at most {_MOST_CELLS:,} cells")
+    tests = _ScoreTests(mixture, sizes, data, theta, covariance)
     statistics, dfs = np.full(len(first), np.nan), np.zeros(len(first), np.int64)
-    for alike in equal_rows(family.sizes[np.column_stack([first, second])]):
-        n_contrasts = int((family.sizes[first[alike[0]]] - 1) * (family.sizes[second[alike[0]]] - 1))
+    for alike in equal_rows(sizes[np.column_stack([first, second])]):
+        n_contrasts = int((sizes[first[alike[0]]] - 1) * (sizes[second[alike[0]]] - 1))
         n_values = n_contrasts * max(
             data.n_rows * mixture.n_components, len(theta), 4 * n_contrasts * mixture.n_components
         )
         for part in spans(len(alike), _VALUES_AT_ONCE // n_values) if n_contrasts else ():
             pairs = alike[part]
             statistics[pairs], dfs[pairs] = tests.of_pairs(first[pairs], second[pairs])
-    items = np.array(list(map(str, family.items)) if has_names(family.items) else family.items)
-    return {"first": items[first], "second": items[second], "statistic": statistics, "df": dfs}
+    return statistics, dfs
+
+
+def covariance_root(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """It is root @ diag(signs) @ root.T, with as few columns as it has rank."""
+    errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    scales = np.where(errors > 0, 1 / np.where(errors > 0, errors, 1), 0)  # so that no column's unit matters
+    variances, axes = np.linalg.eigh(covariance * np.outer(scales, scales))
+    is_kept = abs(variances) > 1e-14 * abs(variances).max()
+    return errors[:, None] * axes[:, is_kept] * np.sqrt(abs(variances[is_kept])), np.sign(variances[is_kept])
 
 
 class _ScoreTests:
@@ -58,13 +63,7 @@ class _ScoreTests:
         self._mixture, self._sizes, self._rows, self._theta = mixture, sizes, rows, theta
         self._digits, self._shares = np.ascontiguousarray(rows.tables()[0].T), responsibilities(rows, theta)
         self._masses, self._firsts = rows.weights[:, None] * self._shares, 1 + np.cumsum(sizes) - sizes
-        # The estimates' covariance is root @ diag(signs) @ root.T, with as few columns as it has rank.
-        errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
-        scales = np.where(errors > 0, 1 / np.where(errors > 0, errors, 1), 0)  # so that no covariate's unit matters
-        variances, axes = np.linalg.eigh(covariance * np.outer(scales, scales))
-        is_kept = abs(variances) > 1e-14 * abs(variances).max()
-        self._root = errors[:, None] * axes[:, is_kept] * np.sqrt(abs(variances[is_kept]))
-        self._signs = np.sign(variances[is_kept])
+        self._root, self._signs = covariance_root(covariance)
         # The posterior covariance of each class's size with each count.
         self._with_sizes = np.zeros((mixture.n_components, len(theta)))
         for part in self._blocks(np.arange(rows.n_rows)):
@@ -83,9 +82,13 @@ class _ScoreTests:
 
         `deviations` is (rows, classes, figures): each figure in each class, less its posterior mean.
         """
-        amounts = (deviations * self._masses[rows, :, None]).reshape(len(rows), -1)
-        terms = row_statistics(self._mixture, self._rows, self._theta, rows)[..., 0]
-        return (terms.T @ amounts).reshape(len(self._theta), -1).T
+        amounts = deviations * self._masses[rows, :, None]
+        terms = row_statistics(self._mixture, self._rows, self._theta, rows)
+        if terms.shape[2] == 1:
+            sums = terms[..., 0].T @ amounts.reshape(len(rows), -1)
+        else:
+            sums = np.einsum("rak,rkf->akf", terms, amounts, optimize=True)
+        return sums.reshape(len(self._theta), -1).T
 
     def of_pairs(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The statistics and df of pairs whose items have the same numbers of categories."""

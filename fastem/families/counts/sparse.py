@@ -106,8 +106,7 @@ class SparseCounts(Counts):
         return self._own_matrix().astype(float if self.n_further else count_dtype(self.whole.totals.max())).toarray()
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        matrix = self._own_matrix()
-        return {f"values_{name}": getattr(matrix, name) for name in _STORED}
+        return as_arrays(self._own_matrix())
 
     def totals(self, rows: slice) -> np.ndarray:
         return self.whole.totals[self.stored[rows, 0]]
@@ -117,6 +116,10 @@ class SparseCounts(Counts):
 
     def last_column(self, rows: slice) -> np.ndarray:
         return self.whole.dense[-1][self.stored[rows, 0]].astype(float)
+
+
+def as_arrays(matrix: csr_array) -> dict[str, np.ndarray]:
+    return {f"values_{name}": getattr(matrix, name) for name in _STORED}
 
 
 def stored_counts(arrays: Mapping[str, np.ndarray], n_columns: int) -> CountTable | None:

@@ -135,7 +135,7 @@ def _read_pairs(entries: Entries, work: SparseWork, tile: Tile, out: Buffer, lan
     copy_into_lane(out, n_pairs + tile.n_components, lane, work.pair_sums, triangle(entries.n_features + 1), n_pairs)
 
 
-def sparse_kernel(take_parameters: Dispatcher) -> Implementation:
+def sparse_kernel(take_parameters: Dispatcher, read_table: Dispatcher = _read_table) -> Implementation:
     """take_parameters(entries, work, tile, theta) fills `work.natural` for a block of fits."""
 
     @inline
@@ -152,7 +152,7 @@ def sparse_kernel(take_parameters: Dispatcher) -> Implementation:
         fill_joint=_log_joint,
         table_size=_table_size,
         add_to_table=_add_to_table,
-        read_table=_read_table,
+        read_table=read_table,
         add_pairs=_add_pairs,
         read_pairs=_read_pairs,
     )

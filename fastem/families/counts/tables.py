@@ -24,52 +24,54 @@ def is_sparse(value: object) -> bool:
     return hasattr(value, "tocsr")
 
 
-def read_table(counts: object, many: bool, items: Sequence | None) -> tuple[Stack, CountTable, list | None]:
+def read_table(
+    counts: object, many: bool, items: Sequence | None, name: str = "counts"
+) -> tuple[Stack, CountTable, list | None]:
     """The rows as an array or in CSR, and the names of a frame's columns. Given `items`, a frame gives just those."""
     tables = counts if many and isinstance(counts, list | tuple) and len(counts) else [counts]
     frame = as_frame(tables[0])
     names = None if frame is None else list(frame.columns)
     if all(map(_is_sparse_frame, tables)) and (tables is counts or not many):
-        stack, rows = _sparse_table([_sparse_columns(each, items or names) for each in tables], many)
+        stack, rows = _sparse_table([_sparse_columns(each, items or names, name) for each in tables], many, name)
     elif any(map(is_sparse, tables)):
         if many and tables is not counts:
-            raise ValueError("sparse counts for many data sets must be a list of matrices")
-        stack, rows = _sparse_table(tables, many)
+            raise ValueError(f"sparse {name} for many data sets must be a list of matrices")
+        stack, rows = _sparse_table(tables, many, name)
     else:
         if items or (names and tables is counts):
-            ordered = [_columns_in_order(each, items or names) for each in tables]
+            ordered = [_columns_in_order(each, items or names, name) for each in tables]
             counts = ordered if tables is counts else ordered[0]
-        stack, rows = Stack.of(counts, "counts", 1, many)
+        stack, rows = Stack.of(counts, name, 1, many)
     if items is not None and rows.shape[1] != len(items):
-        raise ValueError(f"counts must have {len(items)} columns, not {rows.shape[1]}")
+        raise ValueError(f"{name} must have {len(items)} columns, not {rows.shape[1]}")
     return stack, rows, names
 
 
-def _columns_in_order(counts: object, items: Sequence | None) -> object:
+def _columns_in_order(counts: object, items: Sequence | None, name: str) -> object:
     if (frame := as_frame(counts)) is None:
         return counts
-    return frame[:, _places_of(items, frame.columns)].to_numpy()
+    return frame[:, _places_of(items, frame.columns, name)].to_numpy()
 
 
-def _sparse_columns(frame: DataFrame, items: Sequence | None) -> csc_array:
-    return frame.sparse.to_coo().tocsc()[:, _places_of(items, list(frame.columns))]
+def _sparse_columns(frame: DataFrame, items: Sequence | None, name: str) -> csc_array:
+    return frame.sparse.to_coo().tocsc()[:, _places_of(items, list(frame.columns), name)]
 
 
-def _places_of(items: Sequence | None, columns: list) -> list[int]:
-    place = {name: j for j, name in enumerate(columns)}
-    return [place[name] for name in matching(columns, items, "counts")]
+def _places_of(items: Sequence | None, columns: list, name: str) -> list[int]:
+    place = {column: j for j, column in enumerate(columns)}
+    return [place[column] for column in matching(columns, items, name)]
 
 
-def _sparse_table(tables: Sequence, many: bool) -> tuple[Stack, csr_array]:
+def _sparse_table(tables: Sequence, many: bool, name: str) -> tuple[Stack, csr_array]:
     """With sorted entries and no duplicates. The user's matrices stay as they are."""
     matrices = [csr_array(each.reshape(-1, 1) if np.ndim(each) == 1 else each) for each in tables]
     matrices = list(map(_canonical, matrices))
     if len({matrix.shape[1] for matrix in matrices}) > 1:
-        raise ValueError("the data sets of counts differ in their number of columns")
-    stack = Stack(np.cumsum([0, *(matrix.shape[0] for matrix in matrices)]), many, "counts")
+        raise ValueError(f"the data sets of {name} differ in their number of columns")
+    stack = Stack(np.cumsum([0, *(matrix.shape[0] for matrix in matrices)]), many, name)
     matrix = matrices[0] if len(matrices) == 1 else vstack(matrices, "csr")
     if not matrix.shape[1] or matrix.dtype.kind not in "biuf":
-        raise ValueError(f"counts must have columns of numbers, not {matrix.shape[1]} of {matrix.dtype}")
+        raise ValueError(f"{name} must have columns of numbers, not {matrix.shape[1]} of {matrix.dtype}")
     return stack, matrix
 
 
@@ -87,20 +89,20 @@ def _is_sparse_frame(table: object) -> bool:
     return all(getattr(kind, "fill_value", None) == 0 for kind in table.dtypes)
 
 
-def _largest_stored(stack: Stack, matrix: csr_array) -> int:
+def _largest_stored(stack: Stack, matrix: csr_array, name: str) -> int:
     def locate(first: int, i: int) -> str:
         row = int(np.searchsorted(matrix.indptr, first + i, side="right")) - 1
         return f"{stack.locator()(row)}, column {matrix.indices[first + i]}"
 
     blocks = spans(matrix.nnz, BLOCK) if matrix.nnz else []
     return max(
-        (check_counts(matrix.data[each], "counts", functools.partial(locate, each.start)) for each in blocks), default=0
+        (check_counts(matrix.data[each], name, functools.partial(locate, each.start)) for each in blocks), default=0
     )
 
 
-def largest_count(stack: Stack, counts: CountTable) -> int:
+def largest_count(stack: Stack, counts: CountTable, name: str = "counts") -> int:
     """Having checked them all."""
-    return stack.largest(counts, "counts") if isinstance(counts, np.ndarray) else _largest_stored(stack, counts)
+    return stack.largest(counts, name) if isinstance(counts, np.ndarray) else _largest_stored(stack, counts, name)
 
 
 def is_mostly_zeros(counts: CountTable) -> bool:

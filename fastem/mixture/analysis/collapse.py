@@ -10,7 +10,8 @@ from fastem.problem.roles import Collapse
 _NARROW = np.log(25)  # below the log-variance of the typical row's component
 _FEW_ROWS, _TOO_FEW_ROWS = 20, 4.5
 _CHANCE_PER_COLUMN = 4.0  # the gain in log-likelihood of the closest few rows, beyond twice the log of their number
-_HOPELESS = 50.0  # for each row and column: more than a variance on any floor gains
+_HOPELESS = 50.0  # for each row: more than one variance gains on any floor
+_COARSE, _MOST_NAMED = 0.01, 5  # a floor, as a share of its column's variance
 
 
 class VarianceCollapse(Collapse):
@@ -31,31 +32,33 @@ class VarianceCollapse(Collapse):
         typical = (logs * weights).sum(axis=2, keepdims=True)
         return np.maximum(typical - logs, 0) * self._mixture.space.free[self._entries]
 
-    def _sizes(self, theta: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
-        return self._mixture.matrices(theta)[:, 0] * n_rows[:, None]
-
     def handicaps(self, theta: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
-        narrowness, sizes, n_columns = self._narrowness(theta), self._sizes(theta, n_rows), len(self._entries)
+        narrowness, sizes = self._narrowness(theta), self._mixture.matrices(theta)[:, 0] * n_rows[:, None]
         gains = 0.5 * sizes * narrowness.sum(axis=1)
-        by_chance = 2 * np.log(n_rows[:, None] + 1) + _CHANCE_PER_COLUMN * n_columns
+        by_chance = 2 * np.log(n_rows[:, None] + 1) + _CHANCE_PER_COLUMN * len(self._entries)
         gains = np.where(sizes < _TOO_FEW_ROWS, gains, np.minimum(gains, by_chance))
         is_suspect = (sizes < _FEW_ROWS) & (narrowness.max(axis=1) > _NARROW)
-        on_floor = self._mixture.space.on_floor(theta).any(axis=1)
-        return np.where(on_floor, _HOPELESS * n_columns * n_rows, (gains * is_suspect).sum(axis=1))
+        n_on_floor = self._mixture.space.on_floor(theta).sum(axis=1)
+        return np.where(n_on_floor > 0, _HOPELESS * n_rows * n_on_floor, (gains * is_suspect).sum(axis=1))
 
-    def _collapsed(self, theta: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
-        """(fits, columns, components)."""
-        is_tiny = (self._sizes(theta, n_rows) < _TOO_FEW_ROWS)[:, None] & (self._narrowness(theta) > _NARROW)
-        return is_tiny | self._mixture.space.on_floor(theta)[:, self._entries]
+    def has_collapsed(self, theta: np.ndarray) -> np.ndarray:
+        return self._mixture.space.on_floor(theta).any(axis=1)
 
-    def has_collapsed(self, theta: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
-        return self._collapsed(theta, n_rows).any(axis=(1, 2))
+    def _names(self, are_named: np.ndarray) -> str:
+        """Of the columns in which any of these entries is."""
+        rows = self._entries[are_named[self._entries].any(axis=1), 0] // self._mixture.n_components
+        items = feature_names(self._mixture)["item"]
+        return ", ".join(f"column {brief(items[row])}" for row in rows[:_MOST_NAMED])
 
-    def cause(self, theta: np.ndarray, n_rows: np.ndarray) -> str:
-        rows = self._entries[self._collapsed(theta, n_rows).any(axis=(0, 2)), 0] // self._mixture.n_components
-        names = [brief(feature_names(self._mixture)["item"][row]) for row in rows[:5]]
+    def cause(self, theta: np.ndarray) -> str:
         return (
-            f"a class has collapsed on to one value or a few rows of column {', '.join(names)}, and the search found "
-            "no sound maximum. A column with few values is better called categorical. Otherwise leave out any stray "
-            "rows, or use fewer classes or equal={'variances': True}"
+            f"a class has collapsed on to one value of {self._names(self._mixture.space.on_floor(theta).any(axis=0))}, "
+            "as one did at every maximum that was found. A column with few values is better called categorical. "
+            "Otherwise leave out any stray rows, or use fewer classes or equal={'variances': True}"
         )
+
+    def passed_over(self) -> str:
+        space = self._mixture.space
+        if not (names := self._names(space.variance_floors > _COARSE * space.blocks.units)):
+            return ""
+        return f"Higher maxima, where a class collapses, were passed over. There are few values in {names}."

@@ -60,6 +60,11 @@ class Values(ABC):
     def occupied(self) -> np.ndarray:
         """Which rows hold any observation."""
 
+    @property
+    def can_list_features(self) -> bool:
+        """Whether `sparse_features` of all the rows would fit in memory."""
+        return True
+
     def sparse_features(self, rows: np.ndarray) -> csr_array:
         """The same as a sparse matrix."""
         parts = spans(len(rows), BLOCK // self.n_features)

@@ -28,6 +28,8 @@ def locks_rows(mixture: Mixture, rows: Rows) -> bool:
     """Whether these starts are the ones to use."""
     if mixture.space.n_params < max(rows.rows_per_set, _FEWEST_PARAMETERS):
         return False
+    if not all(values.can_list_features for values in rows.values):
+        return False
     return mixture.has_free_components and not rows.has_labels and mixture.profile.are_probabilities
 
 

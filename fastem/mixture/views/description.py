@@ -1,18 +1,21 @@
 """A mixture's estimates as a reader wants them: names down, components across, and no more than a screen."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastem.inference.intervals import normal_cutoff
+from fastem.mixture.abilities import Measured
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.views.names import component_names, feature_keys, feature_names
 from fastem.problem.solution import ranks_within
-from fastem.report import Table, rounded, shortened
+from fastem.report import Table, beside, rounded, shortened
 
 _MOST_ACROSS, _MOST_WITH_ERRORS = 10, 6  # components
 _LEADING_FACES = 10
+_STATISTICS: dict[str | None, str] = {"means": "mean", "variances": "sd", "rates": "rate"}
 
 
 class Estimates(NamedTuple):
@@ -27,18 +30,29 @@ class Estimates(NamedTuple):
         errors = None if self.errors is None else self.errors.reshape(-1, n_components)
         return Estimates(self.values.reshape(-1, n_components), errors, self.remarks.reshape(-1, n_components))
 
-    def cell(self, term: int, k: int, with_error: bool = True) -> str:
+    def cell(self, term: int, k: int, with_error: bool = True, spread: float | None = None) -> str:
+        """With the `spread` of a measurement, to the digits that matter beside it."""
         scale = float(abs(self.values[term]).max())
-        value = str(rounded(self.values[term, k], scale))
+        write = functools.partial(rounded, scale=scale) if spread is None else functools.partial(beside, spread)
+        value = str(write(self.values[term, k]))
         if self.errors is None or not with_error:
             return value
-        return f"{value} ({self.remarks[term, k] or rounded(self.errors[term, k], scale)})"
+        return f"{value} ({self.remarks[term, k] or write(self.errors[term, k])})"
+
+    def with_deviations(self, terms: np.ndarray) -> Estimates:
+        """In place of these variances."""
+        values, errors = self.values.copy(), None if self.errors is None else self.errors.copy()
+        values[terms] **= 0.5
+        if errors is not None:
+            errors[terms] /= 2 * values[terms]
+        return Estimates(values, errors, self.remarks)
 
 
 class _Row(NamedTuple):
     labels: list
     source: Estimates
     term: int
+    spread: float | None = None
 
 
 class Description:
@@ -53,7 +67,11 @@ class Description:
         self._names = [shortened(name, 20) for name in component_names(mixture, estimates.values.reshape(1, -1))]
         self._keys, self._features = feature_keys(mixture), feature_names(mixture)
         keys = list(dict.fromkeys(filter(None, self._keys)))
-        if len(keys) > 1:
+        if any(isinstance(family, Measured) for family in mixture.families):
+            categories = self._features.pop("category", None)
+            titles = [_STATISTICS.get(key, own) for key, own in zip(self._keys, categories or self._keys, strict=True)]
+            self._features["category" if categories else ""] = titles
+        elif len(keys) > 1:
             self._features = {"parameter": self._keys, **self._features}
         self.tables: list[Table] = []
         self.notes: list[str] = []
@@ -107,7 +125,7 @@ class Description:
 
     def _list_downwards(self, rows: list[_Row]) -> None:
         listed = self._largest(self._room // 2 if self._mixture.membership.n_terms else self._room)
-        columns = [(labels[0], [source.cell(term, k) for k in listed]) for labels, source, term in rows]
+        columns = [(labels[0], [source.cell(term, k) for k in listed]) for labels, source, term, _ in rows]
         self.tables.append([("component", [self._names[k] for k in listed]), *columns])
         self._room -= len(listed)
 
@@ -119,7 +137,8 @@ class Description:
             for title, column in zip(titles, labels, strict=True)
         ]
         return table + [
-            (self._names[k], [row.source.cell(row.term, k, with_errors) for row in rows]) for k in self._shown
+            (self._names[k], [row.source.cell(row.term, k, with_errors, row.spread) for row in rows])
+            for k in self._shown
         ]
 
     def _group_rows(self, most: int) -> list[_Row]:
@@ -130,12 +149,16 @@ class Description:
 
     def _items(self) -> np.ndarray:
         """A number for each feature, which is the same for the categories of one item."""
-        return np.append(-1, self._mixture.profile.simplex)
+        profile = self._mixture.profile
+        if any(isinstance(family, Measured) for family in self._mixture.families):
+            return np.append(-1, np.arange(len(profile.item_sizes)).repeat(profile.item_sizes))
+        return np.append(-1, profile.simplex)
 
     def _full_rows(self) -> np.ndarray:
         """The features that are parameters. Of two categories, the second tells the first."""
         items, rows = self._items(), np.flatnonzero([key is not None for key in self._keys])
         is_first_of_two = (np.bincount(items[1:])[items[rows]] == 2) & (items[rows - 1] != items[rows])
+        is_first_of_two &= np.isin(rows + 1, rows)
         return rows if not self._features else rows[~is_first_of_two]
 
     def _profiles(self) -> Table:
@@ -145,7 +168,10 @@ class Description:
             return self._leading_faces(min(self._room, _LEADING_FACES))
         if len(rows) > self._room:
             rows = self._telling_rows(rows)
-        named = [_Row([names[a] for names in self._features.values()], self._estimates, a) for a in rows]
+        variances = np.flatnonzero([key == "variances" for key in self._keys])
+        shown, items = self._estimates.with_deviations(variances), self._items()
+        spreads = {items[a]: float(shown.values[a].max()) for a in variances}
+        named = [_Row([names[a] for names in self._features.values()], shown, a, spreads.get(items[a])) for a in rows]
         return self._table(list(self._features), named)
 
     def _leading_faces(self, n: int) -> Table:
@@ -162,13 +188,15 @@ class Description:
         profiles = self._estimates.values[1 : self._mixture.n_features].T
         points = self._mixture.profile.coordinates(profiles).T[rows - 1]
         spreads = (points - (points @ self._sizes)[:, None]) ** 2 @ self._sizes
+        spreads[[self._keys[a] == "variances" for a in rows]] = -1  # none is shown without its mean
         items, turns = self._items()[rows], np.empty(len(rows), np.int64)
         turns[np.lexsort((-spreads, items))] = ranks_within(items)
         n_items = len(np.unique(items))
         if n_items > self._room:
             self.notes.append(f"Of {n_items:,} items, these {self._room} differ most between the components.")
         if len(rows) > n_items:
-            self.notes.append("Each item shows the categories in which the components differ most.")
+            shown = "categories" if self._mixture.profile.are_probabilities else "figures"
+            self.notes.append(f"Each item shows the {shown} in which the components differ most.")
         return np.sort(rows[np.lexsort((-spreads, turns))[: self._room]])
 
     def _coefficients(self, most: int) -> Table:

@@ -5,11 +5,19 @@ from collections.abc import Callable, Hashable
 import numpy as np
 lazy from matplotlib.axes import Axes
 
-from fastem.mixture.abilities import OneColumn
+from fastem.mixture.abilities import Measured, OneColumn
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.rows.rows import Rows, at_hand
 from fastem.mixture.views.names import component_names, feature_keys, feature_names
-from fastem.plots.fits import plot_curves, plot_heat_map, plot_histogram, plot_profiles, plot_stacked
+from fastem.plots.fits import (
+    Profiles,
+    plot_beside,
+    plot_curves,
+    plot_heat_map,
+    plot_histogram,
+    plot_profiles,
+    plot_stacked,
+)
 from fastem.problem.data import Data
 from fastem.solver.protocol import FLOOR
 
@@ -26,6 +34,8 @@ def plot_mixture(
 ) -> Axes:
     """A histogram of one column, or else the profiles. `intervals` gives those of each entry, if they are wanted."""
     (family, own), *others = mixture.by_family(theta)
+    if any(isinstance(each, Measured) for each in mixture.families):
+        return _plot_standardised(mixture, theta, ax, intervals())
     if not isinstance(family, OneColumn) or not family.has_histogram or others:
         return _plot_profiles(mixture, theta, ax, intervals)
     rows = at_hand(data)
@@ -57,8 +67,28 @@ def _plot_profiles(mixture: Mixture, theta: np.ndarray, ax: Axes | None, interva
         order = np.argsort(-profiles * np.log((profiles + FLOOR) / (profiles @ fitted[0] + FLOOR)[:, None]), axis=0)
         shown = np.array(list(dict.fromkeys(order[: max(_MOST_LISTED // len(labels), 1)].T.ravel())))
         return plot_heat_map(ax, profiles[shown], names[shown], labels, np.empty(0), unit)
-    ends = mixture.matrices(intervals().T)[:, rows[shown]]
-    return plot_profiles(ax, names[shown].tolist(), labels, profiles[shown].T, ends.transpose(2, 0, 1), unit)
+    figures = mixture.matrices(np.vstack([theta, intervals().T]))[:, rows[shown]]
+    return plot_profiles(ax, Profiles(names[shown].tolist(), figures), labels, unit)
+
+
+def _plot_standardised(mixture: Mixture, theta: np.ndarray, ax: Axes | None, intervals: np.ndarray) -> Axes:
+    """Each class's means, against the mean and deviation of all classes together, beside any categorical items."""
+    figures, features = mixture.matrices(np.vstack([theta, intervals.T])), feature_names(mixture)
+    shares, keys, measured = figures[0, 0], feature_keys(mixture), []
+    for family, own in mixture.by_family(theta):
+        if isinstance(family, Measured):
+            means, variances = family.moments(own)
+            centres = (means @ shares)[:, None]
+            spreads = np.sqrt((variances + (means - centres) ** 2) @ shares)[:, None]
+            places = mixture.layout.index[family.parameters[0].key][0] // mixture.n_components
+            measured.append((figures[:, places] - centres) / np.where(spreads > 0, spreads, 1))
+    names = [str(item) for item, key in zip(features["item"], keys, strict=True) if key in ("means", "rates")]
+    # Of two categories, the second tells the first.
+    items, rows = np.append(-1, mixture.profile.simplex), np.flatnonzero([key == "probs" for key in keys])
+    rows = rows[(np.bincount(items[1:])[items[rows]] != 2) | (items[rows - 1] == items[rows])]
+    categories = [f"{features['item'][a]}: {features['category'][a]}" for a in rows]
+    left, right = Profiles(names, np.concatenate(measured, axis=1)), Profiles(categories, figures[:, rows])
+    return plot_beside(ax, left, right, _legend(mixture, theta))
 
 
 def _plot_by_item(
