@@ -15,7 +15,14 @@ import pyarrow as pa
 import scenarios
 
 FEATURES = {
-    "family": [scenarios.ragged_coins, scenarios.dice, scenarios.classes, scenarios.events],
+    "family": [
+        scenarios.ragged_coins,
+        scenarios.dice,
+        scenarios.classes,
+        scenarios.events,
+        scenarios.columns_of_coins,
+        scenarios.mixed_items,
+    ],
     "design": [None, "groups", "covariates"],
     "weights": [None, "frequency", "sampling"],
     "labels": [None, "numbers", "names"],
@@ -50,6 +57,10 @@ class Crossed:
     weight_type: str | None
     has_names: bool
 
+    def column_name(self, j):
+        """`families` goes by position, so that it suits an array too."""
+        return str(j) if getattr(self.model, "families", None) else f"item {j}"
+
     def arguments(self, container):
         """The data, then the keywords of prediction, and those that only a fit takes."""
         table, column = CONTAINERS[container]
@@ -57,14 +68,13 @@ class Crossed:
         def held(name, values):
             if isinstance(values, dict):
                 return table({key: column(each, LEVELS.get(key)) for key, each in values.items()})
+            if values.ndim > 1 and container == "dask array":
+                return da.from_array(values, chunks=(100, -1))
+            if values.ndim > 1:
+                return table({self.column_name(j): column(each, None) for j, each in enumerate(values.T)})
             return column(values, LEVELS.get(name) if name != "labels" or self.has_names else None)
 
-        if self.data.ndim == 1:
-            data = column(self.data, None)
-        elif container == "dask array":
-            data = da.from_array(self.data, chunks=(100, -1))
-        else:
-            data = table({f"item {j}": column(each, None) for j, each in enumerate(self.data.T)})
+        data = held("data", self.data)
         new_rows = {name: held(name, values) for name, values in {**self.pattern, **self.design}.items()}
         fitting = {name: held(name, values) for name, values in self.rows.items()}
         return data, new_rows, fitting | {"weight_type": self.weight_type}
@@ -115,7 +125,7 @@ def crossed(seed, family, design, weights, labels, has_empty_rows, constraint):
     shares = case.oracle().responsibilities(case.truth)
     components = (rng.random((N_ROWS, 1)) > shares.cumsum(axis=1)[:, :-1]).sum(axis=1)
     if has_empty_rows:
-        case.data[5::40] = -1 if family is scenarios.classes else 0
+        case.data[5::40] = {scenarios.classes: -1, scenarios.mixed_items: np.nan}.get(family, 0)
         for values in case.keywords.values():
             values[5::40] = 0
 
@@ -163,7 +173,7 @@ def _ties(family, shape):
         numbers[:, [0, 3], :2] = np.arange(4).reshape(2, 1, 2)
     elif family is scenarios.dice:  # two faces of a die are as likely
         numbers[0, 1:3] = 0
-    elif family is scenarios.events:  # the components share one rate
+    elif len(shape) > 1:  # the components share one column's
         numbers[:, 1] = 0
     else:  # each coin has a number of its own, as tied coins would coincide
         numbers[:] = np.arange(len(numbers))

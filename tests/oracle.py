@@ -21,9 +21,12 @@ class Mixture:
         weights = np.asarray(params["weights"])
         return weights if self.groups is None else weights[np.unique(self.groups, return_inverse=True)[1]]
 
+    def own(self, params):
+        return np.asarray(params[self.key])
+
     def joint(self, params):
         with np.errstate(divide="ignore"):
-            joint = self.log_densities(np.asarray(params[self.key])) + np.log(self.priors(params))
+            joint = self.log_densities(self.own(params)) + np.log(self.priors(params))
         allowed = (self.labels[:, None] < 0) | (self.labels[:, None] == np.arange(joint.shape[1]))
         return np.where(allowed, joint, -np.inf)
 
@@ -91,6 +94,52 @@ class Poisson(Mixture):
         return ((self.data.T @ shares) / (self.exposure @ shares)).T
 
 
+class ColumnsOfCoins(Mixture):
+    def __init__(self, heads, tosses, **keywords):
+        super().__init__(heads, **keywords)
+        self.tosses = np.broadcast_to(tosses, self.data.shape)
+
+    def log_densities(self, probs):
+        return stats.binom.logpmf(self.data[:, None], self.tosses[:, None], probs).sum(axis=2)
+
+    def estimate(self, shares):
+        return (shares.T @ self.data) / (shares.T @ self.tosses)
+
+
+class MixedItems(Mixture):
+    """Columns 0 and 3 are Gaussian, 1 is a count, and 2 and 4 are categorical. NaN is a gap."""
+
+    key = "means"
+
+    def __init__(self, data, **keywords):
+        super().__init__(data, **keywords)
+        self.values, self.counts = self.data[:, [0, 3]], self.data[:, [1]]
+        self.items = Classes(np.nan_to_num(self.data[:, [2, 4]], nan=-1).astype(int))
+
+    def own(self, params):
+        return {key: np.asarray(values) for key, values in params.items()}
+
+    def log_densities(self, params):
+        values = stats.norm.logpdf(self.values[:, None], params["means"], np.sqrt(params["variances"]))
+        counts = stats.poisson.logpmf(self.counts[:, None], params["rates"])
+        return np.nansum(values, axis=2) + np.nansum(counts, axis=2) + self.items.log_densities(params["probs"])
+
+    def step(self, params):
+        shares = self.responsibilities(params) * self.weights[:, None]
+
+        def mean(figures):
+            return np.nansum(shares[..., None] * figures, axis=0) / (shares[..., None] * ~np.isnan(figures)).sum(axis=0)
+
+        means = mean(self.values[:, None])
+        return {
+            "weights": shares.sum(axis=0) / shares.sum(),
+            "probs": self.items.estimate(shares),
+            "means": means,
+            "variances": mean((self.values[:, None] - means) ** 2),
+            "rates": mean(self.counts[:, None]),
+        }
+
+
 class PairClustering:
     """Batchelder and Riefer's tree, with its E and M steps derived by hand."""
 
@@ -130,6 +179,10 @@ def gradient(function, x, step=1e-6):
     return np.stack([(function(x + move) - function(x - move)) / (2 * step) for move in np.eye(len(x)) * step], axis=-1)
 
 
+def are_vectors(probs):
+    return probs.ndim > 1 and np.allclose(probs.sum(axis=-1), 1)
+
+
 class FreeParameters:
     """A mixture's params as a vector without constraints, for differences. Nothing may be fixed, tied or zero."""
 
@@ -137,7 +190,7 @@ class FreeParameters:
         self.params = {key: np.array(values) for key, values in params.items()}
         self.is_free = {key: values != 0 for key, values in self.params.items()}
         self.summing = [
-            key for key, values in params.items() if key == "weights" or (key == "probs" and values.ndim > 1)
+            key for key, values in params.items() if key == "weights" or (key == "probs" and are_vectors(values))
         ]
         for key in self.summing:
             self.is_free[key][..., 0] = False

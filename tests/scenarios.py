@@ -37,6 +37,9 @@ class Scenario:
         return Scenario(self.make_model, self.truth, self.data[index], keywords, self.make_oracle)
 
     def random_params(self, rng):
+        if "means" in self.truth:
+            scaled = {key: self.truth[key] * rng.uniform(0.6, 1.6, np.shape(self.truth[key])) for key in self.truth}
+            return scaled | {key: scaled[key] / scaled[key].sum(axis=-1, keepdims=True) for key in ("weights", "probs")}
         if "rates" in self.truth:
             return {
                 "weights": rng.dirichlet([5, 5]),
@@ -46,7 +49,7 @@ class Scenario:
             return {name: rng.uniform(0.1, 0.9) for name in self.truth}
         weights, probs = (np.asarray(self.truth[key]) for key in ("weights", "probs"))
         noise = rng.uniform(0.1, 0.9, probs.shape) * (probs > 0)
-        noise = noise if probs.ndim == 1 else noise / noise.sum(axis=-1, keepdims=True)
+        noise = noise if "tosses" in self.keywords else noise / noise.sum(axis=-1, keepdims=True)
         return {"weights": rng.dirichlet(np.full(len(weights), 5)), "probs": noise}
 
 
@@ -87,6 +90,31 @@ def events(rng, n):
     return Scenario(partial(fastem.PoissonMixture, 2), truth, counts, {"exposure": exposure}, oracle.Poisson)
 
 
+def columns_of_coins(rng, n):
+    truth = {"weights": [0.6, 0.4], "probs": [[0.2, 0.7, 0.3], [0.6, 0.3, 0.4]]}
+    tosses = rng.integers([1, 0, 0], 12, (n, 3))
+    heads = rng.binomial(tosses, _pick(rng, truth, n))
+    return Scenario(partial(fastem.BinomialMixture, 2), truth, heads, {"tosses": tosses}, oracle.ColumnsOfCoins)
+
+
+def mixed_items(rng, n):
+    truth = {
+        "weights": [0.6, 0.4],
+        "probs": [[[0.7, 0.3], [0.6, 0.4]], [[0.3, 0.7], [0.35, 0.65]]],
+        "means": [[1, -0.8], [3, 0.5]],
+        "variances": [[0.5, 0.3], [1, 0.6]],
+        "rates": [[1], [3]],
+    }
+    labels = rng.choice(2, n, p=truth["weights"])
+    own = {key: np.array(values)[labels] for key, values in truth.items()}
+    table = np.empty((n, 5))
+    table[:, [0, 3]], table[:, [1]] = rng.normal(own["means"], own["variances"] ** 0.5), rng.poisson(own["rates"])
+    table[:, [2, 4]] = rng.random((n, 2)) < own["probs"][..., 1]
+    table[1:, 1:][rng.random((n - 1, 4)) < 0.1] = np.nan
+    make_model = partial(fastem.LatentClass, 2, [0, 1], families={0: "gaussian", 1: "poisson", 3: "gaussian"})
+    return Scenario(make_model, truth, table, {}, oracle.MixedItems)
+
+
 def with_design(scenario, keyword, rng, n):
     """Rows that are likelier to be of the last component the higher their first covariate, or their group."""
     case = scenario(rng, n)
@@ -105,7 +133,7 @@ def tree(rng, n):
     return Scenario(make_model, {"c": 0.5, "r": 0.6, "u": 0.4}, counts, {}, oracle.PairClustering)
 
 
-MIXTURES = [coins, ragged_coins, dice, classes, events]
+MIXTURES = [coins, ragged_coins, dice, classes, events, columns_of_coins, mixed_items]
 ALL = [*MIXTURES, tree]
 
 

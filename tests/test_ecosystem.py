@@ -76,6 +76,9 @@ def test_fits_plot_on_the_axes_given(pyplot, scenario):
         assert left.lines[-1].get_ydata().sum() == pytest.approx(fit.n_obs, rel=0.02)
     elif left.images:
         assert left.images[0].get_array()[:, 0].sum() == pytest.approx(fit.params["probs"][0].sum())
+    elif fit.gaussian_items:  # in standard deviations from the mean of all
+        assert fit.params["weights"] @ [line.get_ydata() for line in left.lines[:2]] == pytest.approx(0, abs=1e-12)
+        assert [label.get_text() for label in left.get_xticklabels()] == ["0", "3", "1", "2: 1", "4: 1"]
     else:
         assert np.nansum(left.lines[0].get_ydata()) == pytest.approx(list(fit.params.values())[1][0].sum())
 

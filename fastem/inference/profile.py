@@ -124,7 +124,7 @@ def profile_intervals(
 
         def finish(own: np.ndarray) -> None:
             entry, places = int(entries[own[0]]), (sets[own], entries[own])
-            held = chart_of(space.holding(entry, 0.0), solution.data) if entry in units else chart
+            held = chart_of(space.holding(entry, space.centre[entry]), solution.data) if entry in units else chart
             ends = _Ends(solution, held, units.get(entry, 1.0), *places, cutoffs[places], workers)
             guesses = chart.coordinates_of(wald[places].ravel(), entries[own].repeat(2))
             reach = margins[places] / chart.slopes_at(solution.best.theta[places], entries[own])

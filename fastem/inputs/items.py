@@ -67,13 +67,15 @@ class ItemTable(NamedTuple):
         return floats
 
     def _as_number(self, j: int, value: object, row: int) -> float:
-        cause = f"which is no number. If it stands for a gap, say so with missing={brief(value)}"
         if not (isinstance(value, str) and GAP_LIKE.fullmatch(value.strip())):
             try:
                 return float(value)  # type: ignore[arg-type]
             except TypeError, ValueError, OverflowError:
                 pass
-        raise ValueError(f"{self.at(j, value, row)}, {cause}")
+        raise ValueError(
+            f"{self.at(j, value, row)}, which is no number. If it stands for a gap, say so with "
+            f"missing={brief(value)}. If it is a category, call the column categorical in families="
+        )
 
     def at(self, j: int, value: object, row: int) -> str:
         """A value and its place, for a message."""

@@ -37,6 +37,7 @@ _KEYWORDS: dict[str, tuple[object, str, str]] = {
     "fixed": (None, "dict", "Values to hold constant, keyed like `params`. NaN stays free."),
     "pseudocount": (0.0, "float", "Added to every expected count."),
     "categories": (None, "list, list of lists or dict", "For latent classes: the items' categories."),
+    "families": (None, "str or dict", "For latent classes: which items are Gaussian or Poisson."),
     "missing": (None, "value, list or dict", "For latent classes: what marks a gap."),
 }
 DEFAULTS = {name: default for name, (default, _, _) in _KEYWORDS.items()}

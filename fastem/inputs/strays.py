@@ -16,6 +16,7 @@ _RARE = 20  # times rarer than the level that it resembles
 _CODE_GAP = 5  # times the typical spacing of the other values
 _COMMON = 10  # rows of the typical level, beside which one row stands out
 _FEW_LEVELS = 12
+_FEW_STRAYS = 3  # distinct far values of an item. More make a class of their own
 _FEWEST_NUMBERED = 20  # rows
 _MOST_COMPARED = 200  # of the rarest levels, with as many of the commonest
 
@@ -64,12 +65,12 @@ def _are_negative_codes(values: np.ndarray) -> np.ndarray | None:
     return is_negative if is_apart else None
 
 
-def far_values(column: Column, remedy: str = "leave that row out") -> list[str]:
+def far_values(column: Column, remedy: str = "leave that row out", most_distinct: float = np.inf) -> list[str]:
     """A caution, if a numeric column has any."""
     is_far = _are_far(column.values)
     if is_far is None:
         is_far = _are_negative_codes(column.values)
-    if is_far is None:
+    if is_far is None or len(np.unique(column.values[is_far])) > most_distinct:
         return []
     rows = np.flatnonzero(is_far)
     rest = column.values[~is_far]
@@ -90,9 +91,8 @@ def stray_measurements(table: ItemTable, columns: np.ndarray) -> list[str]:
             is_gap = np.isnan(column)
             sample = np.sort(column[~is_gap][:_SAMPLE_SIZE])
             column = np.where(is_gap, sample[len(sample) // 2], column)
-        if cautions := far_values(
-            Column(item, column, None, table.stack, title), "leave it out, or list it in missing="
-        ):
+        remedy = "leave it out, or list it in missing="
+        if cautions := far_values(Column(item, column, None, table.stack, title), remedy, _FEW_STRAYS):
             return cautions
     return []
 

@@ -12,7 +12,7 @@ from fastem.families.categorical.reader import item_reader
 from fastem.families.categorical.responses import MOST_CATEGORIES
 from fastem.families.categorical.stray import check_stray, stray_spellings
 from fastem.families.gaussian.family import Gaussian, read_measurements, surveys_of
-from fastem.families.gaussian.scales import Scale, Survey, scale_of
+from fastem.families.gaussian.scales import Scale, Survey, refusal_of
 from fastem.families.gaussian.values import MeasurementReader
 from fastem.families.poisson.items import PoissonItems, count_reader, read_counts
 from fastem.hints import CategoriesLike, FamiliesLike, MissingLike
@@ -101,27 +101,14 @@ class ItemSettings(NamedTuple):
     def read(self, data: Keywords, many: bool, n_threads: int | None) -> tuple[Shape, list[ValueReader]]:
         """The shape that data to be fitted imply, and a reader for each family."""
         columns, tables = self._tables(data, many)
-        shape, readers = self._names(columns), []
+        shape, readers, weights = self._names(columns), [], data.get("sample_weight")
         for kind, table in tables.items():
-            reader: ValueReader
             if kind == CATEGORICAL:
-                shape["categories"], reader = self._read_categories(
-                    ItemValues(table, data.get("sample_weight"), n_threads)
-                )
+                shape["categories"], reader = self._read_categories(ItemValues(table, weights, n_threads))
             elif kind == GAUSSIAN:
-                values = read_measurements(table)
-                surveys = surveys_of(values, table.stack.weights(data.get("sample_weight")))
-                shape["scales"] = scales = [
-                    scale_of([own], item) for own, item in zip(surveys, table.items, strict=True)
-                ]
-                reader = MeasurementReader(table.stack, values, np.array(scales))
+                shape["scales"], reader = _read_gaussians(table, table.stack.weights(weights))
             else:
-                values = read_counts(table)
-                if (is_empty := np.isnan(values).all(axis=1)).any():
-                    raise ValueError(f"column {brief(table.items[int(is_empty.argmax())])} has nothing in it")
-                reader = count_reader(table.stack, values)
-            if kind != CATEGORICAL:
-                reader.cautions = stray_measurements(table, values)
+                reader = _read_poissons(table)
             readers.append(reader)
         return shape, readers
 
@@ -155,8 +142,10 @@ class ItemSettings(NamedTuple):
         if not all(listed) or GAUSSIAN in places:
             found = [each for each in chunks.gather(self._survey_chunk, many) if each is not None]
         if GAUSSIAN in places:
-            columns = enumerate(places[GAUSSIAN])
-            shape["scales"] = [scale_of([each.gaussians[j] for each in found], item) for j, item in columns]
+            surveys = [Survey.joined([each.gaussians[j] for each in found]) for j in range(len(places[GAUSSIAN]))]
+            if refusal := refusal_of(surveys, places[GAUSSIAN]):
+                raise ValueError(refusal)
+            shape["scales"] = [survey.scale for survey in surveys]
         if items:
             shape["categories"] = listed if all(listed) else self._merged([each.categories for each in found], items)
         return shape
@@ -202,6 +191,26 @@ class ItemSettings(NamedTuple):
         if len(named) > n or (len(named) < n and isinstance(self.categories, Mapping)):
             raise ValueError(f"{name} has {n} items, so categories and families must name them all, in order")
         return [*named, *range(len(named), n)]
+
+
+def _read_gaussians(table: ItemTable, weights: np.ndarray | None) -> tuple[list[Scale], ValueReader]:
+    columns = read_measurements(table)
+    surveys = surveys_of(columns, weights)
+    scales = [survey.scale for survey in surveys]
+    reader = MeasurementReader(table.stack, columns, np.array(scales))
+    reader.refusal = refusal_of(surveys, table.items)
+    reader.cautions = [] if reader.refusal else stray_measurements(table, columns)
+    return scales, reader
+
+
+def _read_poissons(table: ItemTable) -> ValueReader:
+    columns = read_counts(table)
+    reader = count_reader(table.stack, columns)
+    if (is_empty := np.isnan(columns).all(axis=1)).any():
+        reader.refusal = f"column {brief(table.items[int(is_empty.argmax())])} has nothing in it"
+    else:
+        reader.cautions = stray_measurements(table, columns)
+    return reader
 
 
 def _numbers_of_categories(values: Mapping[str, object], name: str) -> list[int]:

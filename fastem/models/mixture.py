@@ -120,6 +120,8 @@ class MixtureModel(MixtureSettings, PublicModel):
     ) -> tuple[MixtureProblem, RowReader, list[str]]:
         """With any cautions about the rows."""
         shape, readers = self._read_values(data, many, n_threads)
+        if to_fit and (refusals := [own.refusal for own in readers if own.refusal]):
+            raise ValueError(refusals[0])
         stack = readers[0].stack
         weights = stack.weights(data.get("sample_weight"))
         learnt = read_design(data, stack, self._markers)

@@ -25,18 +25,19 @@ type Entries = np.ndarray | slice
 
 _EVERY = slice(None)
 _NEGLIGIBLE = 1e-14  # of a matrix's largest entry
-_places: WeakKeyDictionary[Space, np.ndarray] = WeakKeyDictionary()
+_places: WeakKeyDictionary[Space, dict[int, np.ndarray]] = WeakKeyDictionary()
 
 
 def covariance_places(space: Space, likelihood: Likelihood) -> np.ndarray:
     """Where a pass keeps the covariance of each two members, or of all entries if members are made of several.
 
-    All likelihoods on one space keep them alike, so a loop of fits works this out once.
+    Likelihoods on one space that keep equally many keep them alike, so a loop of fits works this out once.
     """
-    if space not in _places:
+    known, n_covariances = _places.setdefault(space, {}), likelihood.n_covariances(space.size)
+    if n_covariances not in known:
         entries = space.members if space.members_are_entries else np.arange(space.size)
-        _places[space] = likelihood.covariance_places(entries.astype(np.int32), space.size)
-    return _places[space]
+        known[n_covariances] = likelihood.covariance_places(entries.astype(np.int32), space.size)
+    return known[n_covariances]
 
 
 class Chart:

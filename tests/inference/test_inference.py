@@ -23,9 +23,9 @@ def _chart(params, fixed=()):
     blocks = []
     for key, values in params.items():
         values = np.asarray(values)
-        is_simplex = key == "weights" or (key == "probs" and values.ndim > 1)
+        is_simplex = key == "weights" or (key == "probs" and oracle.are_vectors(values))
         for group in values.reshape(-1, values.shape[-1] if is_simplex else 1):
-            used = np.eye(len(group))[:, group > 0]
+            used = np.eye(len(group))[:, group != 0]
             blocks.append(used[:, :0] if key in fixed else used[:, 1:] - used[:, :1] if is_simplex else used)
     basis = linalg.block_diag(*blocks)
     ends = np.cumsum([np.size(values) for values in params.values()])[:-1]
@@ -57,7 +57,7 @@ def test_errors_agree_with_a_numerical_hessian_and_the_bootstrap(scenario, extra
     covariance = (
         basis @ np.linalg.inv(-oracle.hessian(lambda x: plain.loglik(at(x)), np.zeros(basis.shape[1]))) @ basis.T
     )
-    shown = _flat(fit.params) > 0
+    shown = _flat(fit.params) != 0
     np.testing.assert_allclose(fit.cov, covariance[shown][:, shown], rtol=1e-3, atol=1e-4 * covariance.max())
     np.testing.assert_allclose(_flat(fit.stderr), np.sqrt(covariance.diagonal()), rtol=1e-4)
     for parametric in (False, True):
@@ -67,7 +67,9 @@ def test_errors_agree_with_a_numerical_hessian_and_the_bootstrap(scenario, extra
         assert_close(spread, fit.stderr, atol=1e-12, rtol=0.2)
 
 
-@pytest.mark.parametrize("scenario", [each for each in scenarios.MIXTURES if each is not scenarios.events])
+@pytest.mark.parametrize(
+    "scenario", [each for each in scenarios.MIXTURES if each not in (scenarios.events, scenarios.mixed_items)]
+)
 def test_the_sandwich_matches_numerical_scores(scenario):
     fit, plain, fixed = _constrained(scenario, True)
     basis, at = _chart(fit.params, fixed)

@@ -139,7 +139,7 @@ def test_fit_many_agrees_with_fit(scenario, sizes):
 @every_model
 def test_simulated_data_give_back_the_truth(scenario):
     case = scenario(np.random.default_rng(5), 10)
-    keywords = {"tosses": 30} if scenario.__name__ in ("coins", "ragged_coins", "dice") else {}
+    keywords = {"tosses": 30} if "tosses" in case.keywords or scenario.__name__ == "dice" else {}
     data = case.model.simulate(case.truth, 200_000, seed=1, **keywords)
     np.testing.assert_array_equal(data, case.model.simulate(case.truth, 200_000, seed=1, **keywords))
     fit = case.model.fit(data, **(keywords if case.keywords else {}))

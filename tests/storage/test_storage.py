@@ -63,7 +63,7 @@ def test_a_fit_comes_back_whole(scenario, round_trip):
     assert_same(back.trace, fit.trace)
     assert_same(back.confint(method="profile"), fit.confint(method="profile"))
     assert_same(back.bootstrap(5, seed=1).params, fit.bootstrap(5, seed=1).params)
-    assert back.goodness_of_fit(9) == fit.goodness_of_fit(9)
+    assert back.goodness_of_fit(9).summary() == fit.goodness_of_fit(9).summary()
 
 
 @pytest.mark.parametrize("scenario", scenarios.ALL)
@@ -71,7 +71,7 @@ def test_many_fits_come_back_whole(scenario, round_trip):
     fits = scenario(np.random.default_rng(0), 300).fit().bootstrap(20, parametric=True, seed=1)
     back = round_trip(fits)
     assert_like(back.to_dict(), fits.to_dict())
-    assert back[7].goodness_of_fit().g2 == pytest.approx(fits[7].goodness_of_fit().g2)
+    assert back[7].goodness_of_fit().g2 == pytest.approx(fits[7].goodness_of_fit().g2, nan_ok=True)
 
 
 def test_names_of_any_type_still_find_their_columns(round_trip):

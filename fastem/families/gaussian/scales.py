@@ -52,18 +52,30 @@ class Survey(NamedTuple):
         variance = np.einsum("r,r->", deviations, deviations) / len(values) - mean**2
         return cls(len(values), median, mean, variance, gaps.min(where=gaps > 0, initial=np.inf))
 
+    @classmethod
+    def joined(cls, parts: Sequence[Survey]) -> Survey:
+        if not (parts := [part for part in parts if part.n]):
+            return cls.of(np.empty(0))
+        n, medians, means, variances, gaps = np.array(parts).T
+        median, shares = np.sort(medians)[len(medians) // 2], n / n.sum()
+        means += medians - median
+        variance = shares @ (variances + (means - shares @ means) ** 2)
+        return cls(int(n.sum()), median, shares @ means, variance, min([*gaps, *np.diff(np.unique(medians))]))
 
-def scale_of(surveys: Sequence[Survey], item: object) -> Scale:
-    """From those of all the rows."""
-    if not (surveys := [survey for survey in surveys if survey.n]):
-        raise ValueError(f"column {brief(item)} has nothing in it")
-    n, medians, means, variances, gaps = np.array(surveys).T
-    origin = np.sort(medians)[len(medians) // 2]
-    least_gap = min([*gaps, *np.diff(np.unique(medians))])
-    if least_gap == np.inf:
-        raise ValueError(f"column {brief(item)} is constant, at {brief(origin)}, so it has no variance. Leave it out")
-    means += medians - origin
-    variance = n @ (variances + (means - n @ means / n.sum()) ** 2) / n.sum()
-    if variance < LEAST_SPREAD**2:
-        raise ValueError(f"column {brief(item)} varies by less than {LEAST_SPREAD:g}. Give it a smaller unit")
-    return Scale.of(origin, variance, min(least_gap, np.sqrt(variance) * 2))
+    @property
+    def scale(self) -> Scale:
+        if self.variance < LEAST_SPREAD**2:  # such a column can only be scored
+            return Scale.of(self.median, 1)
+        return Scale.of(self.median, self.variance, min(self.least_gap, 2 * self.variance**0.5))
+
+
+def refusal_of(surveys: Sequence[Survey], items: Sequence) -> str:
+    """Why some column cannot be fitted, if one cannot."""
+    for survey, item in zip(surveys, items, strict=True):
+        if not survey.n:
+            return f"column {brief(item)} has nothing in it"
+        if survey.least_gap == np.inf:
+            return f"column {brief(item)} is constant, at {brief(survey.median)}, so it has no variance. Leave it out"
+        if survey.variance < LEAST_SPREAD**2:
+            return f"column {brief(item)} varies by less than {LEAST_SPREAD:g}. Give it a smaller unit"
+    return ""

@@ -147,6 +147,7 @@ class ValueReader(ABC):
     radices: list[int]
     dtype: type[np.generic]
     cautions: Sequence[str] = ()  # about values that may be mistakes
+    refusal = ""  # why these values cannot be fitted, though they can be scored
     may_repeat = True  # whether it is worth looking for equal rows
 
     @abstractmethod

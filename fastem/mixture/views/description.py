@@ -53,6 +53,12 @@ class _Row(NamedTuple):
     source: Estimates
     term: int
     spread: float | None = None
+    deviation: int | None = None  # the term that follows a mean, in place of its error
+
+    def cell(self, k: int, with_error: bool = True) -> str:
+        if self.deviation is None:
+            return self.source.cell(self.term, k, with_error, self.spread)
+        return " ± ".join(self.source.cell(term, k, False, self.spread) for term in (self.term, self.deviation))
 
 
 class Description:
@@ -125,7 +131,7 @@ class Description:
 
     def _list_downwards(self, rows: list[_Row]) -> None:
         listed = self._largest(self._room // 2 if self._mixture.membership.n_terms else self._room)
-        columns = [(labels[0], [source.cell(term, k) for k in listed]) for labels, source, term, _ in rows]
+        columns = [(row.labels[0], [row.cell(k) for k in listed]) for row in rows]
         self.tables.append([("component", [self._names[k] for k in listed]), *columns])
         self._room -= len(listed)
 
@@ -136,10 +142,7 @@ class Description:
             (title, ["" if each is None else shortened(each) for each in column])
             for title, column in zip(titles, labels, strict=True)
         ]
-        return table + [
-            (self._names[k], [row.source.cell(row.term, k, with_errors, row.spread) for row in rows])
-            for k in self._shown
-        ]
+        return table + [(self._names[k], [row.cell(k, with_errors) for row in rows]) for k in self._shown]
 
     def _group_rows(self, most: int) -> list[_Row]:
         labels, first = self._mixture.membership.group_labels, self._mixture.n_features
@@ -166,12 +169,24 @@ class Description:
         if len(rows) > self._room and "face" in self._features:
             self.notes.append(f"Of {len(rows):,} faces, these are each component's likeliest.")
             return self._leading_faces(min(self._room, _LEADING_FACES))
+        variances = np.flatnonzero([key == "variances" for key in self._keys])
+        shown, items, deviations = self._estimates.with_deviations(variances), self._items(), {}
+        spreads = {items[a]: float(shown.values[a].max()) for a in variances}
+        if len(rows) > self._room and len(variances):
+            self.notes.append("A mean is followed by ± its class's standard deviation.")
+            rows, deviations = np.setdiff1d(rows, variances), {items[a]: a for a in variances.tolist()}
         if len(rows) > self._room:
             rows = self._telling_rows(rows)
-        variances = np.flatnonzero([key == "variances" for key in self._keys])
-        shown, items = self._estimates.with_deviations(variances), self._items()
-        spreads = {items[a]: float(shown.values[a].max()) for a in variances}
-        named = [_Row([names[a] for names in self._features.values()], shown, a, spreads.get(items[a])) for a in rows]
+        named = [
+            _Row(
+                [names[a] for names in self._features.values()],
+                shown,
+                a,
+                spreads.get(items[a]),
+                deviations.get(items[a]),
+            )
+            for a in rows
+        ]
         return self._table(list(self._features), named)
 
     def _leading_faces(self, n: int) -> Table:
@@ -188,15 +203,13 @@ class Description:
         profiles = self._estimates.values[1 : self._mixture.n_features].T
         points = self._mixture.profile.coordinates(profiles).T[rows - 1]
         spreads = (points - (points @ self._sizes)[:, None]) ** 2 @ self._sizes
-        spreads[[self._keys[a] == "variances" for a in rows]] = -1  # none is shown without its mean
         items, turns = self._items()[rows], np.empty(len(rows), np.int64)
         turns[np.lexsort((-spreads, items))] = ranks_within(items)
         n_items = len(np.unique(items))
         if n_items > self._room:
             self.notes.append(f"Of {n_items:,} items, these {self._room} differ most between the components.")
         if len(rows) > n_items:
-            shown = "categories" if self._mixture.profile.are_probabilities else "figures"
-            self.notes.append(f"Each item shows the {shown} in which the components differ most.")
+            self.notes.append("Each item shows the categories in which the components differ most.")
         return np.sort(rows[np.lexsort((-spreads, turns))[: self._room]])
 
     def _coefficients(self, most: int) -> Table:
