@@ -32,7 +32,9 @@ class LargeExploration(Exploration):
         probing = starts.problem.probing if starts.is_at_maximum[0] else None
         if probing is not None and probing.may_lack_rare(starts.data, run.theta[0, 0], starts.workers):
             self.evolution.probe(run, only)
-        is_clear = (starts.objective <= to_beat) & (len(finalists.theta) == 1) & ~finalists.agreement.unsure
+        is_clear = (starts.objective <= to_beat) & ~finalists.agreement.unsure & ~starts.has_collapsed
+        if len(finalists.theta) > 1:  # the whole data may tell what the sample could not
+            is_clear = self._are_right_size(is_clear & ~self._are_rivals(run.objective) & (probing is not None))
         return Scouting(finalists.agreement, is_clear, run.theta, run.objective)
 
     def begin(self, runs: Runs, chosen: np.ndarray) -> None:

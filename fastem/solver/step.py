@@ -145,6 +145,7 @@ def _review(
     alive, slack = lane_numbers(size) < n_lanes, SLACK * (abs(objective) + size)
     gain, jumped = objective - memory[BEST], memory[LAST_MOVE] > STEPPED
     overshot = ~jumped & (gain < -_OVERSHOT * slack) & _have_reals_moved(work, memory, space)
+    overshot &= rules.method != HARD  # whose steps need not raise this objective
     memory[STRIDE] *= where(overshot & (rules.method == EM), _SHORTENED, 1.0)
     accepted = alive & ~overshot & (~jumped | (gain >= -slack))
     most_retries = _MOST_RETRIES if _jumps_by_newton(work, rules) else 0

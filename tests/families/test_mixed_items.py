@@ -251,3 +251,9 @@ def test_a_study_finds_no_bias_and_nominal_coverage():
     table = fastem.study(case.model, case.truth, n=600, n_replicates=150, seed=1).table
     assert len(table["bias"]) == 20 and (abs(table["bias"]) < 4 * table["bias_mcse"]).all()
     assert table["coverage"].mean() == pytest.approx(0.95, abs=0.02)
+
+
+def test_hard_em_ends_at_the_moments_of_its_own_classes(frame):
+    fit = MODEL.fit(frame, method="hard", max_iter=100)
+    classes = frame.groupby(fit.predict(frame))[["age", "income"]]
+    assert_close(fit.params, {"means": classes.mean(), "variances": classes.var(ddof=0)}, atol=1e-12)
