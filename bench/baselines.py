@@ -201,3 +201,37 @@ def class_regression(responses, covariates, ones):
         before, ones = ones, np.clip(shares @ x.T / shares.sum(axis=1, keepdims=True), 1e-15, 1 - 1e-15)
         change = max(abs(step).max(), abs(ones - before).max())
     return ones
+
+
+def mixed_items(values, answers, means, iterations):
+    """EM for Gaussian `values` and binary `answers`, with NaN for gaps, from unit variances and even chances."""
+    n, has_gaps = values.shape[1], np.isnan(values).any()
+    x, seen = np.nan_to_num(values), ~np.isnan(values[:, : n if has_gaps else 1])
+    features = np.hstack([x, x * x, answers == 1, answers == 0, seen])
+    blocks = [features[first : first + BLOCK // 2].T.copy() for first in range(0, len(x), BLOCK // 2)]
+    weights, variances, ones = np.ones(len(means)), np.ones(means.shape), np.full((len(means), answers.shape[1]), 0.5)
+    for _ in range(iterations):
+        levels = -0.5 * (means**2 / variances + np.log(variances))
+        levels = levels if has_gaps else levels.sum(axis=1, keepdims=True)
+        slopes, sums, sizes = (
+            np.hstack([means / variances, -0.5 / variances, np.log(ones), np.log1p(-ones), levels]),
+            0,
+            0,
+        )
+        for block in blocks:
+            joint = slopes @ block + np.log(weights)[:, None]
+            np.exp(np.maximum(np.subtract(joint, joint.max(axis=0), out=joint), -300, out=joint), out=joint)
+            joint /= joint.sum(axis=0)
+            sums, sizes = sums + joint @ block.T, sizes + joint.sum(axis=1)
+        totals, squares, yes, no, n_seen = np.split(sums, np.cumsum([n, n, answers.shape[1], answers.shape[1]]), axis=1)
+        weights, means, ones = sizes, totals / n_seen, yes / (yes + no)
+        variances = squares / n_seen - means**2
+    return means
+
+
+def draw_mixed_items(rng, n, n_components, n_values, n_answers, gaps):
+    """A table of Gaussian and then binary items, and the classes' means."""
+    labels, means = rng.integers(n_components, size=n), rng.normal(size=(n_components, n_values))
+    answers = rng.random((n, n_answers)) < rng.beta(3, 3, (n_components, n_answers))[labels]
+    table = np.hstack([rng.normal(means[labels]), answers])
+    return np.where(rng.random(table.shape) < gaps, np.nan, table), means

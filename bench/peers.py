@@ -1,4 +1,6 @@
-"""Compare fastem with NumPy, JAX, StepMix and R's mixtools and flexmix, and write the table and chart of the docs.
+"""Compare fastem with NumPy, JAX, StepMix, scikit-learn, mixtools and flexmix, and write the docs' tables and chart.
+
+    python bench/peers.py [coins_and_items] [families]
 
 Everyone gets the same data, the same start and one core. The peers run plain EM, for exactly the iterations
 that bring it within 1e-6 of the maximum. Then each runs once more with its own default stopping rule.
@@ -12,6 +14,7 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -282,6 +285,47 @@ def search_table(absent):
     return lines
 
 
+def scikit_learn_start(table, k, n_values, seed):
+    """The log-likelihood that one start reaches, with the peer's defaults."""
+    model = _imported("sklearn.mixture").GaussianMixture(k, covariance_type="diag", random_state=seed)
+    return model.fit(table).score(table) * len(table)
+
+
+def stepmix_start(table, k, n_values, seed):
+    parts = {
+        "values": {"model": "gaussian_diag_nan", "n_columns": n_values},
+        "answers": {"model": "bernoulli_nan", "n_columns": table.shape[1] - n_values},
+    }
+    model = _imported("stepmix.stepmix").StepMix(k, measurement=parts, progress_bar=0, random_state=seed)
+    return model.fit(table).score(table) * len(table)
+
+
+def families():
+    """fastem's default call, beside one start of a peer on each data set."""
+    rng = np.random.default_rng(0)
+    lines = [
+        "| job | fastem's default, s | peer | its one start, s | its mean shortfall in log-likelihood |",
+        "|" + " --- |" * 5,
+    ]
+    for peer, start, n_answers, gaps in ("scikit-learn", scikit_learn_start, 0, 0), ("StepMix", stepmix_start, 12, 0.1):
+        for n_sets, n, k in (1, 100_000, 5), (50, 500, 3):
+            tables = baselines.draw_mixed_items(rng, n_sets * n, k, 8, n_answers, gaps)[0].reshape(n_sets, n, -1)
+            model = fastem.LatentClass(k, families=dict.fromkeys(range(8), "gaussian"))
+            model.fit_many(tables)  # compiles
+            ours, fits = timed(functools.partial(model.fit_many, tables))
+            try:
+                theirs, logliks = timed(
+                    lambda start=start, tables=tables, k=k: [start(each, k, 8, s) for s, each in enumerate(tables)]
+                )
+            except AbsentError:
+                print(f"{peer} is not installed, and is skipped.")
+                continue
+            items = "8 Gaussian and 12 binary items with gaps" if n_answers else "8 Gaussian items"
+            name = f"{n:,} rows of {items}, K = {k}" if n_sets == 1 else f"{n_sets} such data sets of {n} rows, K = {k}"
+            lines.append(f"| {name} | {ours:.2f} | {peer} | {theirs:.2f} | {np.mean(fits.loglik - logliks):,.2f} |")
+    return [*lines, ""]
+
+
 def draw(measured):
     figure, panels = plt.subplots(1, len(measured), figsize=(12, 2.8), layout="constrained", sharex=True)
     for panel, (job, (_, results)) in zip(panels, measured.items(), strict=True):
@@ -295,8 +339,7 @@ def draw(measured):
     figure.savefig(DOCS / "peers.png", dpi=90)
 
 
-def main():
-    warnings.simplefilter("ignore")
+def coins_and_items():
     absent = set()
     measured = {job.name: measure(job, absent) for job in jobs()}
     lines = [
@@ -322,16 +365,22 @@ def main():
             f"full search and {1e3 * theirs:.0f} ms with StepMix's single start: {theirs / ours:.0f}× as long."
         )
     notes += [f"Skipped, as not installed: {', '.join(sorted(absent))}."] * bool(absent)
-    notes.append(
+    draw(measured)
+    return [*lines, "", SEARCH_HEADING, "", *search_table(absent), "", *notes]
+
+
+def main():
+    warnings.simplefilter("ignore")
+    sections = {section.__name__: section for section in (coins_and_items, families)}
+    machine = (
         f"Run on a {get_host_cpu_name()} processor, with Python {platform.python_version()} and NumPy {np.__version__}."
     )
-    print(text := "\n".join([*lines, "", SEARCH_HEADING, "", *search_table(absent), "", *notes]))
-
-    before, _, rest = (DOCS / "speed.md").read_text(encoding="utf-8").partition("<!-- peers -->\n")
-    (DOCS / "speed.md").write_text(
-        f"{before}<!-- peers -->\n{text}\n{rest[rest.index('<!-- end -->') :]}", encoding="utf-8"
-    )
-    draw(measured)
+    for name in sys.argv[1:] or sections:
+        print(text := "\n".join([*sections[name](), machine]))
+        before, marker, rest = (DOCS / "speed.md").read_text(encoding="utf-8").partition(f"<!-- {name} -->\n")
+        (DOCS / "speed.md").write_text(
+            f"{before}{marker}{text}\n{rest[rest.index('<!-- end -->') :]}", encoding="utf-8"
+        )
 
 
 if __name__ == "__main__":

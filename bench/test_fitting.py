@@ -176,3 +176,15 @@ def test_simulating(race, rng, kind):
     }[kind]
     drawn, expected = race(lambda: ours(n), lambda: theirs(rng.integers(0, 2, n)))
     np.testing.assert_allclose(drawn.mean(axis=0), expected.mean(axis=0), rtol=0.02, atol=0.005)
+
+
+@pytest.mark.parametrize(("n_answers", "gaps"), [(0, 0), (12, 0.1)])
+def test_150_000_rows_of_8_gaussian_items(race, rng, n_answers, gaps):
+    table, means = baselines.draw_mixed_items(rng, 150_000, 5, 8, n_answers, gaps)
+    model = fastem.LatentClass(5, families=dict.fromkeys(range(8), "gaussian"))
+    start = {"means": 0.7 * means, "variances": np.ones(means.shape)}
+    fit, expected = race(
+        lambda: model.fit(table, init=start, **FIFTY_STEPS),
+        lambda: baselines.mixed_items(table[:, :8], table[:, 8:], 0.7 * means, 50),
+    )
+    np.testing.assert_allclose(fit.params["means"], expected, atol=1e-8)

@@ -19,7 +19,7 @@ from fastem.studies.records import Estimates
 from fastem.studies.study import study
 from fastem.studies.table import Study
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 
 __all__ = [
     "BinomialMixture",

@@ -1,9 +1,11 @@
 """Every p-value rejects a true model 3 to 8% of the time at 5%, and every 95% interval covers 92 to 98%."""
 
+from dataclasses import replace
+
 import numpy as np
 import oracle
 import pytest
-from scenarios import TWO_COINS
+from scenarios import TWO_COINS, mixed_items
 
 import fastem
 from fastem import BinomialMixture, LatentClass, MultinomialMixture, SplitMultinomial
@@ -158,4 +160,47 @@ def trees_near_the_boundary(k):
 @pytest.mark.parametrize("fits_of", [unequal_coins, skipping_classes, trees_near_the_boundary])
 def test_the_size_of_the_likelihood_ratio_test(fits_of):
     test = fastem.lr_test(fits_of(1), fits_of(2), n_replicates=19, seed=1)
+    assert 0.03 <= np.mean([each.pvalue <= 0.05 for each in test.each]) <= 0.08
+
+
+MIXED = mixed_items(np.random.default_rng(0), 2)
+
+
+def mixed_rows(n, n_sets, truth=MIXED.truth):
+    """With gaps that depend on the first item, and each row's class."""
+    table, classes = MIXED.model.simulate(truth, n, n_replicates=n_sets, seed=1, return_labels=True)
+    is_gap = np.random.default_rng(2).random(table[..., 1:].shape) < np.where(table[..., :1] > 2, 0.25, 0.05)
+    table[..., 1:][is_gap] = np.nan
+    return table, classes
+
+
+@pytest.mark.long
+def test_mixed_items_are_calibrated():
+    table, classes = mixed_rows(300, 800)
+    fits, noise = (
+        MIXED.model.fit_many(table).aligned_to(MIXED.truth),
+        np.random.default_rng(3).normal(size=classes.shape),
+    )
+    means, second = (
+        fits.outcome_means(table, outcome=classes + noise),
+        fits.regress(table, covariates=(classes + noise)[..., None]),
+    )
+    shares = [
+        *coverage(fits, MIXED.truth, "auto"),
+        *(abs(means.means - [0, 1]) < 1.96 * means.stderr).mean(axis=0),
+        (abs(second.params["coef"] - 1) < 1.96 * second.stderr["coef"])[:, 1, 1].mean(),
+    ]
+    assert 0.92 <= min(shares) <= max(shares) <= 0.98
+    assert 0.03 <= np.mean([fit.local_dependence().table["pvalue"] <= 0.05 for fit in fits]) <= 0.08
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("null", ["one class", "equal variances"])
+def test_the_size_of_the_likelihood_ratio_test_of_mixed_items(null):
+    if null == "one class":
+        truth, model = {**MIXED.truth, "weights": [1, 0]}, replace(MIXED.model, n_components=1)
+    else:
+        truth, model = {**MIXED.truth, "variances": [[0.5, 0.3]] * 2}, MIXED.make_model(equal={"variances": True})
+    table, _ = mixed_rows(150, 300, truth)
+    test = fastem.lr_test(model.fit_many(table), MIXED.model.fit_many(table), n_replicates=19, seed=1)
     assert 0.03 <= np.mean([each.pvalue <= 0.05 for each in test.each]) <= 0.08

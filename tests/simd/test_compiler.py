@@ -57,6 +57,7 @@ def test_an_upgrade_that_changes_a_callee(tmp_path):
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names x86 processors")
+@pytest.mark.long
 def test_older_processors_agree(tmp_path):
     code = """
 import numpy as np, fastem
@@ -73,6 +74,7 @@ for fit in fastem.BinomialMixture(2).fit(x.sum(axis=1), tosses=12), fastem.Laten
         assert [float(number) for number in output(process).split()] == pytest.approx(expected, abs=1e-8)
 
 
+@pytest.mark.long
 def test_the_kernels_stay_in_bounds(tmp_path):
     arguments = [
         *(str(Path(__file__).parents[1] / "mixture" / name) for name in ("test_passes.py", "test_tally.py")),

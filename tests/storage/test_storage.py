@@ -255,6 +255,14 @@ def test_a_file_of_format_version_2_opens_whole():
     assert_like(without_rows.to_dict(), RELEASED_FIGURES["groups_without_rows"])
 
 
+@pytest.mark.parametrize("scenario", [scenarios.mixed_items, scenarios.columns_of_coins])
+def test_stored_fits_of_the_families_of_release_0_7_0_open_whole(scenario):
+    case = scenario(np.random.default_rng(0), 120)
+    fit, fresh = fastem.load(STORED / "format_2" / f"{scenario.__name__}.fit"), case.fit()
+    assert fit.loglik == pytest.approx(case.oracle().loglik(fit.params)) == pytest.approx(fresh.loglik)
+    assert fit.model == case.model and fit.summary().splitlines()[3:] == fresh.summary().splitlines()[3:]
+
+
 def test_the_manifest_and_the_dict_are_strict_json(tmp_path):
     covariates = {Decimal("2.50"): np.sin(np.arange(200)), datetime.date(2020, 1, 1): np.cos(np.arange(200))}
     model = fastem.LatentClass(2, fixed={"probs": np.full((2, 4, 2), np.nan)}, missing={ODD_NAMES[2]: 9})
