@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn, TypeGuard
 import numpy as np
 lazy import narwhals
 
-from fastem.inputs.checks import as_array, brief, is_missing
+from fastem.inputs.checks import as_array, brief, is_missing, numeric
 from fastem.inputs.frames import as_frame, matching
 from fastem.inputs.levels import GAP_LIKE, is_marked, meaning_of, plain_value
 from fastem.inputs.stack import BLOCK, Stack, is_ragged, length_of, shaped
@@ -41,9 +41,9 @@ class ItemTable(NamedTuple):
             for j, own in enumerate(self.series):
                 for series, first, stop in zip(own, self.stack.bounds, self.stack.bounds[1:], strict=False):
                     columns[j, first:stop] = self._as_numbers(j, series.to_numpy(), first)
-        elif self.array.dtype.kind in "biuf" and not np.ma.is_masked(self.array):
+        elif self.array.dtype.kind in "biuf":
             for rows in spans(self.stack.n_rows, max(BLOCK // 32 // len(columns), 64)):  # these stay in cache
-                columns[:, rows] = self.array[rows].T
+                columns[:, rows] = numeric(self.array[rows], "responses").T
         else:
             for j, column in enumerate(self.array.T):
                 columns[j] = self._as_numbers(j, np.array(column.tolist(), object), 0)

@@ -91,6 +91,7 @@ def test_replicates_may_share_their_tosses():
         ([[1, 2], [3, 4], [0, 0]], [5, 5, 5], r"shape \(3, 2\), .* tosses\[\.\.\., None\]"),
         ([[1, 2], [3, -1]], 5, "heads must be whole numbers .* row 1, column 1"),
         ([[1, 2], [3, 1]], [[5, np.nan], [5, 5]], "tosses must be whole numbers .* row 0, column 1"),
+        ([[1, 2]] * 5 + [[5, 10]], [[3, 3]] * 5 + [[15, 15]], "row 5 of heads and tosses is the sum"),
         (scenarios.binary_table(), 4, "count_tosses"),
     ],
 )

@@ -8,7 +8,7 @@ lazy from scipy.sparse import coo_array, csr_array, hstack
 from fastem.families.counts.dense import count_dtype
 from fastem.families.counts.tables import FEWEST_NUMBERED, CountTable, is_sparse, largest_count, read_table
 from fastem.families.multinomial.coin_values import coins_reader
-from fastem.inputs.checks import brief, fits_in_memory, numeric, refuse, unwrapped
+from fastem.inputs.checks import brief, check_totals, fits_in_memory, numeric, refuse, unwrapped
 from fastem.inputs.frames import as_frame, matching, places_by_name
 from fastem.inputs.stack import Stack, is_ragged, length_of
 from fastem.mixture.rows.values import ValueReader
@@ -41,11 +41,14 @@ def read_coins(heads: object, tosses: object, many: bool, items: Sequence | None
     heads, tosses = unwrapped(heads), unwrapped(tosses)
     stack, table, names = read_table(heads, many, items, "heads")
     trials = _read_tosses(tosses, stack, len(names) if names else table.shape[1], names, items or names)
-    if isinstance(table, np.ndarray) and isinstance(trials, np.ndarray):
-        if items is None:
-            _refuse_raw_tosses(table, tosses)
-        return names or range(table.shape[1]), coins_reader(stack, _dense_faces(stack, table, trials))
-    return names or range(table.shape[1]), coins_reader(stack, _sparse_faces(stack, csr_array(table), trials))
+    columns = names or range(table.shape[1])
+    if not isinstance(table, np.ndarray) or not isinstance(trials, np.ndarray):
+        return columns, coins_reader(stack, _sparse_faces(stack, csr_array(table), trials))
+    faces = _dense_faces(stack, table, trials)
+    if items is None and not many:  # these rows are to be fitted
+        _refuse_raw_tosses(table, tosses)
+        check_totals(faces, "heads and tosses")
+    return columns, coins_reader(stack, faces)
 
 
 def _read_tosses(
@@ -59,14 +62,14 @@ def _read_tosses(
         table: CountTable = broadcast_tosses(tosses, (*shape, n_columns))
         table = table.reshape(stack.n_rows, -1)
     else:
-        is_named_alike = frame is not None and items is not None and None not in places_by_name(items, frame.columns)
+        is_named_alike = frame is not None and any(j is not None for j in places_by_name(items or (), frame.columns))
         shared = [tosses] * stack.n_sets if stack.many and each is not tosses and not is_ragged(tosses) else tosses
         own, table, _ = read_table(shared, stack.many, items if is_named_alike else None, "tosses")
         if not np.array_equal(own.bounds, stack.bounds):
             raise ValueError(f"tosses has {own.n_rows:,} rows, but heads has {stack.n_rows:,}")
         if is_named_alike:
             return table
-        if table.shape[1] != (n_columns):
+        if table.shape[1] != n_columns:
             table = broadcast_tosses(table, (stack.n_rows, n_columns))
     if names is None or list(items or ()) == names:
         return table

@@ -28,22 +28,17 @@ def covariances_by_row(
     (n_terms, n), membership = theta.shape, annotations.membership
     n_features = families[-1][1].stop
     kept = np.concatenate([*(terms.start + own.covarying for own, terms in families), np.arange(n_features, n_terms)])
-    size, n_designed = len(kept) * n, n_terms - n_features
-    seconds, within, between = (
-        np.zeros((n, n_terms, n_terms)),
-        np.zeros((n, len(kept), len(kept))),
-        np.zeros((size, size)),
-    )
-    coefficients = slice(size - n_designed * n, None)
+    size, seconds = len(kept) * n, np.zeros((n, n_terms, n_terms))
+    within, between = np.zeros((n, len(kept), len(kept))), np.zeros((size, size))
+    coefficients = slice(size - (n_terms - n_features) * n, None)
     for part in spans(len(weights), max(BLOCK // 4 // size, 128)):
         rows, amounts = slice(first + part.start, first + part.stop), weights[part, None] * shares[part]
         statistics, done = np.empty((len(kept), n, len(amounts))), 0
         for own, terms in families:
-            statistics[done : done + len(own.covarying)] = own.statistics(rows, theta[terms]).transpose(1, 2, 0)[
-                own.covarying
-            ]
+            by_feature = own.statistics(rows, theta[terms]).transpose(1, 2, 0)[own.covarying]
+            statistics[done : done + len(by_feature)] = by_feature
+            done += len(by_feature)
             seconds[:, terms, terms] += own.second_derivatives(rows, theta[terms], amounts)
-            done += len(own.covarying)
         design = annotations.designs[rows].T
         statistics[done:] = membership.pass_terms(design).T[:, None]
         between[coefficients, coefficients] += membership.information(theta[n_features:], design, weights[part])

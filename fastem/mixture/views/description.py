@@ -169,24 +169,17 @@ class Description:
         if len(rows) > self._room and "face" in self._features:
             self.notes.append(f"Of {len(rows):,} faces, these are each component's likeliest.")
             return self._leading_faces(min(self._room, _LEADING_FACES))
-        variances = np.flatnonzero([key == "variances" for key in self._keys])
-        shown, items, deviations = self._estimates.with_deviations(variances), self._items(), {}
-        spreads = {items[a]: float(shown.values[a].max()) for a in variances}
+        of_variances = self._mixture.profile.variances
+        variances, means = np.empty((2, 0), int) if of_variances is None else 1 + np.array(of_variances[:2])
+        shown, deviations = self._estimates.with_deviations(variances), {}
+        spreads = {a: shown.values[own].max() for mean, own in zip(means, variances, strict=True) for a in (mean, own)}
         if len(rows) > self._room and len(variances):
             self.notes.append("A mean is followed by ± its class's standard deviation.")
-            rows, deviations = np.setdiff1d(rows, variances), {items[a]: a for a in variances.tolist()}
+            rows, deviations = np.setdiff1d(rows, variances), dict(zip(means, variances, strict=True))
         if len(rows) > self._room:
             rows = self._telling_rows(rows)
-        named = [
-            _Row(
-                [names[a] for names in self._features.values()],
-                shown,
-                a,
-                spreads.get(items[a]),
-                deviations.get(items[a]),
-            )
-            for a in rows
-        ]
+        columns = self._features.values()
+        named = [_Row([names[a] for names in columns], shown, a, spreads.get(a), deviations.get(a)) for a in rows]
         return self._table(list(self._features), named)
 
     def _leading_faces(self, n: int) -> Table:
