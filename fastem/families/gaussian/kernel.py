@@ -19,9 +19,8 @@ from fastem.simd.lanes import Vector, any_lane, maximum, sqrt, where
 
 _AT_ONCE = 8  # columns, so that their values stay in cache for all classes
 _NEAR = 20.0  # a class's offset, up to which sums about the origin lose under three digits
-_SEEN, _DEVIATIONS, _SQUARES, _N_SUMS = range(
-    4
-)  # a table has these for each column and class, after the classes' sizes
+# A table has these for each column and class, after the classes' sizes.
+_SEEN, _DEVIATIONS, _SQUARES, _N_SUMS = range(4)
 _STRIDE = TILE + 1  # of a column in a tile. An odd one spreads the columns over the cache
 
 

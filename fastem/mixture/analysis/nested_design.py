@@ -60,9 +60,8 @@ def _signatures(rows: Rows, values: np.ndarray, combinations: np.ndarray) -> np.
     directions = np.random.default_rng(0).uniform(1, 2, (values.shape[1], _N_MARKS))
     sums = np.zeros((combinations.shape[1], 2, _N_MARKS))
     for part in spans(rows.n_rows, BLOCK // combinations.shape[1]):
-        marks = rows.weights[part, None] * np.sin(
-            np.arcsinh(np.nan_to_num(values[part].astype(float))) @ directions + 1
-        )
+        tamed = np.arcsinh(np.nan_to_num(values[part].astype(float)))
+        marks = rows.weights[part, None] * np.sin(tamed @ directions + 1)
         columns = rows.membership.terms(rows.designs[part].T) @ combinations
         sums[:, 0] += columns.T @ marks
         sums[:, 1] += abs(columns).T @ abs(marks)

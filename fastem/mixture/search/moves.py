@@ -55,10 +55,8 @@ def split(mixture: Mixture, parents: Parents, runs: np.ndarray) -> np.ndarray:
     gains = (apart**2).sum(axis=2) / (1 / one[..., 0] + 1 / other[..., 0])
     pairs = _similar_pairs(mixture, children, rng)
     gains[everyone[:, None], pairs] *= 1e-3  # the merged pair is split only if there is no other
-    freed, divided = (
-        components.merge(mixture.profile, children, pairs, rng),
-        components.weighted_choice(gains**2 + FLOOR, rng),
-    )
+    freed = components.merge(mixture.profile, children, pairs, rng)
+    divided = components.weighted_choice(gains**2 + FLOOR, rng)
     components.place(children, divided, one[everyone, divided, 1:], one[everyone, divided, 0])
     components.place(children, freed, other[everyone, divided, 1:], other[everyone, divided, 0])
     return _softened(mixture, children, rng)
