@@ -88,14 +88,33 @@ class MixtureOptions(RowOptions, FitOptions, total=False):
     """The keywords of a mixture's `fit` and `fit_many`."""
 
 
-class StudyOptions(SolverOptions, DesignOptions, total=False):
+class PredictorOptions(TypedDict, total=False):
+    """What one column of coins or counts can have."""
+
+    predictors: CountsLike | None
+    units: TableLike | None
+
+
+class OneColumnOptions(MixtureOptions, PredictorOptions, total=False):
+    """The keywords of `fit` and `fit_many` for coins and counts."""
+
+
+class OneColumnRows(RowOptions, PredictorOptions, total=False):
+    """Those of their `e_step`."""
+
+
+class OneColumnDesign(DesignOptions, PredictorOptions, total=False):
+    """Those of their `simulate`."""
+
+
+class StudyOptions(SolverOptions, OneColumnDesign, total=False):
     """What all replicates of a study share, and how they are fitted."""
 
     tosses: TableLike | None
     exposure: TableLike | None
 
 
-class NamedData(TypedDict, total=False):
+class NamedData(PredictorOptions, total=False):
     """A mixture's data, under the name that its `fit` has for them."""
 
     heads: TableLike
@@ -126,3 +145,4 @@ class SelectOptions(NamedData, MixtureOptions, total=False):
     categories: CategoriesLike | None
     missing: MissingLike | None
     families: FamiliesLike | None
+    overdispersed: bool

@@ -161,7 +161,7 @@ def read_columns(value: object, name: str, stack: Stack, markers: Sequence = ())
 
     No column may hold any of the `markers` of a gap.
     """
-    pieces = _read_pieces(unwrapped(value), name, stack)
+    pieces = _read_pieces(unwrapped(value), name, stack.given)
     if not pieces:
         raise ValueError(f"{name} has no columns")
     columns = []
@@ -172,7 +172,7 @@ def read_columns(value: object, name: str, stack: Stack, markers: Sequence = ())
             title = f"column {j} of {name}"
         else:
             title = name
-        column = Column(*piece, stack, title)
+        column = Column(piece.name, stack.from_given(piece.values, title), piece.declared, stack, title)
         column.refuse_marked(markers)
         columns.append(column)
     return columns

@@ -18,6 +18,8 @@ _KEYWORDS: dict[str, tuple[object, str, str]] = {
     "labels": (None, "array_like", "Each row's known component: its number or -1, or its name or None."),
     "groups": (None, "array_like", "Each row's group, by any label. Each group has its own weights."),
     "covariates": (None, "array_like or data frame", "What each row's weights depend on, by a multinomial logit."),
+    "predictors": (None, "array_like or data frame", "What a chance or rate depends on within each component."),
+    "units": (None, "array_like", "Each row's unit, by any label. The rows of a unit share their component."),
     "method": ("auto", '{"auto", "em", "hard"}', "EM with safeguarded jumps, textbook EM, or hard assignment."),
     "init": (None, "dict", "One start, keyed like `params`. What it leaves out starts in the middle."),
     "n_starts": (None, "int", "How many starts to spend. By default one with `init`, or else as many as it takes."),
@@ -38,6 +40,7 @@ _KEYWORDS: dict[str, tuple[object, str, str]] = {
     "pseudocount": (0.0, "float", "Added to every expected count."),
     "categories": (None, "list, list of lists or dict", "For latent classes: the items' categories."),
     "families": (None, "str or dict", "For latent classes: which items are Gaussian or Poisson."),
+    "overdispersed": (False, "bool", "For coins and counts: whether chances or rates vary within a component."),
     "missing": (None, "value, list or dict", "For latent classes: what marks a gap."),
 }
 DEFAULTS = {name: default for name, (default, _, _) in _KEYWORDS.items()}

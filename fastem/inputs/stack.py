@@ -45,14 +45,22 @@ class Stack:
             return cls(np.array([0, len(array)]), many, name), array
         return cls(np.arange(len(array) + 1) * array.shape[1], many, name), array.reshape(-1, *array.shape[2:])
 
+    @property
+    def given(self) -> Stack:
+        """The rows that the user gives a value for. See `Units`."""
+        return self
+
+    def from_given(self, values: np.ndarray, title: str) -> np.ndarray:
+        """From a value for each of those."""
+        return values
+
+    def row_name(self, row: int) -> str:
+        own = int(np.searchsorted(self.bounds, row, side="right")) - 1
+        return row_name(row - self.bounds[own]) + (f" of {set_name(own)}" if self.many else "")
+
     def locator(self, first: int = 0) -> Callable[[int], str]:
         """Names row i of a block that starts at row `first`."""
-
-        def locate(i: int) -> str:
-            own = int(np.searchsorted(self.bounds, first + i, side="right")) - 1
-            return row_name(first + i - self.bounds[own]) + (f" of {set_name(own)}" if self.many else "")
-
-        return locate
+        return lambda i: self.row_name(first + i)
 
     def column(self, values: object, name: str) -> np.ndarray:
         """An argument with a value for each row. Replicates may share theirs, or have one each, as (replicates, 1)."""

@@ -9,8 +9,9 @@ import numpy as np
 from fastem.inputs.items import OwnColumns
 from fastem.mixture.family import Family
 from fastem.mixture.rows.rows import MixtureData, Rows
+from fastem.mixture.settings import MixtureSettings
 from fastem.problem.params import Shape
-from fastem.problem.roles import LocalLikelihood
+from fastem.problem.roles import LocalLikelihood, Separation
 from fastem.solver.space import Space
 
 # Draws so many rows. It returns their table, and a function that gives their components.
@@ -29,6 +30,10 @@ class Outcomes(ABC):
     @abstractmethod
     def listing(self, pattern: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """Their table."""
+
+    def can_occur(self, listed: Rows, is_possible: np.ndarray) -> np.ndarray:
+        """Which of these rows need only the possible entries."""
+        return np.asarray(~listed.features(slice(None))[:, 1:][:, ~is_possible].any(axis=1))
 
     def gaps(self, table: np.ndarray) -> np.ndarray:
         """Which values are missing."""
@@ -120,6 +125,43 @@ class Measured(Family):
     @abstractmethod
     def measurements(self, table: np.ndarray) -> np.ndarray:
         """(rows, items), with NaN for a gap."""
+
+
+class Extension(ABC):
+    """A smaller family of the same columns, as a case of a larger one."""
+
+    is_nested: bool  # False if it has parameters that the larger lacks
+
+    @abstractmethod
+    def lifted(self, theta: np.ndarray) -> np.ndarray:
+        """From its `theta` of some fits to the larger's. NaN stays NaN."""
+
+    @abstractmethod
+    def lowered(self, table: np.ndarray) -> np.ndarray:
+        """From the larger's table to its own."""
+
+
+class Regression(Family):
+    """Its mean may follow predictors, by "effects" that lead its `theta`. It is its mixture's only family."""
+
+    predictor_names: tuple = ()
+    ratio: str  # what an effect's exponential is called
+    has_units: bool
+
+    @abstractmethod
+    def in_own_terms(self, params: Mapping[str, object], model: MixtureSettings) -> Mapping[str, object]:
+        """A user's parameters, which may give constant means in place of effects."""
+
+    @abstractmethod
+    def constraints(self, model: MixtureSettings) -> tuple[Mapping[str, object], Mapping[str, object]]:
+        """The same for the model's `fixed` and `equal`."""
+
+    @abstractmethod
+    def separation(self, space: Space, n_components: int) -> Separation | None: ...
+
+    @abstractmethod
+    def extension(self, smaller: Family, their_rows: Rows, rows: Rows) -> Extension | None:
+        """A proposal, which the rows must bear out."""
 
 
 class QuickDraws(Family):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastem.inputs.stack import Stack
+from fastem.inputs.units import Units
 from fastem.mixture.rows.values import ValueReader
 from fastem.problem.params import Shape
 from fastem.solver.kinds import Block
@@ -31,6 +32,7 @@ class Simulation(NamedTuple):
     dtype: np.dtype
     as_data: Callable[[np.ndarray], np.ndarray] = np.asarray  # from tables (..., columns) to what the user gets
     places: np.ndarray | None = None  # of those columns among all families', if they do not go side by side
+    units: Units | None = None  # if a table's rows are those, each with its visits side by side
 
 
 class Family(ABC):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fastem.mixture.abilities import NamedColumns, ShortForms
+from fastem.mixture.abilities import NamedColumns, Regression, ShortForms
 from fastem.mixture.family import Family
 from fastem.mixture.membership.learning import membership_of
 from fastem.mixture.mixture import Mixture
@@ -20,6 +20,8 @@ def in_own_order(mixture: Mixture, params: object) -> object:
     for family in mixture.families:
         if isinstance(family, ShortForms):
             given = family.in_full(given, mixture.n_components)
+        if isinstance(family, Regression):
+            given = family.in_own_terms(given, mixture.model)
     if shape:
         given = _with_components_matched(mixture, given, shape)
         given = _with_terms_matched(mixture, given, shape)
@@ -96,7 +98,7 @@ def _in_place(family: Family) -> np.ndarray:
 
 def order_in(mixture: Mixture, other: Mixture) -> np.ndarray | None:
     """Where each of its features is among the other's, if that has just the same ones."""
-    if mixture.model._kind != other.model._kind or mixture.spans != other.spans:
+    if mixture.model._kind != other.model._kind or mixture.spans != other.spans or _keys_in(mixture) != _keys_in(other):
         return None
     shape = other.shape()
     orders = [own.order_in(shape) if isinstance(own, NamedColumns) else _in_place(own) for own in mixture.families]
@@ -111,6 +113,10 @@ def in_own_columns(mixture: Mixture, other: Mixture, tables: list[np.ndarray], o
             table = own.in_own_columns(table, theirs, order[span] - span.start)
         moved.append(table)
     return moved
+
+
+def _keys_in(mixture: Mixture) -> list[str]:
+    return [key for key, _ in _keys_of(mixture)]
 
 
 def _keys_of(mixture: Mixture) -> list[tuple[str, int]]:

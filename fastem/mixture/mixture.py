@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fastem.inputs.checks import brief
+from fastem.mixture.abilities import Regression
 from fastem.mixture.family import Family
 from fastem.mixture.membership.base import Membership
 from fastem.mixture.membership.pooled import POOLED
@@ -78,12 +79,14 @@ class Mixture:
                 index[key] = self._places_of(span.start, places)
                 for name, own in (counts or {key: places}).items():
                     count_index[name] = index[key] if own is places else self._places_of(span.start, own)
-        ties = None
-        for key, numbers in (model.equal or {}).items():
+        fixed, equal, ties = model.fixed, model.equal, None
+        if isinstance(self.families[0], Regression):
+            fixed, equal = self.families[0].constraints(model)
+        for key, numbers in (equal or {}).items():
             if key not in index:
                 raise ValueError(f"equal has {key!r}, but the parameters are {', '.join(index)}")
             ties = tied_entries(numbers, key, index[key], blocks.simplex, ties)
-        return Layout(index, count_index, blocks, model.fixed, model.pseudocount, ("weights",), ties)
+        return Layout(index, count_index, blocks, fixed, model.pseudocount, ("weights",), ties)
 
     def _places_of(self, first: int, terms: np.ndarray) -> np.ndarray:
         """In the vector, of these rows counted from `first`: (components, *terms.shape)."""
@@ -94,6 +97,11 @@ class Mixture:
     def has_free_components(self) -> bool:
         """Whether no value is fixed or tied."""
         return not (self.model.fixed or self.model.equal)
+
+    @property
+    def is_multinomial(self) -> bool:
+        """Whether a component's likelihood is a product of powers of its probabilities."""
+        return self.profile.are_probabilities and self.profile.have_true_counts
 
     def shape(self) -> Shape:
         shape = {key: value for family in self.families for key, value in family.shape().items()}

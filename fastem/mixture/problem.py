@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastem.mixture.abilities import Regression
 from fastem.mixture.analysis.classification import entropy
 from fastem.mixture.analysis.collapse import VarianceCollapse
 from fastem.mixture.analysis.replicates import MixtureReplicates
@@ -12,6 +13,7 @@ from fastem.mixture.analysis.saturation import MixtureTables
 from fastem.mixture.analysis.scores import MixtureScores
 from fastem.mixture.analysis.subpopulations import outcomes_of
 from fastem.mixture.matching import in_own_order
+from fastem.mixture.membership.separation import Separations
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.reading.parted import PartedRows
 from fastem.mixture.search.designed import DesignedProbing, DesignedStarts
@@ -33,17 +35,21 @@ class MixtureProblem(Problem):
         tables = None if outcomes is None else MixtureTables(mixture, outcomes)
         separation = membership.separation(mixture.space, mixture.n_components)
         probing = DesignedProbing(mixture, separation) if membership.n_terms else MixtureProbing(mixture, tables)
+        (family, *_), designs = mixture.families, [membership.keyword] if membership.n_terms else []
+        separations = [] if separation is None else [separation]
+        if isinstance(family, Regression) and (of_effects := family.separation(mixture.space, mixture.n_components)):
+            designs, separations = ["predictors", *designs], [of_effects, *separations]
         return cls(
             mixture=mixture,
             model=mixture.model,
-            remark=f" with {membership.keyword}" if membership.n_terms else "",
+            remark=f" with {' and '.join(designs)}" if designs else "",
             layout=mixture.layout,
             space=mixture.space,
             starts=(DesignedStarts if membership.n_terms else MixtureStarts)(mixture, symmetry),
             probing=probing if mixture.n_components > 1 else None,
             sampling=RowSampling(mixture.space.size),
             symmetry=symmetry,
-            separation=separation,
+            separation=Separations(separations) if separations else None,
             collapse=None if mixture.space.blocks.variances is None else VarianceCollapse(mixture),
             scores=MixtureScores(mixture),
             replicates=MixtureReplicates(mixture),

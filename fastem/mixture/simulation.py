@@ -47,9 +47,16 @@ class SimulatedData:
         self, mixture: Mixture, keywords: Mapping[str, object], shape: tuple[int, ...], dtype: DTypeLike
     ) -> None:
         self._each = [family.simulation(keywords, shape, dtype) for family in mixture.families]
-        self.n_columns = [family.n_columns for family in mixture.families]
+        self.units = self._each[0].units
+        n_visits = 1 if self.units is None else int(self.units.lengths.max())
+        self.n_columns = [family.n_columns * n_visits for family in mixture.families]
+        self.n_drawn = math.prod(shape) if self.units is None else self.units.n_rows
         self.patterns = [own.patterns for own in self._each]
         self.dtype = np.result_type(*(own.dtype for own in self._each))
+
+    def by_row(self, data: np.ndarray) -> np.ndarray:
+        """From any (..., units, visits) to the user's rows."""
+        return data if self.units is None else data[..., self.units.of_row, self.units.visits]
 
     def from_tables(self, tables: Sequence[np.ndarray]) -> np.ndarray:
         each = [own.as_data(table) for own, table in zip(self._each, tables, strict=True)]
@@ -73,7 +80,7 @@ def simulate(
 ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
     """Fill an array of rows in fixed blocks, each with its own stream, on all cores."""
     row_shape = made.from_tables([np.zeros((1, n), np.uint8) for n in made.n_columns]).shape[1:]
-    n_rows, width, entropy = math.prod(shape), math.prod(row_shape), check_seed(seed)
+    n_rows, width, entropy = made.n_drawn, math.prod(row_shape), check_seed(seed)
     fits_in_memory(n_rows * width * made.dtype.itemsize, "the simulated data")
     data = np.empty((n_rows, *row_shape), made.dtype)
     labels = np.empty(n_rows, np.int32) if flag(return_labels, "return_labels") else None
@@ -88,7 +95,10 @@ def simulate(
                 labels[own] = components()
 
     Workers().map(fill, spans(n_rows, max(4 * BLOCK // width, 256)))
-    data = data.reshape(*shape, *row_shape)
+    data = made.by_row(data)
+    data = data.reshape(*shape, *data.shape[1:])
+    if labels is not None and made.units is not None:
+        labels = labels[made.units.of_row]
     return data if labels is None else (data, labels.reshape(shape))
 
 

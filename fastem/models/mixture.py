@@ -13,7 +13,9 @@ from fastem.hints import Floats, ParamsLike, Seed, Simulated
 from fastem.inputs.checks import brief, numeric, whole_number
 from fastem.inputs.chunks import Chunks, as_chunks, is_dask, is_lazy, loaded_arguments
 from fastem.inputs.lazy_sets import LazySets
-from fastem.mixture.analysis.prediction import row_responsibilities, score_rows
+from fastem.inputs.stack import Stack, length_of
+from fastem.inputs.units import in_units
+from fastem.mixture.analysis.prediction import for_given_rows, row_responsibilities, score_rows
 from fastem.mixture.analysis.replicates import study_simulator
 from fastem.mixture.family import Family
 from fastem.mixture.matching import in_own_order
@@ -22,7 +24,7 @@ from fastem.mixture.membership.learning import implied_membership, is_designed, 
 from fastem.mixture.membership.pooled import POOLED
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.problem import MixtureProblem
-from fastem.mixture.reading.arguments import ROW_KEYWORDS, read
+from fastem.mixture.reading.arguments import REGRESSION_KEYWORDS, ROW_KEYWORDS, named_arguments, needs_memory, read
 from fastem.mixture.reading.chunk_annotations import Findings, read_by_chunk, read_in_memory
 from fastem.mixture.reading.chunked import reduce_chunks
 from fastem.mixture.reading.labels import read_labels
@@ -90,16 +92,18 @@ class MixtureModel(MixtureSettings, PublicModel):
         """That of the fit, or E step, that these parameters or counts came from."""
         return shape_behind(values, self._kind)
 
-    def _problem_for(self, values: object, name: str, membership: Membership = POOLED) -> MixtureProblem:
-        """The problem that parameters or expected counts imply, with the membership of any rows that are given."""
+    def _problem_for(
+        self, values: object, name: str, membership: Membership = POOLED, of_rows: Shape | None = None
+    ) -> MixtureProblem:
+        """The problem that parameters or expected counts imply, with the membership and shape of any given rows."""
         if (shape := self._known_shape(values)) is not None:
-            return self._problem_of(shape)
+            return self._problem_of({**shape, **(of_rows or {})})
         if not isinstance(values, Mapping):
             raise TypeError(f"{name} must be a dict keyed like params, not {brief(values)}")
         values = {**(self.fixed or {}), **values}
         if not membership.n_terms:
             membership = implied_membership(values, name)
-        return self._problem_of({**self._shape_for(values, name), **membership.shape()})
+        return self._problem_of({**self._shape_for(values, name), **(of_rows or {}), **membership.shape()})
 
     def _problem_with(self, own_shape: Shape, found: Findings) -> MixtureProblem:
         shape = {**own_shape, **found.membership.shape()}
@@ -133,11 +137,11 @@ class MixtureModel(MixtureSettings, PublicModel):
 
     def _fit[AnyResult: Result](self, result: type[AnyResult], keywords: Keywords, **arguments: object) -> AnyResult:
         options = Options.of(keywords)
-        data = loaded_arguments(arguments | {name: keywords.get(name) for name in ROW_KEYWORDS})
-        values = next(iter(data.values()))
+        data = _data_of(arguments, keywords)
+        values = None if needs_memory(data) else next(iter(data.values()))
         if result._many and is_dask(values):
             return self._fit_lazy_sets(result, options, keywords, data)
-        if is_lazy(values) and not result._many and not needs_all_rows(keywords, len(values)):
+        if is_lazy(values) and not result._many and not needs_all_rows(keywords, length_of(values)):
             return self._fit_chunks(result, options, keywords, data)
         problem, reader, cautions = self._read(data, result._many, options.n_threads, to_fit=True)
         if cautions or options.has_weights:
@@ -199,13 +203,13 @@ class MixtureModel(MixtureSettings, PublicModel):
     # Single steps.
 
     def _e_step(self, params: ParamsLike, keywords: Keywords, **arguments: object) -> Expectation:
-        data = loaded_arguments(arguments | {name: keywords.get(name) for name in ROW_KEYWORDS})
+        data = _data_of(arguments, keywords)
         weights = data.pop("sample_weight")  # a row without weight is scored too
         if (shape := self._known_shape(params)) is None:
             problem, reader, _ = self._read(data, False, None, to_fit=False)
         else:
             problem = self._problem_of(shape)
-            reader = read(problem.mixture, data)
+            reader = read(problem.mixture, named_arguments(problem.mixture, data))
         reader.weights = reader.stack.weights(weights)
         mixture, theta, workers = problem.mixture, problem.vector_of(params, "params"), Workers()
         responsibilities, oddities = score_rows(reader, theta, self.n_components, row_responsibilities)
@@ -218,7 +222,7 @@ class MixtureModel(MixtureSettings, PublicModel):
         counts: Named[Floats] = Named(problem.layout.to_counts(theta, sums))
         if loglik < LEAST_POSSIBLE:
             loglik, counts = -np.inf, Named({key: values * np.nan for key, values in counts.items()})
-        return Expectation(loglik, responsibilities, problem.with_source(counts))
+        return Expectation(loglik, for_given_rows(reader.stack, responsibilities), problem.with_source(counts))
 
     def m_step(self, counts: ParamsLike) -> dict[str, Floats]:
         """One M step.
@@ -234,7 +238,8 @@ class MixtureModel(MixtureSettings, PublicModel):
             The parameters that make those counts likeliest.
         """
         problem = self._problem_for(counts, "counts")
-        if any(block.rule == GRADIENT and block.variances is None for block in problem.space.blocks.each):
+        blocks = problem.space.blocks
+        if not blocks.have_true_counts or any(own.rule == GRADIENT and own.variances is None for own in blocks.each):
             subject = "covariates" if problem.mixture.membership.covariate_names else "this model"
             raise TypeError(
                 f"the M step for {subject} needs the rows. Use fit(..., init=params, method='em', max_iter=1)"
@@ -243,16 +248,21 @@ class MixtureModel(MixtureSettings, PublicModel):
 
     # Drawing.
 
+    def _shape_to_draw(self, params: object, name: str, keywords: Keywords, stack: Stack) -> Shape:
+        """What the keywords of `simulate` tell of the families."""
+        return {}
+
     def _to_draw(
         self, params: object, name: str, shape: tuple[int, ...], keywords: Keywords
     ) -> tuple[MixtureProblem, np.ndarray, Columns | None]:
         """The problem, its vector and the design, for rows of this `simulation_shape`."""
         stack, keywords = simulation_stack(shape), loaded_arguments({"n": None, **keywords})
+        of_rows, stack = self._shape_to_draw(params, name, keywords, stack), in_units(stack, keywords.get("units"))
         if self._known_shape(params) is None and is_designed(keywords):
             membership, design, _ = read_design(keywords, stack)
-            problem = self._problem_for(params, name, membership)
+            problem = self._problem_for(params, name, membership, of_rows)
         else:
-            problem = self._problem_for(params, name)
+            problem = self._problem_for(params, name, POOLED, of_rows)
             design = problem.mixture.membership.design_in(keywords, stack)
         return problem, problem.vector_of(params, name), design
 
@@ -279,14 +289,15 @@ class MixtureModel(MixtureSettings, PublicModel):
         n_rows = whole_number(n, "n")
         problem, theta, design = self._to_draw(truth, "truth", (n_rows,), keywords)
         mixture, membership = problem.mixture, problem.mixture.membership
-        if unknown := keywords.keys() - {*(family.pattern_keyword for family in mixture.families), *ROW_KEYWORDS}:
+        known = [name for family in mixture.families for name in (family.pattern_keyword, *family.arguments)]
+        if unknown := keywords.keys() - {*known, *ROW_KEYWORDS}:
             raise TypeError(f"a {type(self).__name__} has no {min(unknown)}")
         made = SimulatedData(mixture, keywords, (n_rows,), np.int64)
         if design is not None:  # all replicates have it, so it is prepared once
             problem = self._problem_of(
                 {**mixture.shape(), **membership.to_fit([membership.survey(design, None)]).shape()}
             )
-        simulator, as_data = study_simulator(problem.mixture, theta, n_rows, made, design)
+        simulator, as_data = study_simulator(problem.mixture, theta, made, design)
         return Condition(Truth(problem, theta), (n_rows,), simulator, as_data)
 
 
@@ -299,6 +310,11 @@ def profiles_in(values: Mapping[str, object], key: str, name: str, *axes: str) -
         shapes = " or ".join(f"({each})" for each in axes)
         raise ValueError(f"{name}[{key!r}] must have shape {shapes}, not {profiles.shape}")
     return profiles
+
+
+def _data_of(arguments: dict[str, object], keywords: Keywords) -> dict[str, object]:
+    further = [*(name for name in REGRESSION_KEYWORDS if keywords.get(name) is not None), *ROW_KEYWORDS]
+    return loaded_arguments(arguments | {name: keywords.get(name) for name in further})
 
 
 def _row_size(reader: RowReader) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastem.inputs.checks import brief, numeric
 from fastem.solver.blocks import Blocks
+from fastem.solver.kinds import INFINITE
 from fastem.solver.space import Space
 
 PADDING = -1
@@ -46,9 +47,13 @@ class Layout:
         self.index, self.count_index = index, count_index
         self._blocks, self._simplex, self._optional = blocks, blocks.simplex, optional
         self.shown = np.concatenate([places[places != PADDING] for places in index.values()])
+        self._infinite: list[int] = []  # fixed coefficients, which only `to_params` shows
         self._last_start: tuple[list, np.ndarray] | None = None
         values = None if fixed is None else self._read(fixed, "fixed", allows_gaps=True, ties=ties)
         self.space = Space(blocks, values, pseudocount, ties)
+        self._infinite = [p for own, _ in blocks.coefficients for p in own[abs(self.space.fixed[own]) == INFINITE]]
+        if self._infinite:
+            self.shown = self.shown[~np.isin(self.shown, self._infinite)]
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -57,7 +62,7 @@ class Layout:
             f"{key}{list(position) or ''}"
             for key, places in self.index.items()
             for position, place in np.ndenumerate(places)
-            if place != PADDING
+            if place != PADDING and place not in self._infinite
         )
 
     @cached_property
@@ -66,6 +71,9 @@ class Layout:
 
     def to_params(self, theta: np.ndarray) -> dict[str, np.ndarray]:
         """Any array with the vector on its last axis, keyed and shaped like the parameters."""
+        if self._infinite and theta.dtype == float:
+            theta, own = theta.copy(), theta[..., self._infinite]
+            theta[..., self._infinite] = np.where(abs(own) == INFINITE, np.copysign(np.inf, own), own)
         params = {key: theta.take(places, axis=-1) for key, places in self.index.items()}
         if len(self.shown) < sum(places.size for places in self.index.values()):
             for key, places in self.index.items():

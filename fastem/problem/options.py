@@ -60,7 +60,9 @@ class Options(NamedTuple):
     def for_data(self, problem: Problem, init: object, n_sets: int) -> Options:
         """Completed, once the data have told the parameters' shapes."""
         if self.method == HARD and problem.separation is not None and len(problem.space.reals):
-            raise ValueError("method='hard' cannot fit covariates: they would come to separate its own assignments")
+            raise ValueError(
+                "method='hard' cannot fit covariates or predictors: they would come to separate its own assignments"
+            )
         if init is None:
             return self._replace(n_sets=n_sets)
         start = problem.start_from(init)

@@ -11,6 +11,7 @@ from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, un
 from fastem.inference.intervals import INTERVAL_METHODS, confidence_intervals
 from fastem.inputs.checks import one_of, real_number
 from fastem.inputs.frames import plain_name
+from fastem.mixture.abilities import Regression
 from fastem.mixture.problem import MixtureProblem
 from fastem.mixture.views.names import naming_columns
 from fastem.parallel.workers import Workers, default_threads
@@ -47,7 +48,15 @@ _ALWAYS_IN_DICT: tuple[str, ...] = (
     "n_runs",
 )
 _ALWAYS_IN_DICT += ("n_agreeing", "identified", "at_boundary", "n_params")
-_NAMES_IN_DICT = ("items", "gaussian_items", "poisson_items", "categories", "groups", "covariate_names")
+_NAMES_IN_DICT = (
+    "items",
+    "gaussian_items",
+    "poisson_items",
+    "categories",
+    "groups",
+    "covariate_names",
+    "predictor_names",
+)
 
 
 class Result[Real, Whole, Flag, Text](Stored, Summarised):
@@ -256,6 +265,12 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
         if not isinstance(self._problem, MixtureProblem):
             return None
         return list(self._problem.mixture.membership.covariate_names) or None
+
+    @property
+    def predictor_names(self) -> list[str] | None:
+        """With `predictors=`, the columns of `params["effects"]` after the intercept."""
+        family = self._problem.mixture.families[0] if isinstance(self._problem, MixtureProblem) else None
+        return list(family.predictor_names) or None if isinstance(family, Regression) else None
 
     @cached_property
     def params(self) -> Params[Any]:

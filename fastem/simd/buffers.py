@@ -28,6 +28,7 @@ from fastem.simd.lanes import (
     Values,
     Vector,
     VectorType,
+    call_llvm,
     define,
     lane_sum,
     prefetch,
@@ -262,6 +263,26 @@ def gather(
         return result if table.dtype == types.float64 else builder.sitofp(result, ir.VectorType(DOUBLE, LANES))
 
     return VectorType(LANES)(table, rows, types.int64, types.int64), emit
+
+
+@intrinsic
+def look_up(typing: Context, floats: BufferType, places: VectorType) -> Intrinsic:
+    """floats[places[lane]] for each lane. The places are whole numbers."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        data, length, _ = _fields(builder, values[0])
+        numbers, doubles = builder.fptosi(values[1], ir.VectorType(INT32, LANES)), values[1].type
+        for lane in range(LANES if context.enable_boundscheck else 0):
+            cgutils.do_boundscheck(
+                context, builder, builder.sext(builder.extract_element(numbers, INT32(lane)), INT64), length
+            )
+        addresses = builder.gep(data, [numbers], source_etype=DOUBLE)
+        addresses.type = ir.VectorType(data.type, LANES)  # llvmlite does not know that a vector of places gives one
+        every = ir.VectorType(ir.IntType(1), LANES)([1] * LANES)
+        name = f"masked.gather.v{LANES}f64.v{LANES}p0"
+        return call_llvm(builder, name, doubles, addresses, INT32(8), every, doubles(None))
+
+    return places(floats, places), emit
 
 
 @intrinsic

@@ -38,16 +38,21 @@ def exp(x: Vector) -> Vector:
 
 
 @inline
+def _artanh_series(z: Vector) -> Vector:
+    """(2 artanh s − 2s)/s³ at z = s², for s up to (√2 − 1)/(√2 + 1)."""
+    series = ((0.14616585424888623 * z + 0.15331710618210773) * z + 0.18182889455674947) * z
+    series = (((series + 0.22222211130259878) * z + 0.2857142862600327) * z + 0.39999999999899444) * z
+    return series + 0.666666666666667
+
+
+@inline
 def log(x: Vector) -> Vector:
     """log(x) for finite x, and LOG_ZERO at 0. With x = m 2ⁿ, log m is 2 artanh((m − 1)/(m + 1))."""
     biased = out_of_exponent(x * _SQRT2)
     twos = add_bits(biased, 2.0**52) - (2.0**52 + 1023)
     m = add_bits(subtract_bits(x, into_exponent(biased)), 1.0)
     s = (m - 1.0) / (m + 1.0)
-    z = s * s
-    series = ((0.14616585424888623 * z + 0.15331710618210773) * z + 0.18182889455674947) * z
-    series = (((series + 0.22222211130259878) * z + 0.2857142862600327) * z + 0.39999999999899444) * z
-    series = (series + 0.666666666666667) * z * s + twos * _LN2_LOW
+    series = _artanh_series(s * s) * (s * s) * s + twos * _LN2_LOW
     return where(x > 0.0, twos * _LN2_HIGH + (series + 2.0 * s), LOG_ZERO)
 
 
@@ -63,3 +68,17 @@ def log1p(x: Vector) -> Vector:
     """log(1 + x). The second term corrects for the rounding of 1 + x, which matters for a small x."""
     rounded = 1.0 + x
     return log(rounded) + (x - (rounded - 1.0)) / rounded
+
+
+@inline
+def log1p_quotients(x: Vector) -> tuple[Vector, Vector, Vector]:
+    """For x >= 0: log(1 + x)/x, then (1 − that)/x, and minus the first one's derivative. None cancels near 0."""
+    inverse, is_small = 1.0 / (1.0 + x), x < _SQRT2 - 1
+    over = 1.0 / where(is_small, 2.0 + x, x)
+    s = where(is_small, x * over, 0.0)
+    near, far = (1.0 - s * over * _artanh_series(s * s)) * over, log(1.0 + x) * over
+    return (
+        where(is_small, 1.0 - x * near, far),
+        where(is_small, near, (1.0 - far) * over),
+        where(is_small, inverse - near, (far - inverse) * over),
+    )

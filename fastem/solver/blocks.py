@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastem.solver.kinds import GRADIENT, NO_DIVISOR, RATIO, SHARE, Block, Bound, Variances
+from fastem.solver.kinds import GRADIENT, NO_DIVISOR, RATIO, SHARE, Basis, Block, Variances
 
 
 class Blocks:
@@ -17,11 +17,12 @@ class Blocks:
         bounds = [0, *itertools.accumulate(block.size for block in blocks)]
         self.size, self.spans = bounds[-1], list(itertools.starmap(slice, itertools.pairwise(bounds)))
         self.are_probabilities = all(block.rule == SHARE for block in blocks)
+        self.have_true_counts = all(block.has_true_counts for block in blocks)
 
         self.simplex, n_simplexes = np.empty(self.size, np.int64), 0
         rules = np.full(self.size, SHARE)  # a divisor is a simplex of one entry
         self.reported: slice | None = None
-        self.bounded: tuple[np.ndarray, Bound] | None = None
+        self.coefficients: list[tuple[np.ndarray, Basis]] = []
         self.variances: Variances | None = None
         for block, span in zip(blocks, self.spans, strict=True):
             self.simplex[span] = n_simplexes + block.simplex
@@ -30,8 +31,8 @@ class Blocks:
                 rules[span][block.is_parameter] = block.rule
             if block.is_reported:
                 self.reported = span
-            if block.bound is not None:
-                self.bounded = np.arange(span.start, span.stop), block.bound
+            if block.basis is not None:
+                self.coefficients.append((span.start + np.flatnonzero(block.is_parameter), block.basis))
             if block.variances is not None:
                 entries, means, floors = block.variances
                 self.variances = Variances(span.start + entries, span.start + means, floors)
@@ -103,6 +104,9 @@ class Blocks:
     def gradient(self, theta: np.ndarray, sums: np.ndarray) -> np.ndarray:
         return self._joined(lambda block, *own: block.gradient(*own), theta, sums)
 
+    def along_own_axes(self, sums: np.ndarray) -> np.ndarray:
+        return self._joined(lambda block, own: block.along_own_axes(own), sums)
+
     def to_counts(self, theta: np.ndarray, sums: np.ndarray) -> np.ndarray:
         return self._joined(lambda block, *own: block.to_counts(*own), theta, sums)
 
@@ -112,8 +116,8 @@ class Blocks:
     def coordinates(self, theta: np.ndarray) -> np.ndarray:
         return self._joined(lambda block, own: block.coordinates(own), theta)
 
-    def typical_size(self, totals: np.ndarray) -> np.ndarray:
-        return self._joined(lambda block, own: block.typical_size(own), totals)
+    def comparable(self, theta: np.ndarray) -> np.ndarray:
+        return self._joined(lambda block, own: block.comparable(own), theta)
 
     def merged(self, one: np.ndarray, other: np.ndarray, share: np.ndarray) -> np.ndarray:
         return self._joined(lambda block, *own: block.merged(*own, share), one, other)

@@ -1,20 +1,20 @@
 """The coordinates that the solver steps in, which are linear in the parameters but for variances.
 
 Tied entries are one, worth their sum within its simplex. Rates are relative to the data's typical rate, and real
-numbers to their origin and unit. Coefficients are whitened by the bound on their information, which makes the summed
-weight their curvature. A pass in these coordinates gives the divisor of each rate and real number after the counts.
+numbers to their origin and unit. Coefficients are whitened in their basis, and without divisors have the summed
+weight for their curvature. A pass in these coordinates gives the divisor of each rate and real number after the counts.
 """
 
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
-lazy from scipy.linalg import solve_triangular
+lazy from scipy.linalg import block_diag, solve_triangular
 
 from fastem.parallel.workers import Workers
 from fastem.simd.blocks import for_kernel
 from fastem.simd.compiler import aligned_empty
-from fastem.solver.kinds import NO_DIVISOR
+from fastem.solver.kinds import NO_DIVISOR, Basis
 from fastem.solver.likelihood import DerivedLikelihood, Likelihood, Pass, triangle_places
 from fastem.solver.linear import LinearMap, Terms, apply_map, map_covariances
 from fastem.solver.protocol import COUNTS, COVARIANCES, FLOOR, LOGLIK, SIZE
@@ -114,8 +114,12 @@ class LinearChart(Chart):
             scales[space.rates] = np.broadcast_to(likelihood.typical_rates(space.size), space.size)[space.rates]
         self._scales, self._origins = space.spread(scales), space.spread(space.blocks.origins)
         self.packed = space.packed._replace(masses=np.append(space.masses, scales[space.rates]))
-        self._coefficients = np.empty(0, np.int64) if space.blocks.bounded is None else space.blocks.bounded[0]
-        self._whiten, self._unwhiten, self._to_pass = whitening(space)
+        self._coefficients = np.empty(0, np.int64)
+        self._whiten = self._unwhiten = self._to_pass = np.empty((0, 0))
+        if each := space.blocks.coefficients:
+            self._coefficients = np.concatenate([entries for entries, _ in each])
+            matrices = zip(*(whitening(space, *own) for own in each), strict=True)
+            self._whiten, self._unwhiten, self._to_pass = (block_diag(*own) if each[1:] else own[0] for own in matrices)
 
     @cached_property
     def places(self) -> np.ndarray:  # type: ignore[override]
@@ -135,7 +139,7 @@ class LinearChart(Chart):
 
     @property
     def mixing(self) -> np.ndarray:
-        matrix, is_free = np.eye(len(self.space.reals)), self.space.free[self._coefficients]
+        matrix, is_free = np.eye(len(self.space.reals)), np.isin(self._coefficients, self.space.reals)
         is_coefficient = np.isin(self.space.reals, self._coefficients)
         matrix[np.ix_(is_coefficient, is_coefficient)] = self._unwhiten[np.ix_(is_free, is_free)]
         return matrix
@@ -170,7 +174,10 @@ class LinearChart(Chart):
 
         # A count does not depend on its parameter's scale. A gradient and an exposure do, and a curvature twice.
         count_factors = np.where(blocks.is_real, scales, 1.0)
-        copies = np.flatnonzero(space.free & (blocks.divisors != NO_DIVISOR))
+        has_divisor = blocks.divisors != NO_DIVISOR
+        copies = taken[(space.free & has_divisor)[taken]]
+        bounded = self._coefficients[(space.free & ~has_divisor)[self._coefficients]]
+        curved = space.free[inner] & has_divisor[outer]
         divisor_at = np.zeros(size, np.int64)
         divisor_at[self.divided] = COUNTS + size + np.arange(len(self.divided))
         backward = LinearMap.of(
@@ -179,7 +186,8 @@ class LinearChart(Chart):
             Terms(COUNTS + space.source[separate], COUNTS + separate, count_factors[separate]),
             Terms(COUNTS + inner, COUNTS + outer, factors),
             Terms(divisor_at[space.source[copies]], COUNTS + blocks.divisors[copies], (scales * count_factors)[copies]),
-            Terms(divisor_at[self._coefficients[space.free[self._coefficients]]], SIZE, 1.0),
+            Terms(divisor_at[inner[curved]], COUNTS + blocks.divisors[outer[curved]], factors[curved] ** 2),
+            Terms(divisor_at[bounded], SIZE, 1.0),
         )
         return forward, backward
 
@@ -205,20 +213,18 @@ class VarianceChart(LinearChart):
         return np.where(self._is_variance[entries], values, super().slopes_at(values, entries))
 
 
-def whitening(space: Space) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Matrices from any coefficients to the solver's, back again, and from the solver's to a pass's.
+def whitening(space: Space, entries: np.ndarray, basis: Basis) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Matrices from one block's coefficients to the solver's, back again, and from the solver's to a pass's.
 
-    A fixed entry stays itself. Moving it moves the free ones so as to change the least.
+    A fixed entry stays itself. Moving it moves the free ones so as to change the least. A copy follows its source.
     """
-    if space.blocks.bounded is None:
-        return (np.empty((0, 0)),) * 3
-    entries, bound = space.blocks.bounded
-    order = np.argsort(~space.free[entries], kind="stable")
-    whiten, n_free = np.eye(len(order)), np.count_nonzero(space.free[entries])
-    whiten[:n_free] = np.linalg.qr((bound.root @ bound.to_pass)[:, order], mode="r")[:n_free]
-    unwhiten = solve_triangular(whiten, np.eye(len(order)))
+    is_member = space.free[entries] & (space.source[entries] == entries)
+    order, n_members = np.argsort(~is_member, kind="stable"), np.count_nonzero(is_member)
+    copying, whiten = (space.source[entries, None] == entries).astype(float), np.eye(len(order))
+    whiten[:n_members] = np.linalg.qr((basis.root @ basis.to_pass @ copying)[:, order], mode="r")[:n_members]
     back = np.ix_(*[np.argsort(order)] * 2)
-    return whiten[back], unwhiten[back], bound.to_pass @ unwhiten[back]
+    unwhiten = copying @ solve_triangular(whiten, np.eye(len(order)))[back]
+    return whiten[back], unwhiten, basis.to_pass @ unwhiten
 
 
 class _ChartedLikelihood(DerivedLikelihood):

@@ -64,7 +64,7 @@ class Steps(NamedTuple):
 
 def _steps_for(chart: Chart, rules: Rules, newton: bool) -> Steps:
     n_free = len(chart.space.members)
-    n_memory = N_NUMBERS + n_free + len(chart.space.reals)
+    n_memory = N_NUMBERS + 2 * n_free - chart.packed.first_checked
     if rules.method == MOMENTUM:
         return Steps(advance_by_momentum, EXPECTED, N_NUMBERS + 2 * n_free)
     if rules.method == HARD:

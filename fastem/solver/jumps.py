@@ -169,7 +169,7 @@ def secant_jump(
     n_pass: int,
 ) -> tuple[Vector, Mask, Vector]:
     """The same from the fit's own recent steps, with no use for covariances."""
-    history = view(memory, N_NUMBERS + 2 * len(work.move) - space.bounds[-1])
+    history = view(memory, N_NUMBERS + 2 * len(work.move) - space.first_checked)
     curvature = remember(history, work.point, work.move, space.bounds[-1], n_pass, standing.accepted)
     memory[CURVATURE] = curvature = minimum(curvature, _FORGETTING * memory[CURVATURE])
     secant_step(work.move, history, work.point, space.bounds[-1], n_pass, work.row)

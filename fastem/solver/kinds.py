@@ -17,14 +17,15 @@ from fastem.solver.protocol import FLOOR
 # The rules of `m_step`: count / total of the simplex, count / exposure, and value + gradient / curvature.
 SHARE, RATIO, GRADIENT = range(3)
 NO_DIVISOR = -1
+INFINITE = 1e6  # stands for that in a fixed coefficient, where a true infinity would spread NaN
 _START_NOISE = 0.2  # in the units of a real number
 
 
-class Bound(NamedTuple):
-    """A constant bound on the information of real numbers that go together."""
+class Basis(NamedTuple):
+    """For real numbers that go together, and lead their block."""
 
     to_pass: np.ndarray  # a pass takes this matrix times them
-    root: np.ndarray  # in a pass's terms, rootᵀ root is the bound for a unit of weight, outliers aside
+    root: np.ndarray  # in a pass's terms, rootᵀ root is in proportion to their usual information
 
 
 class Variances(NamedTuple):
@@ -45,7 +46,8 @@ class Block(ABC):
     singular: ClassVar[str]
     plural: ClassVar[str]
     is_reported = False  # if so a pass takes ones, and the entries only report the shares of their counts
-    bound: Bound | None = None
+    has_true_counts = True  # if not, its counts are made up so as to give the gradient, and an M step may lose
+    basis: Basis | None = None
     variances: Variances | None = None
 
     def __init__(self, simplex: np.ndarray, divisors: np.ndarray | None = None) -> None:
@@ -75,6 +77,10 @@ class Block(ABC):
     def gradient(self, theta: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """Of the log-likelihood, from sums like a pass's. A count adds nothing where its parameter is 0."""
 
+    def along_own_axes(self, sums: np.ndarray) -> np.ndarray:
+        """From a pass's sums, to those that give the same M step for the parameters themselves."""
+        return sums
+
     def to_counts(self, theta: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """A pass's sums as `e_step` gives them, in a form that does not depend on `theta`."""
         return sums
@@ -94,9 +100,9 @@ class Block(ABC):
         """In which equal distances are about equally easy to detect."""
         return np.sqrt(theta)
 
-    def typical_size(self, totals: np.ndarray) -> np.ndarray:
-        """Of each entry, given its sum over several copies of the block."""
-        return np.broadcast_to(self.units, totals.shape)
+    def comparable(self, theta: np.ndarray) -> np.ndarray:
+        """Of the components on the last axis but one, so that their distances depend on no unit."""
+        return theta / self.units
 
     def merged(self, one: np.ndarray, other: np.ndarray, share: np.ndarray) -> np.ndarray:
         """The values that suit the rows of two components together, if the first has this share of them."""
@@ -130,7 +136,7 @@ class Simplexes(Block):
         return cls(np.arange(len(sizes)).repeat(sizes))
 
     def interleaved(self, n: int) -> Simplexes:
-        return Simplexes(_interleaved(self.simplex, n))
+        return type(self)(_interleaved(self.simplex, n))
 
     def wald_interval(self, estimate: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         stretch = np.exp(margin / self.error_scale(estimate))
@@ -176,7 +182,7 @@ class Positives(Block):
         return cls(np.append(np.full(n, n), NO_DIVISOR))
 
     def interleaved(self, n: int) -> Positives:
-        return Positives(np.where(self.is_parameter.repeat(n), _interleaved(self.divisors, n), NO_DIVISOR))
+        return type(self)(np.where(self.is_parameter.repeat(n), _interleaved(self.divisors, n), NO_DIVISOR))
 
     def wald_interval(self, estimate: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         stretch = np.exp(margin / np.where(estimate > 0, estimate, 1))
@@ -192,8 +198,8 @@ class Positives(Block):
     def item_sizes(self) -> np.ndarray:
         return np.array([self.size])
 
-    def typical_size(self, totals: np.ndarray) -> np.ndarray:
-        return totals + FLOOR
+    def comparable(self, theta: np.ndarray) -> np.ndarray:
+        return theta / (theta.sum(axis=-2, keepdims=True) + FLOOR)
 
     def blurred(self, sums: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The noise adds about one to the total count, however many counts there are."""
@@ -249,11 +255,11 @@ class Reals(Block):
 
 
 class Coefficients(Reals):
-    """Real numbers that step together, by a `bound` in place of divisors (Böhning & Lindsay 1988)."""
+    """Real numbers that have no divisors: their basis bounds the information of a unit of weight (Böhning 1992)."""
 
-    def __init__(self, bound: Bound, given: np.ndarray) -> None:
+    def __init__(self, basis: Basis, given: np.ndarray) -> None:
         Block.__init__(self, np.arange(len(given)))
-        self.bound, self.given = bound, given
+        self.basis, self.given = basis, given
 
     def perturbed(self, theta: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """They have no units of their own."""

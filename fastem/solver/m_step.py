@@ -14,7 +14,7 @@ class PackedSpace(NamedTuple):
     """A `Space` as kernels see it. Group s is members[bounds[s]:bounds[s + 1]], and any further members are real.
 
     The first `n_simplexes` groups sum to their masses. Each of the others is one rate, whose mass is the exposure that
-    comes with a pseudocount.
+    comes with a pseudocount. From member `first_checked` on, an M step may lose, and is then shortened.
     """
 
     members: np.ndarray
@@ -22,6 +22,7 @@ class PackedSpace(NamedTuple):
     masses: np.ndarray
     n_simplexes: int
     pseudocount: float
+    first_checked: int
 
 
 @inline
@@ -31,7 +32,7 @@ def m_step(images: Buffer, totals: Buffer, theta: Buffer, sums: Buffer, space: P
     `sums` has one for each entry, and then the divisor of each rate and real number. `prior` is the pseudocount.
     A member whose total is 0 stays where it is.
     """
-    members, bounds, masses, n_simplexes, _ = space
+    members, bounds, masses, n_simplexes, _, _ = space
     divisors = view(sums, len(theta) - n_simplexes)
     for s in range(len(masses)):
         if s < n_simplexes:

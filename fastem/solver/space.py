@@ -62,7 +62,8 @@ class Space:
     def packed(self) -> PackedSpace:
         bounds = np.append(self.bounds, self.bounds[-1] + 1 + np.arange(len(self.rates)))
         masses = np.append(self.masses, np.ones(len(self.rates)))
-        return PackedSpace(self.members, bounds, masses, len(self.masses), self.pseudocount)
+        first_checked = int(bounds[-1]) if self.blocks.have_true_counts else 0
+        return PackedSpace(self.members, bounds, masses, len(self.masses), self.pseudocount, first_checked)
 
     @cached_property
     def has_information(self) -> bool:
@@ -112,7 +113,7 @@ class Space:
         following[...] = self._without_counts
         if theta is not None:
             following[..., self.reals] = theta[..., self.reals]
-        pooled = self.pooled(sums)
+        pooled = self.pooled(self.blocks.along_own_axes(sums) if self.blocks.coefficients else sums)
         if not self.blocks.are_probabilities:
             divisors = np.where(self.blocks.divisors == NO_DIVISOR, 0, sums[..., self.blocks.divisors])
             pooled = np.concatenate([pooled, self.pooled(divisors)[..., self.members[len(self.shares) :]]], axis=-1)

@@ -144,7 +144,7 @@ def _review(
 
     alive, slack = lane_numbers(size) < n_lanes, SLACK * (abs(objective) + size)
     gain, jumped = objective - memory[BEST], memory[LAST_MOVE] > STEPPED
-    overshot = ~jumped & (gain < -_OVERSHOT * slack) & _have_reals_moved(work, memory, space)
+    overshot = ~jumped & (gain < -_OVERSHOT * slack) & _have_checked_moved(work, memory, space)
     overshot &= rules.method != HARD  # whose steps need not raise this objective
     memory[STRIDE] *= where(overshot & (rules.method == EM), _SHORTENED, 1.0)
     accepted = alive & ~overshot & (~jumped | (gain >= -slack))
@@ -172,11 +172,11 @@ def _review(
 
 
 @inline
-def _have_reals_moved(work: Workspace, memory: Buffer, space: PackedSpace) -> Mask:
+def _have_checked_moved(work: Workspace, memory: Buffer, space: PackedSpace) -> Mask:
     """From the last accepted point, if there is one."""
     anchor, distance = view(memory, N_NUMBERS + len(space.members)), 0.0
-    for i in range(space.bounds[-1], len(space.members)):
-        distance += abs(work.point[i, THETA] - anchor[i - space.bounds[-1]])
+    for i in range(space.first_checked, len(space.members)):
+        distance += abs(work.point[i, THETA] - anchor[i - space.first_checked])
     return (memory[BEST] > LEAST_POSSIBLE) & (distance > 0.0)
 
 
@@ -231,19 +231,19 @@ def _move(
 ) -> None:
     """Send the running fits to their jump's target, or else to the EM step from their last accepted point.
 
-    An outlier can break the bound that the real numbers step by. If that step has lost, it is shortened.
+    Where that step only follows a guess at the curvature and has lost, it is shortened.
     """
     point, fallback, anchor = work.point, view(memory, N_NUMBERS), view(memory, N_NUMBERS + len(space.members))
     for i in range(len(space.members)):
         em_image, target = point[i, EM_IMAGE], work.move[i]
+        if i >= space.first_checked:
+            em_image = point[i, THETA] + memory[STRIDE] * (em_image - point[i, THETA])
+            last = where(standing.accepted, point[i, THETA], anchor[i - space.first_checked])
+            anchor[i - space.first_checked] = last
+            fallback[i] = where(memory[LAST_MOVE] == STEPPED, last + _SHORTENED * (fallback[i] - last), fallback[i])
         if i < space.bounds[-1]:
             false_zero = (point[i, THETA] <= VANISHED) & (em_image > RISING * point[i, THETA]) & (rules.method != HARD)
             em_image, target = maximum(em_image, where(false_zero, _LIFT, FLOOR)), maximum(target, FLOOR)
-        else:
-            em_image = point[i, THETA] + memory[STRIDE] * (em_image - point[i, THETA])
-            last = where(standing.accepted, point[i, THETA], anchor[i - space.bounds[-1]])
-            anchor[i - space.bounds[-1]] = last
-            fallback[i] = where(memory[LAST_MOVE] == STEPPED, last + _SHORTENED * (fallback[i] - last), fallback[i])
         fallback[i] = where(standing.accepted, em_image, fallback[i])
         following = where(jumps, target, fallback[i])
         theta[space.members[i]] = where(standing.alive & (status == RUNNING), following, point[i, THETA])

@@ -14,7 +14,7 @@ from fastem.parallel.streams import Entropy, stream, substream
 from fastem.problem.data import Simulator
 from fastem.problem.options import Keywords
 
-DESIGN_KEYWORDS = ("tosses", "exposure", "groups", "covariates")
+DESIGN_KEYWORDS = ("tosses", "exposure", "groups", "covariates", "predictors", "units")
 _OVERRIDABLE = ("model", "truth", "n", "generate", *DESIGN_KEYWORDS)
 _BLOCK_PARAMETERS, _BLOCK_VALUES = 1 << 15, 1 << 20
 _GENERATED_ROWS, _MOST_GENERATED = 1 << 18, 500  # in a block

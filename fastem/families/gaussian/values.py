@@ -26,11 +26,10 @@ class Measurements(Values):
     def n_features(self) -> int:
         return 1 + N_ENTRIES * len(self.columns)
 
-    @cached_property
-    def origins(self) -> np.ndarray:  # type: ignore[override]
-        origins = np.zeros(self.n_features)
-        origins[1 + MEAN :: N_ENTRIES] = self.centres
-        return origins
+    def to_pass(self, theta: np.ndarray) -> np.ndarray:
+        centred = theta.copy()
+        centred[..., 1 + MEAN :: N_ENTRIES, :] -= self.centres[:, None]
+        return centred
 
     @cached_property
     def covarying(self) -> np.ndarray:  # type: ignore[override]

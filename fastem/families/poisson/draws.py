@@ -33,8 +33,12 @@ def _try_poisson(state: Buffer, exposure: Vector, rate: Vector) -> Vector:
 _draw_events = count_drawer(_try_poisson, uses_up=False)
 
 
+def check_means(most: float) -> None:
+    if most > _MOST_MEAN:
+        raise ValueError(f"a rate times its exposure is {most:.3g}; the limit is {_MOST_MEAN:g}")
+
+
 def draw_events(rates: np.ndarray, labels: np.ndarray, exposures: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """See `CountDrawer`."""
-    if (most := exposures.max() * rates.max()) > _MOST_MEAN:
-        raise ValueError(f"a rate times its exposure is {most:.3g}; the limit is {_MOST_MEAN:g}")
+    check_means(exposures.max() * rates.max())
     return _draw_events(rates, labels, exposures, rng)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastem.inputs.stack import BLOCK
 from fastem.mixture.membership.base import Columns, Designed
-from fastem.mixture.membership.learning import MOST_COVARIATES
+from fastem.mixture.membership.covariates import MOST_COVARIATES
 from fastem.mixture.rows.rows import Rows
 from fastem.parallel.workers import spans
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from fastem.inputs.checks import fits_in_memory
 from fastem.inputs.chunks import as_chunks, is_lazy
-from fastem.inputs.stack import BLOCK
+from fastem.inputs.stack import BLOCK, Stack
+from fastem.inputs.units import Units
 from fastem.mixture.mixture import Mixture
-from fastem.mixture.reading.arguments import named_arguments, read
+from fastem.mixture.reading.arguments import named_arguments, needs_memory, read
 from fastem.mixture.reading.chunk_annotations import encoded_for
 from fastem.mixture.rows.annotations import Annotations
 from fastem.mixture.rows.compress import as_they_are
@@ -41,7 +42,7 @@ def score(
     named = named_arguments(mixture, data)
     if many:
         return _score_sets(read(mixture, named, many), theta, pick)
-    if not is_lazy(next(iter(named.values()))):
+    if not is_lazy(next(iter(named.values()))) or needs_memory(named):
         return _score_chunk(named, mixture, theta[0], pick)
     chunks, _ = as_chunks(encoded_for(mixture.membership, named, mixture.model._markers), None)
     answers, oddities = zip(*chunks.gather(_score_chunk, mixture, theta[0], pick), strict=True)
@@ -51,14 +52,27 @@ def score(
 def _score_chunk(
     data: dict[str, object], mixture: Mixture, theta: np.ndarray, pick: Pick
 ) -> tuple[np.ndarray, Oddities]:
-    return score_rows(read(mixture, data), theta, mixture.n_components, pick)
+    reader = read(mixture, data)
+    answers, oddities = score_rows(reader, theta, mixture.n_components, pick)
+    return for_given_rows(reader.stack, answers), oddities
+
+
+def for_given_rows(stack: Stack, answers: np.ndarray) -> np.ndarray:
+    """A unit's rows each have its answer, and an equal share of its log-likelihood."""
+    if not isinstance(stack, Units):
+        return answers
+    return (answers / stack.lengths if _are_logliks(answers) else answers)[stack.of_row]
+
+
+def _are_logliks(answers: np.ndarray) -> bool:
+    return answers.ndim == 1 and answers.dtype == float
 
 
 def _scored(rows: Rows, theta: np.ndarray, pick: Pick, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
     """The answers under each data set's row of `theta`, and flags for each row: (impossible, empty)."""
     scores = report_each(rows, theta, workers)
     impossible, example = scores[:, -1] < LEAST_POSSIBLE, pick(scores[:1])
-    if example.ndim == 1 and example.dtype == float:  # only log-likelihoods need the rows' coefficients
+    if _are_logliks(example):  # only log-likelihoods need the rows' coefficients
         scores[:, -1] += rows.row_constants(slice(None))
     if impossible.any():
         scores[impossible, :-1], scores[impossible, -1] = np.nan, -np.inf
@@ -110,7 +124,8 @@ def _score_sets(reader: RowReader, theta: np.ndarray, pick: Pick) -> tuple[np.nd
     parts, counts = zip(
         *workers.map(score_part, spans(stack.n_sets, BLOCK * stack.n_sets // stack.n_rows)), strict=True
     )
-    answers, oddities = np.concatenate(parts), Oddities(*np.sum(counts, axis=0).tolist())
+    answers, oddities = for_given_rows(stack, np.concatenate(parts)), Oddities(*np.sum(counts, axis=0).tolist())
+    stack = stack.given
     if np.ptp(np.diff(stack.bounds)):
         return np.split(answers, stack.bounds[1:-1]), oddities
     return answers.reshape(stack.n_sets, -1, *answers.shape[1:]), oddities

@@ -75,8 +75,7 @@ def _joint_covariances(
 ) -> np.ndarray:
     """Of the held entries and the coefficients. `first` is the fit of `mixture` that they were held at."""
     space, theta, is_sampled = solution.problem.space, solution.best.theta, solution.options.weight_type == SAMPLING
-    assert space.blocks.bounded is not None
-    (coef, bound), profiles = space.blocks.bounded, np.arange(joint.n_components, joint.n_plain)
+    (coef, basis), profiles = space.blocks.coefficients[-1], np.arange(joint.n_components, joint.n_plain)
     bread = uncertainty(solution, workers, covariances=True, sandwich=False).covariances
     total = uncertainty(solution, workers, covariances=True, sandwich=True).covariances if is_sampled else bread
     unknown = np.isnan(total.diagonal(axis1=1, axis2=2))
@@ -85,7 +84,7 @@ def _joint_covariances(
     bread, total = np.nan_to_num(bread), np.nan_to_num(total)
 
     statistics = solution.data.expect(theta, np.arange(len(theta)), workers, COVARIANCES)
-    crossed = bound.to_pass.T @ statistics[:, COUNTS + space.size + covariance_places(space, solution.data)[coef]]
+    crossed = basis.to_pass.T @ statistics[:, COUNTS + space.size + covariance_places(space, solution.data)[coef]]
     response = bread[:, :, coef] @ space.blocks.gradient(theta[:, None], crossed)[..., profiles]
     response[:, profiles, np.arange(len(profiles))] = 1
     total += response @ np.nan_to_num(known.covariances[:, profiles[:, None], profiles]) @ response.swapaxes(1, 2)

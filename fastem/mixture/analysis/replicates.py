@@ -51,12 +51,13 @@ def simulator_of(mixture: Mixture, theta: np.ndarray, kinds: Subpopulations, wei
 
 
 def study_simulator(
-    mixture: Mixture, theta: np.ndarray, n: int, made: SimulatedData, design: Columns | None
+    mixture: Mixture, theta: np.ndarray, made: SimulatedData, design: Columns | None
 ) -> tuple[Simulator, Callable[[np.ndarray], np.ndarray]]:
-    """Of replicates like the n rows that `simulate` draws, with a function from its raw ones to such rows."""
+    """Of replicates like the rows that `simulate` draws, with a function from its raw ones to such rows."""
     for family, patterns in zip(mixture.families, made.patterns, strict=True):
         if family.pattern_keyword and not patterns.any():
             raise ValueError(f"{family.pattern_keyword} is 0 in every row")
+    n = made.n_drawn
     n_examples = 1 if design is None and all(len(own) == 1 for own in made.patterns) else n
     examples = [np.broadcast_to(own, (n_examples, own.shape[1])) for own in made.patterns]
     kinds = Subpopulations.of(examples, Annotations.of(n_examples, None, mixture.membership, design).take(slice(None)))
@@ -69,6 +70,7 @@ def study_simulator(
 def _as_simulated(made: SimulatedData, order: np.ndarray | slice, raw: np.ndarray) -> np.ndarray:
     """With whole numbers in the default type of `simulate`, if that holds them."""
     data = made.from_tables(np.split(raw[:, order], np.cumsum(made.n_columns)[:-1], axis=-1))
+    data = made.by_row(data)
     is_narrow = made.dtype.kind == "i" and -(2**31) <= data.min() <= data.max() < 2**31
     return data.astype(np.int32 if is_narrow else made.dtype)
 
@@ -117,7 +119,8 @@ class _Listed(Simulator):
 class _RowByRow(Simulator):
     def __init__(self, mixture: Mixture, kinds: Subpopulations, theta: np.ndarray, totals: np.ndarray) -> None:
         self._mixture, self._kinds, self._theta, self._totals = mixture, kinds, theta, totals
-        width = sum(family.n_columns for family in mixture.families) + kinds.designs.shape[1]
+        widths = zip(mixture.families, kinds.patterns, strict=True)  # a unit's visits make its pattern the wider
+        width = sum(max(family.n_columns, own.shape[1]) for family, own in widths) + kinds.designs.shape[1]
         self.values_per_set = int(totals.sum()) * width
         fits_in_memory(64 * self.values_per_set, "drawing one replicate")
 

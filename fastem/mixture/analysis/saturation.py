@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastem.inference.chi_squared import SMALL
 from fastem.inference.saturated import saturated_chances
 from fastem.inputs.distinct import distinct, equal_rows, sums_within
 from fastem.mixture.abilities import Outcomes
@@ -25,6 +26,7 @@ from fastem.problem.solution import ranks_within
 _MOST_OUTCOMES, _MOST_COMPLETIONS = 1 << 16, 1 << 22  # of the saturated model of data with gaps
 _MOST_LISTED = 1 << 24  # values in a table of expected counts
 _CELLS_AT_ONCE = 1 << 19  # in the tables of a batch of data sets
+_MOST_THIN = 200  # subpopulations that are listed though none has a cell worth testing
 _OUTCOMES_PER_ROW = 50  # a table with more is too sparse to be worth listing
 
 
@@ -138,13 +140,14 @@ class MixtureTables(Tables[MixtureData]):
         totals = _counts(rows, kinds.of_row)
         df, fullest = self._freedom(seen, kinds, kinds.n_cells(mixture, outcomes, widest, is_possible), is_possible)
         n_listed = math.fsum(kinds.n_cells(mixture, outcomes, widest)[fullest])
-        if n_listed > min(_OUTCOMES_PER_ROW * totals.sum(axis=1).max(), _MOST_LISTED / mixture.n_features):
+        is_thin = len(fullest) > _MOST_THIN and totals.max() < SMALL  # as with an exposure of its own for each row
+        if is_thin or n_listed > min(_OUTCOMES_PER_ROW * totals.sum(axis=1).max(), _MOST_LISTED / mixture.n_features):
             return Contingency(counts, log_ratios, df, None, None, None)
 
         listed, lengths = kinds.take(fullest).listed(mixture, outcomes, widest)
         multinomials = np.arange(len(lengths)).repeat(lengths)
         expected = totals[:, fullest][:, multinomials] * np.exp(row_logliks(listed, theta))
-        can_occur = np.asarray(~listed.features(slice(None))[:, 1:][:, ~is_possible].any(axis=1))
+        can_occur = outcomes.can_occur(listed, is_possible)
         if seen.is_gap.any():
             return Contingency(counts, log_ratios, df, expected[:, can_occur], None, multinomials[can_occur])
         cells, seen_cells = self._cells(listed, seen, widest)

@@ -1,6 +1,6 @@
-"""Covariates: their names and levels, and the basis in which they are orthonormal."""
+"""Covariates or predictors: their names and levels, and the basis in which they are orthonormal."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,14 +8,15 @@ from numpy.typing import ArrayLike
 
 from fastem.inputs.checks import brief
 from fastem.inputs.columns import Column, read_columns
-from fastem.inputs.frames import matching
+from fastem.inputs.frames import matching, places_by_name
 from fastem.inputs.stack import BLOCK, Stack
-from fastem.inputs.strays import tamed
+from fastem.inputs.strays import far_values, stray_levels, tamed
 from fastem.mixture.membership.base import Columns, softmax
 from fastem.parallel.workers import spans
 
 Levels = tuple[tuple | None, ...]  # for each given covariate, its levels, or None if it is a number
-_QR_ROWS = 4096
+MOST_COVARIATES = 500
+_QR_ROWS, _CURVE_POINTS = 4096, 200
 # A covariate must have this much of its spread, and of its size, to itself.
 _LEAST_OWN, _LEAST_VARYING = 1e-6, 1e-13
 
@@ -28,9 +29,14 @@ class Covariates:
     """
 
     def __init__(
-        self, columns: tuple, levels: Levels, centre: ArrayLike | None = None, root: ArrayLike | None = None
+        self,
+        columns: tuple,
+        levels: Levels,
+        centre: ArrayLike | None = None,
+        root: ArrayLike | None = None,
+        noun: str = "covariate",
     ) -> None:
-        self.columns, self.levels = columns, levels
+        self.columns, self.levels, self._noun = columns, levels, noun
         self.titles = [f"x{j}" if column is None else column for j, column in enumerate(columns)]
         names: list = []
         for title, own in zip(self.titles, levels, strict=True):
@@ -38,6 +44,39 @@ class Covariates:
         self.names = tuple(names)
         self.centre = np.zeros(len(names)) if centre is None else np.array(centre, float)
         self.root = np.eye(len(names)) if root is None else np.array(root, float)
+
+    def shape(self) -> tuple:
+        """The arguments that make these again."""
+        return self.columns, self.levels, tuple(self.centre.tolist()), tuple(map(tuple, self.root.tolist()))
+
+    def places_of(self, other: Covariates) -> list[int] | None:
+        """Where the intercept and each of the other's terms are among ours, if they are just the same.
+
+        They go by name, or by position where either has none.
+        """
+        if len(other.names) != len(self.names):
+            return None
+        if None in self.columns or None in other.columns:
+            return list(range(1 + len(self.names)))
+        places = [1 + j for j in places_by_name(other.names, self.names) if j is not None]
+        return [0, *places] if len(places) == len(self.names) else None
+
+    def along(self, title: Hashable | None, design: Columns | None) -> tuple[str, np.ndarray | list[str], np.ndarray]:
+        """For a plot: one of them, by default the first, its values or levels, and their design with the rest at their means.
+
+        The values span those of a `design`, if there is one.
+        """
+        if title is not None and title not in self.titles:
+            raise ValueError(f"{self._noun} must be one of {brief(self.titles)}, not {brief(title)}")
+        j = 0 if title is None else self.titles.index(title)
+        first, levels = self.first_terms[j], self.levels[j]
+        points = self.centre[:, None].repeat(_CURVE_POINTS if levels is None else len(levels), axis=1)
+        if levels is not None:
+            points[first : first + len(levels) - 1] = np.eye(len(levels))[1:]
+            return str(self.titles[j]), list(map(str, levels)), points
+        seen = self.centre[first] + self.spreads[first] * np.array([-2, 2]) if design is None else design[first]
+        points[first] = np.linspace(seen.min(), seen.max(), _CURVE_POINTS)
+        return str(self.titles[j]), points[first], points
 
     @property
     def first_terms(self) -> np.ndarray:
@@ -75,15 +114,15 @@ class Covariates:
         return information.reshape(rows.size, rows.size)
 
     def encode(self, value: object, stack: Stack, markers: Sequence) -> Columns:
-        given = read_columns(value, "covariates", stack)
+        given = read_columns(value, f"{self._noun}s", stack)
         names = [column.name for column in given]
         all_levels = self.levels
         if None not in names and None not in self.columns:
-            given = [given[names.index(name)] for name in matching(names, self.columns, "covariates")]
+            given = [given[names.index(name)] for name in matching(names, self.columns, f"{self._noun}s")]
         elif len(given) == len(self.names) > len(self.columns):  # the indicators themselves
             all_levels = (None,) * len(given)
         if len(given) != len(all_levels):
-            raise ValueError(f"covariates must have {len(self.columns)} columns, not {len(given)}")
+            raise ValueError(f"{self._noun}s must have {len(self.columns)} columns, not {len(given)}")
         design = []
         for column, levels in zip(given, all_levels, strict=True):
             column.refuse_marked(markers)
@@ -99,16 +138,43 @@ class Covariates:
         """Given the `triangular_factor` of each part of the rows. It refuses a constant column, and collinear ones."""
         factor = np.asarray(np.linalg.qr(np.vstack(factors), mode="r"))
         factor *= np.where(factor.diagonal() < 0, -1, 1)[:, None] / abs(factor[0, 0])
-        made = Covariates(self.columns, self.levels, factor[0, 1:], factor[1:, 1:])
+        made = Covariates(self.columns, self.levels, factor[0, 1:], factor[1:, 1:], self._noun)
         least = _LEAST_VARYING * abs(made.centre)
         for j, (name, spread) in enumerate(zip(made.names, made.spreads, strict=True)):
             if spread <= least[j]:
-                raise ValueError(f"covariate {brief(name)} is constant. Leave it out: the intercept is always there")
+                raise ValueError(f"{self._noun} {brief(name)} is constant. Leave it out: the intercept is always there")
             if made.root[j, j] <= _LEAST_OWN * spread + least[j]:
                 parts = abs(np.linalg.solve(made.root[:j, :j], made.root[:j, j])) * made.spreads[:j]
                 others = ", ".join(brief(made.names[i]) for i in np.flatnonzero(parts > 1e-4 * spread))
-                raise ValueError(f"covariate {brief(name)} is collinear with {others} and the intercept. Leave one out")
+                raise ValueError(
+                    f"{self._noun} {brief(name)} is collinear with {others} and the intercept. Leave one out"
+                )
         return made
+
+
+def read_covariates(
+    value: object, noun: str, stack: Stack, markers: Sequence = ()
+) -> tuple[Covariates, list[np.ndarray], list[str]]:
+    """With their design, and cautions about values that may be mistakes."""
+    columns = read_columns(value, f"{noun}s", stack, markers)
+    design, cautions = [], []
+    levels: list[tuple | None] = []
+    for column in columns:
+        if column.is_numeric:
+            levels.append(None)
+            design.append(column.numbers())
+            cautions += far_values(column)
+        else:
+            codes, own = column.nominal()
+            if not 1 < len(own) <= MOST_COVARIATES:
+                cause = "is constant" if len(own) == 1 else f"has {len(own):,} levels. Is it an ID column?"
+                raise ValueError(f"{column.title} {cause}")
+            levels.append(own)
+            design += indicators(codes, len(own))
+            cautions += stray_levels(column, codes, own)
+        if len(design) > MOST_COVARIATES:
+            raise ValueError(f"{noun}s, with their indicators, are limited to {MOST_COVARIATES} columns")
+    return Covariates(tuple(column.name for column in columns), tuple(levels), noun=noun), design, cautions
 
 
 def triangular_factor(design: Columns, weights: np.ndarray | None) -> np.ndarray:

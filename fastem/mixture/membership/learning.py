@@ -6,17 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.inputs.checks import numeric
-from fastem.inputs.columns import one_column, read_columns
+from fastem.inputs.columns import one_column
 from fastem.inputs.stack import Stack
-from fastem.inputs.strays import far_values, stray_levels
+from fastem.inputs.strays import stray_levels
 from fastem.mixture.membership.base import Columns, Membership
-from fastem.mixture.membership.covariates import Covariates, indicators
+from fastem.mixture.membership.covariates import Covariates, read_covariates
 from fastem.mixture.membership.groups import Groups
 from fastem.mixture.membership.logit import Logit
 from fastem.mixture.membership.pooled import POOLED
 from fastem.problem.params import Shape
 
-MOST_COVARIATES = 500
 _FEW_GROUPS, _ID_LIKE = 24, 0.8  # more labels than both this and this share of the rows are no groups
 
 
@@ -50,25 +49,8 @@ def read_design(data: Mapping[str, object], stack: Stack, markers: Sequence = ()
                 "groups, give them a categorical type"
             )
         return Learnt(Groups(labels), [codes], stray_levels(column, codes, labels))
-    columns = read_columns(data["covariates"], "covariates", stack, markers)
-    design, cautions = [], []
-    levels: list[tuple | None] = []
-    for column in columns:
-        if column.is_numeric:
-            levels.append(None)
-            design.append(column.numbers())
-            cautions += far_values(column)
-        else:
-            codes, own = column.nominal()
-            if not 1 < len(own) <= MOST_COVARIATES:
-                cause = "is constant" if len(own) == 1 else f"has {len(own):,} levels. Is it an ID column?"
-                raise ValueError(f"{column.title} {cause}")
-            levels.append(own)
-            design += indicators(codes, len(own))
-            cautions += stray_levels(column, codes, own)
-        if len(design) > MOST_COVARIATES:
-            raise ValueError(f"covariates, with their indicators, are limited to {MOST_COVARIATES} columns")
-    return Learnt(Logit(Covariates(tuple(column.name for column in columns), tuple(levels))), design, cautions)
+    covariates, design, cautions = read_covariates(data["covariates"], "covariate", stack, markers)
+    return Learnt(Logit(covariates), design, cautions)
 
 
 def implied_membership(params: Mapping[str, object], name: str) -> Membership:

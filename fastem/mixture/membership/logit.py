@@ -4,8 +4,6 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from fastem.inputs.checks import brief
-from fastem.inputs.frames import places_by_name
 from fastem.inputs.stack import BLOCK, Stack
 from fastem.mixture.membership.base import UNLIKELY, Chances, Columns, Designed, Membership, softmax
 from fastem.mixture.membership.covariates import Covariates, triangular_factor, with_constant
@@ -14,11 +12,10 @@ from fastem.mixture.membership.separation import LogitSeparation
 from fastem.parallel.workers import spans
 from fastem.problem.params import Shape
 from fastem.simd.addresses import Implementation
-from fastem.solver.kinds import Averages, Block, Bound, Coefficients
+from fastem.solver.kinds import Averages, Basis, Block, Coefficients
 from fastem.solver.space import Space
 
 MOST_COEFFICIENTS = 4000
-_CURVE_POINTS = 200
 
 
 class Logit(Designed):
@@ -30,10 +27,7 @@ class Logit(Designed):
         self.covariates, self.covariate_names, self.n_terms = covariates, covariates.names, 1 + len(covariates.names)
 
     def shape(self) -> Shape:
-        own = self.covariates
-        return {
-            "covariates": (own.columns, own.levels, tuple(own.centre.tolist()), tuple(map(tuple, own.root.tolist())))
-        }
+        return {"covariates": self.covariates.shape()}
 
     def blocks(self, n_components: int) -> tuple[Block, ...]:
         """Under Böhning's (1992) bound."""
@@ -42,7 +36,7 @@ class Logit(Designed):
             raise ValueError(f"the model has {self.n_terms * n:,} coefficients; the limit is {MOST_COEFFICIENTS:,}")
         root = np.kron(np.eye(self.n_terms), (np.eye(n) - 1 / n) / np.sqrt(2))
         given = np.where(np.arange(self.n_terms * n) % n == 0, 0, np.nan)
-        return Averages(n), Coefficients(Bound(np.kron(self.covariates.pass_matrix, np.eye(n)), root), given)
+        return Averages(n), Coefficients(Basis(np.kron(self.covariates.pass_matrix, np.eye(n)), root), given)
 
     def rows_for(self, shares: np.ndarray) -> np.ndarray:
         rows = np.zeros((*shares.shape[:-1], self.n_terms, shares.shape[-1]))
@@ -70,13 +64,9 @@ class Logit(Designed):
         return rows + share * (parent - level)
 
     def terms_of(self, other: Membership) -> list[int | None]:
-        """By name, or by position where either has none. A coefficient means the same only among the same terms."""
-        if len(other.covariate_names) != len(self.covariate_names):
-            return super().terms_of(other)
-        if None in self.covariates.columns or None in other.shape()["covariates"][0]:
-            return list(range(self.n_terms))
-        places = [1 + j for j in places_by_name(other.covariate_names, self.covariate_names) if j is not None]
-        return [0, *places] if len(places) == len(self.covariate_names) else super().terms_of(other)
+        """A coefficient means the same only among the same terms."""
+        places = self.covariates.places_of(other.covariates) if isinstance(other, Logit) else None
+        return super().terms_of(other) if places is None else list(places)
 
     def encode(self, value: object, stack: Stack, markers: Sequence) -> Columns:
         return self.covariates.encode(value, stack, markers)
@@ -123,18 +113,8 @@ class Logit(Designed):
 
     def profile(self, rows: np.ndarray, covariate: Hashable | None, design: Columns | None) -> Chances:
         """Along one covariate, with the others at their means."""
-        own = self.covariates
-        if covariate is not None and covariate not in own.titles:
-            raise ValueError(f"covariate must be one of {brief(own.titles)}, not {brief(covariate)}")
-        j = 0 if covariate is None else own.titles.index(covariate)
-        first, levels, title = own.first_terms[j], own.levels[j], str(own.titles[j])
-        points = own.centre[:, None].repeat(_CURVE_POINTS if levels is None else len(levels), axis=1)
-        if levels is not None:
-            points[first : first + len(levels) - 1] = np.eye(len(levels))[1:]
-            return Chances(title, list(map(str, levels)), self.chances(rows, points))
-        seen = own.centre[first] + own.spreads[first] * np.array([-2, 2]) if design is None else design[first]
-        points[first] = np.linspace(seen.min(), seen.max(), _CURVE_POINTS)
-        return Chances(title, points[first], self.chances(rows, points))
+        title, at, points = self.covariates.along(covariate, design)
+        return Chances(title, at, self.chances(rows, points))
 
     def for_sweep(self, design: np.ndarray) -> tuple[Implementation, tuple]:
         own = self.covariates

@@ -16,6 +16,12 @@ from fastem.mixture.rows.rows import Rows
 from fastem.parallel.workers import Workers
 
 ROW_KEYWORDS = ("sample_weight", "labels", "groups", "covariates")
+REGRESSION_KEYWORDS = ("predictors", "units")
+
+
+def needs_memory(data: Mapping[str, object]) -> bool:
+    """Whether these rows cannot be read a chunk at a time."""
+    return any(data.get(name) is not None for name in REGRESSION_KEYWORDS)
 
 
 def named_arguments(mixture: Mixture, data: Mapping[str, object]) -> dict[str, object]:
@@ -51,6 +57,11 @@ def reader_of(mixture: Mixture, tables: Sequence[np.ndarray], annotations: Annot
 def rows_of(mixture: Mixture, tables: Sequence[np.ndarray], annotations: Annotations, n_sets: int = 1) -> Rows:
     """Those as one run of rows, in their order. `n_sets` only tells how they are best packed."""
     return as_they_are(reader_of(mixture, tables, annotations, n_sets), np.array([0, annotations.n_rows]), Workers(1))
+
+
+def with_tables(rows: Rows, mixture: Mixture, tables: Sequence[np.ndarray]) -> Rows:
+    """The same rows, with these values of another mixture's families."""
+    return replace(rows, values=rows_of(mixture, tables, rows.annotations, max(len(rows.bounds) - 1, 1)).values)
 
 
 def join(mixture: Mixture, parts: Sequence[Rows | None]) -> Rows:

@@ -11,6 +11,7 @@ from fastem.mixture.rows.annotations import Annotations
 from fastem.mixture.rows.louis import covariances_by_row
 from fastem.mixture.rows.sweeping import PART_COST, Sweep
 from fastem.mixture.rows.values import Values
+from fastem.mixture.sweep.scores import n_score_covariances, score_places
 from fastem.parallel.workers import Workers, spans
 from fastem.simd.blocks import into_lanes
 from fastem.simd.lanes import LANES
@@ -29,6 +30,7 @@ class RowPasses:
         self._values, self._annotations, self._frequencies, self._bounds = values, annotations, frequencies, bounds
         self._membership = annotations.membership
         self._has_pair_sums = len(values) == 1 and values[0].has_pair_sums
+        self._scored = values[0].covarying if len(values) == 1 and values[0].has_scores else None
         self.n_features = sum(own.n_features for own in values)
         self.n_terms = self.n_features + self._membership.n_terms  # the parameters of one component
         self.rows_per_set = annotations.n_rows // max(len(bounds) - 1, 1)
@@ -44,15 +46,13 @@ class RowPasses:
 
     def for_pass(self, theta: np.ndarray) -> np.ndarray:
         """Rows of parameters as `passes` takes them."""
-        if not self._membership.n_terms and all(own.origins is None for own in self._values):
-            return theta
-        matrices = theta.reshape(len(theta), self.n_terms, -1).copy()
-        for own, terms in self.families:
-            if own.origins is not None:
-                matrices[:, terms] -= own.origins[:, None]
+        matrices = theta.reshape(len(theta), self.n_terms, -1)
+        each = [own.to_pass(matrices[:, terms]) for own, terms in self.families]
+        if self._membership.n_terms:
+            each.append(self._membership.to_pass(matrices[:, self.n_features :]))
+        matrices = np.concatenate(each, axis=1) if each[1:] else each[0]
         if self._membership.n_terms:
             matrices[:, 0] = 1
-            matrices[:, self.n_features :] = self._membership.to_pass(matrices[:, self.n_features :])
         return matrices.reshape(theta.shape)
 
     @cached_property
@@ -78,7 +78,7 @@ class RowPasses:
         return Sweep(self._values, self._annotations, np.empty((1, 0)), self._bounds if by_set else self._bounds[:0])
 
     def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
-        if task == COVARIANCES and not self._has_pair_sums:
+        if task == COVARIANCES and not self._has_pair_sums and self._scored is None:
             return self._passes_by_row(thetas, statistics, sets, workers)
         sweep, cost = self._sweep, self.rows_per_set * self.row_cost(thetas.shape[1], task)
 
@@ -128,25 +128,40 @@ class RowPasses:
         if n_terms and with_pairs and n_components > 1:
             n_pairs = n_components * (n_components - 1) // 2
             cost += n_terms * self._values[0].row_cost(n_pairs, n_rows, False) / 4 + n_terms**2 * n_pairs
-        if task == COVARIANCES and not with_pairs:
+        if task == COVARIANCES and self._scored is not None:
+            cost += self._n_of_scores(n_components + 1)
+            cost += (n_terms * n_components) ** 2 / 4
+        elif task == COVARIANCES and not with_pairs:
             cost += 2 * cost + 100 * size + size**2 + _NUMPY_CALLS / n_rows
         return cost
 
     def n_covariances(self, size: int) -> int:
+        n = size // self.n_terms
+        if self._scored is not None:
+            return self._n_of_scores(n) + self._membership.n_pairs(0) * n * (n + 1) // 2
         if not self._has_pair_sums:
             return size * (size + 1) // 2
-        n_components = size // self.n_terms
-        return self._membership.n_pairs(self.n_features) * n_components * (n_components + 1) // 2
+        return self._membership.n_pairs(self.n_features) * n * (n + 1) // 2
+
+    def _n_of_scores(self, n_components: int) -> int:
+        assert self._scored is not None
+        return n_score_covariances.py_func(len(self._scored), n_components, self._membership.n_terms)
 
     def covariance_places(self, entries: np.ndarray, size: int) -> np.ndarray:
-        if not self._has_pair_sums:
-            return triangle_places(entries)
         n = size // self.n_terms
+        if self._scored is None:
+            return self._pair_places(entries, n, self.n_features) if self._has_pair_sums else triangle_places(entries)
+        places, is_term = score_places(entries, self._scored, self.n_features, n), entries >= self.n_features * n
+        of_terms = self._pair_places(entries[is_term] - self.n_features * n, n, 0)
+        places[np.ix_(is_term, is_term)] = self._n_of_scores(n) + of_terms
+        return places
+
+    def _pair_places(self, entries: np.ndarray, n: int, n_features: int) -> np.ndarray:
         n_pairs, (term, component) = n * (n - 1) // 2, np.divmod(entries, n)
         places = np.empty((len(entries), len(entries)), np.int32)
         for rows in spans(len(entries), BLOCK // max(len(entries), 1)):  # which bounds the temporary arrays
             a, b = np.maximum.outer(term[rows], term), np.minimum.outer(term[rows], term)
             k, other = np.maximum.outer(component[rows], component), np.minimum.outer(component[rows], component)
             pair = np.where(k == other, n_pairs, k * (k - 1) // 2) + other
-            places[rows] = self._membership.pair_places(a, b, self.n_features) * (n_pairs + n) + pair
+            places[rows] = self._membership.pair_places(a, b, n_features) * (n_pairs + n) + pair
         return places

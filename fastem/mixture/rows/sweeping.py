@@ -40,13 +40,14 @@ class Sweep:
         labels = _NO_LABELS if annotations.label_column is None else annotations.label_column[None].view(np.uint8)
         self._arrays = frequencies, bounds, labels, records, np.array(first_terms)
         self._has_products = len(values) == 1 and values[0].has_products
+        self._n_scores = len(values[0].covarying) if len(values) == 1 and values[0].has_scores else 0
 
     def of(
         self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, rows: slice | None = None
     ) -> CompiledPass:
         """Over these rows, or all."""
         span = (0, self._n_rows) if rows is None else (rows.start, rows.stop)
-        job = thetas, statistics, sets, task, span, _NO_REPORT, *self._arrays, self._has_products
+        job = thetas, statistics, sets, task, span, _NO_REPORT, *self._arrays, self._has_products, self._n_scores
         return CompiledPass(sweep, job, self)
 
     def run_in_parts(
@@ -76,7 +77,7 @@ class Sweep:
     def report(self, thetas: np.ndarray, sets: np.ndarray, n_fits: int, rows: slice, report: np.ndarray) -> None:
         """Give each row its responsibilities and then its log-likelihood. report[0] is for the first of `rows`."""
         unused = aligned_empty(len(thetas), COUNTS + thetas.shape[1], thetas.shape[2])
-        job = thetas, unused, sets, EXPECTED, (rows.start, rows.stop), report, *self._arrays, False
+        job = thetas, unused, sets, EXPECTED, (rows.start, rows.stop), report, *self._arrays, False, 0
         CompiledPass(sweep, job, self)(n_fits)
 
     def parts(self, cost: float) -> list[slice]:

@@ -32,7 +32,8 @@ class Values(ABC):
     columns: np.ndarray  # see `as_columns`
 
     takes_one_lane = False
-    has_pair_sums = False  # whether its kernel has `add_pairs`
+    has_pair_sums = False  # whether its kernel has `add_pairs`, for features that are the same in all components
+    has_scores = False  # or else that and `add_crossed`, for those that are `covarying`
 
     @property
     def has_products(self) -> bool:
@@ -101,10 +102,9 @@ class Values(ABC):
         """The features whose covariances matter: all but the divisors of real numbers."""
         return np.arange(self.n_features)
 
-    @property
-    def origins(self) -> np.ndarray | None:
-        """For each feature, what a pass takes its parameter relative to, if not all are 0. See `Block.origins`."""
-        return None
+    def to_pass(self, theta: np.ndarray) -> np.ndarray:
+        """Parameters (..., features, components) as a pass takes them. See `Block.origins` and `Block.basis`."""
+        return theta
 
     @property
     def n_rows(self) -> int:

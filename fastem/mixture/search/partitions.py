@@ -30,7 +30,7 @@ def locks_rows(mixture: Mixture, rows: Rows) -> bool:
         return False
     if not all(values.can_list_features for values in rows.values):
         return False
-    return mixture.has_free_components and not rows.has_labels and mixture.profile.are_probabilities
+    return mixture.has_free_components and not rows.has_labels and mixture.is_multinomial
 
 
 def partitioned(

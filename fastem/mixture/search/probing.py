@@ -157,7 +157,7 @@ class MixtureProbing(Probing[MixtureData]):
     def least_power(self, data: MixtureData, sets: np.ndarray, theta: np.ndarray, workers: Workers) -> np.ndarray:
         """The more that a row tells about its component, the more tempering it takes to leave that open."""
         mixture = self._mixture
-        if not mixture.profile.are_probabilities:  # a power of other parameters is not one of the likelihood
+        if not mixture.is_multinomial:  # a power of other parameters is not one of the likelihood
             return np.ones(len(sets))
         statistics = data.expect(np.maximum(theta, FLOOR), sets, workers)
         counts, probs = mixture.matrices(statistics[:, COUNTS:])[:, 1:], mixture.matrices(theta)[:, 1:]

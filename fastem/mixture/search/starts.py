@@ -36,8 +36,10 @@ class MixtureStarts(Starts[MixtureData]):
 
     def is_concave(self, data: MixtureData) -> bool:
         mixture = self.mixture
-        if len(mixture.space.reals):
+        if not mixture.profile.have_true_counts:
             return False
+        if len(mixture.space.reals):  # of these, only an ordinary regression is
+            return mixture.n_components == 1 and all(block.basis is not None for block in mixture.profile.each)
         if mixture.n_components == 1 or not mixture.matrices(mixture.space.free)[1:].any():
             return True
         return data.has_labels and not data.label_counts(0).any()

@@ -19,7 +19,7 @@ def comparable_profiles(mixture: Mixture, theta: np.ndarray) -> np.ndarray:
     profiles = mixture.matrices(theta)[:, 1:]
     if mixture.profile.are_probabilities:
         return profiles
-    return profiles / mixture.profile.typical_size(profiles.sum(axis=2))[..., None]
+    return mixture.profile.comparable(profiles.swapaxes(1, 2)).swapaxes(1, 2)
 
 
 class ComponentSymmetry(Symmetry[MixtureData]):

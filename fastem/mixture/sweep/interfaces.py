@@ -35,6 +35,9 @@ expect = FAMILY.declare("expect", none, _VECTORS, _TILE, _SPAN)
 # Optional: (tile, rows) and (tile, out, lane) do the same for each two features and `tile.pairs`.
 add_pairs = FAMILY.declare("add_pairs", none, _TILE, _SPAN)
 read_pairs = FAMILY.declare("read_pairs", none, _TILE, _FLOATS, int64)
+# A family whose rows add scores that differ by component keeps those for each two scores instead (see `scores`). After
+# `add_pairs`, (table, amounts, rows) adds the scores' covariances with the components, given `amounts` for each pair.
+add_crossed = FAMILY.declare("add_crossed", none, _VECTORS, _VECTORS, _SPAN)
 
 MEMBERSHIP = Interface()
 # (tile, free) carves scratch, and returns what is left. (tile, theta, lane) prepares one sweep.

@@ -9,7 +9,8 @@ Where a family can give densities themselves, a pass multiplies them and needs n
 too unlikely, it begins again with logarithms.
 
 Covariances, which the sweep gathers for a single family only, are stored for pairs of terms at
-`Membership.pair_places`: first the pairs of components l < k, then the K variances.
+`Membership.pair_places`: first the pairs of components l < k, then the K variances. A family with `n_scores` has its
+own before those of the membership's terms: see `scores`.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,7 @@ import numpy as np
 
 from fastem.mixture.sweep.interfaces import (
     accumulate_terms,
+    add_crossed,
     add_pairs,
     add_to_table,
     apply_chances,
@@ -43,12 +45,15 @@ from fastem.mixture.sweep.posterior import (
     add_up,
     exponentiate,
     is_too_unlikely,
+    new_tile,
     report_rows,
     rule_out,
     share_out,
     share_out_in_pairs,
     write_sum,
 )
+from fastem.mixture.sweep.products import write_sums
+from fastem.mixture.sweep.scores import n_score_covariances
 from fastem.simd.addresses import RECORD_SHAPE
 from fastem.simd.buffers import (
     NARROW,
@@ -95,6 +100,7 @@ class Job(NamedTuple):
     records: np.ndarray  # each family's, and the membership's
     first_terms: np.ndarray  # their first rows of parameters, and the number of all
     has_products: bool
+    n_scores: int
 
 
 class _Scratch(NamedTuple):
@@ -109,7 +115,7 @@ def _sweep(job: Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tup
     n_families, width = len(job.records) - 1, job.thetas.shape[2]
     n_terms = job.first_terms[n_families + 1] - job.first_terms[n_families]
     n_components, n_rows = job.thetas.shape[1] // job.first_terms[n_families + 1], job.rows[1] - job.rows[0]
-    tile, free = _new_tile(free, n_components, job.task, width)
+    tile, free = new_tile(free, n_components, job.task, width)
     further, free = carve(free, TILE + NARROW, n_components)
     records, free = carve(free, n_families + 1, _VECTORS_PER_RECORD)
     if len(free) < 0:
@@ -124,7 +130,7 @@ def _sweep(job: Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tup
         free, may_go_across = reserve(rows_from(records, f), tile, free, may_go_across)
         tables_size += table_size(rows_from(records, f), n_components, may_go_across)
     tables, free = carve(free, tables_size)
-    crossed, free = carve(free, (n_terms if tile.n_pairs else 0) * table_size(records, tile.n_pairs, may_go_across))
+    crossed, free = carve(free, (n_terms if tile.n_pairs else 0) * _crossed_size(job, records, tile, may_go_across))
     if n_terms:
         free = reserve_terms(rows_from(records, n_families), tile, free)
     if len(free) < 0:
@@ -145,8 +151,9 @@ def _sweep(job: Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tup
                 in_logs = True
             _write_statistics(job, scratch, tile, out, lane)
         if job.task == COVARIANCES:
-            covariances = rows_from(out, COUNTS + job.thetas.shape[1])
-            n_term_pairs = (job.statistics.shape[1] - COUNTS - job.thetas.shape[1]) // triangle(n_components + 1)
+            first = COUNTS + job.thetas.shape[1] + n_score_covariances(job.n_scores, n_components, n_terms)
+            covariances = rows_from(out, first)
+            n_term_pairs = (job.statistics.shape[1] - first) // triangle(n_components + 1)
             if width == LANES:
                 _complete_variances(wide(covariances), n_term_pairs, n_components)
             else:
@@ -172,7 +179,7 @@ def _visit_rows(job: Job, scratch: _Scratch, tile: Tile, slot: int, lane: int, n
         begin(rows_from(records, f), tile, rows_from(theta, job.first_terms[f] * n_components), lane)
         tables_size += table_size(rows_from(records, f), n_components, across)
     clear(scratch.tables, tables_size)
-    crossed_size = table_size(records, n_pairs, across)
+    crossed_size = _crossed_size(job, records, tile, across)
     if has_terms:
         begin_terms(membership, tile, rows_from(theta, job.first_terms[n_families] * n_components), lane)
         clear(scratch.crossed, len(scratch.crossed))
@@ -216,15 +223,33 @@ def _visit_rows(job: Job, scratch: _Scratch, tile: Tile, slot: int, lane: int, n
             table = view(table, table_size(rows_from(records, f), n_components, across))
         if has_terms:
             accumulate_terms(membership, tile, n, present)
-        if n_pairs:
+        if _has_covariances(job, tile):
             add_pairs(records, tile, span)
-            for term in range(present[0], present[1]):
-                amounts = pairs_times_term(membership, tile, term, n)
-                add_to_table(records, view(scratch.crossed, term * crossed_size), amounts, n_pairs, span)
+        for term in range(present[0], present[1] if n_pairs else 0):
+            crossed, amounts = view(scratch.crossed, term * crossed_size), pairs_times_term(membership, tile, term, n)
+            if job.n_scores:
+                add_crossed(records, crossed, amounts, span)
+            else:
+                add_to_table(records, crossed, amounts, n_pairs, span)
     out = lanes_of(job.statistics, slot // tile.width)
     write_sum(out, LOGLIK, lane, loglik)
     write_sum(out, SIZE, lane, size)
     return True
+
+
+@inline
+def _has_covariances(job: Job, tile: Tile) -> bool:
+    """One component has none, but a family with scores has their second derivatives."""
+    return job.task == COVARIANCES and tile.n_pairs + job.n_scores > 0
+
+
+@inline
+def _crossed_size(job: Job, records: Buffer, tile: Tile, across: bool) -> int:
+    return (
+        job.n_scores * tile.n_components * tile.n_components
+        if job.n_scores
+        else table_size(records, tile.n_pairs, across)
+    )
 
 
 @inline
@@ -247,24 +272,18 @@ def _write_statistics(job: Job, scratch: _Scratch, tile: Tile, out: Buffer, lane
         table = view(table, table_size(rows_from(records, f), n_components, across))
     if n_terms:
         read_terms(membership, tile, rows_from(out, COUNTS + n_features * n_components), lane)
-    if n_pairs:
-        covariances = rows_from(out, COUNTS + job.thetas.shape[1])
+    covariances, crossed_size = rows_from(out, COUNTS + job.thetas.shape[1]), _crossed_size(job, records, tile, across)
+    if _has_covariances(job, tile):
         read_pairs(records, tile, covariances, lane)
-        for term in range(n_terms):
-            with_features = read_term_pairs(membership, tile, covariances, n_features, term, lane)
-            crossed = view(scratch.crossed, term * table_size(records, n_pairs, across))
+    of_terms = rows_from(covariances, n_score_covariances(job.n_scores, n_components, n_terms))
+    for term in range(n_terms if n_pairs else 0):
+        with_features = read_term_pairs(membership, tile, of_terms, 0 if job.n_scores else n_features, term, lane)
+        crossed = view(scratch.crossed, term * crossed_size)
+        if job.n_scores:
+            with_scores = rows_from(covariances, n_score_covariances(job.n_scores, n_components, term))
+            write_sums(with_scores, 0, lane, crossed, 1, crossed_size)
+        else:
             read_table(records, crossed, n_pairs, with_features, n_pairs + n_components, lane)
-
-
-@inline
-def _new_tile(free: Buffer, n_components: int, task: int, width: int) -> tuple[Tile, Buffer]:
-    n_pairs = triangle(n_components) if task == COVARIANCES else 0
-    joint, free = carve(free, TILE + NARROW, n_components)  # helpers that take several rows at once run over
-    pairs, free = carve(free, TILE + NARROW, n_pairs)
-    weights, free = carve(free, TILE)
-    logliks, free = carve(free, TILE)
-    totals, free = carve(free, TILE)
-    return Tile(joint, pairs, weights, logliks, totals, n_components, n_pairs, width, True), free
 
 
 @inline

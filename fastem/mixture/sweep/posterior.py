@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.simd.buffers import Buffer, load_counts, scalars, triangle, view, wide
+from fastem.simd.buffers import NARROW, Buffer, carve, load_counts, scalars, triangle, view, wide
 from fastem.simd.compiler import helper, inline
 from fastem.simd.elementary import LOG_ZERO, exp_each, log
 from fastem.simd.lanes import LANES, Vector, any_lane, lane_sum, maximum, minimum, where
@@ -39,6 +39,17 @@ class Span(NamedTuple):
     stop: int
     n: int  # vectors
     lane: int  # of the one fit that they are for, or ACROSS
+
+
+@inline
+def new_tile(free: Buffer, n_components: int, task: int, width: int) -> tuple[Tile, Buffer]:
+    n_pairs = triangle(n_components) if task == COVARIANCES else 0
+    joint, free = carve(free, TILE + NARROW, n_components)  # helpers that take several rows at once run over
+    pairs, free = carve(free, TILE + NARROW, n_pairs)
+    weights, free = carve(free, TILE)
+    logliks, free = carve(free, TILE)
+    totals, free = carve(free, TILE)
+    return Tile(joint, pairs, weights, logliks, totals, n_components, n_pairs, width, True), free
 
 
 @inline
