@@ -12,6 +12,7 @@ from fastem.models.poisson import PoissonMixture
 from fastem.models.split_multinomial import SplitMultinomial
 from fastem.results.fit import Fit, Fits
 from fastem.results.outcomes import OutcomeMeans
+from fastem.results.shrinkage import Shrinkage
 from fastem.results.status import ConvergenceWarning, IdentifiabilityWarning
 from fastem.storage.archive import _from_bytes as _from_bytes  # pickles name it, so it stays here for good
 from fastem.storage.loading import load
@@ -37,6 +38,7 @@ __all__ = [
     "PoissonMixture",
     "Selection",
     "Selections",
+    "Shrinkage",
     "SplitMultinomial",
     "Study",
     "count_tosses",

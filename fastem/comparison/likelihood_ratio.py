@@ -11,7 +11,7 @@ import numpy as np
 from fastem.comparison.sequential import Look, looks
 from fastem.hints import Floats, RunningOptions, Seed
 from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of
-from fastem.inputs.checks import brief, check_seed, real_number, whole_number
+from fastem.inputs.checks import brief, check_level, check_seed, whole_number
 from fastem.inputs.keywords import spelled_out
 from fastem.mixture.analysis.nesting import MixtureNesting
 from fastem.mixture.problem import MixtureProblem
@@ -145,8 +145,7 @@ def bootstrap_test(
         note = "No p-value: replicates drawn from the model would not have the survey's weights. Compare BIC instead."
         return LikelihoodRatioTest(sum(statistics), math.nan, np.empty(0), 0, heading, note=note)
 
-    if level is not None and not 0 < real_number(level, "level", 1) < 1:
-        raise ValueError(f"level must be between 0 and 1, not {level}")
+    level = None if level is None else check_level(level)
     observed = statistics[0] if only_pvalue and len(pairs) == 1 else None
     nulls_drawn = [
         _NullStatistics(*pair, n_replicates, substream(entropy, i), observed) for i, pair in enumerate(pairs)

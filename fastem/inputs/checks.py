@@ -95,6 +95,12 @@ def brief(value: object) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+def check_level(level: object) -> float:
+    if not 0 < (number := real_number(level, "level", 1)) < 1:
+        raise ValueError(f"level must be between 0 and 1, not {level}")
+    return number
+
+
 def check_seed(seed: object) -> Entropy:
     """Something that `stream` can use any number of times. A Generator is drawn from once."""
     if isinstance(seed, np.random.SeedSequence):

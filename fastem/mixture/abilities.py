@@ -146,7 +146,6 @@ class Regression(Family):
 
     predictor_names: tuple = ()
     ratio: str  # what an effect's exponential is called
-    has_units: bool
 
     @abstractmethod
     def in_own_terms(self, params: Mapping[str, object], model: MixtureSettings) -> Mapping[str, object]:

@@ -1,6 +1,6 @@
 """A mixture once its columns are known: a membership, a tuple of families, and the vector of their parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -124,6 +124,11 @@ class Mixture:
         """Each family, with its own `theta`."""
         matrices = self.matrices(theta)
         return [(family, matrices[..., span, :]) for family, span in zip(self.families, self.spans, strict=True)]
+
+    def with_profiles(self, theta: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The vectors of some fits, once their (fits, profile, components) are changed, perhaps to another size."""
+        matrices = self.matrices(theta)
+        return np.hstack([matrices[:, 0], change(matrices[:, 1:]).reshape(len(theta), -1), theta[:, self.n_plain :]])
 
     # One component's profile, for whatever works on any number of components.
 

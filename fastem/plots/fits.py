@@ -11,6 +11,7 @@ lazy from matplotlib.ticker import MaxNLocator
 from fastem.plots.axes import MOST_TICKS, add_legend, as_text, axes_for, colours, name_ticks, wide_enough
 
 _MOST_JOINED = 30  # points of a profile; with more, lines between them would be a tangle
+_BULK = 0.98  # of the values, which set the range of an axis
 _FAR_ABOVE = 0.5  # times the range of the other criteria
 
 
@@ -30,6 +31,50 @@ def plot_histogram(
     lines += ax.plot(centres, fitted.sum(axis=0), "ko-", markersize=4)
     add_legend(ax, [bars, *lines], ["observed", *components, "fitted"])
     ax.set(xlabel=labels[0], ylabel=labels[1])
+    return ax
+
+
+def plot_mixing(
+    ax: Axes | None,
+    edges: np.ndarray,
+    observed: np.ndarray,
+    curves: Sequence[np.ndarray],
+    components: Sequence[str],
+    noun: str,
+) -> Axes:
+    """Each component's curve, (x, y), over the rows' raw values. A curve of one point is a spike."""
+    ax = axes_for(ax)
+    handles: list = [ax.bar((edges[:-1] + edges[1:]) / 2, observed, 0.9 * np.diff(edges), color="0.85")]
+    for (x, y), colour in zip(curves, colours(len(curves)), strict=True):
+        handles += (
+            ax.plot(x, y, color=colour) if len(x) > 1 else ax.plot([*x, *x], [0, *y], "-o", color=colour, markevery=[1])
+        )
+    add_legend(ax, handles, [f"raw {noun}s", *components])
+    highest = max(observed.max(), *(np.quantile(y, _BULK) for _, y in curves))  # a density may be infinite at its end
+    ax.set(xlabel=noun, ylabel="share of rows", ylim=(0, 1.15 * highest))
+    return ax
+
+
+def plot_over_rows(
+    ax: Axes | None,
+    at: np.ndarray | list[str],
+    curves: np.ndarray,
+    rows: tuple[np.ndarray, np.ndarray],
+    components: Sequence[str],
+    labels: tuple[str, str],
+) -> Axes:
+    """`curves` is (values or levels, components). The `rows` are their x, or their level's number, and their y."""
+    ax, has_levels = axes_for(ax), isinstance(at, list)
+    x, jitter = np.arange(len(at)) if has_levels else at, np.random.default_rng(0).uniform(-0.15, 0.15, len(rows[0]))
+    handles = ax.plot(rows[0] + jitter if has_levels else rows[0], rows[1], ".", color="0.75", markersize=4)
+    for own, colour in zip(curves.T, colours(len(components)), strict=True):
+        handles += ax.plot(x, own, "o-" if has_levels else "-", color=colour, linewidth=2)
+    add_legend(ax, handles, [f"raw {labels[1]}s", *components])
+    if has_levels:
+        name_ticks(ax.xaxis, at)
+    as_text([ax.set_xlabel(labels[0])])
+    top = 1.05 * min(max(rows[1].max(), curves.max()), 2 * max(np.quantile(rows[1], _BULK), curves.min(axis=0).max()))
+    ax.set(ylabel=labels[1], ylim=(-0.03 * top, top) if top > 0 else None)
     return ax
 
 

@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import numpy as np
 
+from fastem.families.glm.family import Glm
 from fastem.hints import Category, Floats, ParamsLike
 from fastem.inference.covariance import UNDECIDED, Uncertainty, known_ridges, uncertainty
 from fastem.inference.intervals import INTERVAL_METHODS, confidence_intervals
-from fastem.inputs.checks import one_of, real_number
+from fastem.inputs.checks import check_level, one_of
 from fastem.inputs.frames import plain_name
-from fastem.mixture.abilities import Regression
 from fastem.mixture.problem import MixtureProblem
 from fastem.mixture.views.names import naming_columns
 from fastem.parallel.workers import Workers, default_threads
@@ -269,8 +269,12 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
     @property
     def predictor_names(self) -> list[str] | None:
         """With `predictors=`, the columns of `params["effects"]` after the intercept."""
+        return None if self._glm is None else list(self._glm.predictor_names) or None
+
+    @property
+    def _glm(self) -> Glm | None:
         family = self._problem.mixture.families[0] if isinstance(self._problem, MixtureProblem) else None
-        return list(family.predictor_names) or None if isinstance(family, Regression) else None
+        return family if isinstance(family, Glm) else None
 
     @cached_property
     def params(self) -> Params[Any]:
@@ -405,9 +409,7 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
         >>> fastem.BinomialMixture(1).fit([0, 0], tosses=10).confint()["probs"].round(3)
         array([[0.   , 0.092]])
         """
-        if not 0 < real_number(level, "level", 1) < 1:
-            raise ValueError(f"level must be between 0 and 1, not {level}")
-        intervals = self._intervals(level, one_of(method, "method", INTERVAL_METHODS))
+        intervals = self._intervals(check_level(level), one_of(method, "method", INTERVAL_METHODS))
         ends = self._problem.layout.to_params(np.moveaxis(intervals, -1, 0))
         return Params({key: self._public(np.moveaxis(values, 0, -1)) for key, values in ends.items()})
 

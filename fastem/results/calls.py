@@ -1,7 +1,7 @@
 """What one fit and many can both be asked: about other rows, and about how well they fit."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Self, Unpack, cast
 
 import numpy as np
@@ -26,10 +26,12 @@ from fastem.mixture.analysis.outcomes import outcome_means
 from fastem.mixture.analysis.prediction import Pick, row_responsibilities, score
 from fastem.mixture.analysis.regression import regress
 from fastem.mixture.analysis.stand_in import goodness_with_covariates
-from fastem.parallel.streams import substream
+from fastem.parallel.streams import Entropy, substream
 from fastem.parallel.workers import Workers, default_threads
 from fastem.problem.options import new_workers
+from fastem.problem.solution import Solution, joined
 from fastem.results.components import ComponentFigures
+from fastem.results.dispersion import advice_for, completed, dispersion_statistics
 from fastem.results.outcomes import OutcomeMeans, tested_means
 from fastem.results.status import warn, warn_empty, warn_impossible
 
@@ -105,7 +107,9 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
         """The answers, and the number of empty rows."""
         mixture = self._mixture_with("components to predict; e_step shows what is hidden")
         with default_threads(self._options.n_threads):
-            answers, oddities = score(mixture, self._theta, pick, _given(data=data, tosses=tosses, **named), self._many)
+            answers, oddities = score(
+                mixture, self._theta, pick, given_rows(data=data, tosses=tosses, **named), self._many
+            )
         warn_impossible(oddities.n_impossible)
         return cast(np.ndarray, answers), oddities.n_empty  # a list only for data sets of unequal size
 
@@ -136,7 +140,7 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
             With "coef", whose standard errors allow for those of the components.
         """
         weight_type = named.pop("weight_type", None)
-        rows = _given(data=data, tosses=tosses, covariates=covariates, **named)
+        rows = given_rows(data=data, tosses=tosses, covariates=covariates, **named)
         if covariates is None:
             raise TypeError("covariates must be given, not None")
         with default_threads(self._options.n_threads):
@@ -171,7 +175,7 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
             With standard errors that allow for those of this fit.
         """
         weight_type = named.pop("weight_type", None)
-        rows = _given(data=data, tosses=tosses, **named) | {"outcome": outcome}
+        rows = given_rows(data=data, tosses=tosses, **named) | {"outcome": outcome}
         with default_threads(self._options.n_threads):
             estimates = outcome_means(self._mixture_with(), self._first_step(), rows, weight_type, self._many)
         for caution in estimates.cautions:
@@ -188,6 +192,8 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
     ) -> GoodnessOfFit:
         """Test the model against the saturated one. For `Fits`, test each fit and their sum.
 
+        Where plain coins or counts have too thin a table for χ², they are tested against overdispersed ones.
+
         Parameters
         ----------
         n_replicates : int, optional
@@ -203,22 +209,32 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
         n = None if n_replicates is None else whole_number(n_replicates, "n_replicates")
         self._check_weights("a test")
         self._check_one_step("a test of fit")
-        entropy, identified, first = check_seed(seed), ~self._on_ridge, self._solutions[0]
+        entropy, advice = check_seed(seed), advice_for(self._problem)
+        with self._workers(running, (n or 1) * len(self._theta)) as workers, default_threads(workers.n_threads):
+            test, statistics = self._against_saturated(n, entropy, workers), np.full(len(self._theta), np.nan)
+            if advice and np.isnan(test.pvalue):
+                mixture = self._mixture_with()
+                statistics = joined([dispersion_statistics(mixture, *part, workers) for part in self._identified_parts])
+        return completed(test, statistics, advice) if advice else test
+
+    @property
+    def _identified_parts(self) -> Iterator[tuple[Solution, np.ndarray]]:
+        return zip(self._solutions, np.split(~self._on_ridge, self._bounds[1:-1]), strict=True)
+
+    def _against_saturated(self, n: int | None, entropy: Entropy, workers: Workers) -> GoodnessOfFit:
+        identified, first = ~self._on_ridge, self._solutions[0]
         test: Callable[..., GoodnessOfFit] = goodness
         if self.covariate_names is not None:
             test = functools.partial(goodness_with_covariates, self._mixture_with())
-        with self._workers(running, (n or 1) * len(identified)) as workers, default_threads(workers.n_threads):
-            if not self._many:
-                return test(first, identified[0], n, entropy, workers)
-            if n is None and self.covariate_names is None:
-                flags = np.split(identified, self._bounds[1:-1])
-                parts = zip(self._solutions, flags, strict=True)
-                tests = Tests.concatenate([goodness_of_each(*part, workers) for part in parts])
-            else:
-                fits = list(map(self._solution_of, range(len(identified))))
-                seeds = [substream(entropy, 2, i) for i in range(len(fits))]
-                jobs = list(zip(fits, identified, [n] * len(fits), seeds, strict=True))
-                tests = Tests.of(workers.map(lambda job: test(*job, workers), jobs))
+        if not self._many:
+            return test(first, identified[0], n, entropy, workers)
+        if n is None and self.covariate_names is None:
+            tests = Tests.concatenate([goodness_of_each(*part, workers) for part in self._identified_parts])
+        else:
+            fits = list(map(self._solution_of, range(len(identified))))
+            seeds = [substream(entropy, 2, i) for i in range(len(fits))]
+            jobs = list(zip(fits, identified, [n] * len(fits), seeds, strict=True))
+            tests = Tests.of(workers.map(lambda job: test(*job, workers), jobs))
         return tests.summed(2 * len(tests) * rounding_of(first))
 
     def _workers(self, running: RunningOptions, n_fits: int) -> Workers:
@@ -233,5 +249,5 @@ def _likeliest(scores: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(scores[:, -1]), scores[:, :-1].argmax(axis=1), -1)
 
 
-def _given(**arguments: object) -> dict[str, object]:
+def given_rows(**arguments: object) -> dict[str, object]:
     return {name: value for name, value in arguments.items() if value is not None}

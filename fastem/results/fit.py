@@ -11,10 +11,11 @@ import numpy as np
 lazy from matplotlib.axes import Axes
 
 from fastem.families.categorical.family import Categorical
-from fastem.hints import Booleans, DesignOptions, Floats, Integers, RunningOptions, Seed, TableLike, Texts
+from fastem.families.glm.pictures import plot_glm
+from fastem.hints import Booleans, DesignOptions, Floats, Integers, NewRows, RunningOptions, Seed, TableLike, Texts
 from fastem.inference.dependence import LocalDependence, pair_tests
 from fastem.inference.refits import for_replicates, refit_and_match, refit_options
-from fastem.inputs.checks import check_seed, flag, whole_number
+from fastem.inputs.checks import check_level, check_seed, flag, whole_number
 from fastem.inputs.keywords import spelled_out
 from fastem.mixture.abilities import Measured
 from fastem.mixture.mixture import Mixture
@@ -22,7 +23,7 @@ from fastem.mixture.problem import MixtureProblem
 from fastem.mixture.rows.rows import at_hand
 from fastem.mixture.views.description import Description, Estimates
 from fastem.mixture.views.pictures import plot_membership, plot_mixture
-from fastem.parallel.workers import default_threads
+from fastem.parallel.workers import Workers, default_threads
 from fastem.plots.fits import plot_path
 from fastem.problem.data import RowsNotStoredError
 from fastem.problem.layout import Layout
@@ -30,9 +31,10 @@ from fastem.problem.options import AMBIGUOUS, SAMPLING
 from fastem.problem.params import Params
 from fastem.problem.solution import Solution
 from fastem.report import Entries, Report, Table, as_text, show
-from fastem.results.calls import Answering
+from fastem.results.calls import Answering, given_rows
 from fastem.results.dependence import local_dependence
 from fastem.results.imputation import Imputation, impute
+from fastem.results.shrinkage import Shrinkage, plausible_fits, shrink
 from fastem.results.status import MIRRORS, STATUS_NAMES, longer_search, warn_impossible
 from fastem.solver.protocol import LARGEST_INFORMATION
 from fastem.trees.data import CellCounts
@@ -84,6 +86,53 @@ class Fit(Answering[float, int, bool, str]):
         warn_impossible(n_impossible)
         return imputation
 
+    @spelled_out
+    def shrink(
+        self,
+        data: TableLike | None = None,
+        tosses: TableLike | None = None,
+        *,
+        level: float = 0.95,
+        **named: Unpack[NewRows],
+    ) -> Shrinkage:
+        """For an overdispersed fit, each row's own chance or rate, given its data.
+
+        Parameters
+        ----------
+        data : array_like
+            Heads or counts, as `fit` takes them.
+        tosses : int or array_like, optional
+            For coins, the tosses of each trial. For Poisson counts, the exposure may stand here.
+        level : float, default 0.95
+            The coverage of the intervals.
+        **named
+
+        Returns
+        -------
+        Shrinkage
+            With `mean`, `low` and `high`, row for row.
+
+        Examples
+        --------
+        >>> model = fastem.BinomialMixture(1, overdispersed=True, fixed={"probs": [0.25], "dispersions": [0.01]})
+        >>> model.fit([4, 300], tosses=[10, 1000]).shrink([4, 300], [10, 1000]).mean.round(3)
+        array([0.264, 0.295])
+        """
+        if self._glm is None or not self._glm.form.is_dispersed:
+            raise TypeError("shrink needs a BinomialMixture or PoissonMixture with overdispersed=True")
+        rows, level = given_rows(data=data, tosses=tosses, **named), check_level(level)
+        with default_threads(self._options.n_threads):
+            found, n_impossible = shrink(
+                self._mixture_with(), self._glm.form, self._theta[0], self._plausible, rows, level
+            )
+        warn_impossible(n_impossible)
+        return found
+
+    @cached_property
+    def _plausible(self) -> np.ndarray:
+        self._check_one_step("shrink")
+        return plausible_fits(self._solution, self._errors[0], Workers(self._options.n_threads))
+
     def _items_with(self, what: str) -> Mixture:
         mixture = self._mixture_with(what)
         if not all(isinstance(family, Categorical | Measured) for family in mixture.families):
@@ -128,13 +177,18 @@ class Fit(Answering[float, int, bool, str]):
         fits._warn()
         return fits
 
-    def plot(self, ax: Axes | None = None) -> Axes:
+    def plot(self, ax: Axes | None = None, *, predictor: Hashable | None = None) -> Axes:
         """Observed against fitted counts, or the components' profiles, which as lines have the intervals of `table`.
+
+        With predictors, it is each component's curve along one, with the others at their means. Otherwise an
+        overdispersed fit shows the distribution of the rows' own chances or rates, over the raw ones.
 
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
             Where to draw. By default, on a new figure.
+        predictor : str, optional
+            Its column's name. By default, the first.
 
         Returns
         -------
@@ -148,6 +202,10 @@ class Fit(Answering[float, int, bool, str]):
                 return self._intervals(0.95, "wald")[0]
 
         data = self._solution.data
+        if predictor is not None and self.predictor_names is None:
+            raise ValueError("predictor= needs a fit with predictors")
+        if self._glm is not None:
+            return plot_glm(self._mixture_with(), self._glm.form, self._theta[0], at_hand(data), predictor, ax)
         if isinstance(self._problem, TreeProblem):
             return plot_trees(self._problem.trees, self._theta[0], cast(CellCounts, data).counts[0], ax)
         return plot_mixture(self._mixture_with("plot"), self._theta[0], data, ax, intervals)
@@ -236,7 +294,8 @@ class Fit(Answering[float, int, bool, str]):
         if self._options.weight_type != AMBIGUOUS:
             n_empty = self._solution.data.emptied[0]
             empty = f" and {n_empty:,.0f} empty rows" if n_empty else ""
-            size = f"{self.n_obs:,} observations{empty}, {size}"
+            noun = "units" if self._glm is not None and self._glm.has_units else "observations"
+            size = f"{self.n_obs:,} {noun}{empty}, {size}"
             figures += f", AIC {self.aic:,.2f}, BIC {self.bic:,.2f}"
         if isinstance(self._problem, MixtureProblem) and len(self.component_names) > 1:
             with contextlib.suppress(RowsNotStoredError):

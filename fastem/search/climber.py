@@ -54,6 +54,8 @@ class Climber:
         self.converges_by_newton = self._newton_cost < NEWTON_TO_CONVERGE
         self.finds_by_newton = self._newton_cost < (_NEWTON_TO_FIND if self.racing else NEWTON_TO_CONVERGE)
         self._has_momentum = is_costly and options.method == AUTO
+        if self.finds_by_newton and not space.blocks.have_true_counts:  # their M steps are too slow to build on
+            self._has_momentum = False
         if self._has_momentum and problem.separation is not None:
             self._has_momentum = not problem.separation.has_far_rows(data)
         self.margin = _RACE_MARGIN if self.racing else _FINE_MARGIN

@@ -28,11 +28,11 @@ from fastem.simd.lanes import (
     Values,
     Vector,
     VectorType,
-    call_llvm,
     define,
     lane_sum,
     prefetch,
     primitive,
+    shuffle,
     vector_type,
 )
 
@@ -266,23 +266,22 @@ def gather(
 
 
 @intrinsic
-def look_up(typing: Context, floats: BufferType, places: VectorType) -> Intrinsic:
-    """floats[places[lane]] for each lane. The places are whole numbers."""
+def look_up(typing: Context, table: BufferType, places: VectorType) -> Intrinsic:
+    """The NARROW columns of the rows table[places[lane]], which are narrow vectors. That beats a gather for each."""
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
-        data, length, _ = _fields(builder, values[0])
-        numbers, doubles = builder.fptosi(values[1], ir.VectorType(INT32, LANES)), values[1].type
-        for lane in range(LANES if context.enable_boundscheck else 0):
-            cgutils.do_boundscheck(
-                context, builder, builder.sext(builder.extract_element(numbers, INT32(lane)), INT64), length
-            )
-        addresses = builder.gep(data, [numbers], source_etype=DOUBLE)
-        addresses.type = ir.VectorType(data.type, LANES)  # llvmlite does not know that a vector of places gives one
-        every = ir.VectorType(ir.IntType(1), LANES)([1] * LANES)
-        name = f"masked.gather.v{LANES}f64.v{LANES}p0"
-        return call_llvm(builder, name, doubles, addresses, INT32(8), every, doubles(None))
+        numbers, row = builder.fptosi(values[1], ir.VectorType(INT32, LANES)), vector_type(NARROW)(table, types.int32)
+        parts = [
+            _load(context, builder, row, [values[0], builder.extract_element(numbers, INT32(lane))])
+            for lane in range(LANES)
+        ]
+        while len(parts) > 1:
+            in_turn = ir.VectorType(INT32, 2 * parts[0].type.count)([*range(2 * parts[0].type.count)])
+            parts = [builder.shuffle_vector(*pair, in_turn) for pair in zip(parts[::2], parts[1::2], strict=True)]
+        columns = [shuffle(builder, parts[0], [*range(j, NARROW * LANES, NARROW)]) for j in range(NARROW)]
+        return context.make_tuple(builder, signature.return_type, columns)
 
-    return places(floats, places), emit
+    return types.UniTuple(places, NARROW)(table, places), emit
 
 
 @intrinsic

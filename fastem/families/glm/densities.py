@@ -60,7 +60,7 @@ def _any(n: Vector) -> Vector:
 def beta_binomial(
     out: Buffer, heads: Vector, tails: Vector, chances: tuple, shares: tuple, rising: Buffer, has_effects: bool
 ) -> None:
-    """`shares` are ρ and 1 − ρ. `rising` has the figures of heads, tails and tosses, from those chances of 1 − ρ by ρ."""
+    """`shares` are ρ and 1 − ρ. `rising` is for heads, tails and tosses: from p, q and 1 times 1 − ρ, by ρ."""
     (p, q), (rho, rest), tosses = chances, shares, heads + tails
     of_heads, of_tails, of_tosses = rising, view(rising, N_FIGURES), view(rising, 2 * N_FIGURES)
     by_p, by_q = _any(heads) + of_heads[BY_A], _any(tails) + of_tails[BY_A]

@@ -1,5 +1,7 @@
 """A model of the same column with fewer predictors, or without dispersion, as a case of a larger one."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fastem.families.glm.values import Form
@@ -12,7 +14,7 @@ _ROUNDING = 1e-9
 class FormExtension(Extension):
     """The smaller's predictors are at these `places` among the larger's."""
 
-    def __init__(self, smaller: Form, larger: Form, places: list[int]) -> None:
+    def __init__(self, smaller: Form, larger: Form, places: Sequence[int]) -> None:
         self._smaller, self._larger, self._places = smaller, larger, np.array(places, np.int64)
         self.is_nested = larger.is_dispersed or not smaller.is_dispersed
 

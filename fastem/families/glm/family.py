@@ -180,7 +180,7 @@ class Glm(Regression, Ranked):
 
     def extension(self, smaller: Family, their_rows: Rows, rows: Rows) -> FormExtension | None:
         theirs = form_of(smaller)
-        if theirs is None or theirs.response is not self.form.response:
+        if theirs is None or theirs.response.key != self.form.response.key:
             return None
         return FormExtension.found(theirs, their_rows, self.form, rows)
 

@@ -10,7 +10,7 @@ Stirling's series in a form that cancels nowhere. These figures are written:
 """
 
 from fastem.mixture.sweep.posterior import ACROSS
-from fastem.simd.buffers import Buffer, look_up, scalars, view
+from fastem.simd.buffers import Buffer, look_up, narrow, scalars, view
 from fastem.simd.compiler import helper, inline
 from fastem.simd.elementary import log, log1p_quotients
 from fastem.simd.lanes import LANES, Vector, any_lane, lane_numbers, maximum, where
@@ -32,7 +32,7 @@ def _series(c: tuple, x: Vector) -> Vector:
 
 @helper
 def write_rising(out: Buffer, first: Vector, step: Vector, n: Vector) -> None:
-    """To out[figure, 0]. Either of a and b, `first` and `step`, may be 0."""
+    """Either of a and b, `first` and `step`, may be 0."""
     scale = first + step
     over_scale = 1.0 / scale
     a, b = first * over_scale, step * over_scale
@@ -60,39 +60,43 @@ def write_rising(out: Buffer, first: Vector, step: Vector, n: Vector) -> None:
 
     head = where(n > 0.0, log(first) + (n - 1.0) * log(scale), 0.0) + log(product)
     by_a, by_b, by_both = by_a * over_product, by_b * over_product, by_both * over_product
-    out[LOG, 0] = head + m * log(base) + tail
-    out[BY_A, 0] = a * (by_a + ones * over_base)
-    out[BY_B, 0] = b * (by_b + (_HEAD * ones + steps) * over_base)
-    out[BEND, 0] = a * b * (by_a * by_b - by_both + (_HEAD * squared_ones + squared_steps) * over_base * over_base)
+    out[LOG] = head + m * log(base) + tail
+    out[BY_A] = a * (by_a + ones * over_base)
+    out[BY_B] = b * (by_b + (_HEAD * ones + steps) * over_base)
+    out[BEND] = a * b * (by_a * by_b - by_both + (_HEAD * squared_ones + squared_steps) * over_base * over_base)
 
 
 @inline
 def list_size(room: int) -> int:
-    """A list has how many vectors of each figure it holds, and then `room` for those."""
+    """A list has its length, and then `room` times the figures: of one n for all lanes, or of LANES values of n."""
     return 1 + N_FIGURES * room
 
 
 @inline
 def recall_rising(out: Buffer, listed: Buffer, room: int, first: Vector, step: Vector, n: Vector, lane: int) -> None:
     """The same, from a list for each n that grows as it is used. Its a and b are always the same."""
-    figures, per_vector = view(listed, 1, room), 1 if lane == ACROSS else LANES
-    if any_lane(n >= scalars(listed)[0]):
-        _lengthen(listed, room, first, step, n, per_vector)
-        if any_lane(n >= scalars(listed)[0]):
-            write_rising(out, first, step, n)
-            return
-    for figure in range(N_FIGURES):
-        if lane == ACROSS:
-            out[figure, 0] = figures[figure, int(n[0])]
-        else:
-            out[figure, 0] = look_up(scalars(view(figures, figure * room)), n)
+    if any_lane(n >= scalars(listed)[0]) and not _is_lengthened(out, listed, room, first, step, n, lane):
+        write_rising(out, first, step, n)
+    elif lane == ACROSS:
+        for figure in range(N_FIGURES):
+            out[figure] = listed[1 + N_FIGURES * int(n[0]) + figure]
+    else:
+        out[LOG], out[BY_A], out[BY_B], out[BEND] = look_up(narrow(view(listed, 1)), n)
 
 
 @helper
-def _lengthen(listed: Buffer, room: int, first: Vector, step: Vector, n: Vector, per_vector: int) -> None:
-    for _ in range(0 if any_lane(n >= room * per_vector) else _MOST_ADDED):
-        length = scalars(listed)[0]
-        if any_lane(n >= length):
-            counts = length + lane_numbers(n) * (1.0 if per_vector > 1 else 0.0)
-            write_rising(view(listed, 1 + int(length) // per_vector, room), first, step, counts)
-            scalars(listed)[0] = length + per_vector
+def _is_lengthened(spare: Buffer, listed: Buffer, room: int, first: Vector, step: Vector, n: Vector, lane: int) -> bool:
+    """Whether it now has these n."""
+    length, at_once = int(scalars(listed)[0]), 1 if lane == ACROSS else LANES
+    for _ in range(0 if any_lane(n >= room * at_once) else _MOST_ADDED):
+        added = view(listed, 1 + N_FIGURES * length // at_once)
+        if lane == ACROSS:
+            write_rising(added, first, step, length + 0.0 * n)
+        else:
+            write_rising(spare, first, step, length + lane_numbers(n))
+            for i in range(LANES * N_FIGURES):
+                scalars(added)[i] = scalars(spare)[i % N_FIGURES, i // N_FIGURES]
+        scalars(listed)[0] = length = length + at_once
+        if not any_lane(n >= length):
+            return True
+    return False

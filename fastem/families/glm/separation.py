@@ -25,7 +25,7 @@ class EffectSeparation(Separation[MixtureData]):
         return theta[..., self._entries].reshape(*theta.shape[:-1], 1 + self._form.n_predictors, self._n)
 
     def handicaps(self, theta: np.ndarray) -> np.ndarray:
-        slopes = np.einsum("pq,sqk->spk", self._predictors.root, self._effects(theta)[:, 1:])
+        slopes = np.einsum("pq,sqk->spk", self._predictors.bulk_root, self._effects(theta)[:, 1:])
         return chance_of_step((slopes**2).sum(axis=1).max(axis=1), self._form.n_predictors)
 
     def has_far_rows(self, data: MixtureData) -> bool:

@@ -1,4 +1,4 @@
-"""Units' visits side by side, each with its count, tails or exposure, and predictors. One that is not made has zeros."""
+"""Units' visits side by side, each with its count, tails or exposure, and predictors, or zeros if it is not made."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -122,6 +122,11 @@ class Visits(Values):
         return 30 + n_components * (25 + len(self.standard) * (density + 4 * self.form.n_predictors))
 
     @property
+    def least_part(self) -> int:
+        """Each part lists the rising products anew."""
+        return max((16_384 if self.form.is_dispersed else 2048) // len(self.standard), 256)
+
+    @property
     def occupied(self) -> np.ndarray:
         return self.standard[:, :2, : self.n_rows].any(axis=(0, 1))
 
@@ -146,6 +151,8 @@ class Visits(Values):
 
 class DispersedReader(ValueReader):
     """The rows of the plain family's reader."""
+
+    most_distinct = 0.8
 
     def __init__(self, plain: ValueReader, form: Form) -> None:
         self.stack, self.radices, self.dtype = plain.stack, plain.radices, plain.dtype

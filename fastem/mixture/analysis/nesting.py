@@ -41,11 +41,7 @@ class MixtureNesting(Nesting[MixtureData]):
                 self._design = find_nested_design(inner, np.hstack(inner.tables()), outer, np.hstack(theirs))
 
     def _lift(self, theta: np.ndarray) -> np.ndarray:
-        if self._extension is None:
-            return theta
-        matrices = self._null.matrices(theta)
-        profiles = self._extension.lifted(matrices[:, 1:]).reshape(len(theta), -1)
-        return np.hstack([matrices[:, 0], profiles, theta[:, self._null.n_plain :]])
+        return theta if self._extension is None else self._null.with_profiles(theta, self._extension.lifted)
 
     def _lowered(self, tables: list[np.ndarray]) -> list[np.ndarray]:
         return tables if self._extension is None else [self._extension.lowered(tables[0])]

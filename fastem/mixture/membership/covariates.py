@@ -16,7 +16,8 @@ from fastem.parallel.workers import spans
 
 Levels = tuple[tuple | None, ...]  # for each given covariate, its levels, or None if it is a number
 MOST_COVARIATES = 500
-_QR_ROWS, _CURVE_POINTS = 4096, 200
+_QR_ROWS, _SAMPLE_SIZE, _CURVE_POINTS = 4096, 2048, 200
+_KEPT_IF_NORMAL = 0.91  # of a standard deviation, once a twentieth of the values at each end are drawn in
 # A covariate must have this much of its spread, and of its size, to itself.
 _LEAST_OWN, _LEAST_VARYING = 1e-6, 1e-13
 
@@ -34,6 +35,7 @@ class Covariates:
         levels: Levels,
         centre: ArrayLike | None = None,
         root: ArrayLike | None = None,
+        bulk: ArrayLike | None = None,
         noun: str = "covariate",
     ) -> None:
         self.columns, self.levels, self._noun = columns, levels, noun
@@ -44,10 +46,12 @@ class Covariates:
         self.names = tuple(names)
         self.centre = np.zeros(len(names)) if centre is None else np.array(centre, float)
         self.root = np.eye(len(names)) if root is None else np.array(root, float)
+        self.bulk = self.spreads if bulk is None else np.array(bulk, float)  # see `_bulk_spread`
 
     def shape(self) -> tuple:
         """The arguments that make these again."""
-        return self.columns, self.levels, tuple(self.centre.tolist()), tuple(map(tuple, self.root.tolist()))
+        centre, bulk = tuple(self.centre.tolist()), tuple(self.bulk.tolist())
+        return self.columns, self.levels, centre, tuple(map(tuple, self.root.tolist())), bulk
 
     def places_of(self, other: Covariates) -> list[int] | None:
         """Where the intercept and each of the other's terms are among ours, if they are just the same.
@@ -62,13 +66,11 @@ class Covariates:
         return [0, *places] if len(places) == len(self.names) else None
 
     def along(self, title: Hashable | None, design: Columns | None) -> tuple[str, np.ndarray | list[str], np.ndarray]:
-        """For a plot: one of them, by default the first, its values or levels, and their design with the rest at their means.
+        """For a plot: the title of one, by default the first, and its levels or values, which span any `design`.
 
-        The values span those of a `design`, if there is one.
+        Last comes their design, with the others at their means.
         """
-        if title is not None and title not in self.titles:
-            raise ValueError(f"{self._noun} must be one of {brief(self.titles)}, not {brief(title)}")
-        j = 0 if title is None else self.titles.index(title)
+        j = self._place_of(title)
         first, levels = self.first_terms[j], self.levels[j]
         points = self.centre[:, None].repeat(_CURVE_POINTS if levels is None else len(levels), axis=1)
         if levels is not None:
@@ -77,6 +79,17 @@ class Covariates:
         seen = self.centre[first] + self.spreads[first] * np.array([-2, 2]) if design is None else design[first]
         points[first] = np.linspace(seen.min(), seen.max(), _CURVE_POINTS)
         return str(self.titles[j]), points[first], points
+
+    def places_along(self, title: Hashable | None, design: np.ndarray) -> np.ndarray:
+        """Each row's value of that one, or the number of its level."""
+        j = self._place_of(title)
+        own = design[self.first_terms[j] : self.first_terms[j + 1]]
+        return own[0] if self.levels[j] is None else np.arange(1, len(own) + 1) @ own
+
+    def _place_of(self, title: Hashable | None) -> int:
+        if title is not None and title not in self.titles:
+            raise ValueError(f"{self._noun} must be one of {brief(self.titles)}, not {brief(title)}")
+        return 0 if title is None else self.titles.index(title)
 
     @property
     def first_terms(self) -> np.ndarray:
@@ -87,6 +100,11 @@ class Covariates:
     def spreads(self) -> np.ndarray:
         """Each column's standard deviation."""
         return np.sqrt((self.root**2).sum(axis=0))
+
+    @cached_property
+    def bulk_root(self) -> np.ndarray:
+        """`root` for the bulk of the rows."""
+        return self.root * np.where(self.bulk > 0, np.minimum(self.bulk / self.spreads, 1), 1)
 
     @cached_property
     def basis(self) -> np.ndarray:
@@ -138,7 +156,7 @@ class Covariates:
         """Given the `triangular_factor` of each part of the rows. It refuses a constant column, and collinear ones."""
         factor = np.asarray(np.linalg.qr(np.vstack(factors), mode="r"))
         factor *= np.where(factor.diagonal() < 0, -1, 1)[:, None] / abs(factor[0, 0])
-        made = Covariates(self.columns, self.levels, factor[0, 1:], factor[1:, 1:], self._noun)
+        made = Covariates(self.columns, self.levels, factor[0, 1:], factor[1:, 1:], self.bulk, self._noun)
         least = _LEAST_VARYING * abs(made.centre)
         for j, (name, spread) in enumerate(zip(made.names, made.spreads, strict=True)):
             if spread <= least[j]:
@@ -174,7 +192,15 @@ def read_covariates(
             cautions += stray_levels(column, codes, own)
         if len(design) > MOST_COVARIATES:
             raise ValueError(f"{noun}s, with their indicators, are limited to {MOST_COVARIATES} columns")
-    return Covariates(tuple(column.name for column in columns), tuple(levels), noun=noun), design, cautions
+    names, bulk = tuple(column.name for column in columns), list(map(_bulk_spread, design))
+    return Covariates(names, tuple(levels), bulk=bulk, noun=noun), design, cautions
+
+
+def _bulk_spread(column: np.ndarray) -> float:
+    """A standard deviation that a long tail does not sway. It is 0 if nearly all values are the same."""
+    sample = np.sort(column[:: len(column) // _SAMPLE_SIZE + 1].astype(float))
+    n_cut = len(sample) // 20
+    return float(sample.clip(sample[n_cut], sample[-1 - n_cut]).std()) / _KEPT_IF_NORMAL
 
 
 def triangular_factor(design: Columns, weights: np.ndarray | None) -> np.ndarray:

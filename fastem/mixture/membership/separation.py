@@ -20,7 +20,7 @@ from fastem.solver.space import Space
 # A direction is flat if the information of known components along it is below this share of its bound.
 FLAT = 1e-8
 _LEAST_LOADING = 1e-3
-# Chances are a step, or nearly, if the log-odds between two components have this standard deviation over the rows.
+# Chances are a step, or nearly, if the log-odds between two components have this standard deviation in most rows.
 _STEP_LIKE = 10.0
 # What a step seldom gains by chance on the best finite maximum, in log-likelihood. Each covariate adds one.
 _LEAST_GAIN, _MOST_GAIN = 6.0, 16.0
@@ -83,7 +83,7 @@ class LogitSeparation(Separation[MixtureData]):
 
     def handicaps(self, theta: np.ndarray) -> np.ndarray:
         """In few rows, some step in the chances always fits a little better than the truth does."""
-        slopes = np.einsum("pq,sqk->spk", self._covariates.root, self._coefficients(theta)[:, 1:])
+        slopes = np.einsum("pq,sqk->spk", self._covariates.bulk_root, self._coefficients(theta)[:, 1:])
         variances = ((slopes[..., None] - slopes[:, :, None]) ** 2).sum(axis=1).max(axis=(1, 2), initial=0)
         return chance_of_step(variances, len(self._covariates.names))
 

@@ -152,7 +152,8 @@ def _by_hashing(reader: RowReader, bounds: np.ndarray, most_shared: int, workers
             packed.view(np.uint16)[:, -1] = given.label_column[rows]
         return packed
 
-    most = most_shared if n_sets > 1 else max((stop - first) // 3, 4 * _PROBE)
+    share = max(own.most_distinct for own in reader.readers)
+    most = most_shared if n_sets > 1 else max(int(share * (stop - first)), 4 * _PROBE)
     if stop - first > 4 * _PROBE:
         probe = Register(n_words)
         for rows in _blocks(first, stop, (stop - first) // 8):

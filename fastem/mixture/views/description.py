@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.inference.intervals import normal_cutoff
-from fastem.mixture.abilities import Measured
+from fastem.mixture.abilities import Measured, Regression
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.views.names import component_names, feature_keys, feature_names
 from fastem.problem.solution import ranks_within
 from fastem.report import Table, beside, rounded, shortened
+from fastem.solver.kinds import INFINITE
 
 _MOST_ACROSS, _MOST_WITH_ERRORS = 10, 6  # components
 _LEADING_FACES = 10
@@ -73,7 +74,10 @@ class Description:
         self._names = [shortened(name, 20) for name in component_names(mixture, estimates.values.reshape(1, -1))]
         self._keys, self._features = feature_keys(mixture), feature_names(mixture)
         keys = list(dict.fromkeys(filter(None, self._keys)))
-        if any(isinstance(family, Measured) for family in mixture.families):
+        regression = mixture.families[0] if isinstance(mixture.families[0], Regression) else None
+        if regression is not None:
+            self._features = {}
+        elif any(isinstance(family, Measured) for family in mixture.families):
             categories = self._features.pop("category", None)
             titles = [_STATISTICS.get(key, own) for key, own in zip(self._keys, categories or self._keys, strict=True)]
             self._features["category" if categories else ""] = titles
@@ -84,23 +88,28 @@ class Description:
 
         membership, n = mixture.membership, mixture.n_components
         top = self._leading_rows(shares)
+        position = len(top)  # of any groups
         if not self._features:
-            top.append(_Row([keys[0]], estimates, 1))
+            top += [_Row([key], estimates, a) for a, key in enumerate(self._keys) if key not in (None, "effects")]
         goes_down = not self._features and n > _MOST_WITH_ERRORS  # one number each, of which many fit on a screen
         if goes_down:
             self._list_downwards(top)
-            top = []
+            top, position = [], 0
         self._shown = self._largest(_MOST_ACROSS, with_note=not goes_down or bool(membership.group_labels))
         if len(self._shown) > _MOST_WITH_ERRORS and not goes_down and estimates.errors is not None:
             self.notes.append(f"The errors of over {_MOST_WITH_ERRORS} components are left out.")
 
         room = max(self._room // 2, self._room - 1 - len(self._full_rows()))  # for groups or coefficients
-        position = len(top) - 1 if top and not self._features else len(top)
         top[position:position] = self._group_rows(room)
         if top:
             self.tables.append(self._table(["component"], top))
             self._room -= len(top)
-        last = [self._coefficients(room)] if membership.covariate_names and n > 1 else []
+        has_effects = regression is not None and bool(regression.predictor_names)
+        last = (
+            [self._coefficients(self._room // 2 if has_effects else room)]
+            if membership.covariate_names and n > 1
+            else []
+        )
         if membership.n_terms and n == 1:
             self.notes.append(
                 f"The {membership.keyword} have no effect here. They bear only on which component a row is in, and "
@@ -108,6 +117,8 @@ class Description:
             )
         if self._features:
             self.tables.append(self._profiles())
+        if regression is not None and has_effects:
+            self.tables.append(self._effects(regression))
         self.tables += last
 
     @property
@@ -206,34 +217,50 @@ class Description:
         return np.sort(rows[np.lexsort((-spreads, turns))[: self._room]])
 
     def _coefficients(self, most: int) -> Table:
-        """If there are too many, the intercepts go first, then those without errors, and then the least clear."""
-        estimates, first = self._estimates, self._mixture.n_features
-        titles = ("intercept", *self._mixture.membership.covariate_names)
-        coef = estimates.values[first:, 1:].T
-        errors = np.full(coef.shape, np.nan) if estimates.errors is None else estimates.errors[first:, 1:].T
-        with np.errstate(divide="ignore", invalid="ignore"):
-            strength = np.where(errors > 0, abs(coef) / errors, 0)
-        strength[:, 0] = -1
-        components, terms = np.divmod(np.sort(np.argsort(-strength.ravel(), kind="stable")[:most]), len(titles))
-        self._room -= len(terms)
-        if coef.size > most:
-            self.notes.append(f"Of {coef.size:,} coefficients, these {most} are the clearest.")
         self.notes.append(
             f"The odds are of being in a component, against component {self._names[0]}, with Wald's 95% intervals."
         )
-        values, errors = coef[components, terms], errors[components, terms]
-        diverges = estimates.remarks[first + terms, 1 + components] == "boundary"
-        values = np.where(diverges, np.copysign(np.inf, values), values)
+        names, mixture = self._mixture.membership.covariate_names, self._mixture
+        is_shown = np.broadcast_to(np.arange(mixture.n_components)[:, None] > 0, (mixture.n_components, 1 + len(names)))
+        return self._ratios(mixture.n_features, names, is_shown, most, ("covariate", "coefficient", "odds ratio"))
+
+    def _effects(self, family: Regression) -> Table:
+        self.notes.append(
+            f"The {family.ratio}s are within a component, for one unit of a predictor, with Wald's 95% intervals. An "
+            "intercept's is the baseline."
+        )
+        terms = slice(1, 2 + len(family.predictor_names))
+        is_shown = ((self._estimates.remarks[terms] != "fixed") | (self._estimates.values[terms] != 0)).T
+        return self._ratios(1, family.predictor_names, is_shown, self._room, ("predictor", "effect", family.ratio))
+
+    def _ratios(self, first: int, names: Sequence, is_shown: np.ndarray, most: int, titles: tuple[str, ...]) -> Table:
+        """Of the coefficients from row `first` on, of which `is_shown` is (components, terms).
+
+        If there are too many, the intercepts go first, then those without errors, and then the least clear.
+        """
+        (components, terms), estimates = np.nonzero(is_shown), self._estimates
+        values, remarks = estimates.values[first + terms, components], estimates.remarks[first + terms, components]
+        errors = (
+            np.full(len(terms), np.nan) if estimates.errors is None else estimates.errors[first + terms, components]
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            strength = np.where(terms == 0, -1, np.where(errors > 0, abs(values) / errors, 0))
+        kept = np.sort(np.argsort(-strength, kind="stable")[:most])
+        self._room -= len(kept)
+        if len(terms) > most:
+            self.notes.append(f"Of {len(terms):,} {titles[1]}s, these {most} are the clearest.")
+        diverges = remarks == "boundary"
+        values = np.where(diverges | (abs(values) == INFINITE), np.copysign(np.inf, values), values)
         with np.errstate(over="ignore"):
             columns = {
-                "coefficient": values,
+                titles[1]: values,
                 "stderr": errors,
-                "odds ratio": np.where(diverges, np.nan, np.exp(values)),
+                titles[2]: np.where(diverges, np.nan, np.exp(values)),
                 "low": np.exp(values - normal_cutoff(0.95) * errors),
                 "high": np.exp(values + normal_cutoff(0.95) * errors),
             }
         return [
-            ("component", [self._names[k + 1] for k in components]),
-            ("covariate", [shortened(titles[p]) for p in terms]),
-            *((title, [rounded(value, abs(value)) for value in column]) for title, column in columns.items()),
+            ("component", [self._names[k] for k in components[kept]]),
+            (titles[0], [shortened(("intercept", *names)[p]) for p in terms[kept]]),
+            *((title, [rounded(value, abs(value)) for value in column[kept]]) for title, column in columns.items()),
         ]

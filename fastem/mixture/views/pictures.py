@@ -24,7 +24,7 @@ from fastem.solver.protocol import FLOOR
 _MOST_LINED, _MOST_LISTED = 60, 40  # features that are drawn as lines, and as the rows of a heat map
 
 
-def _legend(mixture: Mixture, theta: np.ndarray) -> list[str]:
+def legend_of(mixture: Mixture, theta: np.ndarray) -> list[str]:
     titles = [name if isinstance(name, str) else f"component {name}" for name in component_names(mixture, theta[None])]
     return [f"{title} ({share:.0%})" for title, share in zip(titles, mixture.matrices(theta)[0], strict=True)]
 
@@ -41,12 +41,12 @@ def plot_mixture(
     rows = at_hand(data)
     edges, observed, fitted, titles = family.histogram(rows.tables()[0], rows.weights, own)
     fitted = mixture.matrices(theta)[0, :, None] * fitted
-    return plot_histogram(ax, edges, observed, fitted, _legend(mixture, theta), titles)
+    return plot_histogram(ax, edges, observed, fitted, legend_of(mixture, theta), titles)
 
 
 def _plot_profiles(mixture: Mixture, theta: np.ndarray, ax: Axes | None, intervals: Callable[[], np.ndarray]) -> Axes:
     """Lines where each item is one number, and otherwise a heat map."""
-    fitted, labels, keys = mixture.matrices(theta), _legend(mixture, theta), feature_keys(mixture)
+    fitted, labels, keys = mixture.matrices(theta), legend_of(mixture, theta), feature_keys(mixture)
     rows, features = np.flatnonzero([key is not None for key in keys]), feature_names(mixture)
     unit = mixture.profile.each[0].singular
     if len(set(keys) - {None}) > 1 or not features:
@@ -88,7 +88,7 @@ def _plot_standardised(mixture: Mixture, theta: np.ndarray, ax: Axes | None, int
     rows = rows[(np.bincount(items[1:])[items[rows]] != 2) | (items[rows - 1] == items[rows])]
     categories = [f"{features['item'][a]}: {features['category'][a]}" for a in rows]
     left, right = Profiles(names, np.concatenate(measured, axis=1)), Profiles(categories, figures[:, rows])
-    return plot_beside(ax, left, right, _legend(mixture, theta))
+    return plot_beside(ax, left, right, legend_of(mixture, theta))
 
 
 def _plot_by_item(
@@ -114,5 +114,5 @@ def plot_membership(
     design = data.designs.T if isinstance(data, Rows) else None
     title, at, chances = mixture.membership.profile(mixture.membership_rows(theta), covariate, design)
     if isinstance(at, list):
-        return plot_stacked(ax, at, chances, _legend(mixture, theta), title)
-    return plot_curves(ax, at, chances, _legend(mixture, theta), title)
+        return plot_stacked(ax, at, chances, legend_of(mixture, theta), title)
+    return plot_curves(ax, at, chances, legend_of(mixture, theta), title)
