@@ -129,13 +129,16 @@ class MultinomialMixture(_Estimator):
         return fastem.MultinomialMixture(self.n_components, **constraints)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class PoissonMixture(_Estimator):
     """`X` has a column for each kind of event, counted at equal exposures. It may be sparse."""
+
+    overdispersed: bool = False
 
     _takes_sparse = True
 
     def _model(self, **constraints: Unpack[_Constraints]) -> _Model:
-        return fastem.PoissonMixture(self.n_components, **constraints)
+        return fastem.PoissonMixture(self.n_components, overdispersed=self.overdispersed, **constraints)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -146,9 +149,10 @@ class BinomialMixture(_Estimator):
     """
 
     tosses: int | None = None
+    overdispersed: bool = False
 
     def _model(self, **constraints: Unpack[_Constraints]) -> _Model:
-        return fastem.BinomialMixture(self.n_components, **constraints)
+        return fastem.BinomialMixture(self.n_components, overdispersed=self.overdispersed, **constraints)
 
     def _data(self, X: TableLike, reset: bool) -> tuple:
         (counts,) = super()._data(X, reset)

@@ -22,6 +22,7 @@ def compile_kernels() -> None:
         _counts()
         _mixed_items()
         _columns_of_coins()
+        _regression()
         _trees()
 
 
@@ -66,6 +67,11 @@ def _columns_of_coins() -> None:
     heads = coins.simulate({"probs": [[0.01] * 40, [0.1] * 40]}, 20, tosses=1, seed=0)
     for table in heads, csr_array(heads):
         coins.fit(table, tosses=1, n_starts=1, max_iter=2)
+
+
+def _regression() -> None:
+    counts, x = np.arange(40) % 7, np.sin(np.arange(40))
+    PoissonMixture(1, overdispersed=True).fit(counts, predictors=x).confint(method="sandwich")
 
 
 def _trees() -> None:

@@ -34,16 +34,16 @@ LEVELS = {"groups": ["west", "east", "north"], "region": ["west", "east", "north
 N_ROWS = 240
 
 
-def every_pair_of_features():
+def every_pair_of_features(features=FEATURES):
     """Few combinations, in which each two values of different features meet."""
-    rng, combinations = np.random.default_rng(0), list(itertools.product(*map(enumerate, FEATURES.values())))
+    rng, combinations = np.random.default_rng(0), list(itertools.product(*map(enumerate, features.values())))
     rng.shuffle(combinations := np.array([[i for i, _ in each] for each in combinations]))
     pairs = [set(itertools.combinations(enumerate(each.tolist()), 2)) for each in combinations]
     unmet = set().union(*pairs)
     while unmet:
         best = max(range(len(pairs)), key=lambda i: len(pairs[i] & unmet))
         unmet -= pairs[best]
-        yield {name: values[i] for (name, values), i in zip(FEATURES.items(), combinations[best], strict=True)}
+        yield {name: values[i] for (name, values), i in zip(features.items(), combinations[best], strict=True)}
 
 
 @dataclass

@@ -140,6 +140,40 @@ class MixedItems(Mixture):
         }
 
 
+class Regression(Mixture):
+    """Heads out of `tosses`, or else counts. Weights, labels and any design are given for each unit."""
+
+    def __init__(self, counts, tosses=None, exposure=1, predictors=None, units=None, **keywords):
+        self.counts, self.tosses, self.exposure, self.predictors = counts[:, None], tosses, exposure, predictors
+        self.units = np.arange(len(counts)) if units is None else units
+        super().__init__(np.unique(self.units), **keywords)
+
+    def own(self, params):
+        return {key: np.asarray(values) for key, values in params.items()}
+
+    def means(self, params):
+        if "effects" not in params:
+            return params["probs" if self.tosses is not None else "rates"]
+        eta = params["effects"][:, 0] + self.predictors @ params["effects"][:, 1:].T
+        return np.exp(eta) if self.tosses is None else special.expit(eta)
+
+    def by_row(self, params):
+        means, dispersions = self.means(params), params.get("dispersions", 0.0)
+        spread = np.where(dispersions > 0, dispersions, 0.5)
+        if self.tosses is None:
+            means = means * np.reshape(self.exposure, (-1, 1))
+            plain = stats.poisson.logpmf(self.counts, means)
+            dispersed = stats.nbinom.logpmf(self.counts, 1 / spread, 1 / (1 + spread * means))
+        else:
+            tosses, total = np.reshape(self.tosses, (-1, 1)), 1 / spread - 1
+            plain = stats.binom.logpmf(self.counts, tosses, means)
+            dispersed = stats.betabinom.logpmf(self.counts, tosses, means * total, (1 - means) * total)
+        return np.where(dispersions > 0, dispersed, plain)
+
+    def log_densities(self, params):
+        return np.column_stack([np.bincount(self.units, own) for own in self.by_row(params).T])
+
+
 class PairClustering:
     """Batchelder and Riefer's tree, with its E and M steps derived by hand."""
 

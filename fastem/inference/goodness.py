@@ -86,6 +86,8 @@ class GoodnessOfFit(Summarised):
         if self.each:
             titles = ["data set", *titles]
             rows = [("sum", *tested), *((str(i), *test._row()) for i, test in enumerate(self.each))]
+        elif not tested[0].startswith(("G2", "Pearson")):  # those are of a table that is too thin to mean much
+            rows = [tested]
         else:
             rows = [("G2", self.g2, self.df, math.nan), ("Pearson X2", self.pearson, self.df, math.nan)]
             rows = [tested, *(row for row in rows if row[0] != tested[0] or abs(row[2] - tested[2]) > 0)]

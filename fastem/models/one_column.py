@@ -38,7 +38,9 @@ class OneColumnModel(MixtureModel):
         """From the plain family's shape and reader, to those for all of these data."""
         if not self._is_glm(data):
             return shape, [plain]
-        shape, design, cautions, refusal = {**shape, **self._shape_of_units(data)}, [], [], ""
+        shape, refusal = {**shape, **self._shape_of_units(data)}, ""
+        design: Columns = []
+        cautions: list[str] = []
         if data.get("predictors") is not None:
             predictors, design, cautions = read_covariates(data["predictors"], "predictor", plain.stack)
             predictors, refusal = _to_fit(predictors, design, plain.stack, data.get("sample_weight"))

@@ -7,6 +7,7 @@ of the time (Self & Liang 1987).
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 lazy from scipy.special import chdtrc
 lazy from scipy.stats import binom
 
@@ -61,7 +62,12 @@ def _completed(tests: Tests, statistics: np.ndarray, n_tests: int, advice: str) 
     columns, dfs = dict(tests.columns), np.arange(1, n_tests + 1)
     is_replaced = np.isnan(columns["pvalue"].astype(float)) & ~np.isnan(statistics)
     pvalues = np.where(statistics > 0, chdtrc(dfs, statistics[:, None]) @ binom.pmf(dfs, n_tests, 0.5), 1.0)
-    figures = {"pvalue": pvalues, "_statistic": statistics, "_statistic_df": float(n_tests), "note": _NOTE}
+    figures: dict[str, ArrayLike] = {
+        "pvalue": pvalues,
+        "_statistic": statistics,
+        "_statistic_df": float(n_tests),
+        "note": _NOTE,
+    }
     for name, values in (figures | {"_name": _NAME, "_heading": GoodnessOfFit._heading}).items():
         if name in columns:
             columns[name] = np.where(is_replaced, values, columns[name])

@@ -25,7 +25,7 @@ def plot_glm(
     if form.predictors is None:
         edges, shares = _edges(raw, weights, own[0], form.response.are_coins), mixture.matrices(theta)[0]
         observed = np.histogram(raw, edges, weights=weights)[0] / weights.sum()
-        grid = np.linspace(edges[0], edges[-1], _N_BARS * _STEPS_PER_BAR + 1)
+        grid = np.linspace(edges[0], edges[-1], (len(edges) - 1) * _STEPS_PER_BAR + 1)
         curves = [_curve(form, grid, *each) for each in zip(own[0], form.dispersions(own), shares, strict=True)]
         return plot_mixing(ax, edges, observed, curves, legend, noun)
     title, at, points = form.predictors.along(predictor, design[is_made].T)
@@ -36,6 +36,9 @@ def plot_glm(
 def _edges(raw: np.ndarray, weights: np.ndarray, means: np.ndarray, are_coins: bool) -> np.ndarray:
     high = max(np.quantile(raw, _SHOWN, weights=weights, method="inverted_cdf"), means.max())
     low = min(raw.min(), means.min())
+    if not are_coins and not (raw % 1).any():  # each bar has as many whole numbers
+        step = high // _N_BARS + 1
+        return np.arange(-0.5, high + step, step)
     return np.linspace(low, high if high > low else (1 if are_coins and low < 1 else low + 1), _N_BARS + 1)
 
 

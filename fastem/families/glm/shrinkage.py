@@ -1,5 +1,6 @@
 """The posterior of each row's own chance or rate: within a component, a beta or gamma distribution again."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -33,16 +34,13 @@ def posteriors(mixture: Mixture, form: Form, rows: Rows, theta: np.ndarray) -> P
 
 
 def averaged(mixture: Mixture, form: Form, rows: Rows, thetas: np.ndarray, estimated: Posteriors) -> Posteriors:
-    """Over these fits and the estimate: each component's keeps its form, with the mean and variance of their mixture."""
+    """Over these fits and the estimate. Each component's keeps its form, with the mean and variance of them all."""
     variance = form.response.variance
-    sums = np.array(
-        [np.ones(estimated.means.shape), 0 * estimated.means, estimated.dispersions * variance(estimated.means)]
-    )
-    sums *= estimated.shares
-    for theta in thetas:
-        shares, means, dispersions = posteriors(mixture, form, rows, mixture.space.off_zero(theta))
+    sums = np.zeros((3, *estimated.means.shape))
+    others = (posteriors(mixture, form, rows, theta) for theta in mixture.space.off_zero(thetas))
+    for shares, means, dispersions in itertools.chain([estimated], others):
         shifts = means - estimated.means
-        sums += shares * [np.ones(shifts.shape), shifts, shifts**2 + dispersions * variance(means)]
+        sums += shares * np.array([np.ones(shifts.shape), shifts, shifts**2 + dispersions * variance(means)])
     shifts, squares = sums[1:] / np.where(sums[0] > 0, sums[0], 1)
     means = np.maximum(estimated.means + shifts, 0)
     dispersions = np.maximum(squares - shifts**2, 0) / np.where(variance(means) > 0, variance(means), np.inf)

@@ -37,11 +37,20 @@ class MixtureRidges(Ridges[MixtureData]):
         return degenerate
 
     def cause(self, data: MixtureData, theta: np.ndarray) -> str:
-        if cause := self._lack_of_rows(data, theta):
+        if cause := self._certain_mean(theta) or self._lack_of_rows(data, theta):
             return cause
         families = self._mixture.families
         is_identified = any(isinstance(family, KnownComponents) and family.identifies_them for family in families)
         return _LACKING_COUNTS if is_identified else ""
+
+    def _certain_mean(self, theta: np.ndarray) -> str:
+        space, index, key = self._mixture.space, self._mixture.layout.index, self._mixture.families[0].parameters[0].key
+        if "dispersions" not in index or key == "effects":
+            return ""
+        if not (is_certain := space.on_boundary(theta)[index[key]] & space.free[index["dispersions"]]).any():
+            return ""
+        held = ", ".join(f"{value:g}" for value in np.where(is_certain, theta[index[key]], np.nan))
+        return f"a component is certain of its rows, so it has no dispersion. Say so with fixed={{{key!r}: [{held}]}}"
 
     def _lack_of_rows(self, data: MixtureData, theta: np.ndarray) -> str:
         if not data.is_at_hand or self.degenerate(theta[None])[0] or self._overparameterised(data)[0]:

@@ -36,6 +36,7 @@ class Covariates:
         centre: ArrayLike | None = None,
         root: ArrayLike | None = None,
         bulk: ArrayLike | None = None,
+        *,
         noun: str = "covariate",
     ) -> None:
         self.columns, self.levels, self._noun = columns, levels, noun
@@ -156,7 +157,7 @@ class Covariates:
         """Given the `triangular_factor` of each part of the rows. It refuses a constant column, and collinear ones."""
         factor = np.asarray(np.linalg.qr(np.vstack(factors), mode="r"))
         factor *= np.where(factor.diagonal() < 0, -1, 1)[:, None] / abs(factor[0, 0])
-        made = Covariates(self.columns, self.levels, factor[0, 1:], factor[1:, 1:], self.bulk, self._noun)
+        made = Covariates(self.columns, self.levels, factor[0, 1:], factor[1:, 1:], self.bulk, noun=self._noun)
         least = _LEAST_VARYING * abs(made.centre)
         for j, (name, spread) in enumerate(zip(made.names, made.spreads, strict=True)):
             if spread <= least[j]:
