@@ -131,7 +131,8 @@ class Fit(Answering[float, int, bool, str]):
     @cached_property
     def _plausible(self) -> np.ndarray:
         self._check_one_step("shrink")
-        return plausible_fits(self._solution, self._errors[0], Workers(self._options.n_threads))
+        workers = Workers(self._options.n_threads)
+        return plausible_fits(self._solution, self._errors[0], lambda: self._default_intervals[0], workers)
 
     def _items_with(self, what: str) -> Mixture:
         mixture = self._mixture_with(what)

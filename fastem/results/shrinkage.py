@@ -1,7 +1,7 @@
 """Each row's own chance or rate, drawn towards its component's."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,7 +61,9 @@ class Shrinkage(Summarised):
         return Report.of(heading, {"row": range(len(self.raw)), **self.table}, most_rows=20)
 
 
-def plausible_fits(solution: Solution, stderr: np.ndarray, workers: Workers) -> np.ndarray:
+def plausible_fits(
+    solution: Solution, stderr: np.ndarray, intervals: Callable[[], np.ndarray], workers: Workers
+) -> np.ndarray:
     """Fits of bootstrap replicates (Laird & Louis 1987), or none if the estimate is as good as certain."""
     problem, space, theta = solution.problem, solution.problem.space, solution.theta
     is_effect = space.blocks.is_real  # these are as precise as the dispersions allow
@@ -76,7 +78,15 @@ def plausible_fits(solution: Solution, stderr: np.ndarray, workers: Workers) -> 
         replicator = problem.replicates.simulator(solution.data, theta)
     refit = functools.partial(refit_and_match, problem, options)
     parts = for_replicates(refit, replicator, problem, options, 0, workers)
-    return np.concatenate([each.best.theta for part in parts for each in part])
+    thetas = np.concatenate([each.best.theta for part in parts for each in part])
+
+    # A small sample's dispersions come out too low, and often at 0. The middle of the 95% interval is nearly the
+    # posterior mean under a flat prior, so the replicates' are moved there.
+    places = problem.layout.index["dispersions"]
+    shifts = np.nan_to_num(intervals()[places].mean(axis=1) - thetas[:, places].mean(axis=0), posinf=0)
+    thetas[:, places] = np.clip(thetas[:, places] + shifts, 0, space.blocks.highest[places])
+    thetas[:, places + len(places)] = np.where(space.blocks.is_rate[places], 1, 1 - thetas[:, places])
+    return thetas
 
 
 def shrink(

@@ -15,7 +15,7 @@ from fastem.solver.driver import NEWTON_TO_CONVERGE, Driver, relative_newton_cos
 from fastem.solver.protocol import AUTO, EM, HARD, MAX_ITER, MOMENTUM
 
 _NEWTON_TO_FIND = 3.5  # plain passes. Newton steps that cost less take over from momentum in a race
-_MOST_LAPS = 10  # with momentum
+_MOST_LAPS, _FEW_LAPS = 10, 2  # with momentum, which soon circles where real numbers step by a guess
 _FINE_MARGIN, _RACE_MARGIN = 1e-7, 1e-3  # gains in log-likelihood too small to wait for
 _UNSETTLED = 5  # margins behind the best, past which a start may be at another maximum
 # A secant's history of more entries would take too much memory. Plain EM then races, with this margin for each.
@@ -78,7 +78,8 @@ class Climber:
             start = symmetry.broken(start)
         starts = start[None].repeat(len(sets), axis=0)
         if self._has_momentum and self.converges_by_newton:
-            near = self._approach(starts, sets, self._alone(sets))
+            is_cheap = self._newton_cost < _NEWTON_TO_FIND and len(self._problem.space.reals) > 0
+            near = self._approach(starts, sets, self._alone(sets), _FEW_LAPS if is_cheap else _MOST_LAPS)
             starts = near.theta
         return self._driver.climb(starts, sets, self.converges_by_newton, earlier=near)
 
@@ -108,9 +109,9 @@ class Climber:
         """Go on from these ascents to the end."""
         return self._driver.climb(earlier.theta, sets, newton, earlier=earlier)
 
-    def _approach(self, starts: np.ndarray, sets: np.ndarray, race: Race) -> Ascents:
+    def _approach(self, starts: np.ndarray, sets: np.ndarray, race: Race, laps: int = _MOST_LAPS) -> Ascents:
         """With momentum. The starts that this leaves undecided have the status MAX_ITER."""
-        rules = Rules(MOMENTUM, 0.0, min(_MOST_LAPS, self._driver.rules.max_iter))
+        rules = Rules(MOMENTUM, 0.0, min(laps, self._driver.rules.max_iter))
         return self._driver._replace(rules=rules).climb(starts, sets, False, race)
 
     def _race_on(self, earlier: Ascents, sets: np.ndarray, race: Race) -> Ascents:

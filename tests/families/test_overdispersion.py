@@ -57,6 +57,7 @@ def test_a_tiny_dispersion_of_huge_counts_is_found_to_its_digits(model):
 def test_a_dispersion_reaches_zero_exactly_and_has_a_one_sided_interval():
     fit, plain = PoissonMixture(1, overdispersed=True).fit(**KICKS), PoissonMixture(1).fit(**KICKS)
     assert fit.params["dispersions"] == 0 and fit.at_boundary["dispersions"] and fit.identified
+    assert fit.status == "converged" and fit.n_passes < 20
     assert (fit.loglik, *fit.stderr["rates"]) == pytest.approx((plain.loglik, *plain.stderr["rates"]), rel=1e-12)
     ((low, high),) = fit.confint()["dispersions"]
     held = PoissonMixture(1, overdispersed=True, fixed={"dispersions": [high]}).fit(**KICKS)

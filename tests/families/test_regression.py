@@ -237,7 +237,7 @@ def test_a_component_of_zeros_says_how_to_hold_it():
     counts = rng.negative_binomial(20, 0.4, 300) * (rng.random(300) < 0.6)
     with unidentified() as caught:
         PoissonMixture(2, overdispersed=True).fit(counts)
-        PoissonMixture(2).fit(counts, predictors=rng.normal(size=300))
+        PoissonMixture(2).fit(counts, predictors=np.arange(300) % 3)
     assert all("fixed={'rates': [0, nan" in str(each.message) for each in caught) and len(caught) == 2
 
 

@@ -1,7 +1,8 @@
 """The four distributions, with their derivatives in η, the logit or logarithm of the mean, and in λ, the dispersion's.
 
 Each fills its figures of one value: out[figure, 0]. A total is what the solver takes for the curvature, or for a
-probability or rate, the total or the exposure of counts that give its score.
+probability or rate, the total or the exposure of counts that give its score. It is near the information, and no
+less than keeps those counts from being negative.
 """
 
 from fastem.families.glm.rising import BEND, BY_A, BY_B, LOG, N_FIGURES
@@ -24,13 +25,6 @@ def chances_at(eta: Vector) -> tuple[Vector, Vector, Vector]:
 
 
 @inline
-def _write_coins(out: Buffer, p: Vector, q: Vector, heads: Vector, tails: Vector, has_effects: bool) -> None:
-    """Given the derivatives in log p and log q."""
-    out[SCORE, 0] = q * heads - p * tails
-    out[TOTAL, 0] = 0.5 * (q * heads + p * tails) if has_effects else heads + tails
-
-
-@inline
 def _write_counts(out: Buffer, count: Vector, expected: Vector, has_effects: bool) -> None:
     """With the mean of the two for a curvature, a step is nearly the logarithm of their ratio, and at most 2."""
     out[SCORE, 0], out[TOTAL, 0] = count - expected, 0.5 * (count + expected) if has_effects else expected
@@ -41,7 +35,10 @@ def binomial(out: Buffer, heads: Vector, tails: Vector, eta: Vector, has_effects
     p, q, odds = chances_at(eta)
     out[DENSITY, 0] = where(eta > 0.0, -tails, heads) * eta - (heads + tails) * log1p(odds)
     out[CURVATURE, 0] = -(heads + tails) * p * q
-    _write_coins(out, p, q, heads, tails, has_effects)
+    out[SCORE, 0], out[TOTAL, 0] = (
+        q * heads - p * tails,
+        0.5 * (q * heads + p * tails) if has_effects else heads + tails,
+    )
 
 
 @inline
@@ -58,21 +55,26 @@ def _any(n: Vector) -> Vector:
 
 @inline
 def beta_binomial(
-    out: Buffer, heads: Vector, tails: Vector, chances: tuple, shares: tuple, rising: Buffer, has_effects: bool
+    out: Buffer, heads: Vector, tails: Vector, chances: tuple, inverses: tuple, rising: Buffer, has_effects: bool
 ) -> None:
-    """`shares` are ρ and 1 − ρ. `rising` is for heads, tails and tosses: from p, q and 1 times 1 − ρ, by ρ."""
-    (p, q), (rho, rest), tosses = chances, shares, heads + tails
+    """`inverses` are of ρ and 1 − ρ. `rising` is for heads, tails and tosses, from p, q and 1 times 1 − ρ."""
+    (p, q), (over_rho, over_rest), tosses = chances, inverses, heads + tails
     of_heads, of_tails, of_tosses = rising, view(rising, N_FIGURES), view(rising, 2 * N_FIGURES)
     by_p, by_q = _any(heads) + of_heads[BY_A], _any(tails) + of_tails[BY_A]
     out[DENSITY, 0] = of_heads[LOG] + of_tails[LOG] - of_tosses[LOG]
     out[CURVATURE, 0] = q * q * of_heads[BEND] + p * p * of_tails[BEND] - p * q * (by_p + by_q)
-    _write_coins(out, p, q, by_p, by_q, has_effects)
+    out[SCORE, 0] = slope = q * by_p - p * by_q
+    worth = minimum(tosses, over_rho)  # in independent tosses, nearly
+    if has_effects:
+        out[TOTAL, 0] = maximum(0.5 * abs(slope), p * q * worth)
+    else:
+        out[TOTAL, 0] = maximum(slope / where(slope > 0.0, q, -p), worth)
 
     # Of two forms of the score, this takes the one with the smaller terms.
     by_rest = (_any(tosses) - _any(heads) - _any(tails)) + (of_tosses[BY_A] - of_heads[BY_A] - of_tails[BY_A])
-    score = where(tosses * rho > rest, by_rest, of_heads[BY_B] + of_tails[BY_B] - of_tosses[BY_B])
-    usual = maximum(tosses - 1.0, 0.0) / (rest + maximum(tosses, 1.0) * rho)
-    out[SPREAD_SCORE, 0], out[SPREAD_TOTAL, 0] = score, maximum(score / where(score > 0.0, rest, -rho), usual)
+    score = where(tosses * over_rest > over_rho, by_rest, of_heads[BY_B] + of_tails[BY_B] - of_tosses[BY_B])
+    least = score * where(score > 0.0, over_rest, -over_rho)
+    out[SPREAD_SCORE, 0], out[SPREAD_TOTAL, 0] = score, maximum(0.5 * (least + minimum(tosses - 1.0, over_rho)), least)
     out[CROSSED, 0] = p * of_tails[BEND] - q * of_heads[BEND]
     out[SPREAD_CURVATURE, 0] = of_heads[BEND] + of_tails[BEND] - of_tosses[BEND]
 
@@ -90,6 +92,6 @@ def negative_binomial(
     _write_counts(out, count * shrink, mean * shrink, has_effects)
 
     score = gain + where(excess > 1.0, count * shrink - _any(count) - rising[BY_A], rising[BY_B] - count * share)
-    out[SPREAD_SCORE, 0], out[SPREAD_TOTAL, 0] = score, maximum(-score, share)
+    out[SPREAD_SCORE, 0], out[SPREAD_TOTAL, 0] = score, maximum(0.5 * (share + maximum(-score, 0.0)), -score)
     out[CROSSED, 0] = crossed = (mean - count) * shrink * share
     out[SPREAD_CURVATURE, 0] = rising[BEND] + crossed - gain

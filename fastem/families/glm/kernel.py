@@ -1,8 +1,10 @@
 """These families in the sweep. A row is a unit, with one or more visits side by side.
 
-Each score is a derivative in η or λ (see `densities`) times a term: a predictor, or else +1, or −1 for a simplex's
-second entry. Without predictors a mean is a probability or a rate, as a dispersion always is. The solver wants counts
-for those, so they get ones that give the true gradient, and the covariances make up the true curvature.
+A visit has a term for each score: 1 for the weight, 1 and the predictors for the mean, and 1 for any dispersion. A
+score is its term times a derivative (see `densities`). The second entry of a simplex has minus the first one's.
+
+Without predictors a mean is a probability or a rate, as a dispersion always is. The solver wants counts for those, so
+they get ones that give the true gradient, and the covariances make up the true curvature.
 """
 
 from typing import NamedTuple
@@ -29,14 +31,14 @@ from fastem.families.glm.densities import (
 from fastem.families.glm.rising import N_FIGURES, list_size, recall_rising, write_rising
 from fastem.mixture.sweep.interfaces import FAMILY
 from fastem.mixture.sweep.posterior import TILE, Span, Tile, read_column, read_parameter, write_sum
-from fastem.mixture.sweep.products import add_products, add_scores, write_sums
+from fastem.mixture.sweep.products import add_products, add_scores
 from fastem.mixture.sweep.scores import add_crossed_scores, add_score_covariances, block_of, scores_of
 from fastem.simd.buffers import Buffer, carve, clear, rows_from, triangle, view
 from fastem.simd.compiler import helper, inline
 from fastem.simd.elementary import exp, log
-from fastem.simd.lanes import any_lane, maximum, minimum
-from fastem.solver.protocol import FLOOR
+from fastem.simd.lanes import Vector, any_lane, maximum, minimum
 
+_LEAST = 1e-140  # stands for a fixed 0. It is below the solver's floor in any unit
 _MOST_KEPT = 600  # figures of a unit's visits, which then stay in cache until their sums are taken
 _LONGEST_LIST, _ALL_LISTS = 256, 4096  # vectors of each figure: for one component, and for all
 
@@ -45,20 +47,21 @@ class VisitColumns(NamedTuple):
     columns: np.ndarray  # the bytes of float64 columns. A visit has heads and tails, or a count and its exposure
     n_visits: int
     n_predictors: int  # which follow those, in their orthonormal basis
-    n_of_mean: int  # scores, after the first of all, which is the weight's
-    n_scores: int
+    n_terms: int
+    n_scores: int  # with those of the simplexes' second entries, which come last
     are_coins: bool
 
 
 class _Work(NamedTuple):
     theta: Buffer  # (features, components), with the logarithm of the weights
     slopes: Buffer  # (1 + predictors, components), which give η
-    terms: Buffer  # (kept visits, rows, scores)
+    terms: Buffer  # (kept visits, rows, terms)
     planes: Buffer  # (kept visits, planes, rows, components)
     lists: Buffer  # of rising products: (components, 3, list)
     spare: Buffer
     scores: Buffer  # see `sweep.scores` for these two
     blocks: Buffer
+    totals: Buffer  # (components, terms), beside the blocks
     n_kept: int
     room: int  # in a list
     n_components: int
@@ -66,7 +69,7 @@ class _Work(NamedTuple):
 
 @inline
 def _is_dispersed(values: VisitColumns) -> bool:
-    return values.n_scores > 1 + values.n_of_mean
+    return values.n_terms > 2 + values.n_predictors
 
 
 @inline
@@ -82,25 +85,22 @@ def _n_features(values: VisitColumns) -> int:
 
 @inline
 def _reserve(values: VisitColumns, tile: Tile, free: Buffer, may_go_across: bool) -> tuple[_Work, tuple[Buffer, bool]]:
-    n, n_scores = tile.n_components, values.n_scores
-    n_kept = values.n_visits if values.n_visits * (N_PLANES * n + n_scores) <= _MOST_KEPT else 1
+    n, n_terms, n_scores = tile.n_components, values.n_terms, values.n_scores
+    n_kept = values.n_visits if values.n_visits * (N_PLANES * n + n_terms) <= _MOST_KEPT else 1
     room, n_scored = min(_LONGEST_LIST, _ALL_LISTS // n), n if tile.n_pairs or n == 1 else 0
     theta, free = carve(free, _n_features(values), n)
     slopes, free = carve(free, 1 + values.n_predictors, n)
-    terms, free = carve(free, n_kept * TILE, n_scores)
+    terms, free = carve(free, n_kept * TILE, n_terms)
     planes, free = carve(free, n_kept * N_PLANES, TILE * n)
     lists, free = carve(free, 3 * n if _is_dispersed(values) else 0, list_size(room))
     spare, free = carve(free, TILE, n + n_scores)
     scores, free = carve(free, n_scored * TILE, n_scores)
     blocks, free = carve(free, triangle(n_scored + 1) * n_scores, n_scores)
-    for t in range(n_kept * TILE if len(free) >= 0 else 0):
-        for f in range(n_scores):
-            terms[t, f] = 1.0
-        if values.are_coins and not values.n_predictors:
-            terms[t, 2] = -1.0
-        if values.are_coins and _is_dispersed(values):
-            terms[t, n_scores - 1] = -1.0
-    return _Work(theta, slopes, terms, planes, lists, spare, scores, blocks, n_kept, room, n), (free, may_go_across)
+    totals, free = carve(free, n, n_terms)
+    for i in range(len(terms) if len(free) >= 0 else 0):
+        terms[i] = 1.0
+    work = _Work(theta, slopes, terms, planes, lists, spare, scores, blocks, totals, n_kept, room, n)
+    return work, (free, may_go_across)
 
 
 @inline
@@ -115,21 +115,22 @@ def _begin(values: VisitColumns, work: _Work, tile: Tile, theta: Buffer, lane: i
         if not values.n_predictors:
             work.slopes[k] = log(own[1, k]) - log(own[2, k])  # a rate's second entry is 1
     for p in range(_first_of_spread(values) * n, len(own)):
-        own[p] = maximum(own[p], FLOOR)
+        own[p] = maximum(own[p], _LEAST)
     for i in range(len(work.lists) // list_size(work.room)):
         work.lists[i, 0] = 0.0
     clear(work.blocks, len(work.blocks))
+    clear(work.totals, len(work.totals))
 
 
 @inline
 def _terms_of(values: VisitColumns, work: _Work, visit: int) -> Buffer:
-    return rows_from(work.terms, visit % work.n_kept * TILE)
+    return rows_from(work.terms, min(visit, work.n_kept - 1) * TILE)
 
 
 @inline
 def _plane(work: _Work, visit: int, figure: int) -> Buffer:
     """(rows, components)."""
-    return view(rows_from(work.planes, visit % work.n_kept * N_PLANES + figure), 0, work.n_components)
+    return view(rows_from(work.planes, min(visit, work.n_kept - 1) * N_PLANES + figure), 0, work.n_components)
 
 
 @inline
@@ -139,7 +140,9 @@ def _read(values: VisitColumns, rows: Span, visit: int, column: int, t: int) -> 
 
 @helper
 def _is_made(values: VisitColumns, rows: Span, visit: int) -> bool:
-    """Whether any of these units has this visit."""
+    """Whether any of these units may have this visit."""
+    if not visit:
+        return True
     for t in range(rows.n):
         if any_lane(_read(values, rows, visit, 0, t) + _read(values, rows, visit, 1, t) > 0.0):
             return True
@@ -153,8 +156,11 @@ def _evaluate(values: VisitColumns, work: _Work, rows: Span, visit: int) -> None
     for p in range(values.n_predictors):
         for t in range(rows.n):
             terms[t, 2 + p] = _read(values, rows, visit, 2 + p, t)
-    clear(etas, TILE * n)
-    add_scores(etas, view(terms, 1, values.n_scores), work.slopes, (0, 1 + values.n_predictors), rows.n, n)
+    for t in range(TILE if values.n_predictors or not _is_dispersed(values) else 1):
+        for k in range(n):
+            etas[t, k] = work.slopes[k]
+    if values.n_predictors:
+        add_scores(etas, view(terms, 1, values.n_terms), work.slopes, (1, 1 + values.n_predictors), rows.n, n)
     if _is_dispersed(values):
         _evaluate_dispersed(values, work, rows, visit)
         return
@@ -173,6 +179,7 @@ def _evaluate_dispersed(values: VisitColumns, work: _Work, rows: Span, visit: in
     etas, n, has_effects, rising = _plane(work, visit, DENSITY), work.n_components, values.n_predictors > 0, work.spare
     for k in range(n):
         spread, rest = work.theta[_first_of_spread(values), k], work.theta[_first_of_spread(values) + 1, k]
+        inverses = 1.0 / spread, 1.0 / rest
         eta = rate = p = q = 0.0
         for t in range(rows.n):
             first, second = _read(values, rows, visit, 0, t), _read(values, rows, visit, 1, t)
@@ -192,7 +199,7 @@ def _evaluate_dispersed(values: VisitColumns, work: _Work, rows: Span, visit: in
                     write_rising(figures, start, spread, count)
                 else:
                     recall_rising(figures, listed, work.room, start, spread, count, rows.lane)
-            beta_binomial(out, first, second, (p, q), (spread, rest), view(rising, 0), has_effects)
+            beta_binomial(out, first, second, (p, q), inverses, view(rising, 0), has_effects)
 
 
 @inline
@@ -220,106 +227,136 @@ def _log_joint(values: VisitColumns, work: _Work, tile: Tile, rows: Span) -> Non
 @inline
 def _table_size(values: VisitColumns, work: _Work, n_components: int, across: bool) -> int:
     """It has the scores' sums, and then in the same order the totals'."""
-    return 2 * values.n_scores * n_components
+    return 2 * values.n_terms * n_components
 
 
 @helper
-def _add_plane(sums: Buffer, terms: Buffer, amounts: Buffer, plane: Buffer, scores: tuple, work: _Work, n: int) -> None:
+def _sum_of(amounts: Buffer, plane: Buffer, k: int, n: int) -> Vector:
+    total = 0.0
+    for t in range(n):
+        total += amounts[t, k] * plane[t, k]
+    return total
+
+
+@helper
+def _add_for_slopes(
+    sums: Buffer, terms: Buffer, amounts: Buffer, plane: Buffer, stop: int, work: _Work, n: int
+) -> None:
     weighted = view(work.spare, 0, work.n_components)
     for i in range(n * work.n_components):
         weighted[i] = amounts[i] * plane[i]
-    add_products(sums, terms, weighted, n, scores, work.n_components)
+    add_products(sums, terms, weighted, n, (1, stop), work.n_components)
 
 
 @inline
 def _add_to_table(values: VisitColumns, work: _Work, table: Buffer, amounts: Buffer, n: int, rows: Span) -> None:
-    n_scores, squares = values.n_scores, view(work.spare, TILE * n, values.n_scores)
-    of_mean, of_spread = (1, 1 + values.n_of_mean), (1 + values.n_of_mean, n_scores)
-    sums, totals = view(table, 0, n), view(table, n_scores * n, n)
+    sums, totals, last = view(table, 0, n), view(table, values.n_terms * n, n), 2 + values.n_predictors
     add_products(sums, work.terms, amounts, rows.n, (0, 1), n)
     for visit in range(values.n_visits):
         if not _is_ready(values, work, rows, visit):
             continue
-        terms = _terms_of(values, work, visit)
-        for i in range(rows.n * n_scores):
-            squares[i] = terms[i] * terms[i]
-        _add_plane(sums, terms, amounts, _plane(work, visit, SCORE), of_mean, work, rows.n)
-        _add_plane(totals, squares, amounts, _plane(work, visit, TOTAL), of_mean, work, rows.n)
-        if _is_dispersed(values):
-            _add_plane(sums, terms, amounts, _plane(work, visit, SPREAD_SCORE), of_spread, work, rows.n)
-            _add_plane(totals, squares, amounts, _plane(work, visit, SPREAD_TOTAL), of_spread, work, rows.n)
+        if values.n_predictors:
+            terms, squares = _terms_of(values, work, visit), view(work.spare, TILE * n, values.n_terms)
+            for i in range(rows.n * values.n_terms):
+                squares[i] = terms[i] * terms[i]
+            _add_for_slopes(sums, terms, amounts, _plane(work, visit, SCORE), last, work, rows.n)
+            _add_for_slopes(totals, squares, amounts, _plane(work, visit, TOTAL), last, work, rows.n)
+        for f in range(_first_counted(values), values.n_terms):
+            for k in range(n):
+                sums[f, k] += _sum_of(amounts, _plane(work, visit, SCORE if f < last else SPREAD_SCORE), k, rows.n)
+                totals[f, k] += _sum_of(amounts, _plane(work, visit, TOTAL if f < last else SPREAD_TOTAL), k, rows.n)
 
 
 @inline
-def _feature_of(values: VisitColumns, score: int) -> int:
-    return score if score <= values.n_of_mean else score - 1 - values.n_of_mean + _first_of_spread(values)
+def _first_counted(values: VisitColumns) -> int:
+    """The first term that is a probability's or a rate's."""
+    return 2 + values.n_predictors if values.n_predictors else 1
 
 
 @inline
-def _is_effect(values: VisitColumns, score: int) -> bool:
-    return values.n_predictors > 0 and score <= values.n_of_mean
+def _feature_of(values: VisitColumns, term: int) -> int:
+    return term if term < 2 + values.n_predictors else _first_of_spread(values)
 
 
 @inline
 def _read_table(values: VisitColumns, work: _Work, table: Buffer, n: int, out: Buffer, stride: int, lane: int) -> None:
-    sums, totals = view(table, 0, n), view(table, values.n_scores * n, n)
+    sums, totals = view(table, 0, n), view(table, values.n_terms * n, n)
     for k in range(n):
         write_sum(out, k, lane, sums[0, k])
-        for f in range(1, values.n_scores):
+        for f in range(1, values.n_terms):
             a, score, total = _feature_of(values, f), sums[f, k], totals[f, k]
-            if _is_effect(values, f):
-                write_sum(out, a * stride + k, lane, score)
-                write_sum(out, (a + values.n_of_mean) * stride + k, lane, total)
+            partner, first, second = a + 1, score, total
+            if f < _first_counted(values):
+                partner += values.n_predictors
             elif values.are_coins:
-                write_sum(out, a * stride + k, lane, maximum(total * work.theta[a, k] + score, 0.0))
+                first = maximum(total * work.theta[a, k] + score, 0.0)
+                second = maximum(total * work.theta[partner, k] - score, 0.0)
             else:
-                write_sum(out, a * stride + k, lane, maximum(total + score, 0.0))
-                write_sum(out, (a + 1) * stride + k, lane, total / maximum(work.theta[a, k], FLOOR))
+                first, second = maximum(total + score, 0.0), total / maximum(work.theta[a, k], _LEAST)
+            write_sum(out, a * stride + k, lane, first)
+            write_sum(out, partner * stride + k, lane, second)
 
 
 @inline
 def _add_pairs(values: VisitColumns, work: _Work, tile: Tile, rows: Span) -> None:
-    clear(work.scores, len(work.scores))
     for t in range(tile.n_components * TILE):
-        work.scores[t, 0] = 1.0
+        for f in range(values.n_terms):
+            work.scores[t, f] = 0.0 if f else 1.0
     for visit in range(values.n_visits):
         if _is_ready(values, work, rows, visit):
             for k in range(tile.n_components):
                 _add_visit(values, work, tile.joint, visit, k, rows.n)
-    add_score_covariances(work.blocks, work.scores, values.n_scores, tile, rows.n, work.spare)
+    add_score_covariances(work.blocks, work.scores, values.n_scores, values.n_terms, tile, rows.n, work.spare)
 
 
 @inline
 def _add_visit(values: VisitColumns, work: _Work, amounts: Buffer, visit: int, k: int, n: int) -> None:
-    """To component k's scores, and its second derivatives to its block, of which only rows g <= columns f are read."""
-    n_scores, terms, first_of_spread = values.n_scores, _terms_of(values, work, visit), 1 + values.n_of_mean
+    """To component k's scores, and its second derivatives to the upper triangle of its block."""
+    n_scores, terms, last = values.n_scores, _terms_of(values, work, visit), 2 + values.n_predictors
     scores, own = scores_of(work.scores, k, n_scores), block_of(work.blocks, k, k, n_scores)
     weighted = view(work.spare, 0, 1)
-    for f in range(1, n_scores):
-        is_of_mean = f < first_of_spread
-        slopes = _plane(work, visit, SCORE if is_of_mean else SPREAD_SCORE)
+    for f in range(1, values.n_terms):
+        slopes = _plane(work, visit, SCORE if f < last else SPREAD_SCORE)
+        bends = _plane(work, visit, CURVATURE if f < last else CROSSED)
         for t in range(n):
             scores[t, f] += terms[t, f] * slopes[t, k]
-        for part in range(1 if is_of_mean else 2):
-            bends = _plane(work, visit, CURVATURE if is_of_mean else (CROSSED, SPREAD_CURVATURE)[part])
-            for t in range(n):
-                weighted[t] = amounts[t, k] * bends[t, k] * terms[t, f]
-            others = (first_of_spread, f + 1) if part else (1, min(f + 1, first_of_spread))
-            add_products(view(own, f, n_scores), terms, weighted, n, others, 1)
-        if not _is_effect(values, f):  # the solver takes off the curvature that true counts would have
-            totals, total = _plane(work, visit, TOTAL if is_of_mean else SPREAD_TOTAL), 0.0
-            for t in range(n):
-                total += amounts[t, k] * totals[t, k]
-            own[f, f] += total * work.theta[_feature_of(values, f), k] if values.are_coins else total
+            weighted[t] = amounts[t, k] * bends[t, k] * terms[t, f]
+        add_products(view(own, f, n_scores), terms, weighted, n, (1, min(f + 1, last)), 1)
+        if f == last:
+            own[f, f] += _sum_of(amounts, _plane(work, visit, SPREAD_CURVATURE), k, n)
+        if f >= _first_counted(values):
+            work.totals[k, f] += _sum_of(amounts, _plane(work, visit, TOTAL if f < last else SPREAD_TOTAL), k, n)
+
+
+@inline
+def _term_of(values: VisitColumns, score: int) -> int:
+    return score if score < values.n_terms else _first_counted(values) + score - values.n_terms
 
 
 @inline
 def _read_pairs(values: VisitColumns, work: _Work, tile: Tile, out: Buffer, lane: int) -> None:
-    write_sums(rows_from(out, 1), 0, lane, work.blocks, 1, len(work.blocks))
+    place = 1
+    for k in range(tile.n_components):
+        for other in range(k + 1):
+            own = block_of(work.blocks, k, other, values.n_scores)
+            for g in range(values.n_scores):
+                for f in range(values.n_scores):
+                    down, across = _term_of(values, g), _term_of(values, f)
+                    covariance = own[across, down] if other == k and down > across else own[down, across]
+                    covariance *= 1.0 if (g == down) == (f == across) else -1.0
+                    if other == k and g == f and across >= _first_counted(values):
+                        # The solver takes off the curvature that true counts would have.
+                        share = work.theta[_feature_of(values, across) + (1 if f > across else 0), k]
+                        covariance += work.totals[k, across] * (share if values.are_coins else 1.0)
+                    write_sum(out, place, lane, covariance)
+                    place += 1
 
 
 @inline
 def _add_crossed(values: VisitColumns, work: _Work, table: Buffer, amounts: Buffer, rows: Span) -> None:
+    for t in range(work.n_components * TILE):
+        for f in range(values.n_terms, values.n_scores):
+            work.scores[t, f] = -work.scores[t, _term_of(values, f)]
     add_crossed_scores(table, amounts, work.scores, values.n_scores, rows.n, work.n_components, work.spare)
 
 

@@ -6,12 +6,13 @@ from fastem.families.glm.values import Form, Visits
 from fastem.inputs.checks import brief
 from fastem.mixture.membership.separation import FLAT, chance_of_step, flat_coefficients, usual_moments
 from fastem.mixture.rows.reports import responsibilities
-from fastem.mixture.rows.rows import MixtureData, at_hand
+from fastem.mixture.rows.rows import MixtureData, Rows, at_hand
 from fastem.problem.roles import Separation
 from fastem.solver.space import Space
 
 # An effect diverges if it bears on this few expected events, or on this share of all, which is lost in rounding.
 _NO_EVENTS, _NO_SHARE = 1e-6, 1e-12
+_WIDE_SWING, _FAR_LEVEL = 4.0, 8.0  # on the logit or log scale: far less than a fit that diverges ends with
 
 
 class EffectSeparation(Separation[MixtureData]):
@@ -34,14 +35,23 @@ class EffectSeparation(Separation[MixtureData]):
 
     def diverging(self, data: MixtureData, sets: np.ndarray, theta: np.ndarray) -> np.ndarray:
         flags = np.zeros(theta.shape, bool)
-        for own, s, fitted in zip(flags, sets, theta, strict=True):
-            both = self._information_and_bound(at_hand(data).take(np.array([s])), fitted)
-            own[self._entries] = flat_coefficients(self._space, self._entries, self._basis, both)
+        for i in np.flatnonzero(self._may_diverge(at_hand(data), theta)) if len(sets) else ():
+            both = self._information_and_bound(at_hand(data).take(sets[i : i + 1]), theta[i])
+            flags[i, self._entries] = flat_coefficients(self._space, self._entries, self._basis, both)
         return flags
 
-    def _information_and_bound(self, data: MixtureData, theta: np.ndarray) -> np.ndarray:
+    def _may_diverge(self, rows: Rows, theta: np.ndarray) -> np.ndarray:
+        """False for the fits whose effects are all ordinary."""
+        columns, effects = rows.values[0].columns, self._effects(theta)
+        visits = columns.reshape(-1, 2 + self._form.n_predictors, columns.shape[1])[:, 2:, : rows.n_rows]
+        swings = abs(effects[:, 1:]) * (visits.max(axis=(0, 2)) - visits.min(axis=(0, 2)))[:, None]
+        levels = abs(effects[:, 0] + self._predictors.centre @ effects[:, 1:])
+        is_free = self._effects(self._space.free).any(axis=0)
+        return (((swings > _WIDE_SWING).any(axis=1) | (levels > _FAR_LEVEL)) & is_free).any(axis=1)
+
+    def _information_and_bound(self, rows: Rows, theta: np.ndarray) -> np.ndarray:
         """In a pass's terms, that of plain coins or counts whose components are known, and what it is flat against."""
-        rows, response, n = at_hand(data), self._form.response, self._n
+        response, n = self._form.response, self._n
         (values,) = rows.values
         assert isinstance(values, Visits)
         visits = values.standard[..., : rows.n_rows].transpose(2, 0, 1)

@@ -61,16 +61,16 @@ class Visits(Values):
     def n_features(self) -> int:
         return 1 + self.form.first_of_dispersion + (2 if self.form.is_dispersed else 0)
 
-    @property
-    def _n_scored(self) -> tuple[int, int]:
-        """Entries of the mean, and of the dispersion."""
-        direct = 2 if self.form.response.are_coins else 1
-        return 1 + self.form.n_predictors if self.form.predictors else direct, direct if self.form.is_dispersed else 0
-
     @cached_property
     def covarying(self) -> np.ndarray:  # type: ignore[override]
-        of_mean, of_dispersion = self._n_scored
-        return np.append(np.arange(1 + of_mean), 1 + self.form.first_of_dispersion + np.arange(of_dispersion))
+        """In the order of the kernel's scores."""
+        form = self.form
+        of_mean, of_dispersion = (
+            range(1, 2 + form.n_predictors),
+            [1 + form.first_of_dispersion] if form.is_dispersed else [],
+        )
+        simplexes = [*([] if form.predictors else of_mean), *of_dispersion] if form.response.are_coins else []
+        return np.array([0, *of_mean, *of_dispersion, *(a + 1 for a in simplexes)])
 
     @cached_property
     def standard(self) -> np.ndarray:
@@ -87,7 +87,12 @@ class Visits(Values):
 
     def for_sweep(self) -> tuple[Implementation, tuple]:
         columns, form = self.standard.reshape(self.columns.shape).view(np.uint8), self.form
-        sizes = len(self.standard), form.n_predictors, self._n_scored[0], len(self.covarying)
+        sizes = (
+            len(self.standard),
+            form.n_predictors,
+            2 + form.n_predictors + int(form.is_dispersed),
+            len(self.covarying),
+        )
         return visit_kernel, VisitColumns(columns, *sizes, form.response.are_coins)
 
     def to_pass(self, theta: np.ndarray) -> np.ndarray:
@@ -152,7 +157,7 @@ class Visits(Values):
 class DispersedReader(ValueReader):
     """The rows of the plain family's reader."""
 
-    most_distinct = 0.8
+    most_keys = 1 << 21  # a row costs a pass so much that merging pays sooner
 
     def __init__(self, plain: ValueReader, form: Form) -> None:
         self.stack, self.radices, self.dtype = plain.stack, plain.radices, plain.dtype

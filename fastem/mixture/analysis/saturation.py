@@ -26,7 +26,7 @@ from fastem.problem.solution import ranks_within
 _MOST_OUTCOMES, _MOST_COMPLETIONS = 1 << 16, 1 << 22  # of the saturated model of data with gaps
 _MOST_LISTED = 1 << 24  # values in a table of expected counts
 _CELLS_AT_ONCE = 1 << 19  # in the tables of a batch of data sets
-_MOST_THIN = 200  # subpopulations that are listed though none has a cell worth testing
+_MOST_THIN = 30  # subpopulations that are listed though none has a cell worth testing
 _OUTCOMES_PER_ROW = 50  # a table with more is too sparse to be worth listing
 
 

@@ -16,8 +16,7 @@ from fastem.problem.options import SAMPLING
 from fastem.simd.compiler import read_only
 from fastem.simd.lanes import LANES
 
-_MOST_KEYS = 1 << 16
-_TALLY_BLOCK, _MOST_TALLIES = 1 << 20, 32
+_TALLY_BLOCK, _MOST_TALLIES, _TALLIED_KEYS = 1 << 20, 32, 1 << 23
 _PROBE = 1 << 13  # rows sampled to learn whether rows repeat
 _GLANCE = 1 << 10
 _UNWEIGHTED = np.empty(0)
@@ -34,7 +33,8 @@ def compress(reader: RowReader, sets: slice, workers: Workers) -> Rows:
     n_labels = 1 if labels is None else int(labels[bounds[0] : bounds[-1]].max()) + 1
     # Data sets that share rows all pay for each, so sharing must not add many.
     most_shared = typical * 3 // 2 + 4 * LANES
-    if reader.annotations.design is None and reader.n_keys * n_labels <= min(4 * most_shared, _MOST_KEYS):
+    most_keys = min(4 * most_shared, *(own.most_keys for own in reader.readers))
+    if reader.annotations.design is None and reader.n_keys * n_labels <= most_keys:
         distinct: Distinct | None = _by_keys(reader, bounds, n_labels, workers)
     else:
         distinct = _by_hashing(reader, bounds, most_shared, workers) if _may_repeat(reader, bounds) else None
@@ -102,7 +102,7 @@ def _by_keys(reader: RowReader, bounds: np.ndarray, n_labels: int, workers: Work
     """Count each possible row."""
     first, stop, n_sets = int(bounds[0]), int(bounds[-1]), len(bounds) - 1
     blocks = _blocks(first, stop, _TALLY_BLOCK) if n_sets == 1 else [slice(first, stop)]
-    labels = reader.annotations.label_column
+    labels, n_tallies = reader.annotations.label_column, min(_MOST_TALLIES, _TALLIED_KEYS // reader.n_keys)
 
     def count(part: slice) -> np.ndarray:
         counts = np.zeros((n_sets, reader.n_keys * n_labels))
@@ -116,7 +116,7 @@ def _by_keys(reader: RowReader, bounds: np.ndarray, n_labels: int, workers: Work
                 reader.read(rows)  # raises, and names the bad row
         return counts
 
-    counts, *others = workers.map(count, spans(len(blocks), -(-len(blocks) // _MOST_TALLIES)))
+    counts, *others = workers.map(count, spans(len(blocks), -(-len(blocks) // n_tallies)))
     for other in others:
         counts += other
     seen = _seen(counts)
@@ -152,8 +152,7 @@ def _by_hashing(reader: RowReader, bounds: np.ndarray, most_shared: int, workers
             packed.view(np.uint16)[:, -1] = given.label_column[rows]
         return packed
 
-    share = max(own.most_distinct for own in reader.readers)
-    most = most_shared if n_sets > 1 else max(int(share * (stop - first)), 4 * _PROBE)
+    most = most_shared if n_sets > 1 else max((stop - first) // 3, 4 * _PROBE)
     if stop - first > 4 * _PROBE:
         probe = Register(n_words)
         for rows in _blocks(first, stop, (stop - first) // 8):

@@ -149,7 +149,7 @@ class ValueReader(ABC):
     cautions: Sequence[str] = ()  # about values that may be mistakes
     refusal = ""  # why these values cannot be fitted, though they can be scored
     may_repeat = True  # whether it is worth looking for equal rows
-    most_distinct = 1 / 3  # as a share of the rows, up to which merging the equal ones pays
+    most_keys = 1 << 16  # possible rows, up to which each may be counted
 
     @abstractmethod
     def read(self, rows: slice) -> np.ndarray:

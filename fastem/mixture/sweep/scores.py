@@ -20,9 +20,9 @@ def n_score_covariances(n_scores: int, n_components: int, n_terms: int) -> int:
 
 
 def score_places(entries: np.ndarray, scored: np.ndarray, n_features: int, n: int) -> np.ndarray:
-    """Of each two entries, unless both are the membership's. The features that have scores are `scored`."""
+    """Of each two entries, unless both are the membership's. `scored` has each score's feature."""
     (term, component), n_scores = np.divmod(entries, n), len(scored)
-    score, has_score = np.searchsorted(scored, term), np.isin(term, scored)
+    score, has_score = (term[:, None] == scored).argmax(axis=1), np.isin(term, scored)
     k, f = component[:, None], score[:, None]
     own = 1 + ((k * (k + 1) // 2 + component) * n_scores + score) * n_scores + f
     own = np.where((k > component) | ((k == component) & (f >= score)), own, own.T)
@@ -54,18 +54,20 @@ def _in_full(out: Buffer, pairs: Buffer, k: int, n: int, n_components: int) -> N
 
 
 @helper
-def add_score_covariances(blocks: Buffer, scores: Buffer, n_scores: int, tile: Tile, n: int, spare: Buffer) -> None:
-    """Given the data. `spare` has room for (rows, components + n_scores)."""
-    covariances, weighted = view(spare, 0, tile.n_components), view(spare, TILE * tile.n_components, n_scores)
+def add_score_covariances(
+    blocks: Buffer, scores: Buffer, n_scores: int, n_used: int, tile: Tile, n: int, spare: Buffer
+) -> None:
+    """Those of the first `n_used`, given the data. `spare` has room for (rows, components + n_scores)."""
+    covariances, weighted = view(spare, 0, tile.n_components), view(spare, TILE * tile.n_components, n_used)
     for k in range(tile.n_components if tile.n_pairs else 0):
         _in_full(covariances, tile.pairs, k, n, tile.n_components)
         own = scores_of(scores, k, n_scores)
         for other in range(k + 1):
             for t in range(n):
-                for f in range(n_scores):
+                for f in range(n_used):
                     weighted[t, f] = covariances[t, other] * own[t, f]
             theirs = scores_of(scores, other, n_scores)
-            add_products(block_of(blocks, k, other, n_scores), theirs, weighted, n, (0, n_scores), n_scores)
+            add_products(block_of(blocks, k, other, n_scores), theirs, weighted, n, (0, n_used), n_used)
 
 
 @helper
