@@ -35,6 +35,7 @@ RISING = 1 + 1e-8  # a zero with a larger r is not a maximum
 _LONGEST_JUMP = 0.5  # in any parameter
 _STEEP = 0.3  # from a start with a larger slope, the EM step is safer than Newton's
 _RETRY_CAUTION, _MOST_DAMPING, _HOPELESS_DAMPING = 3.0, 1e3, 1e20
+_HEAVY_DAMPING, _SHARED = 0.1, 0.7  # past the first, a real number is as stiff as this share of its row of A
 _TINY_SLOPE = 1e-8  # below this, rounding has a say in the step
 _BENT = 1e3  # just off a ridge, the curvature along it is up to this many times the slope
 # A saddle is left by this many standard errors, and then by this factor of the last attempt.
@@ -120,6 +121,15 @@ def _escape(work: Workspace, memory: Buffer, bounds: np.ndarray, size: Vector, e
         work.move[i] = where(escapes, length * work.row[i], work.move[i])
 
 
+@helper
+def _row_sum(work: Workspace, j: int, space: PackedSpace) -> Vector:
+    """Of A's sizes among the real numbers. Those that go together would overshoot if each took its own whole step."""
+    total = 0.0
+    for other in range(space.bounds[-1] - space.n_simplexes, len(work.step)):
+        total += abs(work.information[max(j, other), min(j, other)])
+    return total
+
+
 @inline
 def newton_jump(
     work: Workspace,
@@ -141,7 +151,10 @@ def newton_jump(
         work.step[i] *= 1.0 + damping  # so that heavy damping gives the EM step, not a standstill
     for i in range(space.bounds[-1], len(space.members)):
         j, bound = i - space.n_simplexes, work.point[i, SCALE] * work.point[i, SCALE] * work.point[i, TOTAL]
-        work.step[j] *= 1.0 + damping / maximum(work.information[j, j], bound)  # an outlier's exceeds the bound
+        stiffness = maximum(work.information[j, j], bound)  # an outlier's exceeds the bound
+        if any_lane(damping > _HEAVY_DAMPING):
+            stiffness = maximum(where(damping > _HEAVY_DAMPING, _SHARED * _row_sum(work, j, space), 0.0), stiffness)
+        work.step[j] *= 1.0 + damping / stiffness
     from_tangent(work.move, work.step, work.point, bounds)
     reach, verdict = _reach(work, space), float(RUNNING)
     jumps = moves & ((n_pass > 0) | (standing.slope < _STEEP))

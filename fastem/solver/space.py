@@ -113,7 +113,9 @@ class Space:
         following[...] = self._without_counts
         if theta is not None:
             following[..., self.reals] = theta[..., self.reals]
-        pooled = self.pooled(self.blocks.along_own_axes(sums) if self.blocks.coefficients else sums)
+        if self.blocks.coefficients:
+            sums = self.blocks.along_own_axes(sums)
+        pooled = self.pooled(sums)
         if not self.blocks.are_probabilities:
             divisors = np.where(self.blocks.divisors == NO_DIVISOR, 0, sums[..., self.blocks.divisors])
             pooled = np.concatenate([pooled, self.pooled(divisors)[..., self.members[len(self.shares) :]]], axis=-1)

@@ -309,3 +309,13 @@ def test_rows_must_have_what_the_parameters_need():
             call()
     with pytest.raises(ValueError, match="for one column, not 2"):
         model.fit(np.column_stack([COUNTS, X * 2]), predictors=X)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_effects_that_go_together_do_not_stall_the_solver():
+    """In so few rows, each component's predictors are nearly collinear."""
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        x, heads = rng.normal(size=(8, 3)), rng.binomial(500, rng.choice([0.0001, 0.02], 8))
+        fits = BinomialMixture(2).fit_many([heads] * 30, 500, predictors=x, n_starts=1)
+        assert fits.converged.all() and np.median(fits.n_passes) < 200

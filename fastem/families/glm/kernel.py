@@ -39,6 +39,7 @@ from fastem.simd.elementary import exp, log
 from fastem.simd.lanes import Vector, any_lane, maximum, minimum
 
 _LEAST = 1e-140  # stands for a fixed 0. It is below the solver's floor in any unit
+_LEAST_CURVATURE = 1e-4  # for each row, and of the intercept's. Steps then fade where effects diverge
 _MOST_KEPT = 600  # figures of a unit's visits, which then stay in cache until their sums are taken
 _LONGEST_LIST, _ALL_LISTS = 256, 4096  # vectors of each figure: for one component, and for all
 
@@ -287,7 +288,7 @@ def _read_table(values: VisitColumns, work: _Work, table: Buffer, n: int, out: B
             a, score, total = _feature_of(values, f), sums[f, k], totals[f, k]
             partner, first, second = a + 1, score, total
             if f < _first_counted(values):
-                partner += values.n_predictors
+                partner, second = partner + values.n_predictors, total + _LEAST_CURVATURE * (sums[0, k] + totals[1, k])
             elif values.are_coins:
                 first = maximum(total * work.theta[a, k] + score, 0.0)
                 second = maximum(total * work.theta[partner, k] - score, 0.0)
