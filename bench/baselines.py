@@ -1,6 +1,7 @@
 """EM in NumPy as an expert would write it: matrix products on blocks that stay in cache, and no per-row Python."""
 
 import numpy as np
+from scipy import optimize, special
 
 BLOCK = 4096
 
@@ -235,3 +236,42 @@ def draw_mixed_items(rng, n, n_components, n_values, n_answers, gaps):
     answers = rng.random((n, n_answers)) < rng.beta(3, 3, (n_components, n_answers))[labels]
     table = np.hstack([rng.normal(means[labels]), answers])
     return np.where(rng.random(table.shape) < gaps, np.nan, table), means
+
+
+def poisson_regressions(counts, terms, effects, tol=1e-8):
+    """EM with one Newton step on each component's effects. `terms` is (1 + predictors, rows)."""
+    weights, products = np.full(len(effects), 1 / len(effects)), np.einsum("pr,qr->rpq", terms, terms)
+    products, step = products.reshape(len(counts), -1), np.inf
+    while np.abs(step).max() > tol:
+        logs = effects @ terms
+        means = np.exp(logs)
+        shares = special.softmax(counts * logs - means + np.log(weights)[:, None], axis=0)
+        information = ((shares * means) @ products).reshape(len(effects), len(terms), -1)
+        step = np.linalg.solve(information, ((shares * (counts - means)) @ terms.T)[..., None])[..., 0]
+        effects, weights = effects + step, shares.mean(axis=1)
+    return effects
+
+
+def beta_binomials(heads, tosses, shapes):
+    """BFGS on the distinct rows, with tables of the gamma functions. `shapes` starts each component's a and b."""
+    radix, k = tosses.max() + 1, shapes.shape[1]
+    keys, frequencies = np.unique(tosses * radix + heads, return_counts=True)
+    counts = np.array([keys % radix, keys // radix - keys % radix, keys // radix])
+
+    def loss(x):
+        (a, b), weights = np.exp(x[: 2 * k]).reshape(2, k), special.softmax(np.append(x[2 * k :], 0))
+        starts = np.array([a, b, a + b])[..., None] + np.arange(radix)
+        logs, slopes = (table - table[..., :1] for table in (special.gammaln(starts), special.psi(starts)))
+        joint = logs[0].take(counts[0], 1) + logs[1].take(counts[1], 1) - logs[2].take(counts[2], 1)
+        top = joint.max(axis=0)
+        joint = np.exp(joint - top) * weights[:, None]
+        totals = joint.sum(axis=0)
+        joint *= frequencies / totals
+        by_a, by_b, by_both = (
+            np.einsum("kr,kr->k", joint, own.take(n, 1)) for own, n in zip(slopes, counts, strict=True)
+        )
+        gradient = [a * (by_a - by_both), b * (by_b - by_both), (joint.sum(axis=1) - len(heads) * weights)[:-1]]
+        return -frequencies @ (top + np.log(totals)) / len(heads), -np.concatenate(gradient) / len(heads)
+
+    x = optimize.minimize(loss, np.append(np.log(shapes), np.zeros(k - 1)), jac=True, tol=1e-7).x
+    return special.expit(x[:k] - x[k : 2 * k])

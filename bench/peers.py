@@ -323,7 +323,25 @@ def families():
             items = "8 Gaussian and 12 binary items with gaps" if n_answers else "8 Gaussian items"
             name = f"{n:,} rows of {items}, K = {k}" if n_sets == 1 else f"{n_sets} such data sets of {n} rows, K = {k}"
             lines.append(f"| {name} | {ours:.2f} | {peer} | {theirs:.2f} | {np.mean(fits.loglik - logliks):,.2f} |")
-    return [*lines, ""]
+    return [*lines, *regression_lines(rng), ""]
+
+
+def regression_lines(rng):
+    model, truth = fastem.PoissonMixture(3), {"effects": np.column_stack([[0, 1, 2], rng.normal(0, 0.3, (3, 3))])}
+    for n_sets, n in (1, 50_000), (20, 500):
+        x = rng.normal(size=(n, 3))
+        counts = model.simulate(truth, n, n_replicates=n_sets, predictors=x, seed=1)
+        model.fit_many(counts, predictors=x)  # compiles
+        ours, fits = timed(functools.partial(model.fit_many, counts, predictors=x))
+        script = """set.seed(1); start <- function(y) flexmix(y ~ x, k = 3, model = FLXMRglm(family = "poisson"))@logLik
+            seconds <- system.time(result <- apply(counts, 2, start))[["elapsed"]]; result <- c(seconds, result)"""
+        try:
+            theirs, *logliks = _in_r("flexmix", {"x": x, "counts": counts.T}, script)
+        except AbsentError:
+            print("flexmix is not installed, and is skipped.")
+            return
+        name = f"{n:,} counts on 3 predictors, K = 3" if n_sets == 1 else f"{n_sets} such data sets of {n} rows"
+        yield f"| {name} | {ours:.2f} | flexmix | {theirs:.2f} | {np.mean(fits.loglik - logliks):,.2f} |"
 
 
 def draw(measured):

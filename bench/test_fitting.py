@@ -188,3 +188,25 @@ def test_150_000_rows_of_8_gaussian_items(race, rng, n_answers, gaps):
         lambda: baselines.mixed_items(table[:, :8], table[:, 8:], 0.7 * means, 50),
     )
     np.testing.assert_allclose(fit.params["means"], expected, atol=1e-8)
+
+
+def test_three_poisson_regressions_on_80_000_rows(race, rng):
+    x, model = rng.normal(size=(80_000, 5)), fastem.PoissonMixture(3)
+    truth = np.column_stack([[0, 1, 2], rng.normal(0, 0.25, (3, 5))])
+    counts, terms = model.simulate({"effects": truth}, len(x), predictors=x, seed=1), np.vstack([np.ones(len(x)), x.T])
+    fit, expected = race(
+        lambda: model.fit(counts, predictors=x, init={"effects": 0.7 * truth}),
+        lambda: baselines.poisson_regressions(counts, terms, 0.7 * truth),
+    )
+    np.testing.assert_allclose(fit.params["effects"], expected, atol=1e-5)
+
+
+def test_three_beta_binomials_on_250_000_trials(race, rng):
+    tosses, model = rng.integers(5, 400, 250_000), fastem.BinomialMixture(3, overdispersed=True)
+    heads = model.simulate({"probs": [0.1, 0.45, 0.8], "dispersions": [0.04] * 3}, len(tosses), tosses=tosses, seed=1)
+    start = np.array([0.2, 0.5, 0.7])
+    fit, expected = race(
+        lambda: model.fit(heads, tosses, init={"probs": start, "dispersions": [0.1] * 3}),
+        lambda: baselines.beta_binomials(heads, tosses, 9 * np.array([start, 1 - start])),
+    )
+    np.testing.assert_allclose(fit.params["probs"], expected, atol=1e-5)

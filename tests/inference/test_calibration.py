@@ -8,7 +8,7 @@ import pytest
 from scenarios import TWO_COINS, mixed_items
 
 import fastem
-from fastem import BinomialMixture, LatentClass, MultinomialMixture, SplitMultinomial
+from fastem import BinomialMixture, LatentClass, MultinomialMixture, PoissonMixture, SplitMultinomial
 
 pytestmark = [pytest.mark.slow, pytest.mark.extended, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -204,3 +204,60 @@ def test_the_size_of_the_likelihood_ratio_test_of_mixed_items(null):
     table, _ = mixed_rows(150, 300, truth)
     test = fastem.lr_test(model.fit_many(table), MIXED.model.fit_many(table), n_replicates=19, seed=1)
     assert 0.03 <= np.mean([each.pvalue <= 0.05 for each in test.each]) <= 0.08
+
+
+SIZES, PREDICTORS = np.random.default_rng(0).integers(3, 40, 300), np.random.default_rng(1).normal(size=(300, 2))
+UNITS = {"predictors": PREDICTORS, "units": np.arange(300) // 3}
+EFFECTS = [[-1, 0.5, 0], [1, -0.2, 0.3]]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("model", "truth", "rows"),
+    [
+        (BinomialMixture, {"probs": [0.2, 0.7], "dispersions": [0.05, 0.004]}, {"tosses": SIZES}),
+        (PoissonMixture, {"rates": [0.2, 2], "dispersions": [0.3, 0.02]}, {"exposure": SIZES}),
+        (BinomialMixture, {"effects": EFFECTS, "dispersions": [0.1, 0.03]}, {"tosses": SIZES, **UNITS}),
+        (PoissonMixture, {"effects": EFFECTS}, UNITS),
+    ],
+)
+@pytest.mark.parametrize("weight_type", [None, "sampling"])
+def test_intervals_for_effects_and_dispersions_cover(model, truth, rows, weight_type):
+    """Next to a dispersion of 0 the interval has only one end that can miss."""
+    model = model(2, overdispersed="dispersions" in truth)
+    weights = {"sample_weight": 1 + np.arange(300) // 3 % 3, "weight_type": weight_type} if weight_type else {}
+    fits = model.fit_many(model.simulate(truth, 300, n_replicates=800, seed=1, **rows), **rows, **weights)
+    shares = coverage(fits, truth, "auto")
+    assert 0.92 <= shares.min() <= shares.max() <= 0.995
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("model", [BinomialMixture, PoissonMixture])
+@pytest.mark.parametrize(("n", "dispersion"), [(20, 0.02), (60, 0.2)])
+def test_shrunken_intervals_cover(model, n, dispersion):
+    rng, total, covered = np.random.default_rng(1), 1 / dispersion - 1, []
+    for _ in range(120):
+        own = (
+            rng.beta(0.3 * total, 0.7 * total, n)
+            if model is BinomialMixture
+            else rng.gamma(1 / dispersion, 2 * dispersion, n)
+        )
+        counts = rng.binomial(SIZES[:n], own) if model is BinomialMixture else rng.poisson(SIZES[:n] * own)
+        shrunk = model(1, overdispersed=True).fit(counts, SIZES[:n]).shrink(counts, SIZES[:n])
+        covered.append((shrunk.low <= own) & (own <= shrunk.high))
+    assert 0.92 <= np.mean(covered) <= 0.98
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("model", "truth", "rows"),
+    [
+        (BinomialMixture(1), {"probs": [0.3]}, {"tosses": SIZES}),
+        (PoissonMixture(2), {"rates": [0.2, 1]}, {"exposure": SIZES + np.linspace(0, 1, 300)}),
+    ],
+)
+def test_the_size_of_the_tests_against_overdispersion(model, truth, rows):
+    counts = model.simulate(truth, 300, n_replicates=600, seed=1, **rows)
+    plain, dispersed = (replace(model, overdispersed=each).fit_many(counts, **rows) for each in (False, True))
+    for test in plain.goodness_of_fit(), fastem.lr_test(plain, dispersed, n_replicates=19, seed=1):
+        assert 0.03 <= np.mean([each.pvalue <= 0.05 for each in test.each]) <= 0.08

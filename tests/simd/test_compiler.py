@@ -63,7 +63,8 @@ def test_older_processors_agree(tmp_path):
 import numpy as np, fastem
 rng = np.random.default_rng(0)
 x = rng.random((3000, 12)) < rng.choice([0.3, 0.7], (3000, 1))
-for fit in fastem.BinomialMixture(2).fit(x.sum(axis=1), tosses=12), fastem.LatentClass(2).fit(x):
+coins = [fastem.BinomialMixture(k, overdispersed=k == 1).fit(x.sum(axis=1), tosses=12) for k in (1, 2)]
+for fit in *coins, fastem.LatentClass(2).fit(x):
     print(fit.loglik, *fit.params["probs"].ravel())
 """
     # Haswell has AVX2 but not AVX-512, and Nehalem neither.
@@ -78,6 +79,7 @@ for fit in fastem.BinomialMixture(2).fit(x.sum(axis=1), tosses=12), fastem.Laten
 def test_the_kernels_stay_in_bounds(tmp_path):
     arguments = [
         *(str(Path(__file__).parents[1] / "mixture" / name) for name in ("test_passes.py", "test_tally.py")),
+        str(Path(__file__).parents[1] / "families" / "test_regression.py"),
         "-q",
         "-p",
         "no:cacheprovider",

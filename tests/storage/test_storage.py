@@ -13,6 +13,7 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import oracle
 import pandas as pd
 import pytest
 import scenarios
@@ -261,6 +262,16 @@ def test_stored_fits_of_the_families_of_release_0_7_0_open_whole(scenario):
     fit, fresh = fastem.load(STORED / "format_2" / f"{scenario.__name__}.fit"), case.fit()
     assert fit.loglik == pytest.approx(case.oracle().loglik(fit.params)) == pytest.approx(fresh.loglik)
     assert fit.model == case.model and fit.summary().splitlines()[3:] == fresh.summary().splitlines()[3:]
+
+
+def test_a_stored_regression_of_release_0_7_0_opens_whole():
+    rng = np.random.default_rng(0)
+    rows = {"predictors": rng.normal(size=(90, 2)), "units": np.arange(90) // 2}
+    counts = rng.negative_binomial(3, 0.4, 90) * (rows["units"] % 3 > 0)
+    fit = fastem.load(STORED / "format_2" / "regression.fit")
+    fresh = fastem.PoissonMixture(2, overdispersed=True, fixed={"rates": [0, np.nan]}).fit(counts, **rows)
+    assert fit.loglik == pytest.approx(oracle.Regression(counts, **rows).loglik(fit.params))
+    assert fit.model == fresh.model and fit.summary().splitlines()[3:] == fresh.summary().splitlines()[3:]
 
 
 def test_the_manifest_and_the_dict_are_strict_json(tmp_path):
