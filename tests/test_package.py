@@ -66,11 +66,13 @@ def test_a_folder_imports_only_the_layers_below_it():
             assert {module.partition(".")[2].partition(".")[0] for module in imported} <= set(allowed), name
 
 
-@pytest.mark.parametrize("family", ["categorical", "gaussian", "multinomial", "poisson"])
+@pytest.mark.parametrize("family", ["categorical", "gaussian", "glm", "multinomial", "poisson"])
 def test_no_family_is_known_to_another(family):
+    """But for plain coins and counts, which `glm` extends."""
     folder = f"fastem.families.{family}"
     for name, imported in IMPORTS.items():
-        if name.startswith("fastem.families") and not name.startswith(folder):
+        is_extension = name.startswith("fastem.families.glm") and family in ("multinomial", "poisson")
+        if name.startswith("fastem.families") and not name.startswith(folder) and not is_extension:
             assert not [module for module in imported if module.startswith(folder)], name
 
 

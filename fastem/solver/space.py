@@ -128,7 +128,26 @@ class Space:
             following[..., self.shares] /= self.repeats[self.shares]
         if self.blocks.variances is not None:
             np.maximum(following, self.variance_floors, out=following)
+        following = self.spread(following)
+        for entries, projection in self._projections:
+            missed = (sums - following if theta is None else theta + sums - following)[..., entries]
+            following[..., entries] += np.einsum("pq,...q->...p", projection, missed)
         return self.spread(following)
+
+    @cached_property
+    def _projections(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For effects that are partly fixed or tied: from a change that breaks that, to the nearest that does not.
+
+        Otherwise an intercept would be left where it suited another slope.
+        """
+        projections = []
+        for entries, basis in self.blocks.coefficients:
+            members = entries[np.isin(entries, self.reals)]
+            if 0 < len(members) < len(entries) and self.blocks.divisors[entries[0]] != NO_DIVISOR:
+                copying = (self.source[entries, None] == members).astype(float)
+                axes, triangle = np.linalg.qr(basis.to_pass @ copying)
+                projections.append((entries, copying @ np.linalg.solve(triangle, axes.T @ basis.to_pass)))
+        return projections
 
     @cached_property
     def _without_counts(self) -> np.ndarray:

@@ -113,6 +113,7 @@ def _tests_of_one_coin(probs, n_sets):
     return [functools.partial(fastem.lr_test, *pair, n_replicates=99, seed=i) for i, pair in pairs]
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.extended
 def test_the_sequential_test_keeps_its_size_and_power():

@@ -217,6 +217,7 @@ def test_replicates_keep_a_categoricals_order():
     assert LatentClass(1, categories=[whole["x"].cat.categories]).categories == (("low", "mid", "high"),)
 
 
+@pytest.mark.long
 @pytest.mark.extended
 def test_a_class_too_rare_for_a_sample():
     rng = np.random.default_rng(1)

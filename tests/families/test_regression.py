@@ -178,7 +178,7 @@ def test_a_predictors_unit_and_origin_change_only_its_effects(equal):
         model.fit(case.counts, case.new_rows["exposure"], predictors=each) for each in (x, x * [1, 1e-9] + [1e9, 0])
     )
     assert moved.converged and moved.loglik == pytest.approx(fit.loglik, abs=1e-6)
-    assert fit.n_params == (5 if equal else 7)
+    assert fit.n_params == (5 if equal else 7) and len(moved.start_logliks) < 100
     order = np.argsort(moved.shares)[np.argsort(np.argsort(fit.shares))]  # intercepts at another origin sort anew
     for ours, theirs in (fit.params, moved.params), (fit.stderr, moved.stderr):
         np.testing.assert_allclose(theirs["effects"][order, 1:] * [1, 1e-9], ours["effects"][:, 1:], rtol=1e-5)

@@ -82,6 +82,7 @@ def test_one_lane_gives_the_textbook_steps(family):
     assert_close(fit.params, slow.step(slow.step(params)), atol=1e-12)
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 @MODELS
 def test_the_default_search_finds_planted_topics(family):

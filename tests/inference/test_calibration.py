@@ -110,6 +110,7 @@ def test_the_size_of_the_test_of_fit(design):
     assert 0.03 <= (pvalues[np.isfinite(pvalues)] <= 0.05).mean() <= 0.08
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("design", ["a coin near zero", "gaps that depend on answers", "a tree near the boundary"])
 def test_the_size_of_its_bootstrap(design):
     fits, _ = DESIGNS[design](500)
@@ -157,6 +158,7 @@ def trees_near_the_boundary(k):
     return model.fit_many(model.simulate({"c": 0.3, "r": 0.9, "u": 0.5}, 100, n_replicates=500, seed=1))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fits_of", [unequal_coins, skipping_classes, trees_near_the_boundary])
 def test_the_size_of_the_likelihood_ratio_test(fits_of):
     test = fastem.lr_test(fits_of(1), fits_of(2), n_replicates=19, seed=1)

@@ -355,6 +355,7 @@ def test_the_errors_of_shares_are_those_of_the_mean_chances(keyword):
     assert f"{fit.shares[0]:.3f} ({fit.shares_stderr[0]:.3f})" in fit.summary()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("scenario", [scenarios.coins, scenarios.classes, scenarios.events])
 def test_many_groups_in_any_order(scenario, monkeypatch):
     rng = np.random.default_rng(0)

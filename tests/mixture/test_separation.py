@@ -11,6 +11,7 @@ MODEL = fastem.LatentClass(2)
 TRUTH = {"coef": [[0, 0], [0, 1]], "probs": [[0.3] * 5, [0.7] * 5]}
 
 
+@pytest.mark.extended
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(("n", "n_covariates"), [(100, 1), (200, 3)])
 def test_a_separation_that_chance_explains_is_not_the_estimate(n, n_covariates):
@@ -55,6 +56,7 @@ def highest_loglik(responses, age, labels):
         return -min(optimize.minimize(loss, start, scale).fun for start, scale in starts)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("seed", "far", "slope", "n_labelled"),
     [

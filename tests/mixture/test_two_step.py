@@ -82,6 +82,7 @@ def _draw(rng, chances, n_sets, variant):
 VARIANTS = pytest.mark.parametrize("variant", ["plain", "gaps", "survey"])
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @VARIANTS
 @pytest.mark.extended
@@ -100,6 +101,7 @@ def test_outcome_means_are_unbiased_and_cover(variant):
     assert 0.025 < (fits.outcome_means(responses, outcome=noise, **rows).pvalue < 0.05).mean() < 0.08
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @VARIANTS
 @pytest.mark.extended

@@ -54,6 +54,7 @@ def test_every_step_ascends_to_a_fixed_point(scenario, method, rng):
         assert_close(case.oracle().step(fit.params), fit.params, atol=1e-8)
 
 
+@pytest.mark.extended
 @every_model
 @pytest.mark.parametrize("method", ["auto", "em"])
 @pytest.mark.parametrize("tol", [1e-3, 1e-6])

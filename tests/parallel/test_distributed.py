@@ -43,6 +43,7 @@ def _everything(executor):
     }
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_workers_change_no_bit(client):
     alone = _everything(None)
@@ -79,6 +80,7 @@ def _beyond_compression(scenario):
     return scenarios.Scenario(lambda: fastem.LatentClass(2, missing=-1), truth, responses, {}, None)
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 @pytest.mark.parametrize("scenario", scenarios.MIXTURES)
 def test_a_dask_array_gives_the_same_fit(client, scenario):

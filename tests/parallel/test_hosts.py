@@ -67,6 +67,7 @@ def test_numba_switched_off_is_named():
     assert "NUMBA_DISABLE_JIT" in output(start(code, NUMBA_DISABLE_JIT=1))
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_other_cache_classes_in_numba_cost_only_the_cache():
     code = "import numba.core.caching as c; del c.CompileResultCacheImpl; import fastem;"

@@ -27,6 +27,7 @@ def test_importing_loads_nothing_heavy():
     }
 
 
+@pytest.mark.extended
 def test_fork_spawn_joblib_and_threads(tmp_path):
     (tmp_path / "jobs.py").write_text(PRELUDE)
     code = """
@@ -44,6 +45,7 @@ print(len(results), len(set(results)))
     assert output(start(code, tmp_path)).split() == ["14", "1"]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "call",
     [

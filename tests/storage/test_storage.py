@@ -312,6 +312,7 @@ def test_arrays_beside_a_pickled_fit_are_read_as_numpy_reads_them(tmp_path, prot
         fastem.load(tmp_path / "days")
 
 
+@pytest.mark.extended
 def test_any_flipped_bit_in_a_blocks_directory_is_harmless_or_seen(tmp_path):
     settings = {"n": 50, "tosses": 10, "n_replicates": 5, "seed": 1, "interval": "auto", "checkpoint": tmp_path}
     study = fastem.study(COINS, TWO_COINS, **settings)
