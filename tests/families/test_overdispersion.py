@@ -98,6 +98,13 @@ def test_unequal_sizes_are_tested_against_overdispersion(model):
     assert ["overdispersed=True" in each.note for each in (test, both, *both.each)] == [True, True, False, True]
 
 
+def test_single_tosses_are_not_tested_against_overdispersion():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    fit = BinomialMixture(1).fit(rng.random(200) < 1 / (1 + np.exp(-x)), 1, predictors=x)
+    assert np.isnan(fit.goodness_of_fit().pvalue)
+
+
 def test_shrinkage_under_known_parameters_is_the_conjugate_posterior():
     known = {"weights": [0.3, 0.7], "probs": [0.2, 0.6], "dispersions": [0.1, 0.05]}
     heads, tosses = np.array([0, 4, 0, 70]), np.array([3, 10, 0, 100])

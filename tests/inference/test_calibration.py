@@ -259,7 +259,8 @@ def test_shrunken_intervals_cover(model, n, dispersion):
     ],
 )
 def test_the_size_of_the_tests_against_overdispersion(model, truth, rows):
-    counts = model.simulate(truth, 300, n_replicates=600, seed=1, **rows)
-    plain, dispersed = (replace(model, overdispersed=each).fit_many(counts, **rows) for each in (False, True))
-    for test in plain.goodness_of_fit(), fastem.lr_test(plain, dispersed, n_replicates=19, seed=1):
+    counts = model.simulate(truth, 300, n_replicates=6000, seed=1, **rows)
+    plain, dispersed = (replace(model, overdispersed=each).fit_many(counts[:600], **rows) for each in (False, True))
+    against_dispersed = fastem.lr_test(plain, dispersed, n_replicates=19, seed=1)
+    for test in model.fit_many(counts, **rows).goodness_of_fit(), against_dispersed:
         assert 0.03 <= np.mean([each.pvalue <= 0.05 for each in test.each]) <= 0.08

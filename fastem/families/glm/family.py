@@ -165,13 +165,13 @@ class Glm(Regression, Ranked):
             if "effects" in fixed:
                 held = np.where(np.isnan(held), self._effects_in(fixed, model, "fixed['effects']"), held)
             fixed["effects"] = held
-            if equal.get("effects") is True:
+            if _ties_all(equal, "effects"):
                 equal["effects"] = np.where(np.isnan(held), np.arange(held.shape[1]) - 1, -1)
         if self.form.is_dispersed and (is_certain := abs(held[:, 0]) == INFINITE).any():
             given = numeric(fixed.get("dispersions", np.full(n, np.nan)), "fixed['dispersions']")
             if given.shape == (n,):
                 fixed["dispersions"] = np.where(is_certain & np.isnan(given), 0, given)
-            if equal.get("dispersions") is True:
+            if _ties_all(equal, "dispersions"):
                 equal["dispersions"] = np.where(is_certain, -1, 0)
         return fixed, equal
 
@@ -204,6 +204,10 @@ def form_of(family: Family) -> Form | None:
     if isinstance(family, Binomial):
         return Form(COINS, False, None)
     return Form(COUNTS, False, None) if isinstance(family, Poisson) and family.has_histogram else None
+
+
+def _ties_all(equal: Mapping[str, object], key: str) -> bool:
+    return equal.get(key) is True or equal.get(key) is np.True_
 
 
 def _counts_in(dtype: np.dtype, n_columns: int, visits: int | slice, table: np.ndarray) -> np.ndarray:
