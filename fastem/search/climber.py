@@ -78,10 +78,15 @@ class Climber:
             start = symmetry.broken(start)
         starts = start[None].repeat(len(sets), axis=0)
         if self._has_momentum and self.converges_by_newton:
-            is_cheap = self._newton_cost < _NEWTON_TO_FIND and len(self._problem.space.reals) > 0
-            near = self._approach(starts, sets, self._alone(sets), _FEW_LAPS if is_cheap else _MOST_LAPS)
+            near = self._approach(starts, sets, self._alone(sets), self._laps_before_newton())
             starts = near.theta
         return self._driver.climb(starts, sets, self.converges_by_newton, earlier=near)
+
+    def _laps_before_newton(self) -> int:
+        space = self._problem.space
+        if space.blocks.overshoot:
+            return 1
+        return _FEW_LAPS if len(space.reals) and self._newton_cost < _NEWTON_TO_FIND else _MOST_LAPS
 
     def race(self, starts: np.ndarray, sets: np.ndarray, runs: np.ndarray, bars: np.ndarray, entry: Entry) -> Ascents:
         """Start i is in run runs[i], whose best so far is bars[run]."""

@@ -18,6 +18,7 @@ class Blocks:
         self.size, self.spans = bounds[-1], list(itertools.starmap(slice, itertools.pairwise(bounds)))
         self.are_probabilities = all(block.rule == SHARE for block in blocks)
         self.have_true_counts = all(block.has_true_counts for block in blocks)
+        self.overshoot = any(block.overshoots for block in blocks)
 
         self.simplex, n_simplexes = np.empty(self.size, np.int64), 0
         rules = np.full(self.size, SHARE)  # a divisor is a simplex of one entry

@@ -47,6 +47,7 @@ class Block(ABC):
     plural: ClassVar[str]
     is_reported = False  # if so a pass takes ones, and the entries only report the shares of their counts
     has_true_counts = True  # if not, its counts are made up so as to give the gradient, and an M step may lose
+    overshoots = False  # its entries each take a whole step though they go together, so momentum soon loses
     basis: Basis | None = None
     variances: Variances | None = None
 

@@ -65,6 +65,13 @@ def test_a_dispersion_reaches_zero_exactly_and_has_a_one_sided_interval():
     assert fastem.lr_test(plain, fit, n_replicates=19, seed=1).pvalue == 1
 
 
+def test_a_start_with_too_much_dispersion_does_not_jump_far_past_the_maximum():
+    model, tosses = BinomialMixture(3, overdispersed=True), np.random.default_rng(0).integers(10, 900, 5000)
+    heads = model.simulate({"probs": [0.15, 0.5, 0.85], "dispersions": [0.03] * 3}, 5000, tosses=tosses, seed=1)
+    fit = model.fit(heads, tosses, init={"probs": [0.2, 0.5, 0.8], "dispersions": [0.1] * 3})
+    assert fit.converged and fit.n_passes <= 11
+
+
 def test_trials_that_are_all_or_none_have_a_correlation_of_one():
     fit = BinomialMixture(1, overdispersed=True).fit([0, 5, 0, 9, 0, 0, 4, 0], [3, 5, 6, 9, 2, 7, 4, 4])
     assert fit.params["dispersions"] == 1 and fit.params["probs"] == pytest.approx(3 / 8) and fit.converged

@@ -19,6 +19,7 @@ class Effects(Reals):
     """
 
     singular, plural = "effect", "effects"
+    overshoots = True
 
     def __init__(self, to_pass: np.ndarray, n: int = 1) -> None:
         self._to_pass, self._n_effects = to_pass, len(to_pass) * n
