@@ -75,7 +75,7 @@ class Classes(Mixture):
         return np.log(np.where(self.data >= 0, picked, 1)).sum(axis=2).T
 
     def estimate(self, shares):
-        counts = np.einsum("nk,njc->kjc", shares, self.data[:, :, None] == np.arange(self.data.max() + 1))
+        counts = np.tensordot(shares.T, self.data[:, :, None] == np.arange(self.data.max() + 1), 1)
         return counts / counts.sum(axis=2, keepdims=True)
 
 
@@ -203,9 +203,10 @@ def hessian(function, x, step=1e-4):
     """By central differences."""
     moves = np.eye(len(x)) * step
     corners = [(1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1)]
-    return np.array([[sum(s * function(x + i * a + j * b) for i, j, s in corners) for a in moves] for b in moves]) / (
-        4 * step**2
-    )
+    sums = np.empty_like(moves)
+    for a, b in zip(*np.tril_indices(len(x)), strict=True):
+        sums[a, b] = sums[b, a] = sum(sign * function(x + i * moves[a] + j * moves[b]) for i, j, sign in corners)
+    return sums / (4 * step**2)
 
 
 def gradient(function, x, step=1e-6):

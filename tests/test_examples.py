@@ -16,6 +16,7 @@ def run(monkeypatch, name, n_replicates):
     return pd.DataFrame(runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")["study"].table)
 
 
+@pytest.mark.extended
 def test_number_of_classes(monkeypatch):
     table = run(monkeypatch, "number_of_classes", 1)
     assert len(table) == 4 * 3 * 4 and table.query("n == 1000 and parameter != 'aic'")["mean"].mean() > 0.7

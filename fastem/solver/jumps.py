@@ -166,7 +166,7 @@ def newton_jump(
             _escape(work, memory, bounds, standing.size, escapes)
             verdict = where(escapes, RUNNING, where(on_saddle, RIDGE, verdict))
             reach, jumps = _reach(work, space), jumps | escapes
-    # A dispersion that is cut too far takes many steps back, so no jump leaves less than a quarter of one.
+    # A dispersion that is cut too far takes many steps back, so beside one a jump leaves a quarter of each share.
     for i in range(space.first_checked, space.bounds[-1]):
         reach = maximum(where(work.point[i, THETA] > _NEAR_ZERO, -_LONGEST_JUMP * work.move[i], 0.0), reach)
     length = minimum(_LONGEST_JUMP / reach, 1.0) if any_lane(reach > _LONGEST_JUMP) else 1.0

@@ -21,6 +21,7 @@ overfitted = pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning",
 @overfitted
 @pytest.mark.slow
 @pytest.mark.extended
+@pytest.mark.long
 def test_the_likelihood_ratio_test_holds_its_size():
     heads = BinomialMixture(1).simulate({"probs": [0.4]}, 100, tosses=10, n_replicates=200, seed=1)
     test = fastem.lr_test(*(BinomialMixture(k).fit_many(heads, tosses=10) for k in (1, 2)), n_replicates=99, seed=1)
@@ -124,6 +125,7 @@ def test_the_sequential_test_keeps_its_size_and_power():
     assert 0.3 < full.mean() < 0.8 and (quick != full).sum() <= 1
 
 
+@pytest.mark.extended
 def test_select_many_is_select_for_each():
     heads = fastem.BinomialMixture(3).simulate({"probs": [0.2, 0.5, 0.8]}, 90, tosses=12, n_replicates=12, seed=1)
     settings = {"tosses": 12, "n_components": [2, 3, 4], "test": True, "n_replicates": 39}

@@ -14,6 +14,7 @@ TRUTH = {"coef": [[0, 0], [0, 1]], "probs": [[0.3] * 5, [0.7] * 5]}
 @pytest.mark.extended
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(("n", "n_covariates"), [(100, 1), (200, 3)])
+@pytest.mark.long
 def test_a_separation_that_chance_explains_is_not_the_estimate(n, n_covariates):
     z = np.random.default_rng(1).normal(size=(n, n_covariates))
     truth = {**TRUTH, "coef": np.pad(TRUTH["coef"], ((0, 0), (0, n_covariates - 1)))}

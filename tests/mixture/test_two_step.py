@@ -193,6 +193,7 @@ def test_under_sampling_weights_the_errors_are_those_of_the_stacked_equations(se
 
 @pytest.mark.slow
 @pytest.mark.extended
+@pytest.mark.long
 def test_both_steps_cover_under_informative_weights():
     responses, z, outcome, weights = informative_survey(np.random.default_rng(1), (600, 1000))
     fits = TWO.fit_many(

@@ -43,6 +43,7 @@ def test_no_stderr(monkeypatch, progress):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("setting", ["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"])
+@pytest.mark.extended
 def test_a_limit_on_threads_is_respected(setting):
     code = f"import threading, fastem, numpy as np; {MANY.format('')}; print(threading.active_count())"
     assert output(start(code, **{setting: 1})) == "1\n"
@@ -69,6 +70,7 @@ def test_numba_switched_off_is_named():
 
 @pytest.mark.extended
 @pytest.mark.slow
+@pytest.mark.long
 def test_other_cache_classes_in_numba_cost_only_the_cache():
     code = "import numba.core.caching as c; del c.CompileResultCacheImpl; import fastem;"
     code += "print(fastem.BinomialMixture(1).e_step({'probs': [0.5]}, [1], 1).loglik)"

@@ -102,6 +102,7 @@ def test_an_upgrade_under_a_running_process_leaves_no_old_code(tmp_path):
     assert float(output(start(ONE_PASS, tmp_path, NUMBA_CACHE_DIR=None))) - 1 == LOG_QUARTER
 
 
+@pytest.mark.long
 def test_a_familys_own_helpers_are_part_of_its_cache_key(tmp_path):
     source = copy_of_the_package(tmp_path) / "families" / "multinomial" / "values.py"
     code = "import fastem; print(fastem.BinomialMixture(1).e_step({'probs': [0.25]}, [1], 1).loglik)"

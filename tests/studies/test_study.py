@@ -141,6 +141,7 @@ def test_a_failing_method_is_named_and_finished_blocks_are_kept(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_killed_study_resumes_to_the_bit(tmp_path):
     settings = {**SETTINGS, "n_replicates": 40_000}
     whole = fastem.study(COINS, TWO_COINS, **settings)
