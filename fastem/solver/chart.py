@@ -220,7 +220,7 @@ def whitening(space: Space, entries: np.ndarray, basis: Basis) -> tuple[np.ndarr
     """
     is_member = space.free[entries] & (space.source[entries] == entries)
     order, n_members = np.argsort(~is_member, kind="stable"), np.count_nonzero(is_member)
-    copying, whiten = (space.source[entries, None] == entries).astype(float), np.eye(len(order))
+    copying, whiten = space.copying(entries), np.eye(len(order))
     whiten[:n_members] = np.linalg.qr((basis.root @ basis.to_pass @ copying)[:, order], mode="r")[:n_members]
     back = np.ix_(*[np.argsort(order)] * 2)
     unwhiten = copying @ solve_triangular(whiten, np.eye(len(order)))[back]

@@ -99,6 +99,10 @@ class Space:
         """With each copy given its source's value. `values` has the vector on its last axis."""
         return values if self.ties is None else values[..., self.source]
 
+    def copying(self, entries: np.ndarray) -> np.ndarray:
+        """`spread` as a matrix on these entries."""
+        return (self.source[entries, None] == entries).astype(float)
+
     def pooled(self, amounts: np.ndarray) -> np.ndarray:
         """The sum over each entry and its copies, likewise."""
         if self.ties is None:
@@ -132,7 +136,8 @@ class Space:
         for entries, projection in self._projections:
             missed = (sums - following if theta is None else theta + sums - following)[..., entries]
             following[..., entries] += np.einsum("pq,...q->...p", projection, missed)
-        return self.spread(following)
+            following = self.spread(following)
+        return following
 
     @cached_property
     def _projections(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -142,9 +147,9 @@ class Space:
         """
         projections = []
         for entries, basis in self.blocks.coefficients:
-            members = entries[np.isin(entries, self.reals)]
-            if 0 < len(members) < len(entries) and self.blocks.divisors[entries[0]] != NO_DIVISOR:
-                copying = (self.source[entries, None] == members).astype(float)
+            is_member = np.isin(entries, self.reals)
+            if 0 < is_member.sum() < len(entries) and self.blocks.divisors[entries[0]] != NO_DIVISOR:
+                copying = self.copying(entries).compress(is_member, axis=1)
                 axes, triangle = np.linalg.qr(basis.to_pass @ copying)
                 projections.append((entries, copying @ np.linalg.solve(triangle, axes.T @ basis.to_pass)))
         return projections

@@ -35,10 +35,8 @@ def binomial(out: Buffer, heads: Vector, tails: Vector, eta: Vector, has_effects
     p, q, odds = chances_at(eta)
     out[DENSITY, 0] = where(eta > 0.0, -tails, heads) * eta - (heads + tails) * log1p(odds)
     out[CURVATURE, 0] = -(heads + tails) * p * q
-    out[SCORE, 0], out[TOTAL, 0] = (
-        q * heads - p * tails,
-        0.5 * (q * heads + p * tails) if has_effects else heads + tails,
-    )
+    out[SCORE, 0] = q * heads - p * tails
+    out[TOTAL, 0] = 0.5 * (q * heads + p * tails) if has_effects else heads + tails
 
 
 @inline

@@ -65,10 +65,8 @@ class Visits(Values):
     def covarying(self) -> np.ndarray:  # type: ignore[override]
         """In the order of the kernel's scores."""
         form = self.form
-        of_mean, of_dispersion = (
-            range(1, 2 + form.n_predictors),
-            [1 + form.first_of_dispersion] if form.is_dispersed else [],
-        )
+        of_mean = range(1, 2 + form.n_predictors)
+        of_dispersion = [1 + form.first_of_dispersion] if form.is_dispersed else []
         simplexes = [*([] if form.predictors else of_mean), *of_dispersion] if form.response.are_coins else []
         return np.array([0, *of_mean, *of_dispersion, *(a + 1 for a in simplexes)])
 
@@ -87,12 +85,8 @@ class Visits(Values):
 
     def for_sweep(self) -> tuple[Implementation, tuple]:
         columns, form = self.standard.reshape(self.columns.shape).view(np.uint8), self.form
-        sizes = (
-            len(self.standard),
-            form.n_predictors,
-            2 + form.n_predictors + int(form.is_dispersed),
-            len(self.covarying),
-        )
+        n_terms = 2 + form.n_predictors + int(form.is_dispersed)
+        sizes = len(self.standard), form.n_predictors, n_terms, len(self.covarying)
         return visit_kernel, VisitColumns(columns, *sizes, form.response.are_coins)
 
     def to_pass(self, theta: np.ndarray) -> np.ndarray:
