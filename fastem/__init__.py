@@ -14,13 +14,14 @@ from fastem.results.fit import Fit, Fits
 from fastem.results.outcomes import OutcomeMeans
 from fastem.results.shrinkage import Shrinkage
 from fastem.results.status import ConvergenceWarning, IdentifiabilityWarning
+from fastem.results.wald import WaldTest
 from fastem.storage.archive import _from_bytes as _from_bytes  # pickles name it, so it stays here for good
 from fastem.storage.loading import load
 from fastem.studies.records import Estimates
 from fastem.studies.study import study
 from fastem.studies.table import Study
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 
 __all__ = [
     "BinomialMixture",
@@ -41,6 +42,7 @@ __all__ = [
     "Shrinkage",
     "SplitMultinomial",
     "Study",
+    "WaldTest",
     "count_tosses",
     "load",
     "lr_test",

@@ -1,6 +1,6 @@
 """The types of what public calls take and give."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any, Literal, Protocol, TypedDict
 
@@ -78,14 +78,39 @@ class WeightOptions(TypedDict, total=False):
     weight_type: Literal["frequency", "sampling"] | None
 
 
+class SurveyOptions(WeightOptions, total=False):
+    """How a survey's rows were drawn."""
+
+    clusters: TableLike | None
+    strata: TableLike | None
+
+
 class RowOptions(WeightOptions, DesignOptions, total=False):
     """What a mixture's rows can have beside their values."""
 
     labels: TableLike | None
 
 
-class MixtureOptions(RowOptions, FitOptions, total=False):
+class MixtureOptions(RowOptions, SurveyOptions, FitOptions, total=False):
     """The keywords of a mixture's `fit` and `fit_many`."""
+
+
+class VaryingOptions(TypedDict, total=False):
+    """What latent classes can have with groups."""
+
+    varying: bool | Collection[Hashable] | None
+
+
+class ItemOptions(MixtureOptions, VaryingOptions, total=False):
+    """The keywords of their `fit` and `fit_many`."""
+
+
+class ItemRows(RowOptions, VaryingOptions, total=False):
+    """Those of their `e_step`."""
+
+
+class ItemDesign(DesignOptions, VaryingOptions, total=False):
+    """Those of their `simulate`."""
 
 
 class PredictorOptions(TypedDict, total=False):
@@ -107,7 +132,7 @@ class OneColumnDesign(DesignOptions, PredictorOptions, total=False):
     """Those of their `simulate`."""
 
 
-class StudyOptions(SolverOptions, OneColumnDesign, total=False):
+class StudyOptions(SolverOptions, OneColumnDesign, VaryingOptions, total=False):
     """What all replicates of a study share, and how they are fitted."""
 
     tosses: TableLike | None
@@ -127,15 +152,23 @@ class NewRows(NamedData, DesignOptions, total=False):
     """The keywords of rows to predict."""
 
 
-class RegressionRows(NamedData, WeightOptions, total=False):
+class WeightedRows(NewRows, total=False):
+    """Those of rows to give BCH weights."""
+
+    sample_weight: TableLike | None
+
+
+class RegressionRows(NamedData, SurveyOptions, total=False):
     """The keywords of rows to regress membership on."""
 
+    groups: TableLike | None
 
-class OutcomeRows(NewRows, WeightOptions, total=False):
+
+class OutcomeRows(NewRows, SurveyOptions, total=False):
     """The keywords of rows that have an outcome."""
 
 
-class SelectOptions(NamedData, MixtureOptions, total=False):
+class SelectOptions(NamedData, ItemOptions, total=False):
     """The keywords of a mixture and of its `fit`."""
 
     tosses: TableLike

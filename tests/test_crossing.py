@@ -12,7 +12,7 @@ import fastem
 
 COMBINATIONS = list(every_pair_of_features())
 OPTIONAL = {"trace", "items", "gaussian_items", "poisson_items", "categories", "groups", "covariate_names"}
-OPTIONAL.add("predictor_names")
+OPTIONAL |= {"predictor_names", "design_df"}
 pytestmark = pytest.mark.filterwarnings("ignore:.* of the rows are empty")
 
 

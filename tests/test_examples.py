@@ -27,6 +27,15 @@ def test_classes_and_outcome(monkeypatch):
     assert bias["naive[1]"] < -0.2 and abs(bias["BCH[1]"]) < 0.08
 
 
+def test_survey(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    paper = runpy.run_path(str(EXAMPLES / "survey.py"), run_name="__main__")
+    assert paper["model"].n_components == 3 and len(list(tmp_path.iterdir())) == 4
+    assert paper["second"].wald_test("age").pvalue < 0.001 < paper["second"].wald_test("region").pvalue
+    assert paper["visits"].pairs["difference"] == pytest.approx([-2, -3, -1], abs=0.25)
+
+
 def test_robust_intervals(monkeypatch):
     coverage = run(monkeypatch, "robust_intervals", 200).groupby(["condition", "method"])["coverage"].mean()
     assert coverage.pop(("varying coins", "wald")) < 0.87 and coverage.min() > 0.92

@@ -8,7 +8,8 @@ from dataclasses import fields
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastem.comparison.likelihood_ratio import bootstrap_test, shortfalls
+from fastem.comparison.likelihood_ratio import bootstrap_test
+from fastem.comparison.pairs import shortfalls
 from fastem.hints import RunningOptions
 from fastem.inference.refits import rounding_of
 from fastem.inputs.checks import brief, check_seed, whole_number

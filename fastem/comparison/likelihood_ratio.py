@@ -1,73 +1,98 @@
-"""The bootstrap likelihood-ratio test (McLachlan 1987)."""
+"""The likelihood-ratio test."""
 
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Unpack, cast
+from dataclasses import dataclass, field, replace
+from typing import Literal, Unpack
 
 import numpy as np
 
-from fastem.comparison.sequential import Look, looks
+from fastem.comparison.asymptotic import Asymptotics
+from fastem.comparison.bootstrap import NullStatistics, draw_until_settled
+from fastem.comparison.pairs import check_nested, checked_pair
 from fastem.hints import Floats, RunningOptions, Seed
-from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of
-from fastem.inputs.checks import brief, check_level, check_seed, whole_number
+from fastem.inference.each import Each
+from fastem.inference.refits import bootstrap_pvalue, rounding_of
+from fastem.inputs.checks import brief, check_level, check_seed, one_of, whole_number
 from fastem.inputs.keywords import spelled_out
-from fastem.mixture.analysis.nesting import MixtureNesting
-from fastem.mixture.problem import MixtureProblem
-from fastem.mixture.rows.rows import MixtureData
 from fastem.parallel.streams import Entropy, substream
-from fastem.parallel.workers import Workers
-from fastem.problem.data import Data
-from fastem.problem.options import SAMPLING, Keywords, Options, new_workers
-from fastem.problem.problem import Problem
-from fastem.problem.roles import Nesting
-from fastem.problem.solution import Solution
-from fastem.report import Report, Summarised, show
+from fastem.parallel.workers import default_threads
+from fastem.problem.options import SAMPLING, Keywords, new_workers
+from fastem.report import Report, Summarised
 from fastem.results.fit import Fit, Fits
-from fastem.search.hints import NO_HINTS, Hints
-from fastem.search.solve import solve
-from fastem.solver.protocol import RIDGE
-from fastem.trees.nesting import TreeNesting
-from fastem.trees.problem import TreeProblem
 
-_CLEARLY_WORSE, _SEARCH_MISSES = 0.1, 0.02  # a statistic, and the share of replicates that may be so by bad luck
+AUTO, CHI2, BOOTSTRAP = METHODS = "auto", "chi2", "bootstrap"
+_N_REPLICATES = 999
+_MOST_FOR_THE_SUM = 100  # data sets that are all bootstrapped, unasked, only so that their sum has a p-value
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LikelihoodRatioTest(Summarised):
-    """A parametric bootstrap test. Of two `Fits`, the figures are the sum's, and `each` has every pair's test."""
+    """A fit against a larger one. Of two `Fits`, the figures are those of the sum.
+
+    Attributes
+    ----------
+    statistic, pvalue : float
+        Twice the gain in log-likelihood, and its p-value: NaN where no valid one can be given.
+    method : {"chi2", "bootstrap"}
+    df : int or None
+        For χ², the number of constraints.
+    design_effect : float
+        For a survey, how many times its df the statistic is expected to be. Otherwise 1.
+    null_statistics : ndarray
+        Of the bootstrap's replicates. `n_unconverged` counts those whose fits fell short.
+    reject : bool or None
+        The decision, if there was a `level`.
+    note : str
+        Why there is no p-value, or what to know about it.
+    each : sequence of LikelihoodRatioTest
+        Of `Fits`, every pair's test. It has the figures as arrays too, such as `each.pvalue`.
+    """
 
     statistic: float
     pvalue: float
-    null_statistics: Floats
-    n_unconverged: int
+    method: str
     heading: str
-    each: tuple[LikelihoodRatioTest, ...] = ()
-    note: str = ""  # why there is no p-value
-    reject: bool | None = None  # the decision, if there was a `level`
+    df: int | None = None
+    design_effect: float = 1.0
+    null_statistics: Floats = field(default_factory=lambda: np.empty(0))
+    n_unconverged: int = 0
+    reject: bool | None = None
+    note: str = ""
+    each: Sequence[LikelihoodRatioTest] = ()
 
     @property
     def table(self) -> dict[str, np.ndarray]:
-        """Columns for pandas or Polars. `cutoff` is the 95% point of the replicates. Of `Fits`, the sum is last."""
+        """Columns for pandas or Polars. `cutoff` is the 95% point of any replicates. Of `Fits`, the sum is last."""
         tests = [*self.each, self]
         columns: dict[str, list] = {"data set": [*map(str, range(len(self.each))), "sum"]} if self.each else {}
         columns["statistic"] = [test.statistic for test in tests]
-        columns["cutoff"] = [math.nan if test.note else np.quantile(test.null_statistics, 0.95) for test in tests]
+        if any(test.method == CHI2 for test in tests):
+            columns["df"] = [math.nan if test.df is None else test.df for test in tests]
+        if any(test.design_effect != 1 for test in tests):
+            columns["design_effect"] = [test.design_effect for test in tests]
+        if any(test.method == BOOTSTRAP for test in tests):
+            drawn = [test.null_statistics for test in tests]
+            columns["cutoff"] = [np.quantile(own, 0.95) if len(own) else math.nan for own in drawn]
         columns["pvalue"] = [test.pvalue for test in tests]
         return {name: np.array(column) for name, column in columns.items()}
 
     def summary(self) -> Report:
-        """The statistic, its cut-off and the p-value, as a table."""
-        if self.note:
+        """The statistic and its p-value, as a table. Of very many data sets, only their sum."""
+        if math.isnan(self.pvalue) and not self.each:
             return Report.of([self.heading], {"statistic": [self.statistic]}, [self.note])
-        titles = {"cutoff": "95% of null", "pvalue": "p-value"}
-        notes = [
-            f"{show(len(self.null_statistics))} bootstrap replicates; {show(self.n_unconverged)} did not converge."
-        ]
+        titles, notes = {"cutoff": "95% of null", "pvalue": "p-value"}, [self.note] if self.note else []
+        if n_drawn := len(self.null_statistics):
+            notes.append(f"{n_drawn:,} bootstrap replicates; {self.n_unconverged:,} did not converge.")
         if self.reject is not None:
-            notes.append(f"The null is {'rejected' if self.reject else 'kept'}. Drawing stopped once that was settled.")
-        return Report.of([self.heading], {titles.get(name, name): column for name, column in self.table.items()}, notes)
+            stopped = " Drawing stopped once that was settled." if n_drawn else ""
+            notes.append(f"The null is {'rejected' if self.reject else 'kept'}.{stopped}")
+        table = self.table
+        if len(self.each) > _MOST_FOR_THE_SUM:
+            table = replace(self, each=()).table
+            notes.append(f"This is the sum of {len(self.each):,} data sets. `each` and `table` have their own tests.")
+        return Report.of([self.heading], {titles.get(name, name): column for name, column in table.items()}, notes)
 
 
 @spelled_out
@@ -75,21 +100,25 @@ def lr_test(
     null: Fit | Fits,
     alternative: Fit | Fits,
     *,
-    n_replicates: int = 999,
+    method: Literal["auto", "chi2", "bootstrap"] = "auto",
+    n_replicates: int | None = None,
     level: float | None = None,
     seed: Seed = None,
     **running: Unpack[RunningOptions],
 ) -> LikelihoodRatioTest:
-    """Test a fit against a larger one of the same data, by drawing replicates from the smaller.
+    """Test a fit against a larger one of the same data.
 
     Parameters
     ----------
     null, alternative : Fit or Fits
         Nested fits. Given two `Fits`, with a data set for each participant, it tests each pair and their sum.
-    n_replicates : int, default 999
-        Data sets to draw from `null`. With a `level`, the most.
+    method : {"auto", "chi2", "bootstrap"}, default "auto"
+        "auto" is χ² where that holds. Between numbers of components, at a boundary, in small samples and with
+        `n_replicates`, it is a parametric bootstrap. A survey's χ² is corrected for its design.
+    n_replicates : int, optional
+        Data sets to draw from `null`: by default 999. With a `level`, the most.
     level : float, optional
-        Stop drawing once the decision at this level is settled, and give it as `reject`. The chance that all the
+        Give the decision at this level as `reject`, and stop drawing once it is settled. The chance that all the
         replicates would decide otherwise is at most 0.01.
     seed : int, SeedSequence, Generator or None
         For the replicates.
@@ -106,7 +135,82 @@ def lr_test(
     >>> fastem.lr_test(one, two, n_replicates=99, seed=1).pvalue
     0.01
     """
-    return bootstrap_test(null, alternative, n_replicates, level, seed, running)
+    if not isinstance(null, Fit | Fits) or type(alternative) is not type(null):
+        raise TypeError(
+            f"null and alternative must both be a Fit or both Fits, not {brief([type(null), type(alternative)])}"
+        )
+    if len(null._theta) != len(alternative._theta):
+        raise ValueError(f"null has {len(null._theta)} fits, but alternative has {len(alternative._theta)}")
+    for fits in (null, alternative):
+        fits._check_weights("a test")
+        fits._check_one_step("a likelihood-ratio test")
+    if one_of(method, "method", METHODS) == CHI2 and n_replicates is not None:
+        raise ValueError("method='chi2' draws no replicates, so leave n_replicates out")
+    level = None if level is None else check_level(level)
+    n = _N_REPLICATES if n_replicates is None else whole_number(n_replicates, "n_replicates")
+    by_bootstrap = functools.partial(bootstrap_test, null, alternative, n, level, check_seed(seed), running)
+    if method == BOOTSTRAP or n_replicates is not None:
+        return by_bootstrap()
+
+    with default_threads(running.get("n_threads") or alternative._options.n_threads):
+        asymptotics = Asymptotics(null, alternative)
+        is_sampled, doubts = null._options.weight_type == SAMPLING, asymptotics.doubts()
+        are_sound = doubts == ""
+        if method == CHI2 or is_sampled or (are_sound.all() and asymptotics.holds_for_sum()):
+            return _chi_squared_test(null, alternative, asymptotics, doubts, method == CHI2, level)
+        if len(doubts) <= _MOST_FOR_THE_SUM or not are_sound.any():
+            return by_bootstrap()
+        each = list(_chi_squared_test(null, alternative, asymptotics, doubts, False, level).each)
+    if not are_sound.all():
+        sets = np.flatnonzero(~are_sound).tolist()
+        for s, test in zip(sets, by_bootstrap(sets=sets).each, strict=True):
+            each[s] = test
+    note = "The sum has no p-value, as chi-squared does not hold for it. Pass method='bootstrap' for one."
+    statistic = sum(test.statistic for test in each)
+    return LikelihoodRatioTest(statistic, math.nan, CHI2, _heading(null, alternative), note=note, each=Each.of(each))
+
+
+def _heading(null: Fit | Fits, alternative: Fit | Fits) -> str:
+    return f"Likelihood-ratio test of {null._problem.title} against {alternative._problem.title}"
+
+
+def _chi_squared_test(
+    null: Fit | Fits,
+    alternative: Fit | Fits,
+    asymptotics: Asymptotics,
+    doubts: np.ndarray,
+    is_forced: bool,
+    level: float | None,
+) -> LikelihoodRatioTest:
+    """Unless it `is_forced`, a data set with a doubt gets no p-value."""
+    are_sound, n_sets = doubts == "", len(doubts)
+    statistics, pvalues, effects = asymptotics.tests(are_sound | is_forced)
+    # The sum comes last.
+    doubts, dfs = (
+        np.append(doubts, max(doubts, key=len)),
+        np.append(np.full(n_sets, asymptotics.df), n_sets * asymptotics.df),
+    )
+    if is_forced:
+        cautions = "Chi-squared may not hold, as " + doubts + "."
+    else:
+        cautions = "No p-value: " + doubts + ". Sampling weights allow no bootstrap of this test, so compare BIC."
+    source = "The p-value is from chi-squared."
+    if null._options.weight_type == SAMPLING:
+        source = "The p-value is by Rao and Scott's correction for the survey's design."
+    columns = {
+        "statistic": statistics,
+        "pvalue": pvalues,
+        "method": np.full(n_sets + 1, CHI2, object),
+        "heading": np.full(n_sets + 1, _heading(null, alternative), object),
+        "df": dfs,
+        "design_effect": effects,
+        "note": np.where(doubts == "", source, cautions),
+    }
+    if level is not None:
+        columns["reject"] = np.where(np.isnan(pvalues), np.array(None), pvalues <= level)
+    whole = Each(LikelihoodRatioTest, **columns)[-1]
+    each = Each(LikelihoodRatioTest, **{name: column[:-1] for name, column in columns.items()})
+    return replace(whole, each=each) if isinstance(null, Fits) else each[0]
 
 
 def bootstrap_test(
@@ -114,175 +218,43 @@ def bootstrap_test(
     alternative: Fit | Fits,
     n_replicates: int,
     level: float | None,
-    seed: Seed,
+    seed: Entropy,
     running: Keywords,
     only_pvalue: bool = False,
+    sets: Sequence[int] | None = None,
 ) -> LikelihoodRatioTest:
-    """`lr_test`. With `only_pvalue`, a replicate is fitted only until it is plain whether it reaches the statistic."""
-    if not isinstance(null, Fit | Fits) or type(alternative) is not type(null):
-        raise TypeError(
-            f"null and alternative must both be a Fit or both Fits, not {brief([type(null), type(alternative)])}"
-        )
-    nulls, alternatives = ([fits] if isinstance(fits, Fit) else list(fits) for fits in (null, alternative))
-    if len(nulls) != len(alternatives):
-        raise ValueError(f"null has {len(nulls)} fits, but alternative has {len(alternatives)}")
-    for fits in (null, alternative):
-        fits._check_weights("a test")
-        fits._check_one_step("a likelihood-ratio test")
-    pairs, statistics = [], []
-    for i, (small, large) in enumerate(zip(nulls, alternatives, strict=True)):
-        where = f" in data set {i}" if isinstance(null, Fits) else ""
-        pairs.append(_paired(small._solution, large._solution, where))
-        statistics.append(_statistic(small._solution, large._solution, where))
-    _check_nested(*pairs[0])
-    n_replicates, entropy = whole_number(n_replicates, "n_replicates"), check_seed(seed)
-    heading = f"Likelihood-ratio test of {null._problem.title} against {alternative._problem.title}"
+    """Of all the data sets, or of some.
 
-    if null._has_collapsed.any() or alternative._has_collapsed.any():
+    With `only_pvalue`, a replicate is fitted only until it is plain whether it reaches the statistic.
+    """
+    sets, heading = sets or range(len(null._theta)), _heading(null, alternative)
+    pairs, statistics = zip(*(checked_pair(null, alternative, s) for s in sets), strict=True)
+    check_nested(*pairs[0])
+    note = ""
+    if null._has_collapsed[sets].any() or alternative._has_collapsed[sets].any():
         note = f"No p-value: {alternative._cause_of_collapse or null._cause_of_collapse}."
-        return LikelihoodRatioTest(sum(statistics), math.nan, np.empty(0), 0, heading, note=note)
-    if null._options.weight_type == SAMPLING:
+    elif null._options.weight_type == SAMPLING:
         note = "No p-value: replicates drawn from the model would not have the survey's weights. Compare BIC instead."
-        return LikelihoodRatioTest(sum(statistics), math.nan, np.empty(0), 0, heading, note=note)
+    if note:
+        each = [LikelihoodRatioTest(statistic, math.nan, BOOTSTRAP, heading, note=note) for statistic in statistics]
+        return replace(each[0], statistic=sum(statistics), each=Each.of(each) if null._many else ())
 
-    level = None if level is None else check_level(level)
-    observed = statistics[0] if only_pvalue and len(pairs) == 1 else None
-    nulls_drawn = [
-        _NullStatistics(*pair, n_replicates, substream(entropy, i), observed) for i, pair in enumerate(pairs)
+    observed, rounding = statistics[0] if only_pvalue and len(pairs) == 1 else None, rounding_of(pairs[0].alternative)
+    drawn = [
+        NullStatistics(pair, n_replicates, substream(seed, s), observed) for s, pair in zip(sets, pairs, strict=True)
     ]
-    rounding, reject = rounding_of(pairs[0].alternative), None
     with new_workers(running, n_replicates * len(pairs)) as workers:
-        for look in [Look(n_replicates, -1, 0)] if level is None else looks(n_replicates, level):
-            workers.map(functools.partial(_NullStatistics.draw, n_drawn=look.n_drawn, workers=workers), nulls_drawn)
-            replicated = np.sum([each.statistics for each in nulls_drawn], axis=0)
-            n_reaching = int(np.count_nonzero(replicated >= sum(statistics) - rounding))
-            if level is not None and not look.most_to_reject < n_reaching < look.least_to_accept:
-                reject = n_reaching <= look.most_to_reject
-                break
+        reject = draw_until_settled(drawn, sum(statistics) - rounding, n_replicates, level, workers)
 
     def test(statistic: float, replicated: np.ndarray, n_unconverged: int) -> LikelihoodRatioTest:
         replicated.setflags(write=False)
+        pvalue = bootstrap_pvalue(statistic, replicated, rounding)
         return LikelihoodRatioTest(
-            statistic, bootstrap_pvalue(statistic, replicated, rounding), replicated, n_unconverged, heading
+            statistic, pvalue, BOOTSTRAP, heading, null_statistics=replicated, n_unconverged=n_unconverged
         )
 
-    each = tuple(
-        test(statistic, own.statistics, own.n_unconverged)
-        for statistic, own in zip(statistics, nulls_drawn, strict=True)
+    each = [test(seen, own.statistics, own.n_unconverged) for seen, own in zip(statistics, drawn, strict=True)]
+    whole = test(
+        sum(statistics), np.sum([own.statistics for own in drawn], axis=0), sum(own.n_unconverged for own in each)
     )
-    whole = test(sum(statistics), replicated, sum(own.n_unconverged for own in each))
-    return replace(whole, each=each if isinstance(null, Fits) else (), reject=reject)
-
-
-class _Pair(NamedTuple):
-    """Two fits of one data set."""
-
-    null: Solution
-    alternative: Solution
-    nesting: Nesting
-
-
-def _paired(null: Solution, alternative: Solution, where: str) -> _Pair:
-    nesting = _nesting_of(null, alternative)
-    is_weighted_alike = null.options.weight_type == alternative.options.weight_type
-    if nesting is None or not is_weighted_alike or not _are_equal(nesting.fingerprints(null.data, alternative.data)):
-        raise ValueError(
-            f"null and alternative were fitted to different data{where}, or null has a design that alternative lacks"
-        )
-    return _Pair(null, alternative, nesting)
-
-
-def _nesting_of(null: Solution, alternative: Solution) -> Nesting | None:
-    small, large = null.problem, alternative.problem
-    if isinstance(small, MixtureProblem) and isinstance(large, MixtureProblem):
-        null_data, data = cast(MixtureData, null.data), cast(MixtureData, alternative.data)
-        return MixtureNesting(small.mixture, null_data, large.mixture, data)
-    if isinstance(small, TreeProblem) and isinstance(large, TreeProblem):
-        return TreeNesting(small, large)
-    return None
-
-
-def _are_equal(fingerprints: tuple[list[np.ndarray], list[np.ndarray]] | None) -> bool:
-    if fingerprints is None:
-        return False
-    pairs = zip(*fingerprints, strict=True)
-    return all(a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0, equal_nan=True) for a, b in pairs)
-
-
-def _statistic(null: Solution, alternative: Solution, where: str) -> float:
-    statistic = float(2 * (alternative.logliks - null.logliks)[0])
-    rounding = 2 * rounding_of(alternative)
-    if shortfalls([null], [alternative])[0] > rounding:
-        raise ValueError(
-            f"alternative fits worse than null{where} (the statistic is {brief(statistic)}). It must be the larger "
-            "model, fitted to its maximum: are they swapped?"
-        )
-    return statistic if statistic > rounding else 0.0
-
-
-def shortfalls(nulls: Sequence[Solution], alternatives: Sequence[Solution]) -> np.ndarray:
-    """For each data set, twice the log-likelihood by which no start of the larger model reached the smaller's fit.
-
-    A start that ended on a separation counts, though the estimate passes it over. A prior excuses any shortfall.
-    """
-    wanted = np.concatenate([each.logliks - each.problem.handicaps(each.best.theta, each.n_rows) for each in nulls])
-    if alternatives[0].problem.space.pseudocount:
-        return np.zeros(len(wanted))
-    return 2 * (wanted - np.concatenate([each.highest_logliks for each in alternatives]))
-
-
-def _check_nested(null: Solution, alternative: Solution, nesting: Nesting) -> None:
-    small, large = null.problem, alternative.problem
-    if small.space.n_params > large.space.n_params or not nesting.is_special_case(null.theta):
-        raise ValueError(
-            f"null, {small.model!r}, is not a special case of alternative, {large.model!r}. Are they swapped? "
-            "Compare models that are not nested by their aic or bic"
-        )
-
-
-def _compare(
-    nesting: Nesting,
-    observed: float | None,
-    null: tuple[Problem, Options],
-    alternative: tuple[Problem, Options],
-    data: Data,
-    part: int,
-    workers: Workers,
-) -> np.ndarray:
-    """Each replicate's statistic, whether both of its fits converged, and its shortfall."""
-    (small, small_options), (large, large_options) = null, alternative
-    null_data, large_data = nesting.for_both(data)
-    nulls = solve(small, null_data, small_options, part, NO_HINTS, workers)
-    leads = nesting.leads(np.concatenate([each.best.theta for each in nulls]))
-    goals = None if observed is None else logliks(nulls) + observed / 2 - large_data.constants
-    fits = [nulls, solve(large, large_data, large_options, part, Hints(leads, goals), workers)]
-    converged = np.all([np.concatenate([solution.best.status <= RIDGE for solution in each]) for each in fits], axis=0)
-    return np.array([2 * (logliks(fits[1]) - logliks(fits[0])), converged, shortfalls(*fits)])
-
-
-class _NullStatistics:
-    """Those of the first of n replicates, which are the same however many are asked for at a time."""
-
-    def __init__(
-        self, null: Solution, alternative: Solution, nesting: Nesting, n: int, seed: Entropy, observed: float | None
-    ) -> None:
-        self.statistics, self.n_unconverged, self._n_worse, self._seed = np.empty(0), 0, 0, seed
-        # The alternative's estimate is no guide to data from the null, so it always gets the full search.
-        self._large = alternative.problem, refit_options(alternative, n, seed)._replace(start=None, n_starts=None)
-        small = null.problem, refit_options(null, n, seed)
-        self._compare = functools.partial(_compare, nesting, observed, small, self._large)
-        self._simulator = nesting.simulator(null.data, alternative.data, null.theta)
-        self._rounding = 2 * rounding_of(alternative)
-
-    def draw(self, n_drawn: int, workers: Workers) -> None:
-        """Go on until there are this many."""
-        wanted = range(len(self.statistics), n_drawn)
-        parts = for_replicates(self._compare, self._simulator, *self._large, self._seed, workers, wanted)
-        statistics, converged, shortfall = np.hstack(parts)
-        self._n_worse += int(((shortfall > _CLEARLY_WORSE) & (converged > 0)).sum())
-        if self._n_worse > 1 + _SEARCH_MISSES * n_drawn:
-            raise ValueError(
-                "null is not a special case of alternative, which fits many replicates worse. Compare aic or bic"
-            )
-        self.statistics = np.append(self.statistics, np.where(statistics > self._rounding, statistics, 0.0))
-        self.n_unconverged += int(((converged == 0) | (shortfall > self._rounding)).sum())
+    return replace(whole, each=Each.of(each) if null._many else (), reject=reject)

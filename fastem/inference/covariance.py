@@ -61,15 +61,23 @@ def uncertainty(solution: Solution, workers: Workers, covariances: bool, sandwic
 
 def _sandwich(solution: Solution, covariance: np.ndarray) -> np.ndarray:
     """White's (1982) covariance, which holds even if the model is wrong."""
-    bread, blocks = np.nan_to_num(covariance), solution.problem.scores.by_row(solution.data, solution.theta)
-    influences = ((weights, scores @ bread) for weights, scores in blocks)
-    robust = survey_design(solution).sandwich((weights, each, each) for weights, each in influences)
+    bread, units = np.nan_to_num(covariance), solution.problem.scores.by_unit(solution.data, solution.theta)
+    robust = SurveyDesign.of(solution).covariance((weights, scores @ bread) for weights, scores in units)
     return np.where(np.isnan(covariance), np.nan, robust)
 
 
-def survey_design(solution: Solution) -> SurveyDesign:
-    """How the rows of a solution's one data set were drawn."""
-    return SurveyDesign.of(solution.options.weight_type, solution.data.n_obs[0])
+def covariance_root(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """It is root @ diag(signs) @ root.T, with as few columns as it has rank."""
+    errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    scales = np.where(errors > 0, 1 / np.where(errors > 0, errors, 1), 0)  # so that no column's unit matters
+    variances, axes = np.linalg.eigh(covariance * np.outer(scales, scales))
+    is_kept = abs(variances) > 1e-14 * abs(variances).max()
+    return errors[:, None] * axes[:, is_kept] * np.sqrt(abs(variances[is_kept])), np.sign(variances[is_kept])
+
+
+def model_covariance(solution: Solution) -> np.ndarray:
+    """The inverse information of its one data set, whatever its weights mean."""
+    return uncertainty(solution, Workers(), covariances=True, sandwich=False).covariances[0]
 
 
 def _inverse_information(solution: Solution, workers: Workers, covariances: bool) -> Uncertainty:

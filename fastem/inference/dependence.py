@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-lazy from scipy.special import chdtrc
 
 from fastem.inference.covariance import Uncertainty
 from fastem.inference.goodness import why_no_test
+from fastem.inference.reference import RAO_SCOTT_NOTE
+from fastem.problem.options import SAMPLING
 from fastem.problem.solution import Solution
 from fastem.report import Report, Summarised
 
@@ -29,6 +30,7 @@ class LocalDependence(Summarised):
 
     table: dict[str, NDArray[Any]]
     note: str
+    _is_sampled: bool
 
     def summary(self) -> Report:
         """The worst pairs."""
@@ -40,7 +42,7 @@ class LocalDependence(Summarised):
             heading.append(
                 f"p < {_LEVEL} in {below[0]:,} (chance gives {_LEVEL * n:,.1f}), and by Bonferroni in {below[1]:,}"
             )
-        notes = []
+        notes = [RAO_SCOTT_NOTE] if self._is_sampled else []
         if self.note:
             notes.append(self.note)
         elif n < len(pvalues):
@@ -49,9 +51,12 @@ class LocalDependence(Summarised):
 
 
 def pair_tests(table: dict[str, np.ndarray], solution: Solution, known: Uncertainty) -> LocalDependence:
-    """From columns that name each pair of items, with the statistic and the df of its score test."""
+    """From columns that name each pair of items, with its score test."""
     statistics, dfs = table["statistic"], np.maximum(table["df"], 1)
     note = why_no_test(solution, not known.on_ridge[0])
-    table["pvalue"] = np.full(len(dfs), np.nan) if note else chdtrc(dfs, statistics)
+    if note:
+        table["pvalue"] = np.full(len(dfs), np.nan)
     order = np.lexsort([-statistics / np.sqrt(dfs), np.nan_to_num(table["pvalue"], nan=2)])  # p-values can underflow
-    return LocalDependence({name: column[order] for name, column in table.items()}, note)
+    return LocalDependence(
+        {name: column[order] for name, column in table.items()}, note, solution.options.weight_type == SAMPLING
+    )

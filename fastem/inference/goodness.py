@@ -4,12 +4,13 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 lazy from scipy.special import chdtrc
 
 from fastem.inference.chi_squared import SMALL, chi_squared
+from fastem.inference.each import Each
 from fastem.inference.refits import bootstrap_pvalue, for_replicates, logliks, refit_options, rounding_of, roundings
 from fastem.inputs.distinct import distinct
 from fastem.parallel.streams import Entropy
@@ -32,6 +33,7 @@ _NO_TABLE = (
     "No p-value: this test does not apply, as it needs a table of all possible rows. Test against a larger model "
     "with lr_test, or for latent classes use local_dependence."
 )
+_SAMPLED = "No p-value: under sampling weights, the statistics do not have their usual distribution."
 _HEADING = "Goodness of fit"
 _FIGURES = "g2", "pearson", "df", "pvalue", "_statistic", "_statistic_df", "_pooled_pearson"
 _MOST_PRIOR = 1.0  # a larger pseudocount pulls the estimate too far from the maximum
@@ -93,45 +95,20 @@ class GoodnessOfFit(Summarised):
             rows = [tested, *(row for row in rows if row[0] != tested[0] or abs(row[2] - tested[2]) > 0)]
         return Report.of([self._heading], dict(zip(titles, zip(*rows, strict=True), strict=True)), [self.note], 40)
 
+    @property
+    def _needs_replicates(self) -> bool:
+        return self.note.endswith(_REMEDY)
+
     def _row(self) -> tuple:
-        if math.isnan(self._statistic_df):
+        if math.isnan(self._statistic):
             return "G2", self.g2, self.df, self.pvalue
+        if math.isnan(self._statistic_df):
+            return self._name, self._statistic, self.df, self.pvalue
         return self._name, self._statistic, round(self._statistic_df), self.pvalue
 
 
-class Tests(Sequence[GoodnessOfFit]):
-    """Those of many fits, as an array for each field of `GoodnessOfFit` that is not left at its default."""
-
-    def __init__(self, **columns: np.ndarray) -> None:
-        self.columns = columns
-
-    @classmethod
-    def of(cls, tests: Sequence[GoodnessOfFit]) -> Tests:
-        return cls(**{name: np.fromiter((vars(test)[name] for test in tests), object) for name in vars(tests[0])})
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Tests], order: np.ndarray | slice = slice(None)) -> Tests:
-        return cls(**{name: np.concatenate([part.columns[name] for part in parts])[order] for name in parts[0].columns})
-
-    def __len__(self) -> int:
-        return len(self.columns["g2"])
-
-    @overload
-    def __getitem__(self, index: int) -> GoodnessOfFit: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[GoodnessOfFit]: ...
-
-    def __getitem__(self, index: int | slice) -> GoodnessOfFit | Sequence[GoodnessOfFit]:
-        if isinstance(index, slice):
-            return tuple(self[i] for i in range(len(self))[index])
-        return GoodnessOfFit(**{name: column.item(index) for name, column in self.columns.items()})
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and tuple(self) == tuple(other)
-
-    def __hash__(self) -> int:
-        return hash(tuple(self))
+class Tests(Each[GoodnessOfFit]):
+    """Those of many fits."""
 
     def summed(self, rounding: float) -> GoodnessOfFit:
         """Of independent data sets. Pearson's X² is summed, as the small bias of each G² would add up."""
@@ -145,7 +122,8 @@ class Tests(Sequence[GoodnessOfFit]):
             note = f"{len(lacking):,} of the fits have no p-value. For fit {lacking[0]}: {self[lacking[0]].note}"
             return replace(test, note=note)
         if self[0]._replicated is not None:
-            return replace(test, pvalue=bootstrap_pvalue(test.g2, total("_replicated"), rounding), _statistic=test.g2)
+            pvalue = bootstrap_pvalue(total("_statistic"), total("_replicated"), rounding)
+            return replace(test, pvalue=pvalue, _name=self[0]._name, _statistic=total("_statistic"))
         value, df = total("_pooled_pearson"), total("_statistic_df")
         note = f"The sum's p-value is Pearson's, from chi-squared on {df:,.0f} df."
         return replace(
@@ -155,8 +133,6 @@ class Tests(Sequence[GoodnessOfFit]):
 
 def why_no_test(solution: Solution, identified: bool, own: int = 0) -> str:
     """The reason that statistics of one data set's fit are not chi-squared, if there is one."""
-    if solution.options.weight_type == SAMPLING:
-        return "No p-value: under sampling weights, the statistics do not have their usual distribution."
     if solution.has_collapsed[own]:
         return "No p-value: a class has collapsed."
     if not identified:
@@ -170,11 +146,13 @@ def why_no_test(solution: Solution, identified: bool, own: int = 0) -> str:
     return ""
 
 
-def _replicated_g2(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> np.ndarray:
+def _replicated(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> np.ndarray:
     assert problem.tables is not None
-    return 2 * (
-        problem.tables.saturated(data, workers) - logliks(solve(problem, data, options, part, NO_HINTS, workers))
-    )
+    solutions = solve(problem, data, options, part, NO_HINTS, workers)
+    if not problem.tables.needs_pearson:
+        return 2 * (problem.tables.saturated(data, workers) - logliks(solutions))
+    tests = [goodness_of_each(each, np.ones(each.data.n_sets, bool), workers) for each in solutions]
+    return np.concatenate([each.pearson for each in tests])
 
 
 def _n_estimated(space: Space, data: Data, theta: np.ndarray, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
@@ -195,13 +173,17 @@ def goodness(
     if n_replicates is None or solution.options.weight_type == SAMPLING or math.isnan(test.g2):
         return test
     options, simulator = refit_options(solution, n_replicates, seed), problem.replicates.simulator(data, solution.theta)
-    function = functools.partial(_replicated_g2, problem, options)
+    function = functools.partial(_replicated, problem, options)
     replicated = np.concatenate(for_replicates(function, simulator, problem, options, seed, workers))
+    name, statistic = (
+        ("Pearson X2", test.pearson) if problem.tables and problem.tables.needs_pearson else ("G2", test.g2)
+    )
     return replace(
         test,
-        pvalue=bootstrap_pvalue(test.g2, replicated, 2 * rounding_of(solution)),
-        note=f"The p-value is from {n_replicates:,} parametric bootstrap replicates of G2.",
-        _statistic=test.g2,
+        pvalue=bootstrap_pvalue(statistic, replicated, 2 * rounding_of(solution)),
+        note=f"The p-value is from {n_replicates:,} parametric bootstrap replicates of {name}.",
+        _name=name,
+        _statistic=statistic,
         _statistic_df=math.nan,
         _replicated=replicated,
     )
@@ -218,7 +200,7 @@ def goodness_of_each(solution: Solution, identified: np.ndarray, workers: Worker
 
 def _no_tests(n: int, note: str) -> Tests:
     unknown = dict.fromkeys(_FIGURES, np.full(n, np.nan))
-    return Tests(**unknown, note=np.full(n, note, object), _name=np.full(n, "G2", object))
+    return Tests(GoodnessOfFit, **unknown, note=np.full(n, note, object), _name=np.full(n, "G2", object))
 
 
 def chi_squared_tests(solution: Solution, sets: np.ndarray, identified: np.ndarray, workers: Workers) -> Tests:
@@ -248,7 +230,7 @@ def chi_squared_tests(solution: Solution, sets: np.ndarray, identified: np.ndarr
             refusals[i] = f"{reason} {_REMEDY}"
     refusals[df <= 0] = "No p-value: the model leaves no degrees of freedom."
     if solution.options.weight_type == SAMPLING:
-        refusals[:] = why_no_test(solution, True)
+        refusals[:] = _SAMPLED
 
     kinds = np.column_stack([used.is_by_g2, used.is_pooled, used.df, n_zeros])
     first, which = distinct(kinds)
@@ -256,7 +238,12 @@ def chi_squared_tests(solution: Solution, sets: np.ndarray, identified: np.ndarr
     is_refused = refusals != ""
     tested = np.where(is_refused, np.nan, [pvalues, values, used.df, used.pearson])
     figures = g2, pearson, df.round().astype(np.int64) if table.df < 2**53 else df, *tested
-    return Tests(**dict(zip(_FIGURES, figures, strict=True)), note=np.where(is_refused, refusals, notes), _name=names)
+    return Tests(
+        GoodnessOfFit,
+        **dict(zip(_FIGURES, figures, strict=True)),
+        note=np.where(is_refused, refusals, notes),
+        _name=names,
+    )
 
 
 def _described(is_by_g2: bool, is_pooled: bool, df: float, n_zeros: float) -> tuple[str, str]:

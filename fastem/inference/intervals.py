@@ -1,9 +1,8 @@
 """Confidence intervals. Each is an array whose last axis is low and high."""
 
-from statistics import NormalDist
-
 import numpy as np
 
+from fastem.inference import reference
 from fastem.inference.covariance import uncertainty
 from fastem.inference.local_profile import local_intervals
 from fastem.inference.profile import profile_intervals, real_units
@@ -23,10 +22,6 @@ _PRECISE, _PRECISE_DESPITE_BOUNDARY, _NEAR_BOUNDARY = 0.1, 0.03, 0.5
 _MOST_REFITTED = 200  # entries of one fit. More are profiled locally, where that is sound
 
 
-def normal_cutoff(level: float) -> float:
-    return -NormalDist().inv_cdf((1 - level) / 2)
-
-
 def confidence_intervals(
     solution: Solution, stderr: np.ndarray, level: float, method: str, workers: Workers
 ) -> np.ndarray:
@@ -36,11 +31,12 @@ def confidence_intervals(
         raise ValueError(f"a fit made in two steps has Wald's intervals only, not {method!r}")
     if method == "sandwich" and solution.options.weight_type != SAMPLING:
         stderr = np.sqrt(uncertainty(solution, workers, covariances=False, sandwich=True).variances)
-    margins = normal_cutoff(level) * stderr
+    reaches = reference.cutoffs(level, solution.data.design_df)[:, None]
+    margins = reaches * stderr
     wald = space.blocks.wald_interval(theta, margins)
     if method in ("wald", "sandwich") or solution.options.method == HARD or solution.covariances is not None:
         return wald
-    cutoffs, variances = np.full(theta.shape, normal_cutoff(level) ** 2), stderr**2
+    cutoffs, variances = np.full(theta.shape, reaches**2), stderr**2
     if solution.options.weight_type == SAMPLING:
         variances = uncertainty(solution, workers, covariances=False, sandwich=False).variances
         cutoffs *= _design_effects(solution, stderr, variances)
@@ -53,12 +49,18 @@ def confidence_intervals(
     return profile_intervals(solution, wald, wanted, margins, cutoffs, _QUADRATIC, workers)
 
 
-def _are_in_doubt(solution: Solution, stderr: np.ndarray) -> np.ndarray:
-    """The entries at a maximum whose likelihood may be far from quadratic."""
+def scaled_errors(solution: Solution, stderr: np.ndarray) -> np.ndarray:
+    """On the scale of Wald's intervals, which has no unit. Each is about the inverse root of an effective count."""
     space, theta = solution.problem.space, solution.best.theta
     with np.errstate(divide="ignore", invalid="ignore"):
         errors = np.where(space.free, stderr / space.blocks.error_scale(theta), 0)
     errors[:, space.reals] /= real_units(chart_of(space, solution.data))
+    return errors
+
+
+def _are_in_doubt(solution: Solution, stderr: np.ndarray) -> np.ndarray:
+    """The entries at a maximum whose likelihood may be far from quadratic."""
+    errors = scaled_errors(solution, stderr)
     is_regular = (errors <= _NEAR_BOUNDARY).all(axis=1, keepdims=True)
     is_precise = errors <= np.where(is_regular, _PRECISE, _PRECISE_DESPITE_BOUNDARY)
     return ~is_precise & (solution.best.status[:, None] <= RIDGE)

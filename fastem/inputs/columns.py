@@ -21,7 +21,7 @@ from fastem.inputs.levels import (
     plain_value,
     twins_among,
 )
-from fastem.inputs.stack import BLOCK, Stack, length_of
+from fastem.inputs.stack import BLOCK, Stack, Subset, length_of
 from fastem.parallel.workers import spans
 
 # Text with more levels than this, and fewer rows for each, is taken for an ID and not a factor.
@@ -47,7 +47,7 @@ class Column(NamedTuple):
 
     def factor(self) -> tuple[np.ndarray, tuple]:
         """Each row's level, or -1 for a gap, and the levels that occur, in order."""
-        distinct, which = _distinct_values(self.values)
+        distinct, which = distinct_values(self.values)
         if distinct.dtype.kind == "M":  # dates become text that does not depend on their unit
             distinct = np.where(np.isnat(distinct), "", np.datetime_as_string(distinct, "auto"))
         if distinct.dtype.kind == "m":  # and durations, seconds
@@ -65,6 +65,15 @@ class Column(NamedTuple):
             if level not in number:
                 raise ValueError(f"{self.at(int((codes == i).argmax()))}, which is not among {brief(list(levels))}")
         return np.array([*(number[level] for level in own), -1], np.int32)[codes]
+
+    def without_gaps(self) -> tuple[Column, np.ndarray]:
+        """With the rows that are left."""
+        is_known = self.values == self.values if self.is_numeric else self.factor()[0] >= 0
+        if not is_known.any():
+            raise ValueError(f"{self.title} has nothing in it")
+        if is_known.all():
+            return self, is_known
+        return self._replace(values=self.values[is_known], stack=Subset(self.stack, is_known)), is_known
 
     def refuse_gaps(self, is_gap: np.ndarray, first: int = 0, other_remedy: str = "") -> None:
         if is_gap.any():
@@ -135,7 +144,7 @@ class Column(NamedTuple):
             )
 
 
-def _distinct_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distinct_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values, and which of them each row has."""
     if values.dtype.kind in "iu" and 0 <= values.min() <= values.max() < 1 << 16:  # counting is faster than sorting
         values = values.astype(np.intp, copy=False)

@@ -11,6 +11,7 @@ from fastem.inputs.checks import as_array, brief, is_missing, numeric
 from fastem.inputs.frames import as_frame, matching
 from fastem.inputs.levels import GAP_LIKE, is_marked, meaning_of, plain_value
 from fastem.inputs.stack import BLOCK, Stack, is_ragged, length_of, shaped
+from fastem.inputs.variation import Variation
 from fastem.parallel.workers import spans
 
 type SeriesByItem = list[list[narwhals.Series]]
@@ -24,13 +25,14 @@ class ItemTable(NamedTuple):
     markers: list[tuple]  # what else marks a gap in each
     array: np.ndarray | None
     series: SeriesByItem
+    are_absent: np.ndarray | None = None  # (rows, items): further gaps
 
     def select(self, places: Sequence[int]) -> ItemTable:
-        if len(places) == len(self.items):
+        if list(places) == list(range(len(self.items))):
             return self
         array, series = self.array, [self.series[j] for j in places] if self.series else []
         if array is not None:
-            are_neighbours = places[-1] - places[0] == len(places) - 1
+            are_neighbours = (np.diff(places) == 1).all()
             array = array[:, places[0] : places[-1] + 1] if are_neighbours else array[:, places]
         return ItemTable(self.stack, [self.items[j] for j in places], [self.markers[j] for j in places], array, series)
 
@@ -50,6 +52,8 @@ class ItemTable(NamedTuple):
         for column, markers in zip(columns, self.markers, strict=True):
             if codes := [float(each) for each in map(meaning_of, markers) if not isinstance(each, str)]:
                 column[np.isin(column, codes)] = np.nan
+        if self.are_absent is not None:
+            columns[self.are_absent.T] = np.nan
         return columns
 
     def _as_numbers(self, j: int, values: np.ndarray, first_row: int) -> np.ndarray:
@@ -87,22 +91,58 @@ class ItemTable(NamedTuple):
 
 
 class OwnColumns(NamedTuple):
-    """One family's `items` among all the `columns` that were fitted, and the model's `missing`."""
+    """One family's `items` among all that were fitted, which the `variation` makes of the user's columns."""
 
     items: tuple
-    columns: tuple
-    missing: object
+    variation: Variation
+    missing: object  # the model's
+
+    @classmethod
+    def of(cls, items: Sequence, shape: Mapping[str, Sequence], missing: object) -> OwnColumns:
+        return cls(tuple(items), Variation(*shape.get("varying", [tuple(shape.get("columns", items))])), missing)
+
+    def shape(self) -> dict[str, tuple]:
+        """Its part of a family's."""
+        if self.variation.varying:
+            return {"columns": self.columns, "varying": tuple(self.variation)}
+        return {}
+
+    @property
+    def columns(self) -> tuple:
+        """All families' items."""
+        return self.variation.names
 
     @property
     def places(self) -> np.ndarray:
         place = {name: j for j, name in enumerate(self.columns)}
         return np.array([place[item] for item in self.items])
 
-    def read(self, responses: object, many: bool) -> ItemTable:
-        table = read_items(responses, many, self.missing, self.columns)
-        if len(table.items) != len(self.columns):
-            raise ValueError(f"responses has {len(table.items)} columns, but there are {len(self.columns)} items")
-        return table if len(self.items) == len(self.columns) else table.select(self.places.tolist())
+    @property
+    def items_given(self) -> np.ndarray:
+        """(items, 2): each one's column in the user's table, and its group."""
+        return np.array(self.variation.items)[self.places]
+
+    def varied(self, variation: Variation) -> OwnColumns:
+        """The same columns of the user's table."""
+        own = set(self.items_given[:, 0].tolist())
+        items = [name for name, (j, _) in zip(variation.names, variation.items, strict=True) if j in own]
+        return OwnColumns(tuple(items), variation, self.missing)
+
+    def places_among(self, other: OwnColumns) -> np.ndarray:
+        """For each item, the other's of the same column: that of the same group, if it has one."""
+        theirs = other.items_given.tolist()
+        of_column, of_copy = {j: i for i, (j, _) in enumerate(theirs)}, {(j, g): i for i, (j, g) in enumerate(theirs)}
+        return np.array([of_copy.get((j, g), of_column[j]) for j, g in self.items_given.tolist()])
+
+    def read(self, data: Mapping[str, object], many: bool) -> ItemTable:
+        columns = self.variation.columns
+        table = read_items(data["responses"], many, self.missing, columns)
+        if len(table.items) != len(columns):
+            raise ValueError(f"responses has {len(table.items)} columns, but there are {len(columns)} items")
+        if not self.variation.varying:
+            return table if len(self.items) == len(columns) else table.select(self.places.tolist())
+        copies = table.select(self.items_given[:, 0].tolist())
+        return copies._replace(are_absent=self.variation.are_absent(data, table.stack, self.places))
 
 
 def read_items(data: object, many: bool, missing: object, wanted: tuple | None = None) -> ItemTable:

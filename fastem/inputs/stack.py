@@ -58,6 +58,10 @@ class Stack:
         own = int(np.searchsorted(self.bounds, row, side="right")) - 1
         return row_name(row - self.bounds[own]) + (f" of {set_name(own)}" if self.many else "")
 
+    def check_sets(self, n_fits: int) -> None:
+        if self.n_sets != n_fits:
+            raise ValueError(f"{self.name} has {self.n_sets} replicates, but there are {n_fits} fits")
+
     def locator(self, first: int = 0) -> Callable[[int], str]:
         """Names row i of a block that starts at row `first`."""
         return lambda i: self.row_name(first + i)
@@ -99,6 +103,17 @@ class Stack:
             where = f" in replicate {has_no_weight.argmax()}" if self.many else ""
             raise NothingToFitError(f"sample_weight is zero (or below 1e-30) in every row{where}")
         return weights
+
+
+class Subset(Stack):
+    """Some rows of another, under the names that they have there."""
+
+    def __init__(self, whole: Stack, is_kept: np.ndarray) -> None:
+        self._whole, self._rows = whole, np.flatnonzero(is_kept)
+        super().__init__(np.unique(np.searchsorted(self._rows, whole.bounds)), whole.many, whole.name)
+
+    def row_name(self, row: int) -> str:
+        return self._whole.row_name(self._rows[row])
 
 
 def length_of(value: object) -> int:

@@ -1,12 +1,13 @@
 """What a family may add to its contract, by inheriting from one of these too. See `Family` for the terms."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastem.inputs.items import OwnColumns
+from fastem.inputs.variation import Variation
 from fastem.mixture.family import Family
 from fastem.mixture.rows.rows import MixtureData, Rows
 from fastem.mixture.settings import MixtureSettings
@@ -22,6 +23,8 @@ class Outcomes(ABC):
     """All the rows that a pattern allows."""
 
     sizes: np.ndarray  # the entries of `theta` that belong to each item
+    # See `Tables`. Where a fit matches the rows' spread by itself, the G² of a thin table is little but its entropy.
+    needs_pearson = False
 
     @abstractmethod
     def count(self, patterns: np.ndarray, is_possible: np.ndarray, theta: np.ndarray) -> np.ndarray:
@@ -113,10 +116,26 @@ class ShortForms(Family):
         """Its values under the names that such parameters have."""
 
 
-class Measured(Family):
-    """Its columns are items of a larger table, and hold numbers that have a mean and a variance."""
+class Items(NamedColumns):
+    """Its columns are items of a larger table, with as many numbers each. A row's pattern is its gaps."""
 
+    arguments = ("responses",)
+    keys: tuple[str, ...]  # of a shape, that have an entry for each item. Their names come first
     own: OwnColumns
+
+    @abstractmethod
+    def __init__(self, shape: Shape, missing: object = None) -> None: ...
+
+    def varied(self, variation: Variation) -> Self:
+        """The same columns, with these varying by group."""
+        own, shape = self.own.varied(variation), self.shape()
+        sources = own.places_among(self.own)
+        copied = {key: [shape[key][j] for j in sources] for key in self.keys[1:]}
+        return type(self)({self.keys[0]: own.items, **copied, "varying": variation}, own.missing)
+
+
+class Measured(Items):
+    """Its items hold numbers that have a mean and a variance."""
 
     @abstractmethod
     def moments(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -128,17 +147,17 @@ class Measured(Family):
 
 
 class Extension(ABC):
-    """A smaller family of the same columns, as a case of a larger one."""
+    """Smaller families of the same columns, as a case of larger ones."""
 
     is_nested: bool  # False if it has parameters that the larger lacks
 
     @abstractmethod
     def lifted(self, theta: np.ndarray) -> np.ndarray:
-        """From its `theta` of some fits to the larger's. NaN stays NaN."""
+        """From the profiles of some fits to the larger's. NaN stays NaN."""
 
     @abstractmethod
-    def lowered(self, table: np.ndarray) -> np.ndarray:
-        """From the larger's table to its own."""
+    def lowered(self, tables: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """From the larger's tables to its own."""
 
 
 class Regression(Family):

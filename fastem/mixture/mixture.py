@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from fastem.inputs.checks import brief
-from fastem.mixture.abilities import Regression
+from fastem.inputs.variation import Variation
+from fastem.mixture.abilities import Items, Regression
 from fastem.mixture.family import Family
 from fastem.mixture.membership.base import Membership
 from fastem.mixture.membership.pooled import POOLED
@@ -40,6 +41,9 @@ class Mixture:
     ) -> None:
         self.model, self.families, self.membership = model, tuple(families), membership
         self.n_components, self.component_names = model.n_components, tuple(component_names)
+        self.variation: Variation | None = None  # if any item varies by group
+        if isinstance(families[0], Items) and families[0].own.variation.varying:
+            self.variation = families[0].own.variation
         self.spans: list[slice] = []  # each family's rows
         self._profile_blocks: list[Block] = []
         self.n_features = 0  # the rows before the membership's
@@ -92,6 +96,11 @@ class Mixture:
         """In the vector, of these rows counted from `first`: (components, *terms.shape)."""
         places = np.add.outer(np.arange(self.n_components), self.n_components * (first + terms))
         return np.where(terms == PADDING, PADDING, places)
+
+    @property
+    def profile_entries(self) -> np.ndarray:
+        """Those of the vector that hold the components' profiles."""
+        return np.arange(self.n_components, self.n_plain)
 
     @property
     def has_free_components(self) -> bool:

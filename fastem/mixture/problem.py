@@ -16,12 +16,14 @@ from fastem.mixture.matching import in_own_order
 from fastem.mixture.membership.separation import Separations
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.reading.parted import PartedRows
+from fastem.mixture.search.by_group import VaryingStarts
 from fastem.mixture.search.designed import DesignedProbing, DesignedStarts
 from fastem.mixture.search.probing import MixtureProbing
 from fastem.mixture.search.sampling import RowSampling
 from fastem.mixture.search.starts import MixtureStarts
 from fastem.mixture.search.symmetry import ComponentSymmetry
 from fastem.mixture.storage import MixtureStorage
+from fastem.mixture.varying import invariant
 from fastem.problem.problem import Problem
 
 
@@ -32,20 +34,27 @@ class MixtureProblem(Problem):
     @classmethod
     def of(cls, mixture: Mixture) -> MixtureProblem:
         membership, symmetry, outcomes = mixture.membership, ComponentSymmetry(mixture), outcomes_of(mixture)
-        tables = None if outcomes is None else MixtureTables(mixture, outcomes)
+        starts = (DesignedStarts if membership.n_terms else MixtureStarts)(mixture, symmetry)
+        if mixture.variation is not None and membership.n_terms:
+            starts = VaryingStarts(mixture, symmetry, cls.of(invariant(mixture.plain)))
+        knows_groups = mixture.variation is None or membership.group_labels  # which a table is made within
+        tables = MixtureTables(mixture, outcomes) if outcomes is not None and knows_groups else None
         separation = membership.separation(mixture.space, mixture.n_components)
         probing = DesignedProbing(mixture, separation) if membership.n_terms else MixtureProbing(mixture, tables)
         (family, *_), designs = mixture.families, [membership.keyword] if membership.n_terms else []
         separations = [] if separation is None else [separation]
         if isinstance(family, Regression) and (of_effects := family.separation(mixture.space, mixture.n_components)):
             designs, separations = ["predictors", *designs], [of_effects, *separations]
+        if mixture.variation is not None:
+            n = len(mixture.variation.varying)
+            designs.append(f"{n:,} varying items" if n > 1 else "1 varying item")
         return cls(
             mixture=mixture,
             model=mixture.model,
             remark=f" with {' and '.join(designs)}" if designs else "",
             layout=mixture.layout,
             space=mixture.space,
-            starts=(DesignedStarts if membership.n_terms else MixtureStarts)(mixture, symmetry),
+            starts=starts,
             probing=probing if mixture.n_components > 1 else None,
             sampling=RowSampling(mixture.space.size),
             symmetry=symmetry,

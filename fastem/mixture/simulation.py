@@ -12,6 +12,7 @@ from fastem.inputs.stack import BLOCK, Stack
 from fastem.mixture.abilities import QuickDraws
 from fastem.mixture.membership.base import Columns
 from fastem.mixture.mixture import Mixture
+from fastem.mixture.varying import Copies, invariant, item_families
 from fastem.parallel.streams import stream
 from fastem.parallel.workers import Workers, spans
 
@@ -46,12 +47,17 @@ class SimulatedData:
     def __init__(
         self, mixture: Mixture, keywords: Mapping[str, object], shape: tuple[int, ...], dtype: DTypeLike
     ) -> None:
-        self._each = [family.simulation(keywords, shape, dtype) for family in mixture.families]
+        given = mixture if mixture.variation is None else invariant(mixture)
+        self._copies = None if mixture.variation is None else Copies(given, mixture)
+        self._each = [family.simulation(keywords, shape, dtype) for family in given.families]
         self.units = self._each[0].units
         n_visits = 1 if self.units is None else int(self.units.lengths.max())
         self.n_columns = [family.n_columns * n_visits for family in mixture.families]
         self.n_drawn = math.prod(shape) if self.units is None else self.units.n_rows
         self.patterns = [own.patterns for own in self._each]
+        if (variation := mixture.variation) is not None:
+            stack = simulation_stack(shape)
+            self.patterns = [variation.are_absent(keywords, stack, own.own.places) for own in item_families(mixture)]
         self.dtype = np.result_type(*(own.dtype for own in self._each))
 
     def by_row(self, data: np.ndarray) -> np.ndarray:
@@ -59,6 +65,9 @@ class SimulatedData:
         return data if self.units is None else data[..., self.units.of_row, self.units.visits]
 
     def from_tables(self, tables: Sequence[np.ndarray]) -> np.ndarray:
+        if self._copies is not None:
+            lowered = self._copies.lowered([own.reshape(-1, own.shape[-1]) for own in tables])
+            tables = [own.reshape(*tables[0].shape[:-1], -1) for own in lowered]
         each = [own.as_data(table) for own, table in zip(self._each, tables, strict=True)]
         if len(each) == 1:
             return each[0]

@@ -1,7 +1,7 @@
 """From the columns of a `LatentClass` to its families, and to the shape that data or parameters imply."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,21 +16,25 @@ from fastem.families.gaussian.scales import Scale, Survey, refusal_of
 from fastem.families.gaussian.values import MeasurementReader
 from fastem.families.poisson.items import PoissonItems, count_reader, read_counts
 from fastem.hints import CategoriesLike, FamiliesLike, MissingLike
-from fastem.inputs.checks import NothingToFitError, brief, one_of
+from fastem.inputs.checks import NothingToFitError, brief, fits_in_memory, one_of
 from fastem.inputs.chunks import Chunks
-from fastem.inputs.items import ItemTable, by_item, read_items
+from fastem.inputs.columns import one_column
+from fastem.inputs.items import ItemTable, OwnColumns, by_item, read_items
 from fastem.inputs.lazy_sets import LazySets
 from fastem.inputs.levels import in_order, plain_value
+from fastem.inputs.stack import BLOCK
 from fastem.inputs.strays import stray_measurements
-from fastem.mixture.family import Family
-from fastem.mixture.rows.values import ValueReader
+from fastem.inputs.variation import Variation, as_listed
+from fastem.mixture.abilities import Items
+from fastem.mixture.rows.values import ValueReader, as_columns
 from fastem.models.mixture import profiles_in
+from fastem.parallel.workers import spans
 from fastem.problem.options import Keywords
 from fastem.problem.params import Shape
 
 CATEGORICAL, GAUSSIAN, POISSON = "categorical", "gaussian", "poisson"
 _ITEMS = {CATEGORICAL: "items", GAUSSIAN: "gaussian_items", POISSON: "poisson_items"}  # keys of a shape
-_FAMILIES: dict[str, Callable[[Shape, object], Family]] = {
+_FAMILIES: dict[str, Callable[[Shape, object], Items]] = {
     CATEGORICAL: Categorical,
     GAUSSIAN: Gaussian,
     POISSON: PoissonItems,
@@ -46,8 +50,25 @@ def check_families(families: object) -> FamiliesLike | None:
     return None if families in (None, CATEGORICAL) else one_of(families, "families", _ITEMS)
 
 
-def families_of(shape: Shape, missing: object) -> list[Family]:
+def families_of(shape: Shape, missing: object) -> list[Items]:
     return [family(shape, missing) for kind, family in _FAMILIES.items() if _ITEMS[kind] in shape]
+
+
+def _shape_of(families: Sequence[Items]) -> Shape:
+    return {key: value for family in families for key, value in family.shape().items()}
+
+
+def _lacking(family: Items, reader: ValueReader, data: Keywords) -> str:
+    """A refusal, if some group never has a varying item."""
+    stack, is_seen = reader.stack, np.zeros(len(family.own.items), bool)
+    weights = stack.weights(data.get("sample_weight"))
+    for rows in spans(stack.n_rows, BLOCK // len(is_seen)):
+        gaps = family.patterns(reader.values(as_columns(reader.read(rows).T, reader.dtype)).table())
+        is_seen |= ~(gaps if weights is None else gaps[weights[rows] > 0]).all(axis=0)
+        if is_seen.all():
+            return ""
+    item, group = family.own.items[int(is_seen.argmin())]
+    return f"column {brief(item)} has nothing in it in group {brief(group)}, so it cannot be among the varying items"
 
 
 class _ChunkSurvey(NamedTuple):
@@ -91,6 +112,8 @@ class ItemSettings(NamedTuple):
 
     def allow(self, shape: Shape) -> bool:
         """Not if they list other categories, columns or families."""
+        if "varying" in shape:
+            shape = _shape_of([own.varied(Variation(shape["varying"][0])) for own in families_of(shape, None)])
         try:
             pairs = zip(self._listed(shape.get("items", ())), shape.get("categories", ()), strict=True)
             names = {} if self.families is None else self._names(shape.get("columns") or shape["items"])
@@ -111,6 +134,20 @@ class ItemSettings(NamedTuple):
                 reader = _read_poissons(table)
             readers.append(reader)
         return shape, readers
+
+    def read_by_group(
+        self, shape: Shape, readers: list[ValueReader], data: Keywords
+    ) -> tuple[Shape, list[ValueReader]]:
+        """From what `read` gave, so that an item's copies share its categories."""
+        stack, shared = readers[0].stack, families_of(shape, self.missing)
+        groups = one_column(data["groups"], "groups", stack).labels()[1]
+        variation = Variation.of(shared[0].own.columns, data["varying"], groups)
+        fits_in_memory(16 * stack.n_rows * len(variation.items), "an item for each group")
+        families = [family.varied(variation) for family in shared]
+        copies = [family.read(data, stack.many) for family in families]
+        for family, own, given in zip(families, copies, readers, strict=True):
+            own.cautions, own.refusal = given.cautions, given.refusal or _lacking(family, own, data)
+        return _shape_of(families), copies
 
     def _read_categories(self, values: ItemValues) -> tuple[Categories, ValueReader]:
         names = values.responses.names
@@ -158,10 +195,10 @@ class ItemSettings(NamedTuple):
         listed, table = self._listed(items), read_items(examples, False, None)._replace(items=items)
         return completed(ItemValues(table).categories(listed), listed, {}, self.ties, items)
 
-    def shape_for(self, values: Mapping[str, object], name: str) -> Shape:
-        """That which parameters or expected counts imply."""
+    def shape_for(self, values: Mapping[str, object], name: str, varying: object = (), groups: Sequence = ()) -> Shape:
+        """That which parameters or expected counts imply. They have an item for each group where one is `varying`."""
         named = list(self.families.values()) if isinstance(self.families, Mapping) else [self.families]
-        shape: dict[str, object] = {}
+        shape: dict[str, Any] = {}
         n_columns, sizes = 0, []
         if GAUSSIAN in named:
             means, variances = (profiles_in(values, key, name, "components, items") for key in ("means", "variances"))
@@ -173,14 +210,31 @@ class ItemSettings(NamedTuple):
             n_columns += profiles_in(values, "rates", name, "components, items").shape[1]
         if "probs" in values or not n_columns or CATEGORICAL in named:
             sizes = _numbers_of_categories(values, name)
-        shape |= self._names(self._columns(n_columns + len(sizes), name))
+        variation = self._variation(n_columns + len(sizes), name, varying, groups)
+        shape |= self._names(variation.columns)
+        listed = self._listed(shape.get("items", ()))
+        if variation.varying:
+            for key in shape.keys() & _ITEMS.values():
+                given = OwnColumns.of(shape[key], {"columns": variation.columns}, None)
+                own = given.varied(variation)
+                shape[key] = own.items
+                if key == "items":
+                    listed = [listed[j] for j in own.places_among(given)]
+            shape |= {"columns": variation.names, "varying": tuple(variation)}
         items = shape.get("items", ())
-        assert isinstance(items, Sequence)
         if len(items) != len(sizes):
             raise ValueError(f"{name} has probs for {len(sizes)} items, but families leaves {len(items)} categorical")
         if sizes:
-            shape["categories"] = [own or range(size) for own, size in zip(self._listed(items), sizes, strict=True)]
+            shape["categories"] = [own or range(size) for own, size in zip(listed, sizes, strict=True)]
         return shape
+
+    def _variation(self, n_items: int, name: str, varying: object, groups: Sequence) -> Variation:
+        """That which makes this many items."""
+        n_copies = max(len(groups), 1)
+        n_given = n_items // n_copies if varying is True else n_items - (n_copies - 1) * len(as_listed(varying))
+        if n_given < 1 or len((made := Variation.of(self._columns(n_given, name), varying, groups)).items) != n_items:
+            raise ValueError(f"{name} has {n_items} items, but needs one for each group in place of a varying one")
+        return made
 
     def _columns(self, n: int, name: str) -> Sequence:
         """Without data: those that `families` and `categories` name, and positions for any that are left."""

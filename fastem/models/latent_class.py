@@ -1,6 +1,6 @@
 """Latent classes: a mixture of independent items, any of which may be missing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Unpack, overload
 
@@ -11,21 +11,24 @@ from fastem.families.categorical.categories import check_categories
 from fastem.families.categorical.ratings import Ratings, are_ratings
 from fastem.hints import (
     CategoriesLike,
-    DesignOptions,
     FamiliesLike,
+    ItemDesign,
+    ItemOptions,
+    ItemRows,
     MissingLike,
-    MixtureOptions,
     ParamsLike,
-    RowOptions,
     Seed,
     Simulated,
     TableLike,
 )
 from fastem.inputs.checks import numeric
 from fastem.inputs.chunks import Chunks
+from fastem.inputs.columns import one_column
 from fastem.inputs.items import check_missing
 from fastem.inputs.keywords import spelled_out
 from fastem.inputs.lazy_sets import LazySets
+from fastem.inputs.stack import Stack
+from fastem.inputs.variation import asks_to_vary
 from fastem.mixture.family import Family
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.rows.values import ValueReader
@@ -79,7 +82,7 @@ class LatentClass(MixtureModel):
         self._set("families", check_families(self.families))
 
     @spelled_out
-    def fit(self, responses: TableLike, **options: Unpack[MixtureOptions]) -> Fit:
+    def fit(self, responses: TableLike, **options: Unpack[ItemOptions]) -> Fit:
         """Find the highest maximum of the likelihood.
 
         Parameters
@@ -102,7 +105,7 @@ class LatentClass(MixtureModel):
         return self._fit(Fit, options, responses=responses)
 
     @spelled_out
-    def fit_many(self, responses: TableLike, **options: Unpack[MixtureOptions]) -> Fits:
+    def fit_many(self, responses: TableLike, **options: Unpack[ItemOptions]) -> Fits:
         """`fit` for each of many data sets.
 
         Parameters
@@ -118,7 +121,7 @@ class LatentClass(MixtureModel):
         return self._fit(Fits, options, responses=responses)
 
     @spelled_out
-    def e_step(self, params: ParamsLike, responses: TableLike, **rows: Unpack[RowOptions]) -> Expectation:
+    def e_step(self, params: ParamsLike, responses: TableLike, **rows: Unpack[ItemRows]) -> Expectation:
         """One E step.
 
         Parameters
@@ -146,7 +149,7 @@ class LatentClass(MixtureModel):
         dtype: DTypeLike = np.int32,
         return_labels: Literal[False] = False,
         seed: Seed = None,
-        **design: Unpack[DesignOptions],
+        **design: Unpack[ItemDesign],
     ) -> Simulated: ...
 
     @overload
@@ -159,7 +162,7 @@ class LatentClass(MixtureModel):
         dtype: DTypeLike = np.int32,
         return_labels: Literal[True],
         seed: Seed = None,
-        **design: Unpack[DesignOptions],
+        **design: Unpack[ItemDesign],
     ) -> tuple[Simulated, Simulated]: ...
 
     @spelled_out
@@ -172,7 +175,7 @@ class LatentClass(MixtureModel):
         dtype: DTypeLike = np.int32,
         return_labels: bool = False,
         seed: Seed = None,
-        **design: Unpack[DesignOptions],
+        **design: Unpack[ItemDesign],
     ) -> Simulated | tuple[Simulated, Simulated]:
         """Draw data from the model.
 
@@ -213,7 +216,7 @@ class LatentClass(MixtureModel):
         ties = None if numbers is None else numeric(numbers, "equal['probs']")
         return ItemSettings(self.categories, self.missing, self.families, ties)
 
-    def _families(self, shape: Shape) -> list[Family]:
+    def _families(self, shape: Shape) -> Sequence[Family]:
         return families_of(shape, self.missing)
 
     def _mixture_of(self, shape: Shape) -> Mixture:
@@ -227,7 +230,14 @@ class LatentClass(MixtureModel):
         return shape if shape and self._items.allow(shape) else None
 
     def _read_values(self, data: Keywords, many: bool, n_threads: int | None) -> tuple[Shape, list[ValueReader]]:
-        return self._items.read(data, many, n_threads)
+        shape, readers = self._items.read(data, many, n_threads)
+        return self._items.read_by_group(shape, readers, data) if asks_to_vary(data) else (shape, readers)
+
+    def _shape_to_draw(self, params: object, name: str, keywords: Keywords, stack: Stack) -> Shape:
+        if self._known_shape(params) is not None or not isinstance(params, Mapping) or not asks_to_vary(keywords):
+            return {}
+        groups = one_column(keywords["groups"], "groups", stack).labels()[1]
+        return self._items.shape_for({**(self.fixed or {}), **params}, name, keywords["varying"], groups)
 
     def _shape_of_chunks(self, chunks: Chunks | LazySets, sizes: tuple[int, ...], data: Keywords, many: bool) -> Shape:
         return self._items.shape_of_chunks(chunks, sizes[-1], many)

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from fastem.hints import Floats, ParamsLike, Seed, Simulated
 from fastem.inputs.checks import brief, numeric, whole_number
 from fastem.inputs.chunks import Chunks, as_chunks, is_dask, is_lazy, loaded_arguments
+from fastem.inputs.clusters import read_clustering
 from fastem.inputs.lazy_sets import LazySets
 from fastem.inputs.stack import Stack, length_of
 from fastem.inputs.units import in_units
@@ -24,7 +25,14 @@ from fastem.mixture.membership.learning import implied_membership, is_designed, 
 from fastem.mixture.membership.pooled import POOLED
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.problem import MixtureProblem
-from fastem.mixture.reading.arguments import REGRESSION_KEYWORDS, ROW_KEYWORDS, named_arguments, needs_memory, read
+from fastem.mixture.reading.arguments import (
+    ROW_KEYWORDS,
+    UNCHUNKED_KEYWORDS,
+    for_membership,
+    named_arguments,
+    needs_memory,
+    read,
+)
 from fastem.mixture.reading.chunk_annotations import Findings, read_by_chunk, read_in_memory
 from fastem.mixture.reading.chunked import reduce_chunks
 from fastem.mixture.reading.labels import read_labels
@@ -103,7 +111,8 @@ class MixtureModel(MixtureSettings, PublicModel):
         values = {**(self.fixed or {}), **values}
         if not membership.n_terms:
             membership = implied_membership(values, name)
-        return self._problem_of({**self._shape_for(values, name), **(of_rows or {}), **membership.shape()})
+        own = {} if of_rows and "varying" in of_rows else self._shape_for(values, name)
+        return self._problem_of({**own, **(of_rows or {}), **membership.shape()})
 
     def _problem_with(self, own_shape: Shape, found: Findings) -> MixtureProblem:
         shape = {**own_shape, **found.membership.shape()}
@@ -128,10 +137,13 @@ class MixtureModel(MixtureSettings, PublicModel):
             raise ValueError(refusals[0])
         stack = readers[0].stack
         weights = stack.weights(data.get("sample_weight"))
-        learnt = read_design(data, stack, self._markers)
+        learnt = read_design(for_membership(data, "varying" in shape), stack, self._markers)
         labels = read_labels(data["labels"], stack, self.n_components, self._markers)
         membership = learnt.to_fit(weights) if to_fit else learnt.membership
-        reader = RowReader(readers, Annotations.of(stack.n_rows, labels.codes, membership, learnt.design), weights)
+        annotations = Annotations.of(stack.n_rows, labels.codes, membership, learnt.design)
+        if (clustering := read_clustering(data, stack)) is not None:
+            annotations = replace(annotations, clustering=clustering)
+        reader = RowReader(readers, annotations, weights)
         cautions = [caution for own in readers for caution in own.cautions] + learnt.cautions + labels.cautions
         return self._problem_with(shape, Findings(membership, labels.names, cautions)), reader, cautions
 
@@ -249,7 +261,7 @@ class MixtureModel(MixtureSettings, PublicModel):
     # Drawing.
 
     def _shape_to_draw(self, params: object, name: str, keywords: Keywords, stack: Stack) -> Shape:
-        """What the keywords of `simulate` tell of the families."""
+        """What the keywords of `simulate` tell of the families. With varying items, that is their whole shape."""
         return {}
 
     def _to_draw(
@@ -258,6 +270,7 @@ class MixtureModel(MixtureSettings, PublicModel):
         """The problem, its vector and the design, for rows of this `simulation_shape`."""
         stack, keywords = simulation_stack(shape), loaded_arguments({"n": None, **keywords})
         of_rows, stack = self._shape_to_draw(params, name, keywords, stack), in_units(stack, keywords.get("units"))
+        keywords = for_membership(keywords, "varying" in (self._known_shape(params) or of_rows))
         if self._known_shape(params) is None and is_designed(keywords):
             membership, design, _ = read_design(keywords, stack)
             problem = self._problem_for(params, name, membership, of_rows)
@@ -290,7 +303,7 @@ class MixtureModel(MixtureSettings, PublicModel):
         problem, theta, design = self._to_draw(truth, "truth", (n_rows,), keywords)
         mixture, membership = problem.mixture, problem.mixture.membership
         known = [name for family in mixture.families for name in (family.pattern_keyword, *family.arguments)]
-        if unknown := keywords.keys() - {*known, *ROW_KEYWORDS}:
+        if unknown := keywords.keys() - {*known, *ROW_KEYWORDS, *(["varying"] if mixture.variation else [])}:
             raise TypeError(f"a {type(self).__name__} has no {min(unknown)}")
         made = SimulatedData(mixture, keywords, (n_rows,), np.int64)
         if design is not None:  # all replicates have it, so it is prepared once
@@ -313,7 +326,7 @@ def profiles_in(values: Mapping[str, object], key: str, name: str, *axes: str) -
 
 
 def _data_of(arguments: dict[str, object], keywords: Keywords) -> dict[str, object]:
-    further = [*(name for name in REGRESSION_KEYWORDS if keywords.get(name) is not None), *ROW_KEYWORDS]
+    further = [*(name for name in UNCHUNKED_KEYWORDS if keywords.get(name) is not None), *ROW_KEYWORDS]
     return loaded_arguments(arguments | {name: keywords.get(name) for name in further})
 
 

@@ -42,7 +42,7 @@ class OneColumnModel(MixtureModel):
         design: Columns = []
         cautions: list[str] = []
         if data.get("predictors") is not None:
-            predictors, design, cautions = read_covariates(data["predictors"], "predictor", plain.stack)
+            predictors, design, cautions = read_covariates(data["predictors"], "predictors", plain.stack)
             predictors, refusal = _to_fit(predictors, design, plain.stack, data.get("sample_weight"))
             shape["predictors"] = predictors.shape()
         reader = glm(self._response, self.overdispersed, shape).reader_with(plain, design, data.get("units"))
@@ -59,7 +59,7 @@ class OneColumnModel(MixtureModel):
         if isinstance(params, Mapping) and "effects" not in {**(self.fixed or {}), **params}:
             raise TypeError(f"with predictors=, {name} needs 'effects' in place of {self._response.key!r}")
         if self._known_shape(params) is None:
-            predictors, design, _ = read_covariates(keywords["predictors"], "predictor", stack)
+            predictors, design, _ = read_covariates(keywords["predictors"], "predictors", stack)
             shape["predictors"] = _to_fit(predictors, design, stack, None)[0].shape()
         return shape
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from fastem.inputs.clusters import Clustering
 from fastem.solver.likelihood import Likelihood
 
 
@@ -39,6 +40,15 @@ class Data(Likelihood):
     def weighting_effects(self) -> np.ndarray:
         """Kish's design effect of the sampling weights."""
         return np.ones(self.n_sets)
+
+    @property
+    def clustering(self) -> Clustering | None:
+        return None
+
+    @property
+    def design_df(self) -> np.ndarray:
+        """Its clusters less its strata, of those that have any weight. It is infinite without either."""
+        return np.full(self.n_sets, np.inf)
 
     @property
     def emptied(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem.inputs.checks import brief, check_seed, flag, one_of, real_number, whole_number
+from fastem.inputs.clusters import survey_keywords
 from fastem.inputs.keywords import DEFAULTS
 from fastem.parallel.streams import Entropy
 from fastem.parallel.workers import Workers, spans
@@ -38,6 +39,7 @@ class Options(NamedTuple):
     n_threads: int | None = None
     weight_type: str = FREQUENCY
     has_weights: bool = False
+    survey: tuple[str, ...] = ()  # those of "clusters" and "strata" that were given
     n_sets: int = 1  # in the whole call
     cautions: tuple[str, ...] = ()  # about values in the data that may be mistakes
 
@@ -55,6 +57,7 @@ class Options(NamedTuple):
             n_threads=_optional(given["n_threads"], "n_threads", MOST_THREADS),
             weight_type=weight_type_of(keywords),
             has_weights=keywords.get("sample_weight") is not None,
+            survey=survey_keywords(keywords),
         )
 
     def for_data(self, problem: Problem, init: object, n_sets: int) -> Options:
@@ -89,6 +92,12 @@ class Options(NamedTuple):
 def weight_type_of(keywords: Keywords) -> str:
     given = keywords.get("weight_type")
     weight_type = FREQUENCY if given is None else one_of(given, "weight_type", (FREQUENCY, SAMPLING))
+    if survey := survey_keywords(keywords):
+        if given == FREQUENCY:
+            raise ValueError(
+                f"{survey[0]} are a survey's, so weight_type cannot be 'frequency'. Repeat the rows instead"
+            )
+        return SAMPLING
     return FREQUENCY if keywords.get("sample_weight") is None else weight_type
 
 

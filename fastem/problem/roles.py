@@ -31,6 +31,8 @@ class TooLargeError(ValueError):
 class Tables[OwnData: Data](ABC):
     """The data as counts of outcomes that can be listed."""
 
+    needs_pearson = False  # whether a bootstrap of G² would be far from its size, where that of X² is not
+
     @abstractmethod
     def overparameterised(self, data: OwnData) -> np.ndarray:
         """The data sets whose table has fewer degrees of freedom than the model has parameters."""
@@ -125,8 +127,11 @@ class Scores[OwnData: Data](ABC):
     """How each row of one data set bears on the parameters."""
 
     @abstractmethod
-    def by_row(self, data: OwnData, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Blocks of rows: their weights, and the gradient of each one's log-likelihood (0 for a zero of theta)."""
+    def by_unit(self, data: OwnData, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Blocks of rows: their weights, and the gradient of each one's log-likelihood (0 for a zero of theta).
+
+        With a `clustering`, there is one block, with each cluster's weighted total.
+        """
 
     def local_likelihoods(self, data: OwnData, theta: np.ndarray, simplexes: np.ndarray) -> list[LocalLikelihood]:
         """For any of these simplexes in which each row's likelihood is linear. `theta` has no free zeros."""
@@ -166,7 +171,11 @@ class Nesting[OwnData: Data](ABC):
 
     @abstractmethod
     def leads(self, theta: np.ndarray) -> np.ndarray | None:
-        """Fits of the null as points of the larger model."""
+        """Fits of the null as points of the larger model, or near enough to start from."""
+
+    def points(self, theta: np.ndarray) -> np.ndarray | None:
+        """The same, with more trouble taken to give the same distributions."""
+        return self.leads(theta)
 
 
 class Storage[OwnData: Data](ABC):

@@ -97,12 +97,15 @@ class Solution:
 
     def only(self, index: int) -> Solution:
         """That of one data set."""
-        sets, own = np.array([index]), self.start_sets == index
+        return self.take(np.array([index]))
+
+    def take(self, sets: np.ndarray) -> Solution:
+        """That of some consecutive data sets."""
+        own, is_tied = ((sets[0] <= each) & (each <= sets[-1]) for each in (self.start_sets, self.mirrors.sets))
         agreement = Agreement(*(counts[sets] for counts in self.agreement))
-        starts = np.zeros_like(self.start_sets[own]), self.start_logliks[own]
+        starts = self.start_sets[own] - sets[0], self.start_logliks[own]
         data, best = self.data.take(sets), self.best.take(sets)
-        tied = self.mirrors.theta[self.mirrors.sets == index]
-        mirrors = Mirrors(np.zeros(len(tied), np.int64), tied)
+        mirrors = Mirrors(self.mirrors.sets[is_tied] - sets[0], self.mirrors.theta[is_tied])
         covariances = None if self.covariances is None else self.covariances[sets]
         return Solution(self.problem, self.options, data, best, *starts, agreement, self.checked, mirrors, covariances)
 

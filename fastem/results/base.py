@@ -13,6 +13,7 @@ from fastem.inference.intervals import INTERVAL_METHODS, confidence_intervals
 from fastem.inputs.checks import check_level, one_of
 from fastem.inputs.frames import plain_name
 from fastem.mixture.problem import MixtureProblem
+from fastem.mixture.rows.rows import at_hand
 from fastem.mixture.views.names import naming_columns
 from fastem.parallel.workers import Workers, default_threads
 from fastem.problem.model import Model
@@ -48,7 +49,7 @@ _ALWAYS_IN_DICT: tuple[str, ...] = (
     "n_runs",
 )
 _ALWAYS_IN_DICT += ("n_agreeing", "identified", "at_boundary", "n_params")
-_NAMES_IN_DICT = (
+_IN_DICT_IF_GIVEN = (
     "items",
     "gaussian_items",
     "poisson_items",
@@ -56,6 +57,7 @@ _NAMES_IN_DICT = (
     "groups",
     "covariate_names",
     "predictor_names",
+    "design_df",
 )
 
 
@@ -352,6 +354,29 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
         n = self._n_obs
         return self._public(n.astype(np.int64) if (n % 1 == 0).all() and n.max() < 2**62 else n)
 
+    @cached_property
+    def _design_df(self) -> np.ndarray:
+        return self._gather(lambda solution: solution.data.design_df)
+
+    @property
+    def design_df(self) -> Whole | None:
+        """With `clusters=` or `strata=`, the degrees of freedom of intervals and tests: clusters less strata."""
+        return self._public(self._design_df.astype(int)) if self._options.survey else None
+
+    @property
+    def _survey_note(self) -> str:
+        if not self._options.survey:
+            return (
+                "The errors are sandwich ones, for sampling weights." if self._options.weight_type == SAMPLING else ""
+            )
+        if self._many:
+            return f"The errors are by linearisation, for a survey with {' and '.join(self._options.survey)}."
+        (n_clusters,), (n_strata,) = at_hand(self._solutions[0].data).n_clusters_and_strata
+        design = f"{n_clusters:,} {'clusters' if 'clusters' in self._options.survey else 'rows'}"
+        if "strata" in self._options.survey:
+            design += f" in {n_strata:,} strata"
+        return f"The errors are by linearisation, for a survey of {design} ({self.design_df:,} df)."
+
     def _criterion(self, name: str, penalty: float | np.ndarray) -> Real:
         self._check_weights(name)
         return self._public(penalty * self.n_params - 2 * self._loglik)
@@ -492,7 +517,7 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
             names += ["n_obs", "aic", "bic"]
         if self._has_errors:
             names.append("stderr")
-        names += [name for name in _NAMES_IN_DICT if getattr(self, name) is not None]
+        names += [name for name in _IN_DICT_IF_GIVEN if getattr(self, name) is not None]
         return {"model": type(self.model).__name__, **{name: _plain(getattr(self, name)) for name in names}}
 
 

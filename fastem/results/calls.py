@@ -1,7 +1,7 @@
 """What one fit and many can both be asked: about other rows, and about how well they fit."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Self, Unpack, cast
 
 import numpy as np
@@ -16,16 +16,19 @@ from fastem.hints import (
     RunningOptions,
     Seed,
     TableLike,
+    WeightedRows,
 )
 from fastem.inference.goodness import GoodnessOfFit, Tests, goodness, goodness_of_each
 from fastem.inference.refits import rounding_of
 from fastem.inputs.checks import check_seed, whole_number
 from fastem.inputs.keywords import spelled_out
+from fastem.mixture.analysis.bch import bch_weights
 from fastem.mixture.analysis.first_step import FirstStep
 from fastem.mixture.analysis.outcomes import outcome_means
 from fastem.mixture.analysis.prediction import Pick, row_responsibilities, score
 from fastem.mixture.analysis.regression import regress
 from fastem.mixture.analysis.stand_in import goodness_with_covariates
+from fastem.mixture.views.names import component_names
 from fastem.parallel.streams import Entropy, substream
 from fastem.parallel.workers import Workers, default_threads
 from fastem.problem.options import new_workers
@@ -34,6 +37,9 @@ from fastem.results.components import ComponentFigures
 from fastem.results.dispersion import advice_for, completed, dispersion_statistics
 from fastem.results.outcomes import OutcomeMeans, tested_means
 from fastem.results.status import warn, warn_empty, warn_impossible
+from fastem.results.wald import WaldTest, tested_entries, wald_test
+
+_REPLICATES_UNASKED = 199
 
 
 class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Text]):
@@ -155,6 +161,7 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
         tosses: TableLike | None = None,
         *,
         outcome: TableLike,
+        adjust_for: CountsLike | None = None,
         **named: Unpack[OutcomeRows],
     ) -> OutcomeMeans[Real]:
         """An outcome's mean in each component, free of the bias of assigning rows (Bolck, Croon & Hagenaars 2004).
@@ -166,7 +173,9 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
         tosses : int or array_like, optional
             For coins, the tosses of each trial. For Poisson counts, the exposure may stand here.
         outcome : array_like of shape (N,)
-            Numbers, or text or a categorical column, which gives its shares.
+            Numbers, or text or a categorical column, which gives its shares. A row with a gap is left out.
+        adjust_for : array_like or data frame, optional
+            Covariates, with the same slopes in all components. The means are then those of the average row.
         **named
 
         Returns
@@ -175,12 +184,58 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
             With standard errors that allow for those of this fit.
         """
         weight_type = named.pop("weight_type", None)
-        rows = given_rows(data=data, tosses=tosses, **named) | {"outcome": outcome}
+        rows = given_rows(data=data, tosses=tosses, adjust_for=adjust_for, **named) | {"outcome": outcome}
         with default_threads(self._options.n_threads):
             estimates = outcome_means(self._mixture_with(), self._first_step(), rows, weight_type, self._many)
         for caution in estimates.cautions:
             warn(caution, UserWarning)
-        return tested_means(estimates, tuple(self.component_names), self._public)
+        names = component_names(self._mixture_with(), self._theta)
+        return tested_means(estimates, tuple(names), self._survey_note, self._public)
+
+    @spelled_out
+    def bch_weights(
+        self, data: TableLike | None = None, tosses: TableLike | None = None, **named: Unpack[WeightedRows]
+    ) -> Floats:
+        """Weights that take the components into any other regression (Bolck, Croon & Hagenaars 2004).
+
+        There, each row enters once for each component with that weight, times any `sample_weight`.
+
+        Parameters
+        ----------
+        data : array_like or data frame
+            Rows as `fit` takes them, or `fit_many` for `Fits`. A frame's columns are matched by name.
+        tosses : int or array_like, optional
+            For coins, the tosses of each trial. For Poisson counts, the exposure may stand here.
+        **named
+
+        Returns
+        -------
+        ndarray of shape (N, K)
+            A row's weights sum to 1, and some are negative. A row with no answers gets zeros.
+        """
+        rows = given_rows(data=data, tosses=tosses, **named)
+        with default_threads(self._options.n_threads):
+            return cast(np.ndarray, bch_weights(self._mixture_with(), list(self._solutions), rows, self._many))
+
+    def wald_test(self, name: Hashable) -> WaldTest[Real]:
+        """Test that a covariate or a predictor, with all its levels, has no effect in any component.
+
+        Parameters
+        ----------
+        name : str
+            Its column's name, or that of one level, such as "region[south]".
+
+        Returns
+        -------
+        WaldTest
+            With `statistic`, `df` and `pvalue`.
+        """
+        entries = tested_entries(self._mixture_with("covariates to test"), name)
+        self._check_weights("a test")
+        covariances = joined(
+            [part.covariances[:, entries[:, None], entries] for part in self._invert(covariances=True)]
+        )
+        return wald_test(name, self._theta[:, entries], covariances, self._design_df, self._survey_note, self._public)
 
     def _first_step(self) -> FirstStep:
         self._check_weights("a second step")
@@ -193,6 +248,7 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
         """Test the model against the saturated one. For `Fits`, test each fit and their sum.
 
         Where plain coins or counts have too thin a table for χ², they are tested against overdispersed ones.
+        Where else χ² does not hold, a `Fit` is tested by 199 bootstrap replicates.
 
         Parameters
         ----------
@@ -215,7 +271,10 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
             if advice and np.isnan(test.pvalue):
                 mixture = self._mixture_with()
                 statistics = joined([dispersion_statistics(mixture, *part, workers) for part in self._identified_parts])
-        return completed(test, statistics, advice) if advice else test
+        test = completed(test, statistics, advice) if advice else test
+        if not self._many and test._needs_replicates:
+            return self.goodness_of_fit(_REPLICATES_UNASKED, seed=seed, **running)
+        return test
 
     @property
     def _identified_parts(self) -> Iterator[tuple[Solution, np.ndarray]]:

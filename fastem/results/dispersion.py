@@ -20,6 +20,7 @@ from fastem.mixture.problem import MixtureProblem
 from fastem.mixture.reading.arguments import with_tables
 from fastem.mixture.rows.rows import at_hand
 from fastem.parallel.workers import Workers
+from fastem.problem.options import SAMPLING
 from fastem.problem.problem import Problem
 from fastem.problem.solution import Solution
 from fastem.search.multistart import MultiStart
@@ -44,7 +45,7 @@ def dispersion_statistics(mixture: Mixture, solution: Solution, identified: np.n
     is_valid = np.array([not why_no_test(solution, own, s) for s, own in enumerate(identified)])
     if plain.response.are_coins:  # single tosses cannot show a dispersion
         is_valid &= rows.total(plain.visits(rows.tables()[0])[1].max(axis=1) > 1) > 0
-    if mixture.space.pseudocount or not is_valid.any():
+    if mixture.space.pseudocount or solution.options.weight_type == SAMPLING or not is_valid.any():
         return np.full(len(theta), np.nan)
     family = glm(plain.response, True, mixture.shape())
     model = replace(mixture.model, equal={**(mixture.model.equal or {}), "dispersions": True})
@@ -76,7 +77,7 @@ def _completed(tests: Tests, statistics: np.ndarray, n_tests: int, advice: str) 
     columns["note"] = np.where(
         columns["pvalue"].astype(float) < _LEVEL, columns["note"] + f" {advice}", columns["note"]
     )
-    return Tests(**columns)
+    return Tests(GoodnessOfFit, **columns)
 
 
 def completed(test: GoodnessOfFit, statistics: np.ndarray, advice: str) -> GoodnessOfFit:

@@ -10,14 +10,16 @@ from typing import Unpack, cast
 import numpy as np
 lazy from matplotlib.axes import Axes
 
-from fastem.families.categorical.family import Categorical
 from fastem.families.glm.pictures import plot_glm
 from fastem.hints import Booleans, DesignOptions, Floats, Integers, NewRows, RunningOptions, Seed, TableLike, Texts
+from fastem.inference.covariance import uncertainty
 from fastem.inference.dependence import LocalDependence, pair_tests
+from fastem.inference.reference import cutoffs
 from fastem.inference.refits import for_replicates, refit_and_match, refit_options
+from fastem.inference.survey import SurveyDesign
 from fastem.inputs.checks import check_level, check_seed, flag, whole_number
 from fastem.inputs.keywords import spelled_out
-from fastem.mixture.abilities import Measured
+from fastem.mixture.abilities import Items
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.problem import MixtureProblem
 from fastem.mixture.rows.rows import at_hand
@@ -136,7 +138,7 @@ class Fit(Answering[float, int, bool, str]):
 
     def _items_with(self, what: str) -> Mixture:
         mixture = self._mixture_with(what)
-        if not all(isinstance(family, Categorical | Measured) for family in mixture.families):
+        if not isinstance(mixture.families[0], Items):
             raise TypeError(f"a {type(self.model).__name__} has no {what}")
         return mixture
 
@@ -151,7 +153,7 @@ class Fit(Answering[float, int, bool, str]):
         n_replicates : int
             How many.
         parametric : bool, default False
-            Whether to draw them from this fit. Otherwise the rows are resampled.
+            Whether to draw them from this fit. Otherwise rows are resampled, or a survey's clusters within strata.
         seed : int, SeedSequence, Generator or None
             For the replicates.
         **running
@@ -240,10 +242,13 @@ class Fit(Answering[float, int, bool, str]):
         self._check_one_step("a test of fit")
         mixture, solution = self._items_with("items to test in pairs"), self._solution
         with default_threads(self._options.n_threads):
-            (known,) = self._invert(covariances=True)
+            known, survey = (
+                uncertainty(solution, Workers(), covariances=True, sandwich=False),
+                SurveyDesign.of(solution),
+            )
             covariance = np.nan_to_num(known.covariances[0])
-            scores = local_dependence(mixture, at_hand(solution.data), solution.theta, covariance)
-            return pair_tests(scores, solution, known)
+            tests = local_dependence(mixture, at_hand(solution.data), solution.theta, covariance, survey)
+            return pair_tests(tests, solution, known)
 
     def plot_trace(self, ax: Axes | None = None) -> Axes:
         """The path of the free parameters and the log-likelihood, if fitted with `trace=True`.
@@ -273,7 +278,8 @@ class Fit(Answering[float, int, bool, str]):
         most_rows = _MOST_LINES - len(heading) - len(caveats) - _SPARE_LINES
         guide = "`table` has every parameter."
         if isinstance(problem, MixtureProblem):
-            description = Description(problem.mixture, estimates, self._shown_shares(), most_rows)
+            cutoff = float(cutoffs(0.95, self._design_df[0]))
+            description = Description(problem.mixture, estimates, self._shown_shares(), most_rows, cutoff)
             tables, omissions = description.tables, description.notes
             if description.has_brackets:
                 guide = f"Standard errors are in brackets. {guide}"
@@ -323,7 +329,7 @@ class Fit(Answering[float, int, bool, str]):
                 "The weights may be a survey's or frequencies. For errors and criteria, give weight_type=.",
             ),
             (not is_small, f"There are no errors past {LARGEST_INFORMATION:,} free parameters."),
-            (weight_type == SAMPLING, "The errors are sandwich ones, for sampling weights."),
+            (self._survey_note, self._survey_note),
             (self._solution.covariances is not None, "The components were held, and the errors allow for theirs."),
             (n_edge and self._has_errors, f"The errors are conditional on the estimates on the boundary ({n_edge:,})."),
             (self._passed_over, self._passed_over),

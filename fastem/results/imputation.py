@@ -100,12 +100,20 @@ def impute(mixture: Mixture, theta: np.ndarray, data: Mapping[str, object]) -> t
         else:
             means[:, family.own.places] = family.moments(own)[0].T
 
+    variation = families[0].own.variation
+    are_absent = np.zeros((reader.stack.n_rows, 1), bool)
+    if variation.varying:
+        are_absent = variation.are_absent(data, reader.stack, np.arange(len(items)))
     order, places = np.argsort(np.concatenate([family.own.places for family in families])), []
     for part in spans(reader.stack.n_rows, BLOCK // len(items)):
         values = zip(families, reader.values(reader.read(part)), strict=True)
         gaps = np.hstack([family.patterns(own.table()) for family, own in values])
-        places.append(np.flatnonzero(gaps[:, order]) + part.start * len(items))
+        places.append(np.flatnonzero(gaps[:, order] & ~are_absent[part]) + part.start * len(items))
     rows, columns = np.divmod(np.concatenate(places), len(items))
     posterior = sum(classes[rows, k, None] * probs[k, columns] for k in range(mixture.n_components))
     mean = sum(classes[rows, k] * means[k, columns] for k in range(mixture.n_components))
-    return Imputation(rows, columns, np.asarray(posterior), np.asarray(mean), items, categories), oddities.n_impossible
+    given = np.array(variation.items)[:, 0]
+    categories = {int(given[j]): own for j, own in categories.items()}
+    return Imputation(
+        rows, given[columns], np.asarray(posterior), np.asarray(mean), variation.columns, categories
+    ), oddities.n_impossible

@@ -13,9 +13,9 @@ from fastem.problem.model import Model
 from fastem.problem.solution import Solution
 from fastem.results.manifest import to_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ASCENT_FIELDS = ("theta", "loglik", "objective", "status", "n_iter", "n_passes")
-OPTIONS = ("tol", "max_iter", "trace", "n_starts", "n_threads", "weight_type", "has_weights", "cautions")
+OPTIONS = ("tol", "max_iter", "trace", "n_starts", "n_threads", "weight_type", "has_weights", "survey", "cautions")
 
 Arrays = dict[str, np.ndarray]
 

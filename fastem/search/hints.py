@@ -1,8 +1,14 @@
-"""What a caller may know about the data sets that it wants searched."""
+"""What may be known about some data sets before they are searched."""
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
+
+from fastem.parallel.workers import Workers
+from fastem.problem.data import Data
+from fastem.problem.options import Options
+from fastem.problem.solution import Agreement
 
 
 class Hints(NamedTuple):
@@ -16,3 +22,17 @@ class Hints(NamedTuple):
 
 
 NO_HINTS = Hints()
+
+
+class Staged(ABC):
+    """`Starts` that come from the fits of a simpler model."""
+
+    @abstractmethod
+    def leads(self, data: Data, options: Options, part: int, workers: Workers) -> np.ndarray:
+        """See `Hints`."""
+
+    @abstractmethod
+    def assembled(
+        self, data: Data, options: Options, part: int, workers: Workers
+    ) -> tuple[np.ndarray, Agreement] | None:
+        """The highest maxima themselves, where the likelihood is a sum of parts that share no parameter."""

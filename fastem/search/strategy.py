@@ -12,7 +12,7 @@ from fastem.problem.problem import Problem
 from fastem.problem.solution import NO_MIRRORS, Agreement, Solution
 from fastem.search.evolution import ROUND_DOUBLES
 from fastem.search.exploration import SAME_HEIGHT, Exploration
-from fastem.search.hints import Hints
+from fastem.search.hints import Hints, Staged
 from fastem.search.large import LargeExploration
 from fastem.search.mirrors import choose_mirrors, find_mirrors
 from fastem.search.multistart import MultiStart
@@ -22,6 +22,11 @@ from fastem.solver.protocol import COUNTS, HARD
 
 def search(problem: Problem, data: Data, options: Options, part: int, hints: Hints, workers: Workers) -> Solution:
     """Fit these data sets, which are this `part` of the call's."""
+    if isinstance(problem.starts, Staged) and (options.start is None or options.n_starts != 1):
+        if (assembled := problem.starts.assembled(data, options, part, workers)) is not None:
+            return _polished(MultiStart(problem, data, options, workers), *assembled)
+        if hints.leads is None and not options.is_plain:
+            hints = hints._replace(leads=problem.starts.leads(data, options, part, workers))
     is_concave = options.n_starts is None and problem.starts.is_concave(data)
     starts = MultiStart(
         problem, data, options, workers, racing=not (options.is_plain or is_concave), limit=options.n_starts
@@ -45,6 +50,13 @@ def search(problem: Problem, data: Data, options: Options, part: int, hints: Hin
     solution.mirrors = mirrors
     moved = starts.everyone if options.start is None else np.flatnonzero(starts.winning_start >= data.n_sets)
     rearrange(solution, options.start, moved)
+    return solution
+
+
+def _polished(starts: MultiStart, maxima: np.ndarray, agreement: Agreement) -> Solution:
+    starts.climb(starts.everyone, maxima[:, None])
+    solution = starts.finish(agreement)
+    rearrange(solution, starts.options.start, starts.everyone)
     return solution
 
 

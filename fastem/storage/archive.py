@@ -55,7 +55,7 @@ def read(file: IO[bytes], name: str) -> Fit | Fits | Study:
     try:
         arrays = read_arrays(file)
         manifest = from_json(arrays["manifest"].tobytes())
-        if (version := manifest["format_version"]) in (1, FORMAT_VERSION):
+        if (version := manifest["format_version"]) in range(1, FORMAT_VERSION + 1):
             return restore(manifest, arrays)
     except (LookupError, ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} is damaged, or was not saved by fastem ({error})") from error

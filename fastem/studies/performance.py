@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastem.inference.intervals import normal_cutoff
+from fastem.inference.reference import normal_cutoff
 from fastem.solver.blocks import Blocks
 from fastem.solver.kinds import Simplexes
 from fastem.studies.records import LEVEL, Record

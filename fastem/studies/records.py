@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastem.inference.intervals import normal_cutoff
+from fastem.inference.reference import normal_cutoff
 from fastem.inputs.checks import brief, numeric, refuse, set_name
 from fastem.mixture.matching import components_named, places_in_truth
 from fastem.mixture.mixture import Mixture

@@ -41,7 +41,7 @@ class _CellScores(Scores[CellCounts]):
     def __init__(self, trees: Trees) -> None:
         self._trees = trees
 
-    def by_row(self, data: CellCounts, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def by_unit(self, data: CellCounts, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         trees, terms, counts = self._trees, self._trees.terms, data.counts[0].astype(float)
         term = np.arange(len(terms.coefficients)).repeat(np.diff(terms.first_factor))
         slopes = np.zeros((len(counts), len(theta)))

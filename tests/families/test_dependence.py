@@ -52,7 +52,7 @@ def test_it_holds_its_size(n, n_levels, gaps):
         assert pairs["pvalue"].notna().all() and 0.03 <= (pairs["pvalue"] < 0.05).mean() <= 0.075
 
 
-def test_it_finds_the_pair_and_says_when_it_cannot():
+def test_it_finds_the_pair_also_in_a_survey():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
         LatentClass(2).simulate({"probs": [[0.2] * 7, [0.8] * 7]}, 800, seed=1), columns=list("abcdefg")
@@ -61,7 +61,7 @@ def test_it_finds_the_pair_and_says_when_it_cannot():
     test = LatentClass(2).fit(frame).local_dependence()
     assert (test.table["first"][0], test.table["second"][0]) == ("b", "f") and test.table["pvalue"][0] < 1e-6
     survey = LatentClass(2).fit(frame, sample_weight=rng.random(800), weight_type="sampling").local_dependence()
-    assert np.isnan(survey.table["pvalue"]).all() and "sampling weights" in survey.summary()
+    assert test.table["pvalue"][0] < survey.table["pvalue"][0] < 1e-3 and "Rao and Scott" in survey.summary()
     assert np.isnan(LatentClass(2).fit(frame[["a", "c", "d"]]).local_dependence().table["pvalue"]).all()
     with pytest.raises(TypeError, match="no items to test in pairs"):
         fastem.BinomialMixture(1).fit([1, 2], tosses=3).local_dependence()

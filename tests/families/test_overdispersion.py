@@ -109,7 +109,7 @@ def test_single_tosses_are_not_tested_against_overdispersion():
     rng = np.random.default_rng(0)
     x = rng.normal(size=200)
     fit = BinomialMixture(1).fit(rng.random(200) < 1 / (1 + np.exp(-x)), 1, predictors=x)
-    assert np.isnan(fit.goodness_of_fit().pvalue)
+    assert "bootstrap replicates of Pearson" in fit.goodness_of_fit().note
 
 
 def test_shrinkage_under_known_parameters_is_the_conjugate_posterior():

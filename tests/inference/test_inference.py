@@ -138,13 +138,13 @@ def test_goodness_of_fit_within_each_number_of_tosses():
     assert BinomialMixture(1).fit(heads, tosses=tosses).goodness_of_fit(99).pvalue == 0.01
 
 
-def test_goodness_of_fit_says_why_it_has_no_pvalue():
+def test_goodness_of_fit_says_where_its_pvalue_is_from():
     saturated = SplitMultinomial(["p", "1-p"]).fit([3, 7]).goodness_of_fit()
     sparse = scenarios.classes(np.random.default_rng(0), 100).fit().goodness_of_fit()
-    assert np.isnan([saturated.pvalue, sparse.pvalue]).all()
+    assert np.isnan(saturated.pvalue) and 0 < sparse.pvalue <= 1
     assert (saturated.g2, saturated.df) == (0, 0)
     assert "degrees of freedom" in repr(saturated)
-    assert "sparse" in repr(sparse)
+    assert "199 parametric bootstrap replicates" in repr(sparse)
 
 
 def test_bootstrap_pvalues_with_gaps_are_uniform():

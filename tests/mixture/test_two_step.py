@@ -65,8 +65,56 @@ def test_the_means_are_the_textbooks_weighted_ones():
     )
     with pytest.raises(ValueError, match="need theirs too"):
         weighted.outcome_means(responses, outcome=outcome)
-    with pytest.raises(ValueError, match=r"outcome has a gap .* row 0"):
-        fit.outcome_means(responses, outcome=np.append(np.nan, outcome[1:]))
+    np.testing.assert_allclose(fit.bch_weights(responses), weights, atol=1e-7)
+    np.testing.assert_allclose(
+        weighted.bch_weights(responses), weighted.bch_weights(responses, sample_weight=counts), atol=1e-7
+    )
+
+
+def test_adjusted_means_are_a_regression_under_the_bch_weights():
+    rng, (responses, labels) = (
+        np.random.default_rng(0),
+        CLASSES.simulate({"probs": PROBS}, 600, return_labels=True, seed=1),
+    )
+    people = pd.DataFrame({"age": 40 + 5 * labels + rng.normal(0, 9, 600), "sex": rng.choice(["f", "m"], 600)})
+    outcome, responses = (
+        labels + people["age"] / 10 + rng.normal(size=600),
+        np.where(np.arange(600)[:, None], responses, np.nan),
+    )
+    fit, is_known = CLASSES.fit(responses), np.arange(600) % 7 != 3
+    means = fit.outcome_means(responses, outcome=outcome.where(is_known), adjust_for=people)
+    weights, z = fit.bch_weights(responses[is_known]), np.column_stack([people["age"], people["sex"] == "m"])[is_known]
+    assert not weights[0].any() and means.n_obs == is_known.sum() - 1
+    long = np.hstack([np.tile(np.eye(3), (len(z), 1)), (z - z[1:].mean(axis=0)).repeat(3, axis=0)])
+    weighted = long.T * weights.ravel()
+    np.testing.assert_allclose(
+        means.means, np.linalg.solve(weighted @ long, weighted @ outcome[is_known].repeat(3))[:3]
+    )
+    pair = pd.DataFrame(means.pairs).query("first == 0 and second == 2").squeeze()
+    assert pair["difference"] == pytest.approx(means.means[0] - means.means[2])
+    assert pair["stderr"] ** 2 == pytest.approx(means.cov[0, 0] + means.cov[2, 2] - 2 * means.cov[0, 2])
+
+    answer = pd.Series(np.where(outcome > 5, "high", "low")).where(is_known)
+    shares = fit.outcome_means(responses, outcome=answer, adjust_for=people)
+    assert shares.n_obs == means.n_obs and list(shares.pairs)[:3] == ["first", "second", "level"]
+    with pytest.raises(TypeError, match="give them as adjust_for="):
+        fit.outcome_means(responses, outcome=outcome, covariates=people)
+    with pytest.raises(ValueError, match=r"outcome has a gap .*NA.* in row 5"):
+        fit.outcome_means(responses, outcome=answer.mask(answer.index == 5, "NA"))
+
+
+@pytest.mark.parametrize("n", [300, 1500])
+def test_means_cover_where_gaps_depend_on_the_class_and_a_covariate(n):
+    rng, truth = np.random.default_rng(n), {"probs": [[0.2] * 5, [0.8] * 5]}
+    responses, labels = TWO.simulate(truth, n, n_replicates=500, return_labels=True, seed=n)
+    z = labels + rng.normal(size=labels.shape)
+    outcome = np.where(
+        rng.random(z.shape) < special.expit(1.5 * labels + z - 2), np.nan, labels + z + rng.normal(size=z.shape)
+    )
+    means = TWO.fit_many(responses, init=truth).outcome_means(responses, outcome=outcome, adjust_for=z)
+    is_covered = abs(means.means - z[~np.isnan(outcome)].mean() - [0, 1]) < 1.96 * means.stderr
+    assert is_covered.mean(axis=0) == pytest.approx([0.95] * 2, abs=0.03)
+    assert np.mean(abs(means.pairs["difference"] + 1) < 1.96 * means.pairs["stderr"]) == pytest.approx(0.95, abs=0.03)
 
 
 def _draw(rng, chances, n_sets, variant):
@@ -174,17 +222,19 @@ def test_under_sampling_weights_the_errors_are_those_of_the_stacked_equations(se
         shares = oracle.Classes(responses, covariates=z).responsibilities({**params, "coef": [[0, 0], coef]})
         return (shares[:, 1] - chances)[:, None] * np.column_stack([np.ones(500), z])
 
-    def bch(params, means):
-        return assigned * (outcome - plain.responsibilities(params) @ means)[:, None]
+    def bch(params, unknowns):
+        shares = plain.responsibilities({**params, "weights": np.array([1 - unknowns[0], unknowns[0]])})
+        return np.column_stack([shares[:, 1] - unknowns[0], assigned * (outcome - shares @ unknowns[1:])[:, None]])
 
+    share = np.average(first.bch_weights(**rows)[:, 1], weights=rows["sample_weight"])
     for equations, estimate, errors in [
         (regression, second.params["coef"][1], second.stderr["coef"][1]),
-        (bch, means.means, means.stderr),
+        (bch, np.append(share, means.means), means.stderr),
     ]:
 
-        def stacked(x, equations=equations):
-            scores = oracle.gradient(lambda y: plain.row_logliks(free.at(y)), x[:-2], 1e-5)
-            return weights[:, None] * np.hstack([scores, is_second * equations(free.at(x[:-2]), x[-2:])])
+        def stacked(x, equations=equations, n=free.vector.size):
+            scores = oracle.gradient(lambda y: plain.row_logliks(free.at(y)), x[:n], 1e-5)
+            return weights[:, None] * np.hstack([scores, is_second * equations(free.at(x[:n]), x[n:])])
 
         x = np.append(free.vector, estimate)
         influences = stacked(x) @ np.linalg.inv(oracle.gradient(lambda x: stacked(x).sum(axis=0), x, 1e-4)).T

@@ -151,6 +151,8 @@ def test_tests_of_many_fits_are_each_fits(scenario):
     with fastem.results.status.quiet():
         fits = case.fit().bootstrap(12, seed=1)
         for test, fit in zip(fits.goodness_of_fit().each, fits, strict=True):
+            if "too sparse" in test.note:  # one fit would go on to its bootstrap
+                continue
             alone = fit.goodness_of_fit()
             assert test.note == alone.note
             np.testing.assert_allclose(list(test.table.values()), list(alone.table.values()), rtol=1e-5)

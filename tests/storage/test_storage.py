@@ -170,9 +170,9 @@ def test_damage_is_named(tmp_path):
 
 
 def test_a_newer_format_is_named(tmp_path):
-    np.savez(buffer := io.BytesIO(), manifest=np.frombuffer(b'{"format_version": 3}', np.uint8))
+    np.savez(buffer := io.BytesIO(), manifest=np.frombuffer(b'{"format_version": 4}', np.uint8))
     (tmp_path / "fit").write_bytes(buffer.getvalue())
-    with pytest.raises(ValueError, match="version 3, which needs a newer fastem"):
+    with pytest.raises(ValueError, match="version 4, which needs a newer fastem"):
         fastem.load(tmp_path / "fit")
 
 
@@ -272,6 +272,14 @@ def test_a_stored_regression_of_release_0_7_0_opens_whole():
     fresh = fastem.PoissonMixture(2, overdispersed=True, fixed={"rates": [0, np.nan]}).fit(counts, **rows)
     assert fit.loglik == pytest.approx(oracle.Regression(counts, **rows).loglik(fit.params))
     assert fit.model == fresh.model and fit.summary().splitlines()[3:] == fresh.summary().splitlines()[3:]
+
+
+def test_a_file_of_format_version_3_opens_whole():
+    responses, rows = scenarios.binary_table(), np.arange(200)
+    fresh = fastem.LatentClass(2).fit(responses, groups=rows % 2, varying=[1], clusters=rows // 10, strata=rows // 50)
+    fit = fastem.load(STORED / "format_3" / "survey.fit")
+    assert (fit.items, fit.design_df) == (fresh.items, 16)
+    np.testing.assert_allclose(fit.cov, fresh.cov, atol=1e-7)
 
 
 def test_the_manifest_and_the_dict_are_strict_json(tmp_path):

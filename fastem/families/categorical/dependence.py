@@ -7,6 +7,8 @@ small samples that can come near 0, so a share of the spread of the rows' effici
 
 import numpy as np
 
+from fastem.inference.covariance import covariance_root
+from fastem.inference.survey import SurveyDesign
 from fastem.inputs.distinct import equal_rows
 from fastem.inputs.stack import BLOCK
 from fastem.mixture.analysis.scores import row_scores, row_statistics
@@ -15,6 +17,7 @@ from fastem.mixture.rows.reports import responsibilities
 from fastem.mixture.rows.rows import Rows
 from fastem.parallel.workers import spans
 
+NO_TEST = np.nan, 0, np.nan
 _MOST_CELLS = 2500
 # A direction counts if it has this share of the pair's information, and the model leaves it this share of that.
 _LEAST_POSSIBLE, _LEAST_LEFT = 1e-9, 1e-4
@@ -24,14 +27,14 @@ _KEPT_SCORES, _FEWEST_KEPT_ROWS, _ROWS_PER_CELL = 1 << 19, 1000, 10  # a floor n
 
 
 def categorical_pairs(
-    mixture: Mixture, sizes: np.ndarray, data: Rows, theta: np.ndarray, covariance: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The statistics and df of the first family's pairs, in the order of `np.triu_indices`."""
+    mixture: Mixture, sizes: np.ndarray, data: Rows, theta: np.ndarray, covariance: np.ndarray, survey: SurveyDesign
+) -> np.ndarray:
+    """`SurveyDesign.tested` for the first family's pairs, in the order of `np.triu_indices`."""
     first, second = np.triu_indices(len(sizes), 1)
     if np.sort(sizes)[-2:].prod() > _MOST_CELLS:
         raise ValueError(f"local_dependence needs pairs of items of at most {_MOST_CELLS:,} cells")
-    tests = _ScoreTests(mixture, sizes, data, theta, covariance)
-    statistics, dfs = np.full(len(first), np.nan), np.zeros(len(first), np.int64)
+    tests = _ScoreTests(mixture, sizes, data, theta, covariance, survey)
+    found = np.tile(NO_TEST, (len(first), 1))
     for alike in equal_rows(sizes[np.column_stack([first, second])]):
         n_contrasts = int((sizes[first[alike[0]]] - 1) * (sizes[second[alike[0]]] - 1))
         n_values = n_contrasts * max(
@@ -39,17 +42,8 @@ def categorical_pairs(
         )
         for part in spans(len(alike), _VALUES_AT_ONCE // n_values) if n_contrasts else ():
             pairs = alike[part]
-            statistics[pairs], dfs[pairs] = tests.of_pairs(first[pairs], second[pairs])
-    return statistics, dfs
-
-
-def covariance_root(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """It is root @ diag(signs) @ root.T, with as few columns as it has rank."""
-    errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
-    scales = np.where(errors > 0, 1 / np.where(errors > 0, errors, 1), 0)  # so that no column's unit matters
-    variances, axes = np.linalg.eigh(covariance * np.outer(scales, scales))
-    is_kept = abs(variances) > 1e-14 * abs(variances).max()
-    return errors[:, None] * axes[:, is_kept] * np.sqrt(abs(variances[is_kept])), np.sign(variances[is_kept])
+            found[pairs] = tests.of_pairs(first[pairs], second[pairs])
+    return found
 
 
 class _ScoreTests:
@@ -58,8 +52,15 @@ class _ScoreTests:
     """
 
     def __init__(
-        self, mixture: Mixture, sizes: np.ndarray, rows: Rows, theta: np.ndarray, covariance: np.ndarray
+        self,
+        mixture: Mixture,
+        sizes: np.ndarray,
+        rows: Rows,
+        theta: np.ndarray,
+        covariance: np.ndarray,
+        survey: SurveyDesign,
     ) -> None:
+        self._survey = survey
         self._mixture, self._sizes, self._rows, self._theta = mixture, sizes, rows, theta
         self._digits, self._shares = np.ascontiguousarray(rows.tables()[0].T), responsibilities(rows, theta)
         self._masses, self._firsts = rows.weights[:, None] * self._shares, 1 + np.cumsum(sizes) - sizes
@@ -69,7 +70,7 @@ class _ScoreTests:
         for part in self._blocks(np.arange(rows.n_rows)):
             self._with_sizes += self._with_counts(part, np.eye(mixture.n_components) - self._shares[part, None])
         most = max(_KEPT_SCORES // len(theta), _FEWEST_KEPT_ROWS, _ROWS_PER_CELL * np.sort(sizes)[-2:].prod())
-        self._kept, self._kept_weights = _sample(rows.weights, most)
+        self._kept, self._kept_weights = _sample(rows.weights, rows.n_rows if survey.is_sampled else most)
         self._influences = (
             row_scores(mixture, rows, theta, self._kept, self._shares[self._kept]) @ self._root * self._signs
         )
@@ -90,8 +91,8 @@ class _ScoreTests:
             sums = np.einsum("rak,rkf->akf", terms, amounts, optimize=True)
         return sums.reshape(len(self._theta), -1).T
 
-    def of_pairs(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The statistics and df of pairs whose items have the same numbers of categories."""
+    def of_pairs(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The tests of pairs whose items have the same numbers of categories."""
         mixture, n_pairs, n = self._mixture, len(first), self._mixture.n_components
         features = [self._firsts[items, None] + np.arange(self._sizes[items[0]]) for items in (first, second)]
         p, q = (mixture.matrices(self._theta)[own].swapaxes(1, 2) for own in features)
@@ -141,9 +142,11 @@ class _ScoreTests:
         # Each row's score, less the part that the estimates take up.
         shares = self._shares[self._kept]
         efficient = np.einsum("rk,prkx->prx", shares, by_answers[answers[:, self._kept]]) - shares @ means + taken_up
-        statistics, dfs = _statistics(score, observed, _FLOOR * _weighted_squares(self._kept_weights[None], efficient))
+        whitening, dfs = _score_whitening(observed, _FLOOR * _weighted_squares(self._kept_weights[None], efficient))
+        statistics = ((score[:, None] @ whitening) ** 2).sum(axis=(1, 2))
+        tests = self._survey.tested(statistics, dfs, lambda: [(self._kept_weights, efficient @ whitening)])
         is_testable = table[:, :, :-1, :-1].any(axis=(1, 2, 3)) & (dfs > 0)
-        return np.where(is_testable, statistics, np.nan), np.where(is_testable, dfs, 0)
+        return np.where(is_testable[:, None], tests, NO_TEST)
 
 
 def _completions(probs: np.ndarray) -> np.ndarray:
@@ -167,14 +170,13 @@ def _sample(weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     return rows, times * step
 
 
-def _statistics(score: np.ndarray, observed: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """With their df. Along each of the axes that the two variances share, the larger counts."""
+def _score_whitening(observed: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With its rank. Along each of the axes that the two variances share, the larger counts."""
     values, axes = np.linalg.eigh(observed)
     totals, axes = np.linalg.eigh(axes * np.maximum(values, 0)[:, None] @ axes.swapaxes(1, 2) + spread)
     whitening = _whitening(totals, axes, totals > _LEAST_LEFT)
     parts, axes = np.linalg.eigh(whitening.swapaxes(1, 2) @ spread @ whitening)
-    whitened = (score[:, None] @ whitening @ axes)[:, 0]
-    return (whitened**2 / np.maximum(parts, 1 - parts)).sum(axis=1), (totals > _LEAST_LEFT).sum(axis=1)
+    return whitening @ axes / np.sqrt(np.maximum(parts, 1 - parts))[:, None], (totals > _LEAST_LEFT).sum(axis=1)
 
 
 def _interactions(p: np.ndarray, q: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from fastem.inputs.frames import positions
 from fastem.inputs.items import OwnColumns
 from fastem.inputs.levels import in_order
 from fastem.inputs.stack import Stack
-from fastem.mixture.abilities import Listable, LocallyLinear, NamedColumns, Posterior, ShortForms
+from fastem.mixture.abilities import Items, Listable, LocallyLinear, Posterior, ShortForms
 from fastem.mixture.family import Draw, Parameter, Simulation
 from fastem.problem.layout import PADDING
 from fastem.problem.params import Shape
@@ -26,15 +26,15 @@ from fastem.solver.kinds import Simplexes
 from fastem.solver.space import Space
 
 
-class Categorical(Listable, NamedColumns, ShortForms, LocallyLinear):
+class Categorical(Listable, Items, ShortForms, LocallyLinear):
     """A table has digits: each item's category, or its number of categories for a gap. A row's pattern is its gaps."""
 
-    arguments = ("responses",)
+    keys = ("items", "categories")
 
     def __init__(self, shape: Shape, missing: object = None) -> None:
         self.categories: Categories = tuple(map(tuple, shape["categories"]))
         self.items = tuple(range(len(self.categories)) if shape["items"] is None else shape["items"])
-        self.own = OwnColumns(self.items, tuple(shape.get("columns", self.items)), missing)
+        self.own = OwnColumns.of(self.items, shape, missing)
         self.sizes = np.array([len(each) for each in self.categories])
         self._first, digits = np.cumsum(self.sizes) - self.sizes, np.arange(self.sizes.max())
         index = np.where(digits < self.sizes[:, None], self._first[:, None] + digits, PADDING)
@@ -42,7 +42,7 @@ class Categorical(Listable, NamedColumns, ShortForms, LocallyLinear):
         self.n_columns, self.outcomes = len(self.sizes), ItemOutcomes(self.sizes)
 
     def read(self, data: Mapping[str, object], many: bool) -> ItemReader:
-        values = ItemValues(self.own.read(data["responses"], many), data.get("sample_weight"))
+        values = ItemValues(self.own.read(data, many), data.get("sample_weight"))
         return item_reader(values, self.categories)
 
     def reader(self, stack: Stack, table: np.ndarray) -> ItemReader:
@@ -52,7 +52,7 @@ class Categorical(Listable, NamedColumns, ShortForms, LocallyLinear):
         return item_drawer(theta, self.sizes)
 
     def shape(self) -> Shape:
-        return {"items": self.items, "categories": self.categories}
+        return {"items": self.items, "categories": self.categories, **self.own.shape()}
 
     def term_names(self) -> dict[str, list]:
         items = [item for item, own in zip(self.items, self.categories, strict=True) for _ in own]

@@ -9,6 +9,8 @@ from fastem.mixture.rows.rows import MixtureData
 
 
 class ItemOutcomes(Outcomes):
+    needs_pearson = True
+
     def __init__(self, sizes: np.ndarray) -> None:
         self.sizes = sizes
 

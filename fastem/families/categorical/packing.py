@@ -1,5 +1,6 @@
 """Packing several items into a byte."""
 
+import itertools
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -70,9 +71,14 @@ class Packing:
 
     def digits(self, codes: np.ndarray) -> np.ndarray:
         """From codes (..., groups) to digits (..., items)."""
-        return (codes[..., self._group] // self._units.astype(np.uint16) % self._radices.astype(np.uint16)).astype(
-            np.uint8
-        )
+        digits = np.empty((*codes.shape[:-1], len(self.sizes)), np.uint8)
+        for g, (first, stop) in enumerate(itertools.pairwise(self.first_item.tolist())):
+            digits[..., first:stop] = self._digits_by_code[:, first:stop].take(codes[..., g], axis=0)
+        return digits
+
+    @cached_property
+    def _digits_by_code(self) -> np.ndarray:
+        return (np.arange(256)[:, None] // self._units % self._radices).astype(np.uint8)
 
 
 def _group_bounds(radices: list[int], capacity: int) -> list[int]:

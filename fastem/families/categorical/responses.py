@@ -37,10 +37,14 @@ def column_name(names: Sequence, j: int) -> str:
 
 
 def as_bytes(table: ItemTable, workers: Workers) -> Responses:
-    stack, names, _, array, _ = table
+    stack, names, _, array, _, mask = table
     if array is None:
-        return _from_frames(table)
-    mask = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
+        responses = _from_frames(table)
+        if mask is not None:
+            responses.raw[mask] = _NULL
+        return responses
+    if np.ma.is_masked(array):
+        mask = np.ma.getmaskarray(array) if mask is None else mask | np.ma.getmaskarray(array)
     array = np.asarray(array)
     if array.dtype.kind in "biuf" and (coded := _small_numbers(array, mask, workers)):
         return Responses(stack, coded[0], [coded[1]] * array.shape[1], names, {})

@@ -13,20 +13,20 @@ from fastem.inputs.checks import holds
 from fastem.inputs.frames import positions
 from fastem.inputs.items import ItemTable, OwnColumns
 from fastem.inputs.stack import Stack
-from fastem.mixture.abilities import Measured, NamedColumns
+from fastem.mixture.abilities import Measured
 from fastem.mixture.family import Draw, Parameter, Simulation
 from fastem.problem.params import Shape
 
 LARGEST_VALUE = 1e30
 
 
-class Gaussian(NamedColumns, Measured):
+class Gaussian(Measured):
     """A table has the values, and NaN for a gap. A row's pattern is its gaps."""
 
-    arguments = ("responses",)
+    keys = ("gaussian_items", "scales")
 
     def __init__(self, shape: Shape, missing: object = None) -> None:
-        self.own = OwnColumns(tuple(shape["gaussian_items"]), tuple(shape["columns"]), missing)
+        self.own = OwnColumns.of(shape["gaussian_items"], shape, missing)
         self._scales, self.n_columns = np.array(shape["scales"], float), len(self.own.items)
         first = N_ENTRIES * np.arange(self.n_columns)
         self.blocks = (Normals(self._scales),)
@@ -36,7 +36,7 @@ class Gaussian(NamedColumns, Measured):
         )
 
     def read(self, data: Mapping[str, object], many: bool) -> MeasurementReader:
-        table = self.own.read(data["responses"], many)
+        table = self.own.read(data, many)
         return self.reader(table.stack, read_measurements(table).T)
 
     def reader(self, stack: Stack, table: np.ndarray) -> MeasurementReader:
@@ -62,7 +62,7 @@ class Gaussian(NamedColumns, Measured):
 
     def shape(self) -> Shape:
         scales = tuple(map(tuple, self._scales.tolist()))
-        return {"gaussian_items": self.own.items, "scales": scales, "columns": self.own.columns}
+        return {"gaussian_items": self.own.items, "scales": scales, "columns": self.own.columns, **self.own.shape()}
 
     def term_names(self) -> dict[str, list]:
         return {"item": [item for item in self.own.items for _ in range(N_ENTRIES)]}

@@ -41,9 +41,9 @@ class FormExtension(Extension):
             lifted[:, -2:] = theta[:, -2:]
         return lifted if larger.is_dispersed else lifted[:, :-2]
 
-    def lowered(self, table: np.ndarray) -> np.ndarray:
-        visits = table.reshape(len(table), -1, 2 + self._larger.n_predictors)
-        return visits[..., [0, 1, *(2 + self._places)]].reshape(len(table), -1)
+    def lowered(self, tables: Sequence[np.ndarray]) -> list[np.ndarray]:
+        visits = tables[0].reshape(len(tables[0]), -1, 2 + self._larger.n_predictors)
+        return [visits[..., [0, 1, *(2 + self._places)]].reshape(len(visits), -1)]
 
 
 def _signatures(form: Form, rows: Rows) -> np.ndarray:

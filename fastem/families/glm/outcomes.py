@@ -12,6 +12,7 @@ class VisitOutcomes(Outcomes):
 
     def __init__(self, form: Form) -> None:
         self._form, self.sizes = form, np.array([2 + form.n_predictors])
+        self.needs_pearson = form.is_dispersed or form.response.are_coins
 
     def _highest(self, patterns: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """For each pattern, a count that is passed with a chance below 1e-15."""

@@ -14,7 +14,7 @@ from fastem.inputs.checks import LARGEST_COUNT, holds
 from fastem.inputs.frames import positions
 from fastem.inputs.items import ItemTable, OwnColumns
 from fastem.inputs.stack import Stack
-from fastem.mixture.abilities import Measured, NamedColumns
+from fastem.mixture.abilities import Measured
 from fastem.mixture.family import Draw, Parameter, Simulation
 from fastem.mixture.sweep.posterior import Tile
 from fastem.problem.data import plogp
@@ -29,20 +29,20 @@ from fastem.solver.protocol import FLOOR
 _BORROWED = 0.01  # of the rows of a start's other classes, which give a class a rate where its own row has a gap
 
 
-class PoissonItems(NamedColumns, Measured):
+class PoissonItems(Measured):
     """A table has two columns for each item: its count, and its exposure, which is 1 or in a gap 0."""
 
-    arguments = ("responses",)
+    keys = ("poisson_items",)
 
     def __init__(self, shape: Shape, missing: object = None) -> None:
-        self.own = OwnColumns(tuple(shape["poisson_items"]), tuple(shape["columns"]), missing)
+        self.own = OwnColumns.of(shape["poisson_items"], shape, missing)
         self.n_columns = 2 * len(self.own.items)
         rates = np.arange(0, self.n_columns, 2)
         self.blocks = (_ItemRates(np.column_stack([rates + 1, np.full(len(rates), NO_DIVISOR)]).ravel()),)
         self.parameters = (Parameter("rates", rates, {"rates": rates, "counted": rates + 1}),)
 
     def read(self, data: Mapping[str, object], many: bool) -> DenseReader:
-        table = self.own.read(data["responses"], many)
+        table = self.own.read(data, many)
         return count_reader(table.stack, read_counts(table))
 
     def reader(self, stack: Stack, table: np.ndarray) -> DenseReader:
@@ -64,7 +64,7 @@ class PoissonItems(NamedColumns, Measured):
         return np.where(table[:, 1::2] > 0, table[:, ::2], np.nan)
 
     def shape(self) -> Shape:
-        return {"poisson_items": self.own.items, "columns": self.own.columns}
+        return {"poisson_items": self.own.items, "columns": self.own.columns, **self.own.shape()}
 
     def term_names(self) -> dict[str, list]:
         return {"item": [item for item in self.own.items for _ in range(2)]}

@@ -1,23 +1,26 @@
-"""What a second step needs from the fit that it builds on, and from the rows that both were given."""
+"""What a second step needs from the fit that it builds on."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from fastem.inference.covariance import Uncertainty, uncertainty
-from fastem.inputs.distinct import distinct
-from fastem.mixture.analysis.scores import row_scores
+from fastem.inference.covariance import Uncertainty
+from fastem.inputs.clusters import Clustering, read_clustering, survey_keywords
 from fastem.mixture.mixture import Mixture
+from fastem.mixture.problem import MixtureProblem
 from fastem.mixture.reading.weights import settled_weight_type
+from fastem.mixture.rows.compress import as_they_are
 from fastem.mixture.rows.reader import RowReader
-from fastem.mixture.rows.reports import report, responsibilities
+from fastem.mixture.rows.reports import report_each
 from fastem.mixture.rows.rows import Rows, at_hand
 from fastem.parallel.workers import Workers
-from fastem.problem.options import SAMPLING, check_settled
-from fastem.problem.solution import Solution, ranks_within
+from fastem.problem.options import SAMPLING, Options, check_settled
+from fastem.problem.solution import Solution
+from fastem.search.multistart import MultiStart
+from fastem.solver.protocol import AUTO, IMPOSSIBLE
 
 FirstStep = Sequence[tuple[Solution, Uncertainty]]  # for each part of the data sets
-_NEARLY_ALL = 0.999  # rounding may keep a row from being recognised
 
 
 def parts_of(firsts: FirstStep) -> Iterator[tuple[Solution, Uncertainty, slice]]:
@@ -28,19 +31,33 @@ def parts_of(firsts: FirstStep) -> Iterator[tuple[Solution, Uncertainty, slice]]
         first_set += solution.data.n_sets
 
 
-def second_weight_type(firsts: FirstStep, data: Mapping[str, object], reader: RowReader, given: str | None) -> str:
-    """That of the second step's rows, which are checked to go with the fits."""
-    options, n_fits = firsts[0][0].options, sum(solution.data.n_sets for solution, _ in firsts)
-    if reader.stack.n_sets != n_fits:
-        raise ValueError(f"{reader.stack.name} has {reader.stack.n_sets} replicates, but there are {n_fits} fits")
-    if options.has_weights and reader.weights is None:
+def second_options(
+    mixture: Mixture, firsts: FirstStep, data: Mapping[str, object], reader: RowReader, weight_type: str | None
+) -> Options:
+    """For the second step's rows, which are checked to go with the fits. The `reader` is given any clustering."""
+    first = firsts[0][0].options
+    reader.stack.check_sets(sum(solution.data.n_sets for solution, _ in firsts))
+    if first.has_weights and reader.weights is None:
         raise ValueError("the fit had sample_weight, so these rows need theirs too. Give ones if they have none")
+    if data.get("groups") is not None and not (mixture.membership.group_labels or mixture.variation):
+        raise TypeError("the fit does not depend on groups, so leave groups= out")
+    given = survey_keywords(data)
+    if given not in ((), first.survey):
+        had = " and ".join(first.survey) or "no clusters or strata"
+        raise ValueError(f"the fit had {had}, but these rows have {' and '.join(given)}. Give both steps the same")
+    if first.survey:
+        clustering = read_clustering(data, reader.stack) or _inherited(mixture, firsts, reader)
+        reader.annotations = replace(reader.annotations, clustering=clustering)
     # A table of frequencies says nothing of what other rows' weights mean.
-    inherits = options.weight_type == SAMPLING or (options.has_weights and _may_be_fitted_rows(firsts, reader))
-    keywords = {**data, "weight_type": given or (options.weight_type if inherits else None)}
-    weight_type = settled_weight_type(keywords, reader)
+    inherits = first.weight_type == SAMPLING or (first.has_weights and _may_be_fitted_rows(firsts, reader))
+    keywords = {**data, **dict.fromkeys(first.survey, True)}
+    weight_type = settled_weight_type(
+        keywords | {"weight_type": weight_type or (first.weight_type if inherits else None)}, reader
+    )
     check_settled(weight_type, "a second step")
-    return weight_type
+    return Options(AUTO, 1e-8, 10_000)._replace(
+        n_threads=first.n_threads, weight_type=weight_type, has_weights=reader.weights is not None, survey=first.survey
+    )
 
 
 def _may_be_fitted_rows(firsts: FirstStep, reader: RowReader) -> bool:
@@ -49,54 +66,51 @@ def _may_be_fitted_rows(firsts: FirstStep, reader: RowReader) -> bool:
     return reader.weights is not None and bool(reader.weights.sum(dtype=float) <= total * (1 + 1e-9))
 
 
-class SharedRows:
-    """The rows of a survey that both steps have. Their errors are correlated where the weights are informative."""
-
-    def __init__(self, mixture: Mixture, first: Solution, places: np.ndarray) -> None:
-        """`places` has, for each row of the second step, its place among those of the `first`, or -1."""
-        self._mixture, self._theta, self._rows, self._places = mixture, first.theta, at_hand(first.data), places
-        self._shares = responsibilities(self._rows, first.theta)
-        self._bread = np.nan_to_num(uncertainty(first, Workers(), covariances=True, sandwich=False).covariances[0])
-
-    @classmethod
-    def of(cls, mixture: Mixture, first: Solution, rows: Rows) -> SharedRows | None:
-        """None unless one step has all the rows of the other. Each is one data set."""
-        if first.options.weight_type != SAMPLING or first.covariances is not None:
-            return None
-        both, theta = (at_hand(first.data), rows), first.theta
-        if rows.membership.shape() != mixture.membership.shape():
-            both, theta = (both[0].plain, rows.plain), theta[: mixture.n_plain]
-        counted = [np.flatnonzero(each.occupied & (each.weights > 0)) for each in both]
-        # A row is known by its weight, and by its likelihood in place of its values.
-        logliks = [report(each, theta, Workers())[own, -1] for each, own in zip(both, counted, strict=True)]
-        given = [_given_weights(each)[own] for each, own in zip(both, counted, strict=True)]
-        for weights in (given, [each / each.mean() for each in given]):
-            keys = np.column_stack([np.concatenate(logliks), np.concatenate(weights)]).astype(np.float32)
-            theirs, ours = _pairs_of_equals(*np.split(distinct(keys)[1], [len(counted[0])]))
-            if len(ours) >= _NEARLY_ALL * min(map(len, counted)):
-                places = np.full(rows.n_rows, -1)
-                places[counted[1][ours]] = counted[0][theirs]
-                return cls(mixture, first, places)
-        return None
-
-    def influences(self, rows: slice, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For these rows of the second step: their weights between both steps, and their influences on the first."""
-        places = self._places[rows]
-        scores = row_scores(self._mixture, self._rows, self._theta, places, self._shares[places])
-        return np.where(places >= 0, np.sqrt(weights * self._rows.weights[places]), 0), scores @ self._bread
+def _inherited(mixture: Mixture, firsts: FirstStep, reader: RowReader) -> Clustering:
+    """That of the fitted rows, if these are the same in the same order."""
+    parts = []
+    for first, _, sets in parts_of(firsts):
+        fitted, rows = (
+            at_hand(first.data),
+            as_they_are(reader, reader.stack.bounds[sets.start : sets.stop + 1], Workers()),
+        )
+        theirs = fitted.clustering
+        assert theirs is not None
+        lengths, theta = np.diff(rows.set_bounds), first.best.theta[:, : mixture.n_plain]
+        places = rows.set_bounds[:-1].repeat(np.diff(fitted.set_bounds)) + theirs.positions
+        if not _are_at(places, fitted, rows, theta):
+            needed = " and ".join(f"{name}=" for name in first.options.survey)
+            raise ValueError(f"these are not the fitted rows in their order, so they need {needed} too")
+        of_row = theirs.of_row[fitted.set_bounds[:-1]].repeat(lengths)  # an empty row may be in any cluster
+        of_row[places] = theirs.of_row
+        positions = np.arange(rows.n_rows) - rows.set_bounds[:-1].repeat(lengths)
+        parts.append(replace(theirs, of_row=of_row, positions=positions))
+    return Clustering.concatenate(parts)
 
 
-def _given_weights(rows: Rows) -> np.ndarray:
-    """Before any scaling."""
-    return rows.weights if rows.scales is None else rows.weights * rows.scales[0]
+def _are_at(places: np.ndarray, fitted: Rows, rows: Rows, theta: np.ndarray) -> bool:
+    """Whether the fitted rows are at these places among `rows`, and any others are empty."""
+    if places.max() >= rows.n_rows or rows.occupied.sum() != fitted.occupied.sum():
+        return False
+    theirs, ours = (logliks_of(each, theta) for each in (fitted, rows))
+    is_counted = (fitted.weights > 0) & (rows.weights[places] > 0)
+    return np.allclose(theirs[is_counted], ours[places][is_counted], rtol=1e-9, atol=1e-9)
 
 
-def _pairs_of_equals(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places of equal whole numbers in two arrays. The n-th of a kind in one goes with the n-th in the other."""
+def logliks_of(rows: Rows, theta: np.ndarray) -> np.ndarray:
+    """Each row's under its data set's plain mixture. It stands in for the row's values."""
+    return report_each(rows.unannotated, theta, Workers())[:, -1]
 
-    def numbered(values: np.ndarray) -> np.ndarray:
-        order, ranks = np.argsort(values, kind="stable"), np.empty(len(values), np.int64)
-        ranks[order] = ranks_within(values[order])
-        return values * (len(left) + len(right)) + ranks
 
-    return np.intersect1d(numbered(left), numbered(right), assume_unique=True, return_indices=True)[1:]
+def fit_membership(
+    problem: MixtureProblem, rows: Rows, starts: np.ndarray, options: Options, first: Solution
+) -> Solution:
+    """With the components held. Each of the `starts` (sets, n, size) brings its own values for them."""
+    profiles = problem.mixture.profile_entries
+    held = replace(problem, space=problem.space.holding(profiles, starts[0, 0, profiles]))
+    climbs = MultiStart(held, rows, options, Workers())
+    climbs.climb(climbs.everyone, starts)
+    solution = climbs.finish(first.agreement)
+    if (solution.best.status == IMPOSSIBLE).any():
+        raise ValueError("no component can produce some row of the data. A pseudocount would help")
+    return solution

@@ -14,6 +14,7 @@ from fastem.mixture.reading.arguments import with_tables
 from fastem.mixture.rows.rows import MixtureData, Rows, at_hand
 from fastem.mixture.search.components import cheapest_matching
 from fastem.mixture.search.leads import lead_from
+from fastem.mixture.varying import Copies, varied_like
 from fastem.problem.data import Simulator
 from fastem.problem.roles import Nesting
 
@@ -21,7 +22,7 @@ from fastem.problem.roles import Nesting
 class MixtureNesting(Nesting[MixtureData]):
     """Replicates come from the source: the null's components, with the larger model's membership.
 
-    Where the larger model has more predictors or a dispersion, the null is first lifted to that model's family.
+    Where the larger model has more predictors, varying items or a dispersion, the null is first lifted to its families.
     """
 
     def __init__(self, null: Mixture, null_data: MixtureData, larger: Mixture, data: MixtureData) -> None:
@@ -30,6 +31,8 @@ class MixtureNesting(Nesting[MixtureData]):
             self._extension = family.extension(null.families[0], at_hand(null_data), at_hand(data))
             model = replace(larger.model, n_components=null.n_components, fixed=None, equal=None)
             self._lifted = Mixture(model, larger.families, null.membership, null.component_names)
+        elif larger.variation is not None and (lifted := varied_like(null, larger.variation)) is not None:
+            self._lifted, self._extension = lifted, Copies(null, lifted)
         is_apart = self._lifted is not null and self._extension is None
         self._order = None if is_apart else order_in(self._lifted, larger)
         self._source, self._design = self._lifted, None
@@ -44,7 +47,7 @@ class MixtureNesting(Nesting[MixtureData]):
         return theta if self._extension is None else self._null.with_profiles(theta, self._extension.lifted)
 
     def _lowered(self, tables: list[np.ndarray]) -> list[np.ndarray]:
-        return tables if self._extension is None else [self._extension.lowered(tables[0])]
+        return tables if self._extension is None else self._extension.lowered(tables)
 
     def fingerprints(self, null_data: MixtureData, data: MixtureData) -> tuple[list, list] | None:
         lacks_design = self._source is not self._lifted and self._null.membership.n_terms and self._design is None

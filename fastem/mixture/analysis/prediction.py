@@ -42,7 +42,7 @@ def score(
     named = named_arguments(mixture, data)
     if many:
         return _score_sets(read(mixture, named, many), theta, pick)
-    if not is_lazy(next(iter(named.values()))) or needs_memory(named):
+    if not is_lazy(next(iter(named.values()))) or needs_memory(named) or mixture.variation is not None:
         return _score_chunk(named, mixture, theta[0], pick)
     chunks, _ = as_chunks(encoded_for(mixture.membership, named, mixture.model._markers), None)
     answers, oddities = zip(*chunks.gather(_score_chunk, mixture, theta[0], pick), strict=True)
@@ -111,10 +111,9 @@ def score_rows(reader: RowReader, theta: np.ndarray, n_components: int, pick: Pi
 
 
 def _score_sets(reader: RowReader, theta: np.ndarray, pick: Pick) -> tuple[np.ndarray | list[np.ndarray], Oddities]:
-    """Each data set's answers under its own fit: one array, or a list if they differ in size."""
+    """Each data set's answers under its own fit."""
     stack, workers = reader.stack, Workers()
-    if stack.n_sets != len(theta):
-        raise ValueError(f"{stack.name} has {stack.n_sets} replicates, but there are {len(theta)} fits")
+    stack.check_sets(len(theta))
 
     def score_part(sets: slice) -> tuple[np.ndarray, np.ndarray]:
         rows = as_they_are(reader, stack.bounds[sets.start : sets.stop + 1], workers)
@@ -125,7 +124,11 @@ def _score_sets(reader: RowReader, theta: np.ndarray, pick: Pick) -> tuple[np.nd
         *workers.map(score_part, spans(stack.n_sets, BLOCK * stack.n_sets // stack.n_rows)), strict=True
     )
     answers, oddities = for_given_rows(stack, np.concatenate(parts)), Oddities(*np.sum(counts, axis=0).tolist())
-    stack = stack.given
+    return in_data_sets(stack.given, answers), oddities
+
+
+def in_data_sets(stack: Stack, answers: np.ndarray) -> np.ndarray | list[np.ndarray]:
+    """One array, or a list if they differ in size."""
     if np.ptp(np.diff(stack.bounds)):
-        return np.split(answers, stack.bounds[1:-1]), oddities
-    return answers.reshape(stack.n_sets, -1, *answers.shape[1:]), oddities
+        return np.split(answers, stack.bounds[1:-1])
+    return answers.reshape(stack.n_sets, -1, *answers.shape[1:])

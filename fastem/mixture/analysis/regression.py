@@ -9,25 +9,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastem.inference.covariance import Uncertainty, survey_design, uncertainty
+from fastem.inference.covariance import Uncertainty, uncertainty
 from fastem.inputs.stack import BLOCK
-from fastem.mixture.analysis.first_step import FirstStep, SharedRows, parts_of, second_weight_type
+from fastem.mixture.analysis.first_step import FirstStep, fit_membership, parts_of, second_options
 from fastem.mixture.analysis.scores import row_scores
+from fastem.mixture.analysis.shared import Partners, partners_in
 from fastem.mixture.membership.learning import read_design
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.problem import MixtureProblem
-from fastem.mixture.reading.arguments import named_arguments, read
+from fastem.mixture.reading.arguments import named_arguments, read_values
 from fastem.mixture.rows.compress import rows_to_fit
 from fastem.mixture.rows.reports import responsibilities
 from fastem.mixture.rows.rows import at_hand
 from fastem.mixture.search.designed import tilted
 from fastem.mixture.search.leads import with_level_chances
 from fastem.parallel.workers import Workers, spans
-from fastem.problem.options import SAMPLING, Options
+from fastem.problem.options import SAMPLING
 from fastem.problem.solution import Solution
-from fastem.search.multistart import MultiStart
 from fastem.solver.chart import covariance_places
-from fastem.solver.protocol import AUTO, COUNTS, COVARIANCES, IMPOSSIBLE, RIDGE
+from fastem.solver.protocol import COUNTS, COVARIANCES, RIDGE
 
 _STARTS_DESPITE_STRAYS = 16
 
@@ -36,20 +36,12 @@ def regress(
     mixture: Mixture, firsts: FirstStep, data: Mapping[str, object], weight_type: str | None, many: bool
 ) -> list[Solution]:
     data, workers = named_arguments(mixture, data), Workers()
-    reader = read(mixture.plain, {**data, "covariates": None}, many)
-    learnt = read_design(data, reader.stack, mixture.model._markers)
+    reader = read_values(mixture, data, many)
+    learnt = read_design({"covariates": data["covariates"]}, reader.stack, mixture.model._markers)
     joint = mixture.with_membership(learnt.to_fit(reader.weights))
     reader.annotations = reader.annotations.with_design(joint.membership, learnt.design)
-    options = Options(AUTO, 1e-8, 10_000)._replace(
-        n_threads=firsts[0][0].options.n_threads,
-        weight_type=second_weight_type(firsts, data, reader, weight_type),
-        has_weights=reader.weights is not None,
-        cautions=tuple(learnt.cautions),
-    )
-    profiles = np.arange(joint.n_components, joint.n_plain)
+    options = second_options(mixture, firsts, data, reader, weight_type)._replace(cautions=tuple(learnt.cautions))
     problem = MixtureProblem.of(joint)
-    # Each start brings its own values for what is held.
-    held = replace(problem, space=joint.space.holding(profiles, firsts[0][0].theta[profiles]))
 
     def second_step(part: tuple[Solution, Uncertainty, slice]) -> Solution:
         first, known, sets = part
@@ -58,11 +50,7 @@ def regress(
         if learnt.cautions:  # a far value makes a maximum at a slope of nearly zero
             others = tilted(joint, theta.repeat(_STARTS_DESPITE_STRAYS, axis=1), np.random.default_rng(0))
             theta = np.hstack([theta, others])
-        starts = MultiStart(held, rows, options, workers)
-        starts.climb(starts.everyone, theta)
-        solution = starts.finish(first.agreement)
-        if (solution.best.status == IMPOSSIBLE).any():
-            raise ValueError(f"no component can produce some row of {reader.stack.name}. A pseudocount would help")
+        solution = fit_membership(problem, rows, theta, options, first)
         solution.best.status[known.on_ridge] = np.maximum(solution.best.status[known.on_ridge], RIDGE)
         covariances = _joint_covariances(joint, solution, mixture, first, known, workers)
         return replace(solution, problem=problem, covariances=covariances)
@@ -75,7 +63,7 @@ def _joint_covariances(
 ) -> np.ndarray:
     """Of the held entries and the coefficients. `first` is the fit of `mixture` that they were held at."""
     space, theta, is_sampled = solution.problem.space, solution.best.theta, solution.options.weight_type == SAMPLING
-    (coef, basis), profiles = space.blocks.coefficients[-1], np.arange(joint.n_components, joint.n_plain)
+    (coef, basis), profiles = space.blocks.coefficients[-1], joint.profile_entries
     bread = uncertainty(solution, workers, covariances=True, sandwich=False).covariances
     total = uncertainty(solution, workers, covariances=True, sandwich=True).covariances if is_sampled else bread
     unknown = np.isnan(total.diagonal(axis1=1, axis2=2))
@@ -90,8 +78,8 @@ def _joint_covariances(
     total += response @ np.nan_to_num(known.covariances[:, profiles[:, None], profiles]) @ response.swapaxes(1, 2)
     for s in range(len(theta) if is_sampled else 0):
         second = solution.only(s)
-        if (shared := SharedRows.of(mixture, first.only(s), at_hand(second.data))) is not None:
-            between = response[s] @ _between_steps(shared, joint, second, bread[s])[profiles]
+        if (partners := partners_in(mixture, first.only(s), at_hand(second.data))) is not None:
+            between = response[s] @ _between_steps(partners, joint, second) @ bread[s]
             total[s] += between + between.T
     total[unknown[:, :, None] | unknown[:, None]] = np.nan
     is_fixed = ~space.free & (np.arange(space.size) >= joint.n_plain)
@@ -99,11 +87,10 @@ def _joint_covariances(
     return total
 
 
-def _between_steps(shared: SharedRows, joint: Mixture, second: Solution, bread: np.ndarray) -> np.ndarray:
-    """The covariance of the first step's estimates with those that the second would make at the true components."""
+def _between_steps(partners: Partners, joint: Mixture, second: Solution) -> np.ndarray:
+    """The covariance of the first step's components with the second's score."""
     rows, theta = at_hand(second.data), second.theta
-    shares = responsibilities(rows, theta)
-    return survey_design(second).sandwich(
-        (*shared.influences(part, rows.weights[part]), row_scores(joint, rows, theta, part, shares[part]) @ bread)
-        for part in spans(rows.n_rows, max(BLOCK // len(bread), 16))
-    )
+    shares, between = responsibilities(rows, theta), np.zeros((len(joint.profile_entries), len(theta)))
+    for part in spans(rows.n_rows, max(BLOCK // len(theta), 16)):
+        between += (partners(part).T * rows.weights[part]) @ row_scores(joint, rows, theta, part, shares[part])
+    return between

@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from fastem.inputs.checks import fits_in_memory
+from fastem.inputs.clusters import Clustering
 from fastem.mixture.analysis.subpopulations import Subpopulations, outcomes_of
 from fastem.mixture.membership.base import Columns
 from fastem.mixture.mixture import Mixture
@@ -141,13 +143,25 @@ class _RowByRow(Simulator):
 
 
 class _Respondents(Replicator):
-    """Rows drawn with equal chances, each with its sampling weight."""
+    """Rows drawn with equal chances, or clusters within strata, each with its sampling weight."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows, self._counted = rows, np.flatnonzero(rows.weights > 0)
         self.values_per_set = len(self._counted) * sum(len(own.columns) for own in rows.values)
 
     def draw(self, n_sets: int, rng: np.random.Generator) -> Rows:
+        if self._rows.clustering is not None:
+            return self._clusters(self._rows.clustering, n_sets, rng)
         drawn = rng.choice(self._counted, n_sets * len(self._counted))
         bounds = np.arange(n_sets + 1) * len(self._counted) if n_sets > 1 else NO_BOUNDS
         return self._rows.select(drawn, self._rows.weights[None, drawn], bounds).as_survey().in_sweep_order()
+
+    def _clusters(self, clustering: Clustering, n_sets: int, rng: np.random.Generator) -> Rows:
+        weights = clustering.resampled(n_sets, rng) * self._rows.weights
+        while not (has_rows := weights.any(axis=1)).all():  # where few clusters have any weight
+            weights[~has_rows] = clustering.resampled(n_sets, rng)[~has_rows] * self._rows.weights
+        sets, drawn = np.nonzero(weights)
+        bounds = np.searchsorted(sets, np.arange(n_sets + 1))
+        rows = self._rows.select(drawn, weights[None, sets, drawn], bounds if n_sets > 1 else NO_BOUNDS)
+        own = Clustering.concatenate([clustering.take(each) for each in np.split(drawn, bounds[1:-1])])
+        return replace(rows, annotations=replace(rows.annotations, clustering=own)).as_survey()

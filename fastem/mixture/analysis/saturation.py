@@ -14,10 +14,11 @@ from fastem.inference.chi_squared import SMALL
 from fastem.inference.saturated import saturated_chances
 from fastem.inputs.distinct import distinct, equal_rows, sums_within
 from fastem.mixture.abilities import Outcomes
-from fastem.mixture.analysis.subpopulations import Subpopulations
+from fastem.mixture.analysis.subpopulations import Subpopulations, outcomes_of
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.rows.reports import row_logliks
 from fastem.mixture.rows.rows import MixtureData, Rows, at_hand
+from fastem.mixture.varying import Copies, invariant
 from fastem.parallel.workers import Workers, spans
 from fastem.problem.data import plogp
 from fastem.problem.roles import Contingency, Tables, TooLargeError
@@ -42,8 +43,8 @@ class _Observations(NamedTuple):
     designs: np.ndarray
 
     @classmethod
-    def of(cls, mixture: Mixture, outcomes: Outcomes, rows: Rows) -> _Observations:
-        values, labels, n = rows.tables()[0], rows.annotations.labels, mixture.n_components
+    def of(cls, mixture: Mixture, outcomes: Outcomes, rows: Rows, values: np.ndarray) -> _Observations:
+        labels, n = rows.annotations.labels, mixture.n_components
         known = np.where(labels < 0, n if rows.has_labels else 0, labels).astype(np.int16)
         first, of_row = distinct(np.column_stack([values, known, *rows.designs.T]))
         values, known, designs = values[first], known[first], rows.designs[first]
@@ -86,6 +87,17 @@ class MixtureTables(Tables[MixtureData]):
 
     def __init__(self, mixture: Mixture, outcomes: Outcomes) -> None:
         self._mixture, self._outcomes = mixture, outcomes
+        self.needs_pearson = outcomes.needs_pearson
+        # The table is of the user's columns, so another group's copy of an item is no gap in it.
+        self._given = mixture if mixture.variation is None else invariant(mixture)
+        self._copies = None if mixture.variation is None else Copies(self._given, mixture)
+        self._given_outcomes = outcomes_of(self._given) or outcomes
+
+    def _values(self, rows: Rows) -> np.ndarray:
+        return (rows.tables() if self._copies is None else self._copies.lowered(rows.tables()))[0]
+
+    def _observations(self, rows: Rows) -> _Observations:
+        return _Observations.of(self._given, self._given_outcomes, rows, self._values(rows))
 
     def overparameterised(self, data: MixtureData) -> np.ndarray:
         mixture = self._mixture
@@ -95,7 +107,7 @@ class MixtureTables(Tables[MixtureData]):
 
     def saturated(self, data: MixtureData, workers: Workers) -> np.ndarray:
         rows = at_hand(data)
-        seen = _Observations.of(self._mixture, self._outcomes, rows)
+        seen = self._observations(rows)
         if seen.is_gap.any():
             counts = _counts(rows, seen.of_row)
             return (counts * _fit_saturated(seen, counts, workers)).sum(axis=1)
@@ -126,7 +138,7 @@ class MixtureTables(Tables[MixtureData]):
         frequencies = rows.frequencies if rows.is_weighted else rows.weights[None]
         occurs = np.flatnonzero(frequencies.any(axis=0))
         rows = rows.select(occurs, frequencies[:, occurs])
-        seen = _Observations.of(mixture, outcomes, rows)
+        seen = self._observations(rows)
         counts = _counts(rows, seen.of_row)
         if seen.is_gap.any():
             logliks = _fit_saturated(seen, counts, workers)
@@ -161,7 +173,7 @@ class MixtureTables(Tables[MixtureData]):
     def _cells(self, listed: Rows, seen: _Observations, theta: np.ndarray) -> list[np.ndarray]:
         """The cell of the table that each listed row is in, and each observation. An endless tail shares one."""
         observed, profiles = seen.values[:, :-1], self._mixture.matrices(theta)[1:]
-        values = self._outcomes.capped(np.vstack([listed.tables()[0], observed]), observed, profiles)
+        values = self._outcomes.capped(np.vstack([self._values(listed), observed]), observed, profiles)
         labels = np.append(np.maximum(listed.annotations.labels, 0), seen.values[:, -1])
         rows = np.column_stack([values, labels, np.vstack([listed.designs, seen.designs])])
         return np.split(distinct(rows)[1], [listed.n_rows])
@@ -180,7 +192,9 @@ class MixtureTables(Tables[MixtureData]):
             return math.fsum(n_cells[fullest]) - len(fullest), fullest
 
         # No row has every item. Each set of items that some row has adds the parameters of its highest interaction.
-        sizes = self._outcomes.sizes
+        sizes = self._given_outcomes.sizes
+        if self._copies is not None:
+            is_possible = np.bincount(self._copies.sources[1:] - 1, is_possible) > 0
         n_possible = np.add.reduceat(is_possible, np.cumsum(sizes) - sizes, dtype=int)
         n_free = np.append(n_possible, seen.n_choices[-1]) - 1
         present, design, n_free = present[fullest][:, n_free > 0], design[fullest], n_free[n_free > 0]

@@ -1,17 +1,23 @@
 """How each of a mixture's rows bears on its parameters."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from fastem.inputs.clusters import Clustering
 from fastem.inputs.stack import BLOCK
 from fastem.mixture.abilities import LocallyLinear, Posterior
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.rows.reports import responsibilities
 from fastem.mixture.rows.rows import MixtureData, Rows, at_hand
 from fastem.mixture.rows.values import Selection
-from fastem.parallel.workers import spans
+from fastem.parallel.workers import Workers, spans
 from fastem.problem.roles import LocalLikelihood, Scores
+from fastem.solver.protocol import COUNTS
+
+_ROWS_AT_ONCE = 1 << 16
+_WORTH_PACKING = 200  # rows of a cluster, below which it pays to pack them again for small tables
 
 
 def row_statistics(mixture: Mixture, data: Rows, theta: np.ndarray, rows: Selection) -> np.ndarray:
@@ -36,12 +42,51 @@ def row_scores(mixture: Mixture, data: Rows, theta: np.ndarray, rows: Selection,
     return mixture.space.blocks.gradient(theta, sums.reshape(len(sums), -1))
 
 
+def summed_with_statistics(
+    mixture: Mixture, rows: Rows, theta: np.ndarray, places: np.ndarray, amounts: np.ndarray
+) -> np.ndarray:
+    """Over the rows at `places` (sets, rows), each of their statistics times `amounts` (sets, rows, figures × K)."""
+    if all(own.has_pair_sums for own in rows.values):  # their statistics do not depend on the parameters
+        statistics = row_statistics(mixture, rows, theta[0], places.ravel())
+        return statistics.reshape(*places.shape, -1).swapaxes(1, 2) @ amounts
+    statistics = np.array([row_statistics(mixture, rows, *each) for each in zip(theta, places, strict=True)])
+    sums = np.einsum("srak,srfk->safk", statistics, amounts.reshape(*places.shape, -1, mixture.n_components))
+    return sums.reshape(*sums.shape[:2], -1)
+
+
+def _cluster_scores(mixture: Mixture, rows: Rows, clustering: Clustering, theta: np.ndarray) -> np.ndarray:
+    """From one pass, in which each cluster is a data set."""
+    lengths, workers = np.bincount(clustering.of_row, minlength=len(clustering.strata)), Workers()
+    present, totals = np.flatnonzero(lengths), np.zeros((len(lengths), len(theta)))
+    order = np.argsort(clustering.of_row.astype(np.min_scalar_type(len(lengths))), kind="stable")
+    bounds = np.append(0, np.cumsum(lengths[present]))
+    unclustered = replace(rows, annotations=replace(rows.annotations, clustering=None))
+
+    def add(part: slice) -> None:
+        own, n = order[bounds[part.start] : bounds[part.stop]], part.stop - part.start
+        weights, own_bounds = rows.weights[None, own], bounds[part.start : part.stop + 1] - bounds[part.start]
+        if len(own) < n * _WORTH_PACKING:
+            clusters = unclustered.select(own, weights, own_bounds)
+        else:
+            clusters = unclustered.select(own, weights).reweighted(weights, own_bounds)
+        sums = clusters.in_sweep_order().expect(np.tile(theta, (n, 1)), np.arange(n), workers)[:, COUNTS:]
+        mixture.membership_rows(sums)[:] = mixture.membership.from_pass(mixture.membership_rows(sums))
+        totals[present[part]] = mixture.space.blocks.gradient(theta, sums)
+
+    workers.map(add, spans(len(present), min(BLOCK // len(theta), _ROWS_AT_ONCE * len(present) // rows.n_rows)))
+    return totals
+
+
 class MixtureScores(Scores[MixtureData]):
     def __init__(self, mixture: Mixture) -> None:
         self._mixture = mixture
 
-    def by_row(self, data: MixtureData, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def by_unit(self, data: MixtureData, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         rows = at_hand(data)
+        if rows.clustering is not None:
+            totals = _cluster_scores(self._mixture, rows, rows.clustering, theta)
+            yield np.ones(len(totals)), totals
+            return
         shares = responsibilities(rows, theta)
         for part in spans(rows.n_rows, max(BLOCK // len(theta), 16)):
             yield rows.weights[part], row_scores(self._mixture, rows, theta, part, shares[part])

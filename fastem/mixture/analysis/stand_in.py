@@ -27,7 +27,9 @@ def goodness_with_covariates(
 ) -> GoodnessOfFit:
     """Where a table for each value of the covariates is too thin, the plain mixture that they imply is tested."""
     rows, outcomes, theta = at_hand(solution.data), outcomes_of(mixture), solution.theta
-    if outcomes is None or "effects" in mixture.layout.index:  # predictors may go with the covariates
+    if (
+        outcomes is None or solution.problem.tables is None or "effects" in mixture.layout.index
+    ):  # predictors may go with the covariates
         return goodness(solution, identified, n_replicates, seed, workers)
     patterns, is_possible = mixture.families[0].patterns(rows.tables()[0]), np.ones(mixture.profile.size, bool)
     n_cells = outcomes.count(patterns, is_possible, mixture.matrices(theta)[1:]).max()

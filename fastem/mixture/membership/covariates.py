@@ -16,6 +16,7 @@ from fastem.parallel.workers import spans
 
 Levels = tuple[tuple | None, ...]  # for each given covariate, its levels, or None if it is a number
 MOST_COVARIATES = 500
+_NOUNS = {"covariates": "covariate", "predictors": "predictor", "adjust_for": "covariate"}
 _QR_ROWS, _SAMPLE_SIZE, _CURVE_POINTS = 4096, 2048, 200
 _KEPT_IF_NORMAL = 0.91  # of a standard deviation, once a twentieth of the values at each end are drawn in
 # A covariate must have this much of its spread, and of its size, to itself.
@@ -86,6 +87,15 @@ class Covariates:
         j = self._place_of(title)
         own = design[self.first_terms[j] : self.first_terms[j + 1]]
         return own[0] if self.levels[j] is None else np.arange(1, len(own) + 1) @ own
+
+    def terms_of(self, name: Hashable) -> np.ndarray:
+        """The columns of the design that belong to one, or to one of its levels. Those without names have numbers."""
+        if None in self.columns and name in range(len(self.titles)):
+            name = f"x{name}"
+        if name in self.titles:
+            j = self.titles.index(name)
+            return np.arange(*self.first_terms[j : j + 2])
+        return np.flatnonzero([own == name for own in self.names])
 
     def _place_of(self, title: Hashable | None) -> int:
         if title is not None and title not in self.titles:
@@ -172,10 +182,10 @@ class Covariates:
 
 
 def read_covariates(
-    value: object, noun: str, stack: Stack, markers: Sequence = ()
+    value: object, keyword: str, stack: Stack, markers: Sequence = ()
 ) -> tuple[Covariates, list[np.ndarray], list[str]]:
     """With their design, and cautions about values that may be mistakes."""
-    columns = read_columns(value, f"{noun}s", stack, markers)
+    columns, noun = read_columns(value, keyword, stack, markers), _NOUNS[keyword]
     design, cautions = [], []
     levels: list[tuple | None] = []
     for column in columns:

@@ -49,7 +49,7 @@ def read_design(data: Mapping[str, object], stack: Stack, markers: Sequence = ()
                 "groups, give them a categorical type"
             )
         return Learnt(Groups(labels), [codes], stray_levels(column, codes, labels))
-    covariates, design, cautions = read_covariates(data["covariates"], "covariate", stack, markers)
+    covariates, design, cautions = read_covariates(data["covariates"], "covariates", stack, markers)
     return Learnt(Logit(covariates), design, cautions)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastem.inputs.chunks import loaded_arguments
+from fastem.inputs.clusters import SURVEY_KEYWORDS
 from fastem.inputs.stack import Stack
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.reading.labels import read_labels
@@ -16,12 +17,17 @@ from fastem.mixture.rows.rows import Rows
 from fastem.parallel.workers import Workers
 
 ROW_KEYWORDS = ("sample_weight", "labels", "groups", "covariates")
-REGRESSION_KEYWORDS = ("predictors", "units")
+UNCHUNKED_KEYWORDS = ("predictors", "units", "varying", *SURVEY_KEYWORDS)
 
 
 def needs_memory(data: Mapping[str, object]) -> bool:
     """Whether these rows cannot be read a chunk at a time."""
-    return any(data.get(name) is not None for name in REGRESSION_KEYWORDS)
+    return any(data.get(name) is not None for name in UNCHUNKED_KEYWORDS)
+
+
+def for_membership(data: Mapping[str, object], has_varying_items: bool) -> Mapping[str, object]:
+    """Beside covariates, groups only tell which copy of a varying item a row has."""
+    return {**data, "groups": None} if has_varying_items and data.get("covariates") is not None else data
 
 
 def named_arguments(mixture: Mixture, data: Mapping[str, object]) -> dict[str, object]:
@@ -30,7 +36,9 @@ def named_arguments(mixture: Mixture, data: Mapping[str, object]) -> dict[str, o
     optional = [name for family in mixture.families for name in family.optional]
     by_position = dict(zip(("data", "tosses"), names, strict=False))
     named = {by_position.get(name, name): value for name, value in data.items()}
-    given = [name for name in named if name not in (*ROW_KEYWORDS, "outcome")]
+    given = [
+        name for name in named if name not in (*ROW_KEYWORDS, *SURVEY_KEYWORDS, "varying", "outcome", "adjust_for")
+    ]
     if {*given, *optional} != set(names) or len(named) < len(data):
         needed = " and ".join(name for name in names if name not in optional)
         raise TypeError(f"this {type(mixture.model).__name__} predicts from {needed}, not {given}")
@@ -39,12 +47,19 @@ def named_arguments(mixture: Mixture, data: Mapping[str, object]) -> dict[str, o
 
 def read(mixture: Mixture, data: Mapping[str, object], many: bool = False) -> RowReader:
     """Other data of the mixture's shape, with their weights, labels and design."""
-    readers, markers = [family.read(data, many) for family in mixture.families], mixture.model._markers
-    stack = readers[0].stack
-    weights = stack.weights(data.get("sample_weight"))
+    reader, markers = read_values(mixture, data, many), mixture.model._markers
+    stack = reader.stack
     labels = read_labels(data.get("labels"), stack, mixture.n_components, markers, mixture.component_names)
-    design = mixture.membership.design_in(data, stack, markers)
-    return RowReader(readers, Annotations.of(stack.n_rows, labels.codes, mixture.membership, design), weights)
+    design = mixture.membership.design_in(for_membership(data, mixture.variation is not None), stack, markers)
+    reader.annotations = Annotations.of(stack.n_rows, labels.codes, mixture.membership, design)
+    return reader
+
+
+def read_values(mixture: Mixture, data: Mapping[str, object], many: bool) -> RowReader:
+    """The same with their weights alone."""
+    readers = [family.read(data, many) for family in mixture.families]
+    stack = readers[0].stack
+    return RowReader(readers, Annotations(stack.n_rows), stack.weights(data.get("sample_weight")))
 
 
 def reader_of(mixture: Mixture, tables: Sequence[np.ndarray], annotations: Annotations, n_sets: int = 1) -> RowReader:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastem.inputs.checks import numeric
 from fastem.inputs.chunks import Chunks
+from fastem.inputs.clusters import survey_keywords
 from fastem.inputs.lazy_sets import LazySets
 from fastem.inputs.weights import WeightSizes, is_cross_table
 from fastem.mixture.mixture import Mixture
@@ -16,9 +17,13 @@ from fastem.problem.options import AMBIGUOUS, FREQUENCY, SAMPLING, weight_type_o
 _LONGEST_TABLE = 1 << 17  # rows that are loaded whole to see whether they are one
 
 
+def _is_told(keywords: Mapping[str, object]) -> bool:
+    return keywords.get("weight_type") is not None or bool(survey_keywords(keywords))
+
+
 def needs_all_rows(keywords: Mapping[str, object], n_rows: int) -> bool:
     """Whether one data set must be in memory: for sampling weights, or to see if it is a table."""
-    if keywords.get("sample_weight") is None or keywords.get("weight_type") is not None:
+    if keywords.get("sample_weight") is None or _is_told(keywords):
         return weight_type_of(keywords) == SAMPLING
     if n_rows > _LONGEST_TABLE:
         return False
@@ -28,7 +33,7 @@ def needs_all_rows(keywords: Mapping[str, object], n_rows: int) -> bool:
 def settled_weight_type(keywords: Mapping[str, object], reader: RowReader) -> str:
     """Frequencies if the rows look like a table of them. Of many data sets, the first tells."""
     weights, stack = reader.weights, reader.stack
-    if weights is None or keywords.get("weight_type") is not None:
+    if weights is None or _is_told(keywords):
         return weight_type_of(keywords)
     if (sizes := WeightSizes.of(weights)).are_small_counts:
         return FREQUENCY

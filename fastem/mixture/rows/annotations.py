@@ -1,11 +1,12 @@
 """What a mixture's rows have beside their values and weights, in one record."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from fastem.inputs.clusters import Clustering
 from fastem.mixture.membership.base import Columns, Membership
 from fastem.mixture.membership.pooled import POOLED
 from fastem.simd.lanes import LANES
@@ -13,7 +14,7 @@ from fastem.simd.lanes import LANES
 
 @dataclass(frozen=True, eq=False)
 class Annotations:
-    """Each row's known component, and its group or covariates.
+    """Each row's known component, its group or covariates, and its cluster.
 
     Columns may run past `n_rows`. Those from `take` end in zeros, so that a kernel can load a vector at any row.
     """
@@ -22,6 +23,7 @@ class Annotations:
     label_column: np.ndarray | None = None  # each row's known component + 1, or 0
     membership: Membership = POOLED
     design: Columns | None = None  # the membership's columns
+    clustering: Clustering | None = None
 
     @classmethod
     def of(
@@ -33,7 +35,8 @@ class Annotations:
 
     @classmethod
     def from_arrays(cls, n_rows: int, arrays: Mapping[str, np.ndarray], membership: Membership) -> Self:
-        return cls.of(n_rows, arrays.get("labels"), membership, arrays["design"].T if "design" in arrays else None)
+        made = cls.of(n_rows, arrays.get("labels"), membership, arrays["design"].T if "design" in arrays else None)
+        return replace(made, clustering=Clustering.from_arrays(arrays))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -44,6 +47,8 @@ class Annotations:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {} if self.label_column is None else {"labels": self.labels}
+        if self.clustering is not None:
+            arrays |= self.clustering.to_arrays()
         return arrays if self.design is None else arrays | {"design": self.designs}
 
     @property
@@ -63,7 +68,7 @@ class Annotations:
         return np.column_stack([values, self.labels, self.designs]) + 0.0
 
     def with_design(self, membership: Membership, design: Columns | None) -> Self:
-        return type(self)(self.n_rows, self.label_column, membership, design)
+        return replace(self, membership=membership, design=design)
 
     def take(self, rows: slice | np.ndarray) -> Self:
         """A copy of a range of the rows, or of those with these numbers."""
@@ -76,4 +81,6 @@ class Annotations:
             return copies
 
         labels = None if self.label_column is None else padded([self.label_column], np.uint16)[0]
-        return type(self)(n, labels, self.membership, None if self.design is None else padded(self.design, float))
+        design = None if self.design is None else padded(self.design, float)
+        clustering = None if self.clustering is None else self.clustering.take(rows)
+        return type(self)(n, labels, self.membership, design, clustering)

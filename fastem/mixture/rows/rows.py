@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastem.inputs.clusters import Clustering
 from fastem.mixture.membership.base import Membership
 from fastem.mixture.membership.pooled import POOLED
 from fastem.mixture.rows.annotations import Annotations
@@ -198,6 +199,21 @@ class Rows(MixtureData):
     def weighting_effects(self) -> np.ndarray:
         return self.total(self.weights) / self.n_obs
 
+    @property
+    def clustering(self) -> Clustering | None:
+        return self.annotations.clustering
+
+    @cached_property
+    def n_clusters_and_strata(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.clustering is not None
+        return self.clustering.counts(self.occupied & (self.weights > 0), self.set_bounds)
+
+    @property
+    def design_df(self) -> np.ndarray:
+        if self.clustering is None:
+            return super().design_df
+        return np.maximum(np.subtract(*self.n_clusters_and_strata), 1.0)
+
     def typical_rates(self, size: int) -> np.ndarray:
         return self._rates_by_term.repeat(size // self.passing.n_terms)
 
@@ -217,6 +233,10 @@ class Rows(MixtureData):
     @cached_property
     def _without_design(self) -> Rows:
         return replace(self, annotations=self.annotations.with_design(POOLED, None))
+
+    @property
+    def unannotated(self) -> Rows:
+        return replace(self, annotations=Annotations(self.n_rows))
 
     def reweighted(self, frequencies: np.ndarray, bounds: np.ndarray) -> Self:
         """Other data sets over the same rows. What was known of each of these is dropped."""

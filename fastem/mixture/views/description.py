@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.inference.intervals import normal_cutoff
 from fastem.mixture.abilities import Measured, Regression
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.views.names import component_names, feature_keys, feature_names
@@ -65,14 +64,18 @@ class _Row(NamedTuple):
 class Description:
     """`tables` with at most `most_rows` rows in all, and `notes` on what they leave out.
 
-    `shares` are the components' mean responsibilities.
+    `shares` are the components' mean responsibilities. An interval reaches `cutoff` errors to each side.
     """
 
-    def __init__(self, mixture: Mixture, estimates: Estimates, shares: Estimates, most_rows: int) -> None:
+    def __init__(
+        self, mixture: Mixture, estimates: Estimates, shares: Estimates, most_rows: int, cutoff: float
+    ) -> None:
+        self._cutoff = cutoff
         estimates, shares = estimates.as_matrices(mixture.n_components), shares.as_matrices(mixture.n_components)
         self._mixture, self._estimates, self._sizes, self._room = mixture, estimates, shares.values[0], most_rows
         self._names = [shortened(name, 20) for name in component_names(mixture, estimates.values.reshape(1, -1))]
         self._keys, self._features = feature_keys(mixture), feature_names(mixture)
+        self._groups = self._features.pop("group", [None] * mixture.n_features)  # of the features of varying items
         keys = list(dict.fromkeys(filter(None, self._keys)))
         regression = mixture.families[0] if isinstance(mixture.families[0], Regression) else None
         if regression is not None:
@@ -116,7 +119,7 @@ class Description:
                 f"there is one: this is no regression of the {' or '.join(keys)}."
             )
         if self._features:
-            self.tables.append(self._profiles())
+            self.tables += self._profile_tables()
         if regression is not None and has_effects:
             self.tables.append(self._effects(regression))
         self.tables += last
@@ -175,15 +178,52 @@ class Description:
         is_first_of_two &= np.isin(rows + 1, rows)
         return rows if not self._features else rows[~is_first_of_two]
 
-    def _profiles(self) -> Table:
+    def _profile_tables(self) -> list[Table]:
+        """Of the features that all groups share, and of any others."""
         rows = self._full_rows()
+        varies = np.array([self._groups[a] is not None for a in rows])
+        if not varies.any():
+            return [self._profiles(rows)]
+        by_group = self._side_by_side(rows[varies], max(self._room - (~varies).sum(), self._room // 2))
+        self._room -= len(by_group[0][1]) + 2
+        return [by_group] if varies.all() else [self._profiles(rows[~varies]), by_group]
+
+    def _side_by_side(self, rows: np.ndarray, most: int) -> Table:
+        """The groups across. If there is no room for all features, those in which the groups differ most."""
+        groups = list(dict.fromkeys(self._groups[a] for a in rows))
+        copies = np.array([[a for a in rows if self._groups[a] == group] for group in groups]).T
+        profiles = self._estimates.values[1 : self._mixture.n_features].T
+        gaps = np.ptp(self._mixture.profile.coordinates(profiles)[self._shown][:, copies - 1], axis=2)
+        kept = np.sort(np.argsort(-gaps, axis=None, kind="stable")[:most])
+        if gaps.size > most:
+            self.notes.append(f"Of {gaps.size:,} figures that vary, these {most} differ most between the groups.")
+        if len(groups) > _MOST_ACROSS:
+            self.notes.append(f"The items of {len(groups) - _MOST_ACROSS:,} more groups are left out.")
+        (shown, spreads), with_errors = self._with_deviations(), len(groups) <= _MOST_WITH_ERRORS
+        lines = [(self._shown[i], copies[j]) for i, j in zip(*np.unravel_index(kept, gaps.shape), strict=True)]
+        table = [("component", [self._names[k] for k, _ in lines])]
+        table += [(title, [shortened(names[own[0]]) for _, own in lines]) for title, names in self._features.items()]
+        for g, group in enumerate(groups[:_MOST_ACROSS]):
+            cells = [shown.cell(own[g], k, with_errors, spreads.get(own[0])) for k, own in lines]
+            table.append((f"group {shortened(group, 20)}", cells))
+        return table
+
+    def _variances(self) -> np.ndarray:
+        """Their features, and those of their means."""
+        of_variances = self._mixture.profile.variances
+        return np.empty((2, 0), int) if of_variances is None else 1 + np.array(of_variances[:2])
+
+    def _with_deviations(self) -> tuple[Estimates, dict[int, float]]:
+        """In place of variances, and for each Gaussian feature its item's largest."""
+        variances, means = self._variances()
+        shown, pairs = self._estimates.with_deviations(variances), zip(means, variances, strict=True)
+        return shown, {a: shown.values[own].max() for mean, own in pairs for a in (mean, own)}
+
+    def _profiles(self, rows: np.ndarray) -> Table:
         if len(rows) > self._room and "face" in self._features:
             self.notes.append(f"Of {len(rows):,} faces, these are each component's likeliest.")
             return self._leading_faces(min(self._room, _LEADING_FACES))
-        of_variances = self._mixture.profile.variances
-        variances, means = np.empty((2, 0), int) if of_variances is None else 1 + np.array(of_variances[:2])
-        shown, deviations = self._estimates.with_deviations(variances), {}
-        spreads = {a: shown.values[own].max() for mean, own in zip(means, variances, strict=True) for a in (mean, own)}
+        (variances, means), (shown, spreads), deviations = self._variances(), self._with_deviations(), {}
         if len(rows) > self._room and len(variances):
             self.notes.append("A mean is followed by ± its class's standard deviation.")
             rows, deviations = np.setdiff1d(rows, variances), dict(zip(means, variances, strict=True))
@@ -256,8 +296,8 @@ class Description:
                 titles[1]: values,
                 "stderr": errors,
                 titles[2]: np.where(diverges, np.nan, np.exp(values)),
-                "low": np.exp(values - normal_cutoff(0.95) * errors),
-                "high": np.exp(values + normal_cutoff(0.95) * errors),
+                "low": np.exp(values - self._cutoff * errors),
+                "high": np.exp(values + self._cutoff * errors),
             }
         return [
             ("component", [self._names[k] for k in components[kept]]),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastem.inputs.variation import SHARED
 from fastem.mixture.abilities import KnownComponents, ShortForms
 from fastem.mixture.mixture import Mixture
 from fastem.report import name_column
@@ -26,6 +27,20 @@ def feature_names(mixture: Mixture) -> dict[str, list]:
         for title, names in family.term_names().items():
             column = columns.setdefault(title, [None] * mixture.n_features)
             column[span.start : span.start + len(names)] = names
+    if (variation := mixture.variation) is not None:
+        items = dict(zip(variation.names, variation.items, strict=True))
+        given = [items.get(name, (None, SHARED)) for name in columns["item"]]
+        columns["item"] = [None if j is None else variation.columns[j] for j, _ in given]
+        columns["group"] = [None if g == SHARED else variation.groups[g] for _, g in given]
+    return columns
+
+
+def plotted_names(mixture: Mixture) -> dict[str, list]:
+    """The same, with any group in its item's name."""
+    columns = feature_names(mixture)
+    if groups := columns.pop("group", None):
+        pairs = zip(columns["item"], groups, strict=True)
+        columns["item"] = [item if group is None else f"{item} ({group})" for item, group in pairs]
     return columns
 
 
@@ -45,7 +60,7 @@ def naming_columns(mixture: Mixture, theta: np.ndarray) -> dict[str, np.ndarray]
     membership, unnamed = mixture.membership, [None] * mixture.n_features
     names = {title: own + [None] * membership.n_terms for title, own in feature_names(mixture).items()}
     if membership.group_labels:
-        names["group"] = [*unnamed, *membership.group_labels]
+        names["group"] = [*names.get("group", unnamed)[: mixture.n_features], *membership.group_labels]
     if membership.covariate_names:
         names["covariate"] = [*unnamed, "intercept", *membership.covariate_names]
     columns = {title: name_column(own)[terms] for title, own in names.items()}

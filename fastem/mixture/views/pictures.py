@@ -8,7 +8,7 @@ lazy from matplotlib.axes import Axes
 from fastem.mixture.abilities import Measured, OneColumn
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.rows.rows import Rows, at_hand
-from fastem.mixture.views.names import component_names, feature_keys, feature_names
+from fastem.mixture.views.names import component_names, feature_keys, plotted_names
 from fastem.plots.fits import (
     Profiles,
     plot_beside,
@@ -47,7 +47,7 @@ def plot_mixture(
 def _plot_profiles(mixture: Mixture, theta: np.ndarray, ax: Axes | None, intervals: Callable[[], np.ndarray]) -> Axes:
     """Lines where each item is one number, and otherwise a heat map."""
     fitted, labels, keys = mixture.matrices(theta), legend_of(mixture, theta), feature_keys(mixture)
-    rows, features = np.flatnonzero([key is not None for key in keys]), feature_names(mixture)
+    rows, features = np.flatnonzero([key is not None for key in keys]), plotted_names(mixture)
     unit = mixture.profile.each[0].singular
     if len(set(keys) - {None}) > 1 or not features:
         features, unit = {"parameter": keys, **features}, "value"
@@ -73,7 +73,7 @@ def _plot_profiles(mixture: Mixture, theta: np.ndarray, ax: Axes | None, interva
 
 def _plot_standardised(mixture: Mixture, theta: np.ndarray, ax: Axes | None, intervals: np.ndarray) -> Axes:
     """Each class's means, against the mean and deviation of all classes together, beside any categorical items."""
-    figures, features = mixture.matrices(np.vstack([theta, intervals.T])), feature_names(mixture)
+    figures, features = mixture.matrices(np.vstack([theta, intervals.T])), plotted_names(mixture)
     shares, keys, measured = figures[0, 0], feature_keys(mixture), []
     for family, own in mixture.by_family(theta):
         if isinstance(family, Measured):

@@ -1,0 +1,76 @@
+"""The rows or clusters of a survey that two steps both have. They make the steps' errors correlated."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastem.inference.covariance import model_covariance
+from fastem.inputs.distinct import distinct
+from fastem.mixture.analysis.first_step import logliks_of
+from fastem.mixture.analysis.scores import row_scores
+from fastem.mixture.mixture import Mixture
+from fastem.mixture.rows.reports import responsibilities
+from fastem.mixture.rows.rows import Rows, at_hand
+from fastem.problem.options import SAMPLING
+from fastem.problem.solution import Solution, ranks_within
+
+_NEARLY_ALL = 0.999  # rounding may keep a row from being recognised
+
+# For some rows of the second step: (rows, profile entries). Summed with their weights times any figures, it gives the
+# covariance of those figures' sums with the first step's components.
+type Partners = Callable[[slice], np.ndarray]
+
+
+def partners_in(mixture: Mixture, first: Solution, rows: Rows) -> Partners | None:
+    """None if the steps share nothing. Each has one data set."""
+    if first.options.weight_type != SAMPLING or first.covariances is not None:
+        return None
+    fitted, bread = at_hand(first.data), np.nan_to_num(model_covariance(first))[:, mixture.profile_entries]
+    if (theirs := fitted.clustering) is not None and (ours := rows.clustering) is not None:
+        ((_, totals),) = first.problem.scores.by_unit(fitted, first.theta)
+        influences = theirs.centred(totals @ bread) * theirs.corrections[:, None]
+        clusters = ours.places_in(theirs)[ours.of_row]
+        return lambda part: influences[clusters[part]] * (clusters[part, None] >= 0)
+    if (places := _places_in(mixture, first, rows)) is None:
+        return None
+    shares, n = responsibilities(fitted, first.theta), int(np.count_nonzero(places >= 0))
+    weights = np.where(places >= 0, fitted.weights[places], 0) * n / max(n - 1, 1)
+
+    def of_rows(part: slice) -> np.ndarray:
+        scores = row_scores(mixture, fitted, first.theta, places[part], shares[places[part]])
+        return weights[part, None] * (scores @ bread)
+
+    return of_rows
+
+
+def _places_in(mixture: Mixture, first: Solution, rows: Rows) -> np.ndarray | None:
+    """Each row's place among the fitted ones, or -1. None unless one step has all the rows of the other."""
+    both = at_hand(first.data), rows
+    counted = [np.flatnonzero(each.occupied & (each.weights > 0)) for each in both]
+    theta = first.best.theta[:, : mixture.n_plain]
+    logliks = [logliks_of(each, theta)[own] for each, own in zip(both, counted, strict=True)]
+    given = [_given_weights(each)[own] for each, own in zip(both, counted, strict=True)]
+    for weights in (given, [each / each.mean() for each in given]):
+        keys = np.column_stack([np.concatenate(logliks), np.concatenate(weights)]).astype(np.float32)
+        theirs, ours = _pairs_of_equals(*np.split(distinct(keys)[1], [len(counted[0])]))
+        if len(ours) >= _NEARLY_ALL * min(map(len, counted)):
+            places = np.full(rows.n_rows, -1)
+            places[counted[1][ours]] = counted[0][theirs]
+            return places
+    return None
+
+
+def _given_weights(rows: Rows) -> np.ndarray:
+    """Before any scaling."""
+    return rows.weights if rows.scales is None else rows.weights * rows.scales[0]
+
+
+def _pairs_of_equals(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places of equal whole numbers in two arrays. The n-th of a kind in one goes with the n-th in the other."""
+
+    def numbered(values: np.ndarray) -> np.ndarray:
+        order, ranks = np.argsort(values, kind="stable"), np.empty(len(values), np.int64)
+        ranks[order] = ranks_within(values[order])
+        return values * (len(left) + len(right)) + ranks
+
+    return np.intersect1d(numbered(left), numbered(right), assume_unique=True, return_indices=True)[1:]
