@@ -33,7 +33,7 @@ def estimate(batch):
 
 if __name__ == "__main__":
     study = fastem.study(
-        conditions={high: {"generate": functools.partial(generate, high)} for high in (0.7, 0.8, 0.9)},
+        conditions=fastem.grid(lambda high: {"generate": functools.partial(generate, high)}, high=[0.7, 0.8, 0.9]),
         n=[500, 1000, 2000],
         methods={"means": estimate},
         n_replicates=int(sys.argv[1]) if sys.argv[1:] else 500,

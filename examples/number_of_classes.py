@@ -11,12 +11,11 @@ import fastem
 
 SIMPLE = np.where(np.arange(8) // 2 == np.arange(4)[:, None], 0.85, 0.1)  # each class has two items of its own
 COMPLEX = np.array([[0.85] * 10, [0.85] * 5 + [0.2] * 5, [0.2] * 5 + [0.85] * 5, [0.1] * 10])
-DESIGNS = {
-    "simple, equal": {"weights": [0.25] * 4, "probs": SIMPLE},
-    "simple, unequal": {"weights": [0.05, 0.1, 0.15, 0.7], "probs": SIMPLE},
-    "complex, equal": {"weights": [0.25] * 4, "probs": COMPLEX},
-    "complex, unequal": {"weights": [0.05, 0.1, 0.15, 0.7], "probs": COMPLEX},
-}
+DESIGNS = fastem.grid(
+    lambda structure, shares: {"truth": {"weights": shares, "probs": structure}},
+    structure={"simple": SIMPLE, "complex": COMPLEX},
+    shares={"equal": [0.25] * 4, "unequal": [0.05, 0.1, 0.15, 0.7]},
+)
 
 
 def is_right(responses):
@@ -28,7 +27,7 @@ def is_right(responses):
 if __name__ == "__main__":
     study = fastem.study(
         fastem.LatentClass(4),
-        conditions={name: {"truth": truth} for name, truth in DESIGNS.items()},
+        conditions=DESIGNS,
         n=[200, 500, 1000],
         methods={"right choice": is_right},
         n_replicates=int(sys.argv[1]) if sys.argv[1:] else 100,

@@ -11,7 +11,7 @@ import fastem
 COINS, TRUTH = fastem.BinomialMixture(2), {"weights": [0.4, 0.6], "probs": [0.15, 0.85]}
 
 
-def generate(rng, n, n_replicates, lost=0.0, concentration=None):
+def generate(concentration, lost, rng, n, n_replicates):
     chances = rng.choice(TRUTH["probs"], (n_replicates, n), p=TRUTH["weights"])
     if concentration is not None:
         chances = rng.beta(concentration * chances, concentration * (1 - chances))
@@ -29,11 +29,11 @@ if __name__ == "__main__":
     study = fastem.study(
         COINS,
         TRUTH,
-        conditions={
-            "right model": {"generate": generate},
-            "half lost": {"generate": functools.partial(generate, lost=0.5)},
-            "varying coins": {"generate": functools.partial(generate, concentration=30)},
-        },
+        conditions=fastem.grid(
+            lambda coins, lost: {"generate": functools.partial(generate, coins, lost)},
+            coins={"steady": None, "varying": 30},
+            lost=[0, 0.5],
+        ),
         n=[100, 1000],
         methods={method: functools.partial(intervals, method) for method in ("wald", "sandwich")},
         n_replicates=int(sys.argv[1]) if sys.argv[1:] else 2000,

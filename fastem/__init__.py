@@ -17,7 +17,9 @@ from fastem.results.status import ConvergenceWarning, IdentifiabilityWarning
 from fastem.results.wald import WaldTest
 from fastem.storage.archive import _from_bytes as _from_bytes  # pickles name it, so it stays here for good
 from fastem.storage.loading import load
+from fastem.studies.grid import grid
 from fastem.studies.records import Estimates
+from fastem.studies.sample_size import SampleSize, sample_size
 from fastem.studies.study import study
 from fastem.studies.table import Study
 
@@ -37,6 +39,7 @@ __all__ = [
     "MultinomialMixture",
     "OutcomeMeans",
     "PoissonMixture",
+    "SampleSize",
     "Selection",
     "Selections",
     "Shrinkage",
@@ -44,8 +47,10 @@ __all__ = [
     "Study",
     "WaldTest",
     "count_tosses",
+    "grid",
     "load",
     "lr_test",
+    "sample_size",
     "select",
     "select_many",
     "study",

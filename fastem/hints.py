@@ -132,11 +132,15 @@ class OneColumnDesign(DesignOptions, PredictorOptions, total=False):
     """Those of their `simulate`."""
 
 
-class StudyOptions(SolverOptions, OneColumnDesign, VaryingOptions, total=False):
-    """What all replicates of a study share, and how they are fitted."""
+class SampleSizeOptions(RunningOptions, OneColumnDesign, VaryingOptions, total=False):
+    """What all replicates of `sample_size` share, and where they run."""
 
     tosses: TableLike | None
     exposure: TableLike | None
+
+
+class StudyOptions(SolverOptions, SampleSizeOptions, total=False):
+    """The same for a study, and how they are fitted."""
 
 
 class NamedData(PredictorOptions, total=False):

@@ -23,8 +23,14 @@ def test_number_of_classes(monkeypatch):
 
 
 def test_classes_and_outcome(monkeypatch):
-    bias = run(monkeypatch, "classes_and_outcome", 20).query("condition == 0.8").groupby("parameter")["bias"].mean()
+    bias = run(monkeypatch, "classes_and_outcome", 20).query("high == 0.8").groupby("parameter")["bias"].mean()
     assert bias["naive[1]"] < -0.2 and abs(bias["BCH[1]"]) < 0.08
+
+
+def test_power(monkeypatch):
+    table = run(monkeypatch, "power", 25).set_index(["odds_ratio", "high", "n"])
+    power = table.query("parameter == 'coef[1, 1]'")["power"]
+    assert power[1.3, 0.7, 200] < 0.6 < 0.9 < power[1.8, 0.85, 800]
 
 
 def test_survey(monkeypatch, tmp_path):
@@ -37,5 +43,5 @@ def test_survey(monkeypatch, tmp_path):
 
 
 def test_robust_intervals(monkeypatch):
-    coverage = run(monkeypatch, "robust_intervals", 200).groupby(["condition", "method"])["coverage"].mean()
-    assert coverage.pop(("varying coins", "wald")) < 0.87 and coverage.min() > 0.92
+    coverage = run(monkeypatch, "robust_intervals", 200).groupby(["coins", "method"])["coverage"].mean()
+    assert coverage.pop(("varying", "wald")) < 0.87 and coverage.min() > 0.92

@@ -100,9 +100,9 @@ def test_the_solver_names_no_model():
 @pytest.mark.parametrize("name", CALLS)
 def test_every_parameter_has_a_type_and_a_description(name):
     parameters = [each for each in inspect.signature(CALLS[name]).parameters.values() if each.name != "self"]
-    described = re.findall(r"^\*?([\w, ]+?)(?: :|$)", inspect.getdoc(CALLS[name]), re.MULTILINE)
+    described = re.findall(r"^\**([\w, ]+?)(?: :|$)", inspect.getdoc(CALLS[name]), re.MULTILINE)
     for parameter in parameters:
-        assert parameter.kind is not parameter.VAR_KEYWORD
+        assert parameter.kind is not parameter.VAR_KEYWORD or name == "grid"  # whose keywords are the user's
         assert str(parameter.annotation) not in ("typing.Any", str(parameter.empty))
         assert parameter.name in ", ".join(described).split(", ")
 

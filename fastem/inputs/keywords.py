@@ -24,7 +24,11 @@ _KEYWORDS: dict[str, tuple[object, str, str]] = {
     "predictors": (None, "array_like or data frame", "What a chance or rate depends on within each component."),
     "units": (None, "array_like", "Each row's unit, by any label. The rows of a unit share their component."),
     "method": ("auto", '{"auto", "em", "hard"}', "EM with safeguarded jumps, textbook EM, or hard assignment."),
-    "init": (None, "dict", "One start, keyed like `params`. What it leaves out starts in the middle."),
+    "init": (
+        None,
+        "dict",
+        "One start, keyed like `params`. What it leaves out starts in the middle. Replicates may each have one.",
+    ),
     "n_starts": (None, "int", "How many starts to spend. By default one with `init`, or else as many as it takes."),
     "seed": (0, "int, SeedSequence, Generator or None", "For the starts. None draws fresh entropy."),
     "tol": (1e-8, "float", "A bound on the distance from the maximum, in any parameter. 0 runs `max_iter` steps."),

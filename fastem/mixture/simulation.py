@@ -1,7 +1,9 @@
 """Simulating a mixture's rows."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,7 +12,7 @@ from fastem.hints import Seed
 from fastem.inputs.checks import check_seed, fits_in_memory, flag, whole_number
 from fastem.inputs.stack import BLOCK, Stack
 from fastem.mixture.abilities import QuickDraws
-from fastem.mixture.membership.base import Columns
+from fastem.mixture.membership.base import Columns, Designed, draw_from
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.varying import Copies, invariant, item_families
 from fastem.parallel.streams import stream
@@ -87,13 +89,20 @@ def simulate(
     return_labels: object,
     seed: Seed,
 ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-    """Fill an array of rows in fixed blocks, each with its own stream, on all cores."""
+    """Fill an array of rows in fixed blocks, each with its own stream, on all cores.
+
+    Replicates may each have a `theta`.
+    """
     row_shape = made.from_tables([np.zeros((1, n), np.uint8) for n in made.n_columns]).shape[1:]
     n_rows, width, entropy = made.n_drawn, math.prod(row_shape), check_seed(seed)
     fits_in_memory(n_rows * width * made.dtype.itemsize, "the simulated data")
     data = np.empty((n_rows, *row_shape), made.dtype)
     labels = np.empty(n_rows, np.int32) if flag(return_labels, "return_labels") else None
-    sample = _sampler(mixture, theta, made, design, n_rows)
+    if theta.ndim == 1:
+        sample = _sampler(mixture, theta, made, design, n_rows)
+    else:
+        bounds = np.arange(len(theta) + 1) * shape[-1] if made.units is None else made.units.bounds
+        sample = functools.partial(_sample_each, mixture, theta, bounds, made, design)
 
     def fill(rows: slice) -> None:
         rng = stream(entropy, rows.start)
@@ -129,6 +138,32 @@ def _sampler(
         return made.from_tables(tables), lambda: labels
 
     return sample
+
+
+def _sample_each(
+    mixture: Mixture,
+    thetas: np.ndarray,
+    bounds: np.ndarray,
+    made: SimulatedData,
+    design: Columns | None,
+    rows: slice,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
+    """The same for replicates with parameters of their own. A family sees all their components side by side."""
+    sets = np.searchsorted(bounds, np.arange(rows.start, rows.stop), side="right") - 1
+    thetas, sets = thetas[sets[0] : sets[-1] + 1], sets - sets[0]
+    chances = mixture.matrices(thetas)[sets, 0]
+    if design is not None:
+        membership, columns = cast(Designed, mixture.membership), np.array([column[rows] for column in design])
+        each = zip(
+            mixture.membership_rows(thetas), np.split(columns, np.flatnonzero(np.diff(sets)) + 1, axis=1), strict=True
+        )
+        chances = np.vstack([membership.chances(*own) for own in each])
+    labels, tables = draw_from(chances, rng), []
+    for (family, own), patterns in zip(mixture.by_family(thetas), made.patterns, strict=True):
+        draw = family.drawer(np.hstack(list(own)))
+        tables.append(draw(labels + (mixture.n_components * sets).astype(np.int32), _patterns_of(patterns, rows), rng))
+    return made.from_tables(tables), lambda: labels
 
 
 def _patterns_of(patterns: np.ndarray, rows: slice) -> np.ndarray:

@@ -89,12 +89,13 @@ def fit_parts[AnyResult: Result](
     if isinstance(init, Lead):
         leads = problem.starts.lead_from(init.fitted._problem.starts, init.fitted._theta)
         init = None
-    options = options.for_data(problem, init, n_sets)
+    options = options.for_data(problem, init, n_sets, n_sets if result._many else None)
     parts = options.parts(problem.space.size, n_values / n_sets)
     with new_workers(keywords, n_sets if result._many else None) as workers:
 
         def task(part: int) -> tuple:
-            return problem, prepare(parts[part], workers), options, part, Hints(leads).take(parts[part])
+            sets = parts[part]
+            return problem, prepare(sets, workers), options.of_sets(sets), part, Hints(leads).take(sets)
 
         solved = run_tasks(solve, task, [sets.stop - sets.start for sets in parts], workers)
     fitted = result([solution for solutions in solved for solution in solutions])

@@ -176,7 +176,7 @@ class BinomialMixture(OneColumnModel):
         tosses : int or array_like
             Of each row, or broadcast to (n, J) if "probs" is (K, J).
         n_replicates : int, optional
-            If given, the result has a leading axis of this many data sets.
+            If given, the result has a leading axis of this many data sets. So may any of `params`.
         dtype : dtype, default np.int32
             Of the result.
         return_labels : bool, default False

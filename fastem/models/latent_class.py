@@ -186,7 +186,7 @@ class LatentClass(MixtureModel):
         n : int
             The number of rows.
         n_replicates : int, optional
-            If given, the result has a leading axis of this many data sets.
+            If given, the result has a leading axis of this many data sets. So may any of `params`.
         dtype : dtype, default np.int32
             Of the result. With Gaussian items, float64 stands in for any type of whole numbers.
         return_labels : bool, default False

@@ -49,6 +49,7 @@ from fastem.models.base import Condition, Expectation, PublicModel, Truth, fit_p
 from fastem.parallel.workers import Workers
 from fastem.problem.options import Keywords, Options, weight_type_of
 from fastem.problem.params import Named, Shape, shape_behind
+from fastem.problem.replicated import read_first, vectors_of
 from fastem.results.base import Result
 from fastem.results.status import warn_impossible
 from fastem.search.solve import ImpossibleDataError
@@ -290,7 +291,10 @@ class MixtureModel(MixtureSettings, PublicModel):
         **keywords: object,
     ) -> Simulated | tuple[Simulated, Simulated]:
         shape = simulation_shape(n, n_replicates)
-        problem, theta, design = self._to_draw(params, "params", shape, keywords)
+        to_draw = functools.partial(self._to_draw, name="params", shape=shape, keywords=keywords)
+        (problem, theta, design), keys = read_first(params, None if n_replicates is None else shape[0], to_draw)
+        if keys:
+            theta = vectors_of(problem, params, keys, "params", partial=False)
         made = SimulatedData(problem.mixture, keywords, shape, dtype)
         return simulate(problem.mixture, theta, shape, made, design, return_labels, seed)
 

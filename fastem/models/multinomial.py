@@ -151,7 +151,7 @@ class MultinomialMixture(MixtureModel):
         tosses : int or array_like of shape (n,)
             Of each row.
         n_replicates : int, optional
-            If given, the result has a leading axis of this many data sets.
+            If given, the result has a leading axis of this many data sets. So may any of `params`.
         dtype : dtype, default np.int32
             Of the result.
         return_labels : bool, default False

@@ -170,7 +170,7 @@ class PoissonMixture(OneColumnModel):
         exposure : float or array_like of shape (n,), default 1
             Of each row.
         n_replicates : int, optional
-            If given, the result has a leading axis of this many data sets.
+            If given, the result has a leading axis of this many data sets. So may any of `params`.
         dtype : dtype, default np.int32
             Of the result.
         return_labels : bool, default False

@@ -18,6 +18,7 @@ from fastem.parallel.streams import stream
 from fastem.parallel.workers import Workers, spans
 from fastem.problem.options import Keywords, Options
 from fastem.problem.params import Params, Shape
+from fastem.problem.replicated import read_first, vectors_of
 from fastem.results.base import Result
 from fastem.results.fit import Fit, Fits
 from fastem.solver.protocol import COUNTS
@@ -291,7 +292,7 @@ class SplitMultinomial(PublicModel):
         n : int or list of int
             The total of every tree, or of each.
         n_replicates : int, optional
-            If given, the result has a leading axis of this many data sets.
+            If given, the result has a leading axis of this many data sets. So may any of `params`.
         dtype : dtype, default np.int32
             Of the result.
         seed : int, SeedSequence, Generator or None
@@ -302,15 +303,17 @@ class SplitMultinomial(PublicModel):
         ndarray of shape (cells,)
             In the order of `cell_names`.
         """
-        theta, totals = self._problem.layout.to_theta(params, "params"), self._trees.checked_totals(n)
-        kind, entropy = holds(dtype, totals.max()), check_seed(seed)
         n_sets = 1 if n_replicates is None else whole_number(n_replicates, "n_replicates")
+        theta, keys = read_first(params, n_replicates, lambda own: self._problem.vector_of(own, "params"))
+        if keys:
+            theta = vectors_of(self._problem, params, keys, "params", partial=False)
+        totals = self._trees.checked_totals(n)
+        kind, entropy = holds(dtype, totals.max()), check_seed(seed)
         fits_in_memory(n_sets * len(self.cell_names) * kind.itemsize, "the simulated data")
         counts = np.empty((n_sets, len(self.cell_names)), kind)
 
-        simulator = self._simulator(theta, totals)
-
         def fill(sets: slice) -> None:
+            simulator = self._simulator(theta[sets] if keys else theta, totals)
             counts[sets] = simulator.counts(sets.stop - sets.start, stream(entropy, sets.start))
 
         Workers().map(fill, spans(n_sets, BLOCK // len(self.cell_names)))

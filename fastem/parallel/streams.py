@@ -19,7 +19,7 @@ def stream(seed: Entropy, *key: int) -> np.random.Generator:
 
 def multinomial(total: int, chances: np.ndarray, n_sets: int, rng: np.random.Generator) -> np.ndarray:
     """Counts (n_sets, cells). NumPy gives its last cell any rounding error, so the likeliest cell is put last."""
-    order = np.argsort(chances, kind="stable")
-    counts = np.empty((n_sets, len(chances)), np.int64)
-    counts[:, order] = rng.multinomial(total, chances[order] / chances.sum(), n_sets)
+    order = np.argsort(chances if chances.ndim == 1 else chances.min(axis=0), kind="stable")
+    counts = np.empty((n_sets, len(order)), np.int64)
+    counts[:, order] = rng.multinomial(total, chances[..., order] / chances.sum(axis=-1, keepdims=True), n_sets)
     return counts

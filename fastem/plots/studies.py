@@ -1,6 +1,6 @@
 """The picture of a study's table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 lazy from matplotlib.axes import Axes
@@ -14,13 +14,16 @@ _MOST_PANELS_ACROSS = 4
 _MANY_PARAMETERS = 12  # along the x axis; more than this need wider panels
 
 
-def plot_study(ax: object, table: Mapping[str, np.ndarray], level: float) -> Axes | np.ndarray:
+def plot_study(ax: object, table: Mapping[str, np.ndarray], factors: Sequence[str], level: float) -> Axes | np.ndarray:
     """Bias and coverage, with 95% Monte Carlo error bars, and the means of whatever has no true value.
 
     On a new figure each condition has its own panels. Given axes, it draws as many measures as there are axes.
     """
     if "allocation" in table:  # two allocations to the trees may have the same total
         table = {**table, "n": table["allocation"]}
+    title = "n"  # of the x axis
+    if factors and ax is None:
+        table, title = _arranged(table, [name for name in factors if name != "n"])
     rows_of = _rows_by_measure(table)
     conditions = []  # those with panels of their own
     if "condition" in table and ax is None:
@@ -45,6 +48,7 @@ def plot_study(ax: object, table: Mapping[str, np.ndarray], level: float) -> Axe
             if panel is not panels[0, i]:
                 panel.sharey(panels[0, i])
             handles |= _study_panel(panel, table, rows & is_own, measure, along, series, names)
+            panel.set_xlabel(title if along == "n" else "", parse_math=False)
             if measure != "mean":
                 panel.axhline(0 if measure == "bias" else level, color="0.5", linewidth=1, zorder=0)
             if conditions:
@@ -53,6 +57,31 @@ def plot_study(ax: object, table: Mapping[str, np.ndarray], level: float) -> Axe
         shown = [name for name in names if name in handles]
         add_legend(panels[0, 0], [handles[name] for name in shown], shown, whole_figure=ax is None)
     return axes
+
+
+def _arranged(table: Mapping[str, np.ndarray], factors: list[str]) -> tuple[dict[str, np.ndarray], str]:
+    """A grid's table with the `level` of each line and the `condition` of each panel, and what then stands for `n`.
+
+    Where there is one n, a factor of numbers takes its place. The last factor gets lines, if they are few.
+    """
+    arranged, title = {name: column for name, column in table.items() if name not in ("condition", "level")}, "n"
+    factors = [name for name in factors if len(set(table[name])) > 1]
+    varies = table["emp_se"] != 0
+    n_lines = len(set(zip(table["method"][varies], table["parameter"][varies], strict=True)))
+    numeric = [name for name in factors if table[name].dtype.kind in "if"]
+    if len(set(table["n"])) == 1 and numeric and n_lines <= _MOST_LINES:
+        title = numeric[0]
+        arranged["n"] = table[title]
+        factors.remove(title)
+
+    def described(names: list[str]) -> np.ndarray:
+        return np.array([", ".join(f"{name} = {table[name][row]}" for name in names) for row in range(len(table["n"]))])
+
+    if factors and (n_lines * len(set(table[factors[-1]])) <= _MOST_LINES or len(set(arranged["n"])) == 1):
+        arranged["level"] = described([factors.pop()])
+    if factors:
+        arranged["condition"] = described(factors)
+    return arranged, title
 
 
 def _rows_by_measure(table: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -65,7 +94,7 @@ def _rows_by_measure(table: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def _axis_and_series(table: Mapping[str, np.ndarray], by_condition: bool) -> tuple[str, np.ndarray]:
     """The column that goes along the x axis, and the name of the series that each row belongs to."""
-    labels = ["method", "parameter", "n"]
+    labels = ["method", "parameter", "level", "n"] if "level" in table else ["method", "parameter", "n"]
     if by_condition:
         labels.append("condition")
     varying_rows = np.flatnonzero(table["emp_se"] != 0)
@@ -107,7 +136,7 @@ def _study_panel(
 ) -> dict[str, ErrorbarContainer]:
     """One measure along n, or along the parameters. Returns the handles of its series."""
     ticks = list(dict.fromkeys(table[along][rows].tolist()))
-    if table[along].dtype.kind == "i":
+    if table[along].dtype.kind in "if":
         ticks.sort()
     style = "o-" if along == "n" else "o"
     spread = 0.2 if along == "n" else 0.7  # of the series around each tick, so that their bars do not overlap
@@ -123,6 +152,6 @@ def _study_panel(
         errors = 1.96 * table[f"{measure}_mcse"][own[order]]
         handles[name] = ax.errorbar(x, y, errors, fmt=style, markersize=3.5, linewidth=1, color=colour)
     if ticks:
-        name_ticks(ax.xaxis, list(map(show, ticks)))
-    ax.set(xlabel="n" if along == "n" else "", ylabel=measure)
+        name_ticks(ax.xaxis, [f"{tick:g}" if isinstance(tick, float) else show(tick) for tick in ticks])
+    ax.set_ylabel(measure)
     return handles

@@ -70,8 +70,8 @@ class Simulator(Replicator):
     """Draws data sets from a model."""
 
     @abstractmethod
-    def raw(self, n_sets: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """The data sets that `draw` gives, as rows of values, in batches that fit in memory."""
+    def raw(self, n_sets: int, n_wanted: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """At least the first `n_wanted` data sets that `draw` gives, as rows of values, in batches."""
 
 
 def plogp(counts: np.ndarray) -> np.ndarray:

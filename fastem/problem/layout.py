@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fastem.inputs.checks import brief, numeric
+from fastem.inputs.distinct import sums_within
 from fastem.solver.blocks import Blocks
 from fastem.solver.kinds import INFINITE
 from fastem.solver.space import Space
@@ -96,6 +97,28 @@ class Layout:
             left = np.maximum(1 - np.bincount(simplex, np.where(absent, 0, theta)), 0)
             theta[absent] = (left / np.maximum(np.bincount(simplex, absent), 1))[simplex[absent]]
         return theta / np.where(self._has_sum, np.bincount(simplex, theta), 1)[simplex]
+
+    def with_values(self, theta: np.ndarray, params: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """`theta` for each replicate, with its own values of some keys, and whether those plainly need no check."""
+        blocks, n = self._blocks, len(next(iter(params.values())))
+        thetas = np.tile(np.append(theta, 0), (n, 1))  # the last entry takes any padding
+        are_sound = np.ones(n, bool)
+        for key, values in params.items():
+            thetas[:, self.index[str(key)]] = values
+        for key, values in params.items():  # a place may be shown twice, or be padding
+            places = self.index[str(key)]
+            are_sound &= (np.where(places == PADDING, 0, thetas[:, places]) == values).reshape(n, -1).all(axis=1)
+        thetas, is_left = thetas[:, :-1], blocks.is_probability & self.space.free
+        is_left[self.shown] = False
+        totals = sums_within(thetas * ~is_left, self._simplex, len(self._has_sum))[:, self._simplex]
+        thetas[:, is_left] = 1 - totals[:, is_left]
+        are_in_range = (thetas >= np.maximum(blocks.lowest, -_LARGEST)) & (
+            thetas <= np.minimum(blocks.highest, _LARGEST)
+        )
+        totals = sums_within(thetas, self._simplex, len(self._has_sum))[:, self._has_sum]
+        are_sound &= are_in_range.all(axis=1) & (abs(totals - 1) < 1e-12).all(axis=1)
+        is_given = ~np.isnan(blocks.given)
+        return thetas, are_sound & (thetas[:, is_given] == theta[is_given]).all(axis=1)
 
     def to_start(self, init: object) -> np.ndarray:
         """`init` with the fixed values in force. The last one is remembered, as loops of small fits repeat it."""

@@ -11,6 +11,7 @@ from fastem.inputs.keywords import DEFAULTS
 from fastem.parallel.streams import Entropy
 from fastem.parallel.workers import Workers, spans
 from fastem.problem.problem import Problem
+from fastem.problem.replicated import read_first, vectors_of
 from fastem.solver.batch import Rules
 from fastem.solver.protocol import AUTO, EM, HARD
 
@@ -33,7 +34,7 @@ class Options(NamedTuple):
     tol: float
     max_iter: int
     trace: bool = False
-    start: np.ndarray | None = None  # `init`, as a vector
+    start: np.ndarray | None = None  # `init`, as a vector, or one for each data set
     n_starts: int | None = None  # None: as many as it takes
     seed: Entropy = 0
     n_threads: int | None = None
@@ -60,16 +61,21 @@ class Options(NamedTuple):
             survey=survey_keywords(keywords),
         )
 
-    def for_data(self, problem: Problem, init: object, n_sets: int) -> Options:
-        """Completed, once the data have told the parameters' shapes."""
+    def for_data(self, problem: Problem, init: object, n_sets: int, n_replicates: int | None = None) -> Options:
+        """Completed, once the data have told the parameters' shapes. `init` may have an axis of `n_replicates`."""
         if self.method == HARD and problem.separation is not None and len(problem.space.reals):
             raise ValueError(
                 "method='hard' cannot fit covariates or predictors: they would come to separate its own assignments"
             )
         if init is None:
             return self._replace(n_sets=n_sets)
-        start = problem.start_from(init)
+        start, keys = read_first(init, n_replicates, problem.start_from)
+        if keys:
+            start = problem.space.normalise(vectors_of(problem, init, keys, "init", partial=True))
         return self._replace(start=start, n_starts=self.n_starts or 1, n_sets=n_sets)
+
+    def of_sets(self, sets: slice | np.ndarray) -> Options:
+        return self if self.start is None or self.start.ndim == 1 else self._replace(start=self.start[sets])
 
     @property
     def rules(self) -> Rules:

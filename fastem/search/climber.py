@@ -72,11 +72,12 @@ class Climber:
         return self._driver.climb(starts, sets, self.finds_by_newton)
 
     def from_given(self, start: np.ndarray) -> Ascents:
-        """To the end from one start, on every data set."""
+        """To the end from one start, which all data sets share or each has."""
         symmetry, sets, near = self._problem.symmetry, np.arange(self._data.n_sets), None
         if self._driver.rules.method == AUTO and not self.converges_by_newton and symmetry is not None:
-            start = symmetry.broken(start)
-        starts = start[None].repeat(len(sets), axis=0)
+            start = np.array([symmetry.broken(own) for own in np.atleast_2d(start)])
+        starts = np.empty((len(sets), start.shape[-1]))
+        starts[:] = start
         if self._has_momentum and self.converges_by_newton:
             near = self._approach(starts, sets, self._alone(sets), self._laps_before_newton())
             starts = near.theta

@@ -44,6 +44,8 @@ def choose_mirrors(solution: Solution, guide: np.ndarray | None) -> None:
     if not len(sets):
         return
     shown = solution.problem.layout.shown
+    if guide is not None and guide.ndim > 1:
+        guide = guide[sets]
     cost = -theta[:, shown].sum(axis=1) if guide is None else ((theta - guide) ** 2).sum(axis=1)
     order = np.lexsort([np.round(cost / _APART), sets])
     chosen = order[ranks_within(sets) == 0]

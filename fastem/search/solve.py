@@ -20,10 +20,10 @@ def solve(problem: Problem, data: Data, options: Options, part: int, hints: Hint
     """Fit the data sets of one part. Large ones go singly, so that their search can begin on a sample."""
     if data.n_sets > 1 and not options.is_plain and problem.is_large(data):
         singly = np.arange(data.n_sets)[:, None]
-        pieces = [(data.take(sets), hints.take(sets)) for sets in singly]
+        pieces = [(data.take(sets), options.of_sets(sets), hints.take(sets)) for sets in singly]
     else:
-        pieces = [(data, hints)]
-    solutions = [search(problem, piece, options, part, own, workers) for piece, own in pieces]
+        pieces = [(data, options, hints)]
+    solutions = [search(problem, piece, own, part, known, workers) for piece, own, known in pieces]
     for solution in solutions:
         if np.count_nonzero(solution.best.status == IMPOSSIBLE):
             raise ImpossibleDataError("the fixed values give the data probability zero")

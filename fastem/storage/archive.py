@@ -17,7 +17,6 @@ from fastem.models.multinomial import MultinomialMixture
 from fastem.models.poisson import PoissonMixture
 from fastem.models.split_multinomial import SplitMultinomial
 from fastem.problem.options import METHODS, Options
-from fastem.problem.params import Params
 from fastem.problem.problem import Problem
 from fastem.problem.solution import Agreement, Mirrors, Solution
 from fastem.results.fit import Fit, Fits
@@ -25,7 +24,8 @@ from fastem.results.manifest import Manifest, from_json
 from fastem.results.stored import ASCENT_FIELDS, FORMAT_VERSION, OPTIONS, Arrays, is_built_in
 from fastem.solver.ascents import Ascents
 from fastem.solver.protocol import COUNTS
-from fastem.studies.table import Study
+from fastem.studies.records import Record
+from fastem.studies.table import Cohort, Study
 
 MODELS: dict[str, Callable[..., PublicModel]] = {
     model.__name__: model
@@ -118,10 +118,15 @@ def _solution_of(problem: Problem, options: Options, arrays: Arrays, checked: bo
 
 
 def _study_of(manifest: Manifest, arrays: Arrays) -> Study:
-    estimates: dict[tuple, Params] = {}
-    for i, own in enumerate(manifest["estimates"]):
-        arrays[f"estimates.{i}"].setflags(write=False)
-        estimates[as_tuples(own["key"])] = Params(zip(own["names"], arrays[f"estimates.{i}"], strict=True))
-    return Study(
-        {name: arrays[f"table.{name}"] for name in manifest["columns"]}, Params(estimates), manifest["heading"]
-    )
+    table = {name: arrays[f"table.{name}"] for name in manifest["columns"]}
+    if manifest["format_version"] < 3:
+        stored = enumerate(manifest["estimates"])
+        estimates = {
+            as_tuples(own["key"]): dict(zip(own["names"], arrays[f"estimates.{i}"], strict=True)) for i, own in stored
+        }
+        return Study._of_estimates(table, estimates, manifest["heading"])
+    cohorts = {
+        as_tuples(key): Cohort(Record.from_arrays(arrays, f"cohort.{i}."), arrays[f"cohort.{i}.runs"])
+        for i, key in enumerate(manifest["cohorts"])
+    }
+    return Study(table, cohorts, manifest["heading"], tuple(manifest["factors"]))

@@ -41,31 +41,23 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _from_checkpoint(folder: Path) -> Study:
     stores = existing_stores(folder)
-    cells = [
-        (store, tuple(key), size)
-        for store in stores
-        for key, size in zip(store.settings["n"], store.settings["block_sizes"], strict=True)
-    ]
     if not stores:
         raise ValueError(f"checkpoint {folder} has no finished blocks")
-    settings = stores[0].settings
-    methods, n_replicates = settings["methods"] or [settings["method"]], settings["n_replicates"]
-    blocks = {
-        (c, block): store.load(key, block, methods)
-        for c, (store, key, size) in enumerate(cells)
-        for block in range(-(-n_replicates // size))
-    }
-    finished = {place: block for place, block in blocks.items() if block is not None}
+    settings, cells = stores[0].settings, [(store, tuple(key)) for store in stores for key in store.extent["n"]]
+    methods, finished, counts = settings["methods"] or [settings["method"]], {}, [0] * len(cells)
+    for c, (store, key) in enumerate(cells):
+        for number in store.blocks_of(key):
+            if (block := store.load(key, number, methods)) is not None:
+                finished[c, number] = block
+                counts[c] += len(block.replicates)
     if not finished:
         raise ValueError(f"checkpoint {folder} has no finished blocks")
+    n_replicates = max(store.extent["n_replicates"] for store in stores)
     models = [store.settings["model"] and archive.model_of(store.settings["model"]) for store in stores]
     versions = [version for store in stores for version in store.versions]
     heading = heading_of(
-        models, n_replicates if len(finished) == len(blocks) else None, settings.get("interval", "wald"), versions
+        models, n_replicates if set(counts) == {n_replicates} else None, settings.get("interval", "wald"), versions
     )
-    return tabulate(
-        [(archive.as_tuples(store.settings.get("condition")), key) for store, key, _ in cells],
-        finished,
-        methods,
-        heading,
-    )
+    factors = {tuple(store.extent["factors"]) for store in stores}
+    names = [(archive.as_tuples(store.settings.get("condition")), key) for store, key in cells]
+    return tabulate(names, finished, methods, heading, factors.pop() if len(factors) == 1 else ())

@@ -14,7 +14,6 @@ from fastem.mixture.reading.arguments import join
 from fastem.mixture.reading.chunked import prepare_chunk
 from fastem.mixture.rows.rows import Rows, at_hand
 from fastem.problem.options import FREQUENCY, METHODS
-from fastem.problem.params import Params
 from fastem.problem.problem import Problem
 from fastem.problem.solution import NO_MIRRORS
 from fastem.results.stored import Stored
@@ -100,7 +99,7 @@ def _plain(value: object) -> Any:
     if value.name == "Study":
         table, estimates = _plain(value.state["table"]), _plain(value.state["estimates"])
         table["failed"] = np.array([np.isnan(values).mean() for own in estimates.values() for values in own.values()])
-        return Study(table, Params({key: Params(own) for key, own in estimates.items()}), value.state["heading"])
+        return Study._of_estimates(table, estimates, value.state["heading"])
     raise TypeError(f"it holds a {value.name}")
 
 

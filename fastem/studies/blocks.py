@@ -26,12 +26,25 @@ class Analysis(NamedTuple):
     methods: Mapping[str, Callable] | None  # without them, the model is fitted with these `keywords`
     keywords: dict[str, object]
     interval: str  # the method of `confint` that coverage is about
-    n_replicates: int
 
 
 class Block(NamedTuple):
+    first: int  # replicate
     records: dict[str, Record]  # by method
     data_digest: int | None = None  # of its first batch, unless the replicates were drawn already compressed
+
+    @property
+    def replicates(self) -> range:
+        return range(self.first, self.first + next(iter(self.records.values())).estimates.shape[1])
+
+    def up_to(self, stop: int) -> Block:
+        return self._replace(records={name: own.first(stop - self.first) for name, own in self.records.items()})
+
+    @classmethod
+    def join(cls, blocks: list[Block]) -> Block:
+        """Of consecutive replicates."""
+        records = {name: Record.join([own.records[name] for own in blocks]) for name in blocks[0].records}
+        return blocks[0]._replace(records=records)
 
 
 class MethodError(RuntimeError):
@@ -40,47 +53,46 @@ class MethodError(RuntimeError):
     partial: Any = None  # `Study` cannot be named here, as its module imports this one
 
 
-def options_for(cell: Cell, analysis: Analysis) -> Options:
-    options = Options.of(analysis.keywords)._replace(trace=False, n_sets=analysis.n_replicates)
+def options_for(cell: Cell, analysis: Analysis, n_sets: int) -> Options:
+    options = Options.of(analysis.keywords)._replace(trace=False, n_sets=n_sets)
     if cell.truth is None:
         return options
     return options.for_data(cell.truth.problem, analysis.keywords.get("init"), options.n_sets)
 
 
-def analyse(cell: Cell, block: int, n: int, analysis: Analysis, workers: Workers) -> Block:
-    """The first n replicates of a block."""
+def analyse(cell: Cell, block: int, replicates: range, analysis: Analysis, workers: Workers) -> Block:
+    """Some replicates of a block. Without a user's function, they are its first."""
+    n = len(replicates)
     if analysis.methods is None and cell.replicator is not None and cell.truth is not None:
         data = cell.replicator.draw(cell.block_size, cell.rng(block))
         if n != data.n_sets:
             data = data.take(np.arange(n))
-        options = options_for(cell, analysis)._replace(
+        options = options_for(cell, analysis, n)._replace(
             seed=substream(cell.seed, 1, *cell.key), n_threads=workers.n_threads
         )
         fits = Fits(solve(cell.truth.problem, data, options, block, NO_HINTS, workers))
         with quiet():
-            return Block({analysis.names[0]: record_of(fits, n, cell.truth, analysis.interval)})
+            return Block(replicates.start, {analysis.names[0]: record_of(fits, n, cell.truth, analysis.interval)})
 
     methods = analysis.methods or {analysis.names[0]: functools.partial(_fit_batch, cell, block, analysis.keywords)}
     records: dict[str, list[Record]] = {name: [] for name in methods}
     digest = None
-    # If anything fails, `step`, `first` and `n` say what was running, and on which replicates.
-    step = "generate"
-    first = block * cell.block_size
+    step, running = "generate", replicates  # what to name if anything fails
     try:
-        for batch, size in cell.batches(block, n):
+        for batch, running, size in cell.batches(block, replicates):
             if digest is None:
                 digest = digest_of(batch)
-            n = size
             for name, method in methods.items():
                 step = f"method {name!r}"
                 with quiet():
-                    records[name].append(record_of(method(own_copy(batch)), size, cell.truth, analysis.interval))
+                    record = record_of(method(own_copy(batch)), size, cell.truth, analysis.interval)
+                records[name].append(record.first(len(running)))
                 Record.join([records[name][0], records[name][-1]])  # raises now if the batches do not match
-            first += size
             step = "generate"
     except Exception as error:
-        raise MethodError(f"{step} failed at {cell.title}, replicates {first} to {first + n - 1}: {error!r}") from error
-    return Block({name: Record.join(each) for name, each in records.items()}, digest)
+        where = f"{cell.title}, replicates {running.start} to {running.stop - 1}"
+        raise MethodError(f"{step} failed at {where}: {error!r}") from error
+    return Block(replicates.start, {name: Record.join(each) for name, each in records.items()}, digest)
 
 
 def _fit_batch(cell: Cell, block: int, keywords: dict[str, object], batch: object) -> Fits:

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -14,10 +15,12 @@ from fastem.parallel.streams import Entropy, stream, substream
 from fastem.problem.data import Simulator
 from fastem.problem.options import Keywords
 
-DESIGN_KEYWORDS = ("tosses", "exposure", "groups", "covariates", "predictors", "units")
-_OVERRIDABLE = ("model", "truth", "n", "generate", *DESIGN_KEYWORDS)
+DESIGN_KEYWORDS = ("tosses", "exposure", "groups", "varying", "covariates", "predictors", "units")
+OVERRIDABLE = ("model", "truth", "n", "generate", *DESIGN_KEYWORDS)
 _BLOCK_PARAMETERS, _BLOCK_VALUES = 1 << 15, 1 << 20
 _GENERATED_ROWS, _MOST_GENERATED = 1 << 18, 500  # in a block
+# Users' functions get the replicates in pieces that end at these, and then at every thousand, however many there are.
+_FIRST_CUTS, _LATER_CUTS = (0, 25, 50, 100, 200, 300, 400, 500), 1000
 
 type Name = str | int | float | tuple  # of a condition
 
@@ -34,6 +37,7 @@ class Cell(NamedTuple):
     generate: Callable | None
     replicator: Simulator | None = None  # without `generate`
     as_data: Callable[[np.ndarray], np.ndarray] | None = None  # from raw replicates to what `simulate` returns
+    has_pieces: bool = True  # not in a store from before format version 3
 
     @property
     def n(self) -> int | tuple[int, ...]:
@@ -45,25 +49,61 @@ class Cell(NamedTuple):
 
     @property
     def block_size(self) -> int:
-        """Part of the checkpoint format: a block is drawn from its own stream, and by a replicator always whole."""
+        """The most replicates in a block. Each is drawn whole, from its own stream. Stores depend on this."""
         if self.replicator is None or self.truth is None:
             return max(1, min(_GENERATED_ROWS // sum(self.key), _MOST_GENERATED))
         return max(1, min(_BLOCK_PARAMETERS // len(self.truth.theta), _BLOCK_VALUES // self.replicator.values_per_set))
 
+    def pieces(self, replicates: range) -> list[range]:
+        start, stop = replicates.start, replicates.stop
+        cuts = [*_FIRST_CUTS, *range(max(start // _LATER_CUTS, 1) * _LATER_CUTS, stop, _LATER_CUTS)]
+        inner = [cut for cut in cuts if start < cut < stop and self.has_pieces]
+        return [range(*ends) for ends in itertools.pairwise([start, *inner, stop])]
+
+    def _whole_blocks(self, n_replicates: int) -> list[range]:
+        """Those that hold this many. With `generate` each is within a piece, so that a pilot draws little."""
+        size = self.block_size
+        runs = [range(n_replicates + size)]
+        if self.generate is not None:
+            runs = self.pieces(range(n_replicates + _LATER_CUTS + size))
+        blocks = (own[first : first + size] for own in runs for first in range(0, len(own), size))
+        return list(itertools.takewhile(lambda block: block.start < n_replicates, blocks))
+
+    def blocks(self, n_replicates: int) -> list[range]:
+        """The replicates in each."""
+        return [range(block.start, min(block.stop, n_replicates)) for block in self._whole_blocks(n_replicates)]
+
     def rng(self, block: int) -> np.random.Generator:
         return stream(self.seed, 0, *self.key, block)
 
-    def batches(self, block: int, n: int) -> Iterator[tuple[object, int]]:
-        """The first n replicates of a block as methods get them, and how many each batch has."""
+    def batches(self, block: int, replicates: range) -> Iterator[tuple[object, range, int]]:
+        """Some replicates of a block, as methods get them: each batch, its replicates, and how many it holds."""
         if self.generate is not None:
-            yield _checked_batch(self.generate(self.rng(block), self.n, n), n), n
+            size = len(self._whole_blocks(replicates.stop)[block])
+            batch = _checked_batch(self.generate(self.rng(block), self.n, size), size)
+            if len(replicates) < size and isinstance(batch, Mapping) and size in self.key:
+                yield batch, replicates, size  # what has an entry for each row cannot be told from the replicates
+            else:
+                yield _first_of(batch, len(replicates), size), replicates, len(replicates)
             return
         assert self.replicator is not None and self.as_data is not None
-        for raw in self.replicator.raw(self.block_size, self.rng(block)):
-            yield self.as_data(raw[:n]), len(raw[:n])
-            n -= len(raw)
-            if n <= 0:
+        first = block * self.block_size
+        for raw in self.replicator.raw(self.block_size, replicates.stop - first, self.rng(block)):
+            if own := range(max(first, replicates.start), min(first + len(raw), replicates.stop)):
+                for piece in self.pieces(own):
+                    yield self.as_data(raw[piece.start - first : piece.stop - first]), piece, len(piece)
+            first += len(raw)
+            if first >= replicates.stop:
                 return
+
+
+def _first_of(batch: object, n: int, size: int) -> object:
+    """The first n of `size` replicates. What a dict has of another length serves them all."""
+    if n == size:
+        return batch
+    if isinstance(batch, Mapping):
+        return {key: _first_of(values, n, size) for key, values in batch.items()}
+    return batch[:n] if length_of(batch) == size and not isinstance(batch, str) else batch  # type: ignore[index]
 
 
 def _checked_batch(batch: object, n: int) -> object:
@@ -98,8 +138,8 @@ def cells_of(given: Keywords, conditions: object, seed: Entropy, has_methods: bo
     for name, overrides in conditions.items():
         name = _plain_name(name)
         try:
-            if unknown := [key for key in overrides if key not in _OVERRIDABLE]:
-                raise ValueError(f"a condition can override {', '.join(_OVERRIDABLE)}, but not {brief(unknown[0])}")
+            if unknown := [key for key in overrides if key not in OVERRIDABLE]:
+                raise ValueError(f"a condition can override {', '.join(OVERRIDABLE)}, but not {brief(unknown[0])}")
             own_seed = substream(seed, 2, int(name_digest(name), 16))
             grouped.append(_condition_cells(name, {**given, **overrides}, own_seed, has_methods))
         except (TypeError, ValueError) as error:
@@ -119,7 +159,7 @@ def _plain_name(name: object) -> Name:
 
 
 def _condition_cells(name: Name | None, given: Keywords, seed: Entropy, has_methods: bool) -> list[Cell]:
-    model, truth, n, generate = (given[key] for key in _OVERRIDABLE[:4])
+    model, truth, n, generate = (given[key] for key in OVERRIDABLE[:4])
     design = {key: given[key] for key in DESIGN_KEYWORDS if given.get(key) is not None}
     if generate is not None and not callable(generate):
         raise TypeError(f"generate must be a function of (rng, n, n_replicates), not {brief(generate)}")

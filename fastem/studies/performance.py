@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from fastem.inference.reference import normal_cutoff
-from fastem.solver.blocks import Blocks
-from fastem.solver.kinds import Simplexes
 from fastem.studies.records import LEVEL, Record
 
-MEASURES = ("mean", "bias", "emp_se", "model_se", "rmse", "coverage")
+MEASURES = ("mean", "bias", "median_bias", "emp_se", "model_se", "rmse", "coverage", "power", "at_boundary")
+COLUMNS = ("truth", *MEASURES, *(f"{name}_mcse" for name in MEASURES), "converged", "has_interval", "failed")
 
 
 def _mean(values: np.ndarray) -> tuple[float, float]:
@@ -29,6 +28,20 @@ def _root_mean(squares: np.ndarray) -> tuple[float, float]:
     return root, error / (2 * root)
 
 
+def _share(flags: np.ndarray) -> tuple[float, float]:
+    share = float(flags.mean()) if len(flags) else math.nan
+    return share, math.sqrt(share * (1 - share) / max(len(flags), 1))
+
+
+def _median(values: np.ndarray) -> tuple[float, float]:
+    """With the error that the width of its 95% interval by ranks implies (McKean & Schrader 1984)."""
+    if len(values) < 2:
+        return float(values[0]) if len(values) else math.nan, math.nan
+    reach = min(normal_cutoff(LEVEL) / 2 / math.sqrt(len(values)), 0.5)
+    low, median, high = np.quantile(values, [0.5 - reach, 0.5, 0.5 + reach])
+    return float(median), float(high - low) / (4 * reach * math.sqrt(len(values)))
+
+
 def performance(record: Record, p: int) -> dict[str, float]:
     """The row of the table for a record's parameter p. A NaN estimate has failed, and the measures leave it out."""
     truth = float(record.truth[p])
@@ -40,31 +53,30 @@ def performance(record: Record, p: int) -> dict[str, float]:
     origin = estimates[0] if n and np.isfinite(estimates[0]) else 0.0
     with np.errstate(invalid="ignore", over="ignore"):
         shift, error = _mean(estimates - origin)
+        median, median_error = _median(estimates)
         squares = (estimates - truth) ** 2
     spread = error * math.sqrt(n)
     measures = {
         "mean": (origin + shift, error),
         "bias": (origin - truth + shift, error if has_truth else math.nan),
+        "median_bias": (median - truth, median_error if has_truth else math.nan),
         "emp_se": (spread, spread / math.sqrt(2 * max(n - 1, 1))),
         "rmse": _root_mean(squares),
     }
     shares = {"converged": math.nan, "has_interval": math.nan, "failed": float((~succeeded).mean())}
     if len(record.converged):
         shares["converged"] = float(record.converged.mean())
+    if len(record.at_boundary):
+        measures["at_boundary"] = _share(record.at_boundary[p])
     if len(record.stderr):
         stderr = record.stderr[p]
         measures["model_se"] = _root_mean(stderr[succeeded & ~np.isnan(stderr)] ** 2)
-        if len(record.low):
-            low, high = record.low[p], record.high[p]
-        else:
-            probabilities = Blocks([Simplexes.of_sizes([len(stderr)])])
-            low, high = probabilities.wald_interval(record.estimates[p], normal_cutoff(LEVEL) * stderr).T
+        low, high = record.intervals(p)
         has_interval = succeeded & ~np.isnan(low) & ~np.isnan(high)
-        if has_truth and has_interval.any():
+        measures["power"] = _share(((low > 0) | (high < 0))[has_interval])
+        if has_truth:
             rounding = 1e-15 * abs(truth)
-            covers = (low <= truth + rounding) & (truth - rounding <= high)
-            share = float(covers[has_interval].mean())
-            measures["coverage"] = share, math.sqrt(share * (1 - share) / has_interval.sum())
+            measures["coverage"] = _share(((low <= truth + rounding) & (truth - rounding <= high))[has_interval])
         if len(record.converged) or has_interval.any():
             shares["has_interval"] = float(has_interval.mean())
     row = {"truth": truth}

@@ -17,20 +17,20 @@ _UNSTEADY = 0.03  # other versions may send this share of fits to another maximu
 
 def _differing(one: Record, other: Record) -> np.ndarray:
     """Where two records differ by more than rounding, as (parameters, replicates)."""
-    pairs = [(a, b) for a, b in zip(one[2:], other[2:], strict=True) if a.ndim == 2 and len(a)]
+    pairs = [(a, b) for a, b in zip(one[2:], other[2:], strict=True) if a.dtype == float and len(a)]
     finite = np.nan_to_num(one.estimates, posinf=0, neginf=0)
     scale = _CLOSE * np.nanmax(np.abs(finite), axis=1, keepdims=True)
     return np.any([~np.isclose(a, b, rtol=100 * _CLOSE, atol=scale, equal_nan=True) for a, b in pairs], axis=0)
 
 
-def has_same_data(store: Checkpoint, stored: Block, cell: Cell, block: int, n: int) -> bool:
+def has_same_data(store: Checkpoint, stored: Block, cell: Cell, block: int, piece: range) -> bool:
     """Whether a stored block is drawn again as it was. Other versions of fastem or NumPy may draw it otherwise."""
     is_current = store.versions == {current_versions()}
     if stored.data_digest is None:
         return is_current
 
     def drawn() -> int:
-        return digest_of(next(cell.batches(block, n))[0])
+        return digest_of(next(cell.batches(block, piece))[0])
 
     digest = drawn()
     # A generator that gives other data at every call has not changed, so the new data must repeat.

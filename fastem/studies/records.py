@@ -17,6 +17,8 @@ from fastem.mixture.views.names import short_names
 from fastem.models.base import Truth
 from fastem.problem.layout import PADDING
 from fastem.results.fit import Fits
+from fastem.solver.blocks import Blocks
+from fastem.solver.kinds import Simplexes
 
 LEVEL = 0.95
 
@@ -64,10 +66,39 @@ class Record(NamedTuple):
     converged: np.ndarray  # (replicates,), or empty for plain numbers
     low: np.ndarray  # the ends of the intervals like `estimates`, or (0, replicates) if they follow from `stderr`
     high: np.ndarray
+    at_boundary: np.ndarray  # (parameters, replicates), or (0, replicates) for plain numbers
+
+    def first(self, n: int) -> Record:
+        """Of that many replicates."""
+        return Record(self.names, self.truth, *(figures[..., :n] for figures in self[2:]))
+
+    def intervals(self, p: int) -> tuple[np.ndarray, np.ndarray]:
+        """The ends for parameter p, which are NaN where there is none."""
+        if len(self.low):
+            return self.low[p], self.high[p]
+        if not len(self.stderr):
+            return (np.full(self.estimates.shape[1], np.nan),) * 2
+        probabilities = Blocks([Simplexes.of_sizes([self.estimates.shape[1]])])
+        low, high = probabilities.wald_interval(self.estimates[p], normal_cutoff(LEVEL) * self.stderr[p]).T
+        return low, high
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> Record:
+        """Stores of the first formats lack the last fields. Their fits' errors tell what is on the boundary."""
+        names, truth, estimates, stderr, converged = (arrays[prefix + field] for field in cls._fields[:5])
+        low, high = (arrays.get(prefix + end, estimates[:0]) for end in ("low", "high"))
+        if (at_boundary := arrays.get(f"{prefix}at_boundary")) is None:
+            at_boundary = np.isnan(stderr) & np.isin(estimates, (0, 1)) if len(converged) else estimates[:0] > 0
+        return cls(names, truth, estimates, stderr, converged, low, high, at_boundary)
+
+    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        return {prefix + field: values for field, values in self._asdict().items()}
 
     @classmethod
     def join(cls, records: list[Record]) -> Record:
         names = records[0].names
+        if len(records) == 1:
+            return records[0]
         if different := [record.names.tolist() for record in records if not np.array_equal(record.names, names)]:
             raise ValueError(
                 f"it gave {brief(names.tolist())} for some replicates, but {brief(different[0])} for others"
@@ -98,7 +129,16 @@ def record_of(result: object, n: int, truth: Truth | None, interval: str) -> Rec
     values, stderr, low, high = np.concatenate(figures, axis=1)
     if all(own.stderr is None and own.low is None for own in given.values()):
         stderr = low = high = np.empty((0, n))
-    return Record(np.concatenate(names), np.concatenate(truths), values, stderr, np.empty(0, bool), low, high)
+    return Record(
+        np.concatenate(names),
+        np.concatenate(truths),
+        values,
+        stderr,
+        np.empty(0, bool),
+        low,
+        high,
+        np.empty((0, n), bool),
+    )
 
 
 def _from_estimates(
@@ -190,8 +230,8 @@ def _from_fits(fits: Fits, truth: Truth | None, interval: str) -> Record:
         return np.where(source[:, None] >= 0, values.T[source], unmet)
 
     ends = np.empty((2, 0, len(fits)))
-    if fits._has_errors and (interval != "wald" or not problem.space.blocks.are_probabilities):
+    if fits._has_errors and (interval != "wald" or fits._options.survey or not problem.space.blocks.are_probabilities):
         ends = np.array([shown(end, np.nan) for end in np.moveaxis(fits._intervals(LEVEL, interval), -1, 0)])
-    return Record(
-        np.array(names), truths, shown(fits._theta, 0), shown(fits._stderr_or_nan, np.nan), fits.converged, *ends
-    )
+    estimates, stderr = shown(fits._theta, 0), shown(fits._stderr_or_nan, np.nan)
+    at_boundary = shown(fits._gather(lambda solution: solution.at_boundary), True)
+    return Record(np.array(names), truths, estimates, stderr, fits.converged, ends[0], ends[1], at_boundary)

@@ -46,7 +46,7 @@ class TreeNesting(Nesting[CellCounts]):
     def _fitted_to(self, theta: np.ndarray) -> Solution | None:
         """The larger model's fits of the counts that these points of the null expect."""
         null, larger = self._null.trees, self._larger.trees
-        expected = _MANY * np.array([null.terms.probabilities(own) for own in theta])
+        expected = _MANY * null.terms.probabilities(theta)
         data = _moved(CellCounts(expected, null.terms), null, larger)
         unsmoothed = replace(self._larger, space=Space(larger.space.blocks, larger.space.fixed))
         try:

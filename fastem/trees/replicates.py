@@ -12,11 +12,11 @@ from fastem.trees.tree import Trees
 
 
 class CellSimulator(Simulator):
-    """Each tree has its total, and its cells' chances are in proportion to `chances`."""
+    """Each tree has its total, and its cells' chances are in proportion to `chances`: a row, or one a replicate."""
 
     def __init__(self, trees: Trees, chances: np.ndarray, totals: np.ndarray) -> None:
-        self._terms, self._totals, self.values_per_set = trees.terms, totals.astype(np.int64), len(chances)
-        self._chances = np.split(chances, trees.bounds[1:-1])
+        self._terms, self._totals, self.values_per_set = trees.terms, totals.astype(np.int64), chances.shape[-1]
+        self._chances = np.split(chances, trees.bounds[1:-1], axis=-1)
 
     def counts(self, n_sets: int, rng: np.random.Generator) -> np.ndarray:
         trees = zip(self._totals, self._chances, strict=True)
@@ -28,7 +28,7 @@ class CellSimulator(Simulator):
     def draw(self, n_sets: int, rng: np.random.Generator) -> CellCounts:
         return CellCounts.of(self.counts(n_sets, rng), int(self._totals.max()), self._terms)
 
-    def raw(self, n_sets: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    def raw(self, n_sets: int, n_wanted: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         yield self.counts(n_sets, rng)
 
 

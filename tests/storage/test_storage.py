@@ -1,6 +1,7 @@
 """Saving, pickling, and opening what earlier versions stored."""
 
 import datetime
+import functools
 import io
 import itertools
 import json
@@ -195,6 +196,17 @@ def test_format_1_files_with_a_design_open(name):
         np.testing.assert_allclose(fit.stderr[key], np.array(errors, float), rtol=1e-6)
 
 
+def test_stores_and_studies_of_every_format_grow_or_open(tmp_path):
+    settings = {"n": [30, 50], "tosses": 6, "n_replicates": 40, "seed": 1}
+    store = shutil.copytree(STORED / "checkpoint_v3", tmp_path / "store")
+    assert fastem.load(store).summary() == fastem.load(STORED / "format_3" / "study.fit").summary()
+    grown = fastem.study(COINS, TWO_COINS, **settings, checkpoint=store)
+    np.testing.assert_allclose(grown.table["rmse"], fastem.study(COINS, TWO_COINS, **settings).table["rmse"], atol=1e-6)
+    old = fastem.load(STORED / "format_2" / "study.fit")
+    np.testing.assert_array_equal(old.replicates["estimate"][:20], old.estimates["auto", 50]["weights[0]"])
+    assert "coverage" in old.summary()
+
+
 def test_a_version_2_store_opens_whole_and_grows(tmp_path):
     store = shutil.copytree(STORED / "checkpoint_v2", tmp_path / "store")
     stored = fastem.load(store)
@@ -210,6 +222,10 @@ def test_a_version_2_store_opens_whole_and_grows(tmp_path):
         checkpoint=store,
     )
     np.testing.assert_array_equal(grown.table["rmse"][:8], stored.table["rmse"])
+    settings = {"n": [50, 60], "conditions": conditions, "n_replicates": 30, "seed": 1}
+    call = functools.partial(fastem.study, fastem.BinomialMixture(2), {"probs": [0.2, 0.8]}, **settings)
+    assert call(checkpoint=store).summary().splitlines()[-25:] == call().summary().splitlines()[-25:]
+    assert len(fastem.load(store).replicates["estimate"]) == 3 * 2 * 4 * 30
 
 
 RELEASED = STORED / "release_0.3.0"

@@ -62,16 +62,16 @@ def test_adding_a_condition_computes_only_that_one(tmp_path):
     first = run(11, 12, 13)
     sizes.clear()
     second = run(11, 12, 13, 14)
-    assert sizes == [11, 14]  # one stored block checks the method
+    assert sizes[0] == 11 and set(sizes[1:]) == {14}  # one stored batch checks the method
     assert_same(second.estimates["m", (12, "rows"), 12], first.estimates["m", (12, "rows"), 12])
     second.save(tmp_path / "saved")
     for back in (fastem.load(tmp_path / "store"), fastem.load(tmp_path / "saved")):
         assert back.summary() == second.summary() and back.estimates.keys() == second.estimates.keys()
-    with pytest.raises(ValueError, match="differs in n"):
+    with pytest.raises(ValueError, match="differs in tosses"):
         fastem.study(
             COINS,
             TWO_COINS,
-            conditions={(11, "rows"): {}},
+            conditions={(11, "rows"): {"tosses": 9}},
             methods={"m": counted},
             checkpoint=tmp_path / "store",
             **SETTINGS,
@@ -83,7 +83,7 @@ def test_a_changed_generator_is_refused(tmp_path):
     assert fastem.study(generate=normal, **settings).summary() == fastem.study(generate=normal, **settings).summary()
     with pytest.raises(ValueError, match="another version of generate"):
         fastem.study(generate=lambda rng, n, r: {"x": rng.normal(3, 1, (r, n))}, **settings)
-    with pytest.raises(RuntimeError, match=r"generate failed at n=20.* 30 replicates along the first axis"):
+    with pytest.raises(RuntimeError, match=r"generate failed at n=20.* 25 replicates along the first axis"):
         fastem.study(generate=lambda rng, n, r: np.zeros(n), **settings | {"checkpoint": None})
 
 
@@ -91,7 +91,7 @@ def test_each_estimate_gets_the_measures_that_its_fields_allow():
     def method(heads):
         fits = COINS.fit_many(heads, tosses=10).aligned_to({"probs": [0.8, 0.45]})
         low, high = np.moveaxis(fits.confint(method="wald")["probs"], -1, 0)
-        some = np.where(np.arange(len(heads)) % 4, fits.params["probs"][:, 0], np.nan)
+        some = np.where(heads[:, 0] % 4, fits.params["probs"][:, 0], np.nan)
         return {
             "probs": Estimates(fits.params["probs"], low=low, high=high),
             "weights[0]": fits.shares[:, 0],
@@ -109,8 +109,8 @@ def test_each_estimate_gets_the_measures_that_its_fields_allow():
     assert own.loc["weights[0]", "bias"] == pytest.approx(fit.loc["weights[0]", "bias"])
     assert own.loc[["weights[0]", "bic"], ["coverage", "model_se", "has_interval"]].isna().all(axis=None)
     values = study.estimates["own", 200]["own"]
-    assert own.loc["own", ["failed", "model_se"]].tolist() == pytest.approx([0.25, 0.01])
-    assert own.loc["own", "coverage"] == (abs(values - 0.8) < 0.0195996).sum() / 525
+    assert own.loc["own", ["failed", "model_se"]].tolist() == pytest.approx([np.isnan(values).mean(), 0.01])
+    assert own.loc["own", "coverage"] == (abs(values - 0.8) < 0.0195996).sum() / np.isfinite(values).sum()
 
 
 @pytest.mark.parametrize("keyword", ["groups", "covariates"])

@@ -41,7 +41,7 @@ def test_the_table_follows_its_definitions():
     study = fastem.study(
         BinomialMixture(1), {"probs": [0.1]}, n=3, tosses=10, n_replicates=500, seed=1, methods={"one": fit}
     )
-    estimates, errors = batches[0].params["probs"][:, 0], batches[0].stderr["probs"][:, 0]
+    estimates, errors = np.hstack([[own.params["probs"][:, 0], own.stderr["probs"][:, 0]] for own in batches])
     np.testing.assert_array_equal(study.estimates["one", 3]["probs[0]"], estimates)
     p, se = estimates[estimates > 0], errors[estimates > 0]
     coverage = np.mean(abs(special.logit(p) - special.logit(0.1)) < 1.959964 * se / (p * (1 - p)))
@@ -62,7 +62,7 @@ def test_the_table_follows_its_definitions():
     }
     assert len(se) < 500
     assert {name: study.table[name][1] for name in expected} == pytest.approx(expected)
-    assert pd.DataFrame(study.table).shape == pl.DataFrame(study.table).shape == (2, 19)
+    assert pd.DataFrame(study.table).shape == pl.DataFrame(study.table).shape == (2, 25)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_failing_method_is_named_and_finished_blocks_are_kept(tmp_path):
 
     def mean(heads):
         calls.append(heads.shape)
-        if len(calls) == 4:
+        if heads.shape == (539, 400) and calls.count(heads.shape) == 1:
             raise KeyError("oops")
         return {"mean": heads.mean(axis=1)}
 
@@ -135,8 +135,8 @@ def test_a_failing_method_is_named_and_finished_blocks_are_kept(tmp_path):
         fastem.study(COINS, TWO_COINS, **arguments, checkpoint=tmp_path)
     assert isinstance(caught.value.__cause__, KeyError)
     assert len(caught.value.partial.estimates["mean", 400]["mean"]) == 5461
-    resumed = fastem.study(COINS, TWO_COINS, **arguments, checkpoint=tmp_path)
-    assert calls[4:] == [calls[0], (539, 400)]  # a stored block as a check, and the missing one
+    n_calls, resumed = len(calls), fastem.study(COINS, TWO_COINS, **arguments, checkpoint=tmp_path)
+    assert calls[n_calls:] == [calls[0], (539, 400)]  # a stored batch as a check, and the missing one
     assert_same_table(resumed, fastem.study(COINS, TWO_COINS, **arguments))
 
 
@@ -158,7 +158,7 @@ def test_a_killed_study_resumes_to_the_bit(tmp_path):
     assert_same_table(fastem.study(COINS, TWO_COINS, **settings, checkpoint=tmp_path), whole)
 
 
-@pytest.mark.parametrize("change", [{"seed": 2}, {"n": 100}, {"tosses": 9}, {"n_replicates": 20}, {"tol": 1e-6}])
+@pytest.mark.parametrize("change", [{"seed": 2}, {"tosses": 9}, {"tol": 1e-6}])
 def test_another_studys_store_is_refused_untouched(tmp_path, change):
     settings = {**SETTINGS, "n_replicates": 10, "checkpoint": tmp_path}
     fastem.study(COINS, TWO_COINS, **settings)
@@ -214,9 +214,10 @@ def test_of_two_studies_that_start_on_one_store_one_is_refused(tmp_path, attempt
 
 
 def test_a_nan_is_counted_and_the_rest_are_used():
-    methods = {"count": lambda heads: {"i": np.append(np.nan, np.arange(1, 100))}}
-    table = fastem.study(COINS, TWO_COINS, n=20, tosses=10, n_replicates=100, seed=1, methods=methods).table
-    assert (table["mean"][0], table["failed"][0]) == (50, 0.01)
+    methods = {"count": lambda heads: {"i": np.append(np.nan, np.arange(1, 20))}}
+    study = fastem.study(COINS, TWO_COINS, n=20, tosses=10, n_replicates=20, seed=1, methods=methods)
+    assert (study.table["mean"][0], study.table["failed"][0]) == (10, 0.05)
+    assert "i: replicate 0 is left out, having failed" in study.summary()
 
 
 def test_coverage_is_that_of_the_chosen_interval():

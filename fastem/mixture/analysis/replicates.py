@@ -106,12 +106,15 @@ class _Listed(Simulator):
             return self._rows.reweighted(frequencies, NO_BOUNDS)
         return self._rows.select(np.flatnonzero(seen), frequencies[:, seen])
 
-    def raw(self, n_sets: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    def raw(self, n_sets: int, n_wanted: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         values, frequencies = np.hstack(self._rows.tables()), self._frequencies(n_sets, rng)
         size = int(self._totals.sum()) * values.shape[1]
         fits_in_memory(8 * size, "one replicate's rows")
+        if len(self._totals) == 1:  # its rows are shuffled replicate by replicate, so the later ones need not be
+            frequencies = frequencies[:n_wanted]
         for sets in spans(n_sets, _RAW_BATCH // size):
-            own = frequencies[sets]
+            if not len(own := frequencies[sets]):
+                return
             rows = np.tile(np.arange(len(values), dtype=np.int32), len(own)).repeat(own.ravel()).reshape(len(own), -1)
             for alike in np.split(rows, np.cumsum(self._totals)[:-1], axis=1):
                 rng.permuted(alike, axis=1, out=alike)
@@ -137,7 +140,7 @@ class _RowByRow(Simulator):
     def draw(self, n_sets: int, rng: np.random.Generator) -> Rows:
         return compress(reader_of(self._mixture, *self._rows(n_sets, rng), n_sets), slice(0, n_sets), Workers(1))
 
-    def raw(self, n_sets: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    def raw(self, n_sets: int, n_wanted: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         tables = self._rows(n_sets, rng)[0]
         yield (tables[0] if len(tables) == 1 else np.hstack(tables)).reshape(n_sets, self._totals.sum(), -1)
 

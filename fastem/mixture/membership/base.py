@@ -187,11 +187,13 @@ class Designed(Membership):
         """Combinations of the terms that a smaller design might have, (terms, combinations), the constant first."""
 
     def drawer(self, weights: np.ndarray, rows: np.ndarray) -> DrawComponents:
-        def draw(n: int, design: Columns, rng: np.random.Generator) -> np.ndarray:
-            limits = self.chances(rows, design).cumsum(axis=1)
-            return (rng.random((n, 1)) * limits[:, -1:] >= limits[:, :-1]).sum(axis=1, dtype=np.int32)
+        return lambda n, design, rng: draw_from(self.chances(rows, design), rng)
 
-        return draw
+
+def draw_from(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A component for each row."""
+    limits = chances.cumsum(axis=1)
+    return (rng.random((len(limits), 1)) * limits[:, -1:] >= limits[:, :-1]).sum(axis=1, dtype=np.int32)
 
 
 def softmax(log_odds: np.ndarray) -> np.ndarray:

@@ -82,14 +82,12 @@ class VaryingStarts(DesignedStarts, Staged):
         return self._joined(self._matched(np.array(fits), groups, sizes, options.start)), agreement
 
     def _of_group(self, theta: np.ndarray, g: int) -> np.ndarray:
-        """One group's part of a vector."""
+        """One group's part of a vector, or of several."""
         mixture, is_own = self.mixture, self._copies.groups == g
-        matrix = np.ones((self._invariant.n_features, mixture.n_components))
-        matrix[0], matrix[self._copies.sources[is_own]] = (
-            mixture.membership_rows(theta)[g],
-            mixture.matrices(theta)[is_own],
-        )
-        return matrix.ravel()
+        matrices = np.ones((*theta.shape[:-1], self._invariant.n_features, mixture.n_components))
+        matrices[..., 0, :] = mixture.membership_rows(theta)[..., g, :]
+        matrices[..., self._copies.sources[is_own], :] = mixture.matrices(theta)[..., is_own, :]
+        return matrices.reshape(*theta.shape[:-1], -1)
 
     def _matched(self, fits: np.ndarray, groups: list[Rows], sizes: np.ndarray, start: np.ndarray | None) -> np.ndarray:
         """(groups, sets, size), with components in the order of any start, or else nearest to the groups' mean."""
