@@ -45,7 +45,7 @@ def _with_components_matched(mixture: Mixture, params: Mapping, shape: Shape) ->
 def _with_terms_matched(mixture: Mixture, params: Mapping, shape: Shape) -> Mapping:
     ours, theirs = mixture.membership, membership_of(shape)
     terms = [term for term in theirs.terms_of(ours) if term is not None]
-    if ours.key not in params or not 0 < len(terms) == ours.n_terms:
+    if ours.key not in params or not 0 < len(terms) == ours.n_terms or np.ndim(params[ours.key]) != 2:
         return params
     return {**params, ours.key: np.take(params[ours.key], terms, ours.term_axis)}
 

@@ -11,8 +11,8 @@ from fastem.families.categorical.family import Categorical
 from fastem.families.categorical.reader import item_reader
 from fastem.families.categorical.responses import MOST_CATEGORIES
 from fastem.families.categorical.stray import check_stray, stray_spellings
-from fastem.families.gaussian.family import Gaussian, read_measurements, surveys_of
-from fastem.families.gaussian.scales import Scale, Survey, refusal_of
+from fastem.families.gaussian.family import Gaussian, read_measurements, summaries_of
+from fastem.families.gaussian.scales import ColumnSummary, Scale, refusal_of
 from fastem.families.gaussian.values import MeasurementReader
 from fastem.families.poisson.items import PoissonItems, count_reader, read_counts
 from fastem.hints import CategoriesLike, FamiliesLike, MissingLike
@@ -71,9 +71,9 @@ def _lacking(family: Items, reader: ValueReader, data: Keywords) -> str:
     return f"column {brief(item)} has nothing in it in group {brief(group)}, so it cannot be among the varying items"
 
 
-class _ChunkSurvey(NamedTuple):
+class _ChunkSummary(NamedTuple):
     categories: Categories
-    gaussians: list[Survey]
+    gaussians: list[ColumnSummary]
 
 
 class ItemSettings(NamedTuple):
@@ -160,7 +160,7 @@ class ItemSettings(NamedTuple):
         reader.cautions = stray_spellings(values, listed)
         return categories, reader
 
-    def _survey_chunk(self, data: Keywords, many: bool) -> _ChunkSurvey | None:
+    def _summarise_chunk(self, data: Keywords, many: bool) -> _ChunkSummary | None:
         _, tables = self._tables(data, many)
         try:
             weights = next(iter(tables.values())).stack.weights(data["sample_weight"])
@@ -169,20 +169,22 @@ class ItemSettings(NamedTuple):
         categories: Categories = ()
         if (items := tables.get(CATEGORICAL)) is not None:
             categories = ItemValues(items, data["sample_weight"]).categories(self._listed(items.items))
-        gaussians = surveys_of(read_measurements(tables[GAUSSIAN]), weights) if GAUSSIAN in tables else []
-        return _ChunkSurvey(categories, gaussians)
+        gaussians = summaries_of(read_measurements(tables[GAUSSIAN]), weights) if GAUSSIAN in tables else []
+        return _ChunkSummary(categories, gaussians)
 
     def shape_of_chunks(self, chunks: Chunks | LazySets, n_columns: int, many: bool) -> Shape:
         shape, places = self._names(range(n_columns)), self._places(range(n_columns))
         items = places.get(CATEGORICAL, ())
         listed, found = self._listed(items), []
         if not all(listed) or GAUSSIAN in places:
-            found = [each for each in chunks.gather(self._survey_chunk, many) if each is not None]
+            found = [each for each in chunks.gather(self._summarise_chunk, many) if each is not None]
         if GAUSSIAN in places:
-            surveys = [Survey.joined([each.gaussians[j] for each in found]) for j in range(len(places[GAUSSIAN]))]
-            if refusal := refusal_of(surveys, places[GAUSSIAN]):
+            summaries = [
+                ColumnSummary.joined([each.gaussians[j] for each in found]) for j in range(len(places[GAUSSIAN]))
+            ]
+            if refusal := refusal_of(summaries, places[GAUSSIAN]):
                 raise ValueError(refusal)
-            shape["scales"] = [survey.scale for survey in surveys]
+            shape["scales"] = [summary.scale for summary in summaries]
         if items:
             shape["categories"] = listed if all(listed) else self._merged([each.categories for each in found], items)
         return shape
@@ -190,7 +192,7 @@ class ItemSettings(NamedTuple):
     def _merged(self, found: list[Categories], items: Sequence) -> Categories:
         merged = tuple(in_order({value for each in found for value in each[j]}) for j in range(len(items)))
         check_found(merged, items)
-        # Surveyed once more, as one small table, for spellings that differ only between chunks.
+        # Read once more, as one small table, for spellings that differ only between chunks.
         examples = np.array([[own[i % len(own)] for own in merged] for i in range(max(map(len, merged)))], object)
         listed, table = self._listed(items), read_items(examples, False, None)._replace(items=items)
         return completed(ItemValues(table).categories(listed), listed, {}, self.ties, items)
@@ -249,10 +251,10 @@ class ItemSettings(NamedTuple):
 
 def _read_gaussians(table: ItemTable, weights: np.ndarray | None) -> tuple[list[Scale], ValueReader]:
     columns = read_measurements(table)
-    surveys = surveys_of(columns, weights)
-    scales = [survey.scale for survey in surveys]
+    summaries = summaries_of(columns, weights)
+    scales = [summary.scale for summary in summaries]
     reader = MeasurementReader(table.stack, columns, np.array(scales))
-    reader.refusal = refusal_of(surveys, table.items)
+    reader.refusal = refusal_of(summaries, table.items)
     reader.cautions = [] if reader.refusal else stray_measurements(table, columns)
     return scales, reader
 

@@ -312,7 +312,7 @@ class MixtureModel(MixtureSettings, PublicModel):
         made = SimulatedData(mixture, keywords, (n_rows,), np.int64)
         if design is not None:  # all replicates have it, so it is prepared once
             problem = self._problem_of(
-                {**mixture.shape(), **membership.to_fit([membership.survey(design, None)]).shape()}
+                {**mixture.shape(), **membership.to_fit([membership.summary(design, None)]).shape()}
             )
         simulator, as_data = study_simulator(problem.mixture, theta, made, design)
         return Condition(Truth(problem, theta), (n_rows,), simulator, as_data)

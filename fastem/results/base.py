@@ -208,10 +208,20 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
         with default_threads(workers.n_threads):
             return workers.map(lambda part: uncertainty(part, workers, covariances, sandwich), self._solutions)
 
+    @property
+    def _covariances(self) -> list[Uncertainty]:
+        """Those of one fit are kept, as several calls need them. Those of many could fill the memory."""
+        return self._invert(covariances=True) if self._many else self._kept_covariances
+
+    @cached_property
+    def _kept_covariances(self) -> list[Uncertainty]:
+        return self._invert(covariances=True)
+
     @cached_property
     def _uncertainties(self) -> list[Uncertainty]:
         """Of each solution."""
-        parts = self._invert(covariances=False)
+        is_sandwich = self._options.weight_type == SAMPLING and not self._many  # which has the covariances anyway
+        parts = self._covariances if is_sandwich else self._invert(covariances=False)
         if self._options.tol > 0:
             on_ridge = joined([part.on_ridge for part in parts])
             self._warn_unidentified(on_ridge & (self._known_ridges == UNDECIDED))
@@ -500,9 +510,7 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
         """The covariance matrix of the estimates, in the order of `param_names`."""
         shown = self._problem.layout.shown
         self._check_weights("a covariance")
-        return self._public(
-            joined([part.covariances[:, shown[:, None], shown] for part in self._invert(covariances=True)])
-        )
+        return self._public(joined([part.covariances[:, shown[:, None], shown] for part in self._covariances]))
 
     def to_dict(self) -> dict[str, Any]:
         """The figures in plain JSON types.

@@ -232,14 +232,12 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
         """
         entries = tested_entries(self._mixture_with("covariates to test"), name)
         self._check_weights("a test")
-        covariances = joined(
-            [part.covariances[:, entries[:, None], entries] for part in self._invert(covariances=True)]
-        )
+        covariances = joined([part.covariances[:, entries[:, None], entries] for part in self._covariances])
         return wald_test(name, self._theta[:, entries], covariances, self._design_df, self._survey_note, self._public)
 
     def _first_step(self) -> FirstStep:
         self._check_weights("a second step")
-        return list(zip(self._solutions, self._invert(covariances=True), strict=True))
+        return list(zip(self._solutions, self._covariances, strict=True))
 
     @spelled_out
     def goodness_of_fit(

@@ -45,7 +45,7 @@ class ComponentFigures[Real, Whole, Flag, Text](Result[Real, Whole, Flag, Text])
         self._check_weights("a standard error")
         mixture, variances = self._mixture_with(), []
         with default_threads(self._options.n_threads):
-            for solution, known in zip(self._solutions, self._invert(covariances=True), strict=True):
+            for solution, known in zip(self._solutions, self._covariances, strict=True):
                 for s, theta in enumerate(solution.best.theta):
                     gradients = share_gradients(mixture, _rows(solution), s, theta)
                     own = ((gradients @ np.nan_to_num(known.covariances[s])) * gradients).sum(axis=1)

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-lazy from scipy.special import chdtrc
-lazy from scipy.stats import binom
+lazy from scipy.special import bdtr, chdtrc
 
 from fastem.families.glm.extension import FormExtension
 from fastem.families.glm.family import form_of, glm
@@ -64,7 +63,9 @@ def _completed(tests: Tests, statistics: np.ndarray, n_tests: int, advice: str) 
     """Each of the `statistics` is the sum of that many."""
     columns, dfs = dict(tests.columns), np.arange(1, n_tests + 1)
     is_replaced = np.isnan(columns["pvalue"].astype(float)) & ~np.isnan(statistics)
-    pvalues = np.where(statistics > 0, chdtrc(dfs, statistics[:, None]) @ binom.pmf(dfs, n_tests, 0.5), 1.0)
+    pvalues = np.where(
+        statistics > 0, chdtrc(dfs, statistics[:, None]) @ np.diff(bdtr(np.append(0, dfs), n_tests, 0.5)), 1.0
+    )
     figures: dict[str, ArrayLike] = {
         "pvalue": pvalues,
         "_statistic": statistics,

@@ -113,6 +113,8 @@ def test_means_cover_where_gaps_depend_on_the_class_and_a_covariate(n):
     )
     means = TWO.fit_many(responses, init=truth).outcome_means(responses, outcome=outcome, adjust_for=z)
     is_covered = abs(means.means - z[~np.isnan(outcome)].mean() - [0, 1]) < 1.96 * means.stderr
+    fits = TWO.fit_many(responses[:3])
+    np.testing.assert_allclose(fits.bch_weights(responses[:3])[2], fits[2].bch_weights(responses[2]), atol=1e-7)
     assert is_covered.mean(axis=0) == pytest.approx([0.95] * 2, abs=0.03)
     assert np.mean(abs(means.pairs["difference"] + 1) < 1.96 * means.pairs["stderr"]) == pytest.approx(0.95, abs=0.03)
 

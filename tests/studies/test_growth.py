@@ -155,5 +155,10 @@ def test_replicates_parameters_may_be_short_shared_or_wrong():
     classes, high = fastem.LatentClass(2), np.array([0.0, 1.0, 1.0])[:, None, None] * np.ones((2, 4))
     z, params = np.zeros(50), {"probs": high, "coef": [[0, 0], [0, 1]]}
     assert classes.simulate(params, 50, covariates=z, n_replicates=3).mean(axis=(1, 2)).tolist() == [0, 1, 1]
+    fits = classes.fit_many(
+        classes.simulate({"probs": [[0.2] * 4, [0.8] * 4]}, 300, n_replicates=3, seed=1),
+        covariates=(three := np.sin(np.arange(300)[:, None] * [1, 2, 3])),
+    )
+    assert classes.simulate(fits.params, 300, covariates=three, n_replicates=3).shape == (3, 300, 4)
     with pytest.raises(ValueError, match=r"replicate 2 of params\['probs'\]"):
         COINS.simulate({"probs": [[0.1, 0.2], [0.3, 0.4], [0.5, 1.2]]}, 5, tosses=3, n_replicates=3)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastem.families.gaussian.block import MEAN, MEAN_DIVISOR, N_ENTRIES, VARIANCE, Normals
-from fastem.families.gaussian.scales import Survey
+from fastem.families.gaussian.scales import ColumnSummary
 from fastem.families.gaussian.values import MeasurementReader
 from fastem.inputs.checks import holds
 from fastem.inputs.frames import positions
@@ -92,7 +92,7 @@ def read_measurements(table: ItemTable) -> np.ndarray:
     return columns
 
 
-def surveys_of(columns: np.ndarray, weights: np.ndarray | None) -> list[Survey]:
+def summaries_of(columns: np.ndarray, weights: np.ndarray | None) -> list[ColumnSummary]:
     """Of the rows that have any weight."""
     counted = columns if weights is None or weights.all() else columns[:, weights > 0]
-    return [Survey.of(column[~np.isnan(column)] if np.isnan(column.sum()) else column) for column in counted]
+    return [ColumnSummary.of(column[~np.isnan(column)] if np.isnan(column.sum()) else column) for column in counted]

@@ -29,7 +29,7 @@ class Scale(NamedTuple):
         return cls.of(np.median(means), max(means.var() + variances.mean(), LEAST_SPREAD**2))
 
 
-class Survey(NamedTuple):
+class ColumnSummary(NamedTuple):
     """Of one column, in some of the rows."""
 
     n: int
@@ -39,7 +39,7 @@ class Survey(NamedTuple):
     least_gap: float
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Survey:
+    def of(cls, values: np.ndarray) -> ColumnSummary:
         """`values` has no gaps."""
         if not len(values):
             return cls(0, 0.0, 0.0, 0.0, np.inf)
@@ -53,7 +53,7 @@ class Survey(NamedTuple):
         return cls(len(values), median, mean, variance, gaps.min(where=gaps > 0, initial=np.inf))
 
     @classmethod
-    def joined(cls, parts: Sequence[Survey]) -> Survey:
+    def joined(cls, parts: Sequence[ColumnSummary]) -> ColumnSummary:
         if not (parts := [part for part in parts if part.n]):
             return cls.of(np.empty(0))
         n, medians, means, variances, gaps = np.array(parts).T
@@ -69,13 +69,13 @@ class Survey(NamedTuple):
         return Scale.of(self.median, self.variance, min(self.least_gap, 2 * self.variance**0.5))
 
 
-def refusal_of(surveys: Sequence[Survey], items: Sequence) -> str:
+def refusal_of(summaries: Sequence[ColumnSummary], items: Sequence) -> str:
     """Why some column cannot be fitted, if one cannot."""
-    for survey, item in zip(surveys, items, strict=True):
-        if not survey.n:
+    for summary, item in zip(summaries, items, strict=True):
+        if not summary.n:
             return f"column {brief(item)} has nothing in it"
-        if survey.least_gap == np.inf:
-            return f"column {brief(item)} is constant, at {brief(survey.median)}, so it has no variance. Leave it out"
-        if survey.variance < LEAST_SPREAD**2:
+        if summary.least_gap == np.inf:
+            return f"column {brief(item)} is constant, at {brief(summary.median)}, so it has no variance. Leave it out"
+        if summary.variance < LEAST_SPREAD**2:
             return f"column {brief(item)} varies by less than {LEAST_SPREAD:g}. Give it a smaller unit"
     return ""

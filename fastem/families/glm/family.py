@@ -97,8 +97,8 @@ class Glm(Regression, Ranked):
         def draw(labels: np.ndarray, patterns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             visits = patterns.reshape(len(patterns), -1, 1 + form.n_predictors)
             table = np.empty((len(labels), visits.shape[1], 2 + form.n_predictors))
-            table[..., 1:], own = visits, labels[:, None, None].astype(np.int64)
-            means = np.take_along_axis(form.means(theta, table[..., 2:]), own, axis=2)[..., 0]
+            table[..., 1:] = visits
+            means = form.own_means(theta.T[labels], table[..., 2:])
             table[..., 0] = response.draw(means, form.dispersions(theta)[labels, None], table[..., 1], rng)
             table[..., 1] = response.second(table[..., 0], table[..., 1])
             return table.reshape(len(labels), -1)

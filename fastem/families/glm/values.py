@@ -47,6 +47,14 @@ class Form(NamedTuple):
         slopes = theta[1 : 1 + self.n_predictors]
         return self.response.mean(theta[0] + np.einsum("...p,pk->...k", predictors, slopes))
 
+    def own_means(self, theta: np.ndarray, predictors: np.ndarray) -> np.ndarray:
+        """(units, visits), where each unit has a row of `theta`: that of its component."""
+        if self.predictors is None:
+            return np.broadcast_to(theta[:, :1], predictors.shape[:-1])
+        return self.response.mean(
+            theta[:, :1] + np.einsum("uvp,up->uv", predictors, theta[:, 1 : 1 + self.n_predictors])
+        )
+
     def dispersions(self, theta: np.ndarray) -> np.ndarray:
         return theta[self.first_of_dispersion] if self.is_dispersed else np.zeros(theta.shape[1])
 

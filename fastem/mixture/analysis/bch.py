@@ -73,14 +73,17 @@ def bch_weights(
     reader = read_values(mixture, named_arguments(mixture, data), many)
     stack, first_set, parts = reader.stack, 0, []
     stack.check_sets(sum(solution.data.n_sets for solution in solutions))
-    for solution in solutions:
-        for s in range(solution.data.n_sets):
-            rows = as_they_are(reader, stack.bounds[first_set + s : first_set + s + 2], Workers())
-            first = solution.only(s)
-            lacks_weights = reader.weights is None and first.options.has_weights
-            found = Assignment.of(mixture, at_hand(first.data).unannotated if lacks_weights else rows, first)
-            assigned = report_each(rows, found.theta, Workers())[:, :-1].argmax(axis=1)
-            parts.append(np.where(rows.occupied[:, None], (found.unmixing[0] * found.sizes)[assigned], 0))
-        first_set += solution.data.n_sets
+    for first in solutions:
+        rows = as_they_are(reader, stack.bounds[first_set : first_set + first.data.n_sets + 1], Workers())
+        if reader.weights is None and first.options.has_weights:
+            fits = [first.only(s) for s in range(first.data.n_sets)]
+            found = [Assignment.of(mixture, at_hand(fit.data).unannotated, fit) for fit in fits]
+        else:
+            found = [Assignment.of(mixture, rows, first)]
+        tables = np.concatenate([own.unmixing * own.sizes[:, None] for own in found])
+        assigned = report_each(rows, np.concatenate([own.theta for own in found]), Workers())[:, :-1].argmax(axis=1)
+        sets = np.arange(len(tables)).repeat(np.diff(rows.set_bounds))
+        parts.append(np.where(rows.occupied[:, None], tables[sets, assigned], 0))
+        first_set += first.data.n_sets
     weights = for_given_rows(stack, np.concatenate(parts))
     return in_data_sets(stack.given, weights) if many else weights

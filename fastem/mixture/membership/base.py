@@ -106,12 +106,12 @@ class Membership(ABC):
     def encode(self, value: object, stack: Stack, markers: Sequence) -> Columns | None:
         """From the argument `keyword` to the design."""
 
-    def survey(self, design: Columns | None, weights: np.ndarray | None) -> np.ndarray:
+    def summary(self, design: Columns | None, weights: np.ndarray | None) -> np.ndarray:
         """What `to_fit` must know of one part of the rows."""
         return np.fromiter(self.group_labels, object)
 
-    def to_fit(self, surveys: Sequence[np.ndarray]) -> Membership:
-        """Checked and prepared for rows whose parts gave these surveys."""
+    def to_fit(self, summaries: Sequence[np.ndarray]) -> Membership:
+        """Checked and prepared for rows whose parts gave these summaries."""
         return self
 
     @abstractmethod

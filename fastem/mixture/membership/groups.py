@@ -49,8 +49,8 @@ class Groups(Designed):
         column.refuse_gaps(codes < 0)
         return [codes]
 
-    def to_fit(self, surveys: Sequence[np.ndarray]) -> Groups:
-        return self if len(surveys) == 1 else Groups(in_order({label for labels in surveys for label in labels}))
+    def to_fit(self, summaries: Sequence[np.ndarray]) -> Groups:
+        return self if len(summaries) == 1 else Groups(in_order({label for labels in summaries for label in labels}))
 
     def terms(self, design: Columns) -> np.ndarray:
         return (design[0][:, None] == np.arange(self.n_terms)).astype(float)

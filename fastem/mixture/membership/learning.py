@@ -27,7 +27,7 @@ class Learnt(NamedTuple):
     cautions: list[str]
 
     def to_fit(self, weights: np.ndarray | None) -> Membership:
-        return self.membership.to_fit([self.membership.survey(self.design, weights)])
+        return self.membership.to_fit([self.membership.summary(self.design, weights)])
 
 
 def is_designed(data: Mapping[str, object]) -> bool:

@@ -71,12 +71,12 @@ class Logit(Designed):
     def encode(self, value: object, stack: Stack, markers: Sequence) -> Columns:
         return self.covariates.encode(value, stack, markers)
 
-    def survey(self, design: Columns | None, weights: np.ndarray | None) -> np.ndarray:
+    def summary(self, design: Columns | None, weights: np.ndarray | None) -> np.ndarray:
         assert design is not None
         return triangular_factor(design, weights)
 
-    def to_fit(self, surveys: Sequence[np.ndarray]) -> Logit:
-        return Logit(self.covariates.orthonormal(surveys))
+    def to_fit(self, summaries: Sequence[np.ndarray]) -> Logit:
+        return Logit(self.covariates.orthonormal(summaries))
 
     def terms(self, design: Columns) -> np.ndarray:
         return with_constant(design)

@@ -82,7 +82,7 @@ def _read_chunk(
     learnt, labels = read_design(data, stack, markers), read_labels(data["labels"], stack, n_components, markers)
     if data["sample_weight"] is not None:  # these are checked later, where an error can name the row
         weights = np.fmax(stack.column(data["sample_weight"], "sample_weight"), 0)
-    return Findings(learnt.membership, labels.names, learnt.cautions), learnt.membership.survey(learnt.design, weights)
+    return Findings(learnt.membership, labels.names, learnt.cautions), learnt.membership.summary(learnt.design, weights)
 
 
 def read_by_chunk(
@@ -91,7 +91,9 @@ def read_by_chunk(
     """What `read_in_memory` found, with what it left."""
     if not is_designed(data) and not is_lazy(data["labels"]):
         return known
-    found, surveys = zip(*chunks.gather(_read_chunk, isinstance(chunks, LazySets), n_components, markers), strict=True)
-    membership = found[0].membership.to_fit(surveys) if is_designed(data) else known.membership
+    found, summaries = zip(
+        *chunks.gather(_read_chunk, isinstance(chunks, LazySets), n_components, markers), strict=True
+    )
+    membership = found[0].membership.to_fit(summaries) if is_designed(data) else known.membership
     names = known.names or in_order({name for each in found for name in each.names})
     return Findings(membership, names, known.cautions + next((each.cautions for each in found if each.cautions), []))
