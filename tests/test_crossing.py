@@ -72,7 +72,7 @@ def test_many_fits_are_each_fit(fitted):
         assert_close(fits[i].params, fit.params, atol=1e-6)
         assert_close(fits[i].stderr, fit.stderr, atol=1e-6)
         np.testing.assert_allclose([means.means[i], means.stderr[i]], [alone.means, alone.stderr], atol=1e-5)
-        assert tests[i].g2 == pytest.approx(fit.goodness_of_fit().g2, abs=1e-3, nan_ok=True)
+        assert tests[i].g2 == pytest.approx(fit.goodness_of_fit(1).g2, abs=1e-3, nan_ok=True)
     assert fits.n_obs[1] < fit.n_obs
 
 

@@ -36,6 +36,9 @@ _NO_TABLE = (
 _SAMPLED = "No p-value: under sampling weights, the statistics do not have their usual distribution."
 _HEADING = "Goodness of fit"
 _FIGURES = "g2", "pearson", "df", "pvalue", "_statistic", "_statistic_df", "_pooled_pearson"
+# A bootstrap that was not asked for stops at a look once enough replicates reach the statistic (Besag & Clifford 1991).
+UNASKED = 0  # as a number of replicates
+_EARLY_LOOKS, _MOST_UNASKED, _ENOUGH_REACHING = (19, 49, 99), 199, 10
 _MOST_PRIOR = 1.0  # a larger pseudocount pulls the estimate too far from the maximum
 
 
@@ -172,16 +175,24 @@ def goodness(
     (test,) = chi_squared_tests(solution, np.zeros(1, np.int64), np.array([identified]), workers)
     if n_replicates is None or solution.options.weight_type == SAMPLING or math.isnan(test.g2):
         return test
-    options, simulator = refit_options(solution, n_replicates, seed), problem.replicates.simulator(data, solution.theta)
+    options, simulator = (
+        refit_options(solution, n_replicates or _MOST_UNASKED, seed),
+        problem.replicates.simulator(data, solution.theta),
+    )
     function = functools.partial(_replicated, problem, options)
-    replicated = np.concatenate(for_replicates(function, simulator, problem, options, seed, workers))
     name, statistic = (
         ("Pearson X2", test.pearson) if problem.tables and problem.tables.needs_pearson else ("G2", test.g2)
     )
+    replicated = np.empty(0)
+    for stop in (*(_EARLY_LOOKS if n_replicates == UNASKED else ()), options.n_sets):
+        parts = for_replicates(function, simulator, problem, options, seed, workers, range(len(replicated), stop))
+        replicated = np.concatenate([replicated, *parts])
+        if np.count_nonzero(replicated >= statistic) >= _ENOUGH_REACHING:
+            break
     return replace(
         test,
         pvalue=bootstrap_pvalue(statistic, replicated, 2 * rounding_of(solution)),
-        note=f"The p-value is from {n_replicates:,} parametric bootstrap replicates of {name}.",
+        note=f"The p-value is from {len(replicated):,} parametric bootstrap replicates of {name}.",
         _name=name,
         _statistic=statistic,
         _statistic_df=math.nan,

@@ -18,7 +18,7 @@ from fastem.hints import (
     TableLike,
     WeightedRows,
 )
-from fastem.inference.goodness import GoodnessOfFit, Tests, goodness, goodness_of_each
+from fastem.inference.goodness import UNASKED, GoodnessOfFit, Tests, goodness, goodness_of_each
 from fastem.inference.refits import rounding_of
 from fastem.inputs.checks import check_seed, whole_number
 from fastem.inputs.keywords import spelled_out
@@ -38,8 +38,6 @@ from fastem.results.dispersion import advice_for, completed, dispersion_statisti
 from fastem.results.outcomes import OutcomeMeans, tested_means
 from fastem.results.status import warn, warn_empty, warn_impossible
 from fastem.results.wald import WaldTest, tested_entries, wald_test
-
-_REPLICATES_UNASKED = 199
 
 
 class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Text]):
@@ -246,7 +244,7 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
         """Test the model against the saturated one. For `Fits`, test each fit and their sum.
 
         Where plain coins or counts have too thin a table for χ², they are tested against overdispersed ones.
-        Where else χ² does not hold, a `Fit` is tested by 199 bootstrap replicates.
+        Where else χ² does not hold, a `Fit` is tested by up to 199 bootstrap replicates.
 
         Parameters
         ----------
@@ -269,9 +267,10 @@ class Answering[Real, Whole, Flag, Text](ComponentFigures[Real, Whole, Flag, Tex
             if advice and np.isnan(test.pvalue):
                 mixture = self._mixture_with()
                 statistics = joined([dispersion_statistics(mixture, *part, workers) for part in self._identified_parts])
-        test = completed(test, statistics, advice) if advice else test
-        if not self._many and test._needs_replicates:
-            return self.goodness_of_fit(_REPLICATES_UNASKED, seed=seed, **running)
+            test = completed(test, statistics, advice) if advice else test
+            if not self._many and test._needs_replicates:
+                test = self._against_saturated(UNASKED, entropy, workers)
+                test = completed(test, statistics, advice) if advice else test
         return test
 
     @property

@@ -69,7 +69,7 @@ def test_the_sparse_pass_agrees_with_the_dense_one(family, design, monkeypatch, 
     assert not isinstance(dense._solution.data.values[0], SparseCounts)
     assert_close(fit.params, dense.params, atol=1e-6)
     assert_close(fit.stderr, dense.stderr, atol=1e-6)
-    assert fit.goodness_of_fit().g2 == pytest.approx(dense.goodness_of_fit().g2, nan_ok=True)
+    assert fit.goodness_of_fit(1).g2 == pytest.approx(dense.goodness_of_fit(1).g2, nan_ok=True)
 
 
 @MODELS

@@ -144,7 +144,7 @@ def test_goodness_of_fit_says_where_its_pvalue_is_from():
     assert np.isnan(saturated.pvalue) and 0 < sparse.pvalue <= 1
     assert (saturated.g2, saturated.df) == (0, 0)
     assert "degrees of freedom" in repr(saturated)
-    assert "199 parametric bootstrap replicates" in repr(sparse)
+    assert "parametric bootstrap replicates" in repr(sparse)
 
 
 def test_bootstrap_pvalues_with_gaps_are_uniform():

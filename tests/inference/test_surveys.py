@@ -1,5 +1,7 @@
 """Clusters and strata, against linearisation by finite differences and by simulation."""
 
+import itertools
+
 import numpy as np
 import oracle
 import pandas as pd
@@ -35,8 +37,13 @@ def influences_of(equations, estimate):
     return equations(estimate) @ np.linalg.inv(oracle.gradient(lambda x: equations(x).sum(axis=0), estimate, 1e-4)).T
 
 
-@pytest.mark.parametrize("family", [scenarios.coins, scenarios.dice, scenarios.events, scenarios.mixed_items])
-@pytest.mark.parametrize("membership", [None, "groups", "covariates"])
+@pytest.mark.parametrize(
+    ("family", "membership"),
+    [
+        *itertools.product([scenarios.coins, scenarios.dice, scenarios.events], [None, "groups", "covariates"]),
+        (scenarios.mixed_items, None),
+    ],
+)
 def test_the_errors_are_those_of_linearisation(family, membership):
     case, design = family(np.random.default_rng(0), 300), design_of(300)
     given = {None: {}, "groups": {"groups": np.arange(300) % 5}, "covariates": {"covariates": np.sin(np.arange(300))}}

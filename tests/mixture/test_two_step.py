@@ -84,6 +84,7 @@ def test_adjusted_means_are_a_regression_under_the_bch_weights():
     fit, is_known = CLASSES.fit(responses), np.arange(600) % 7 != 3
     means = fit.outcome_means(responses, outcome=outcome.where(is_known), adjust_for=people)
     weights, z = fit.bch_weights(responses[is_known]), np.column_stack([people["age"], people["sex"] == "m"])[is_known]
+    assert fit.summary() == CLASSES.fit(responses).summary()  # the shares of other rows leave the fit as it was
     assert not weights[0].any() and means.n_obs == is_known.sum() - 1
     long = np.hstack([np.tile(np.eye(3), (len(z), 1)), (z - z[1:].mean(axis=0)).repeat(3, axis=0)])
     weighted = long.T * weights.ravel()

@@ -109,7 +109,7 @@ def fit_membership(
     profiles = problem.mixture.profile_entries
     held = replace(problem, space=problem.space.holding(profiles, starts[0, 0, profiles]))
     climbs = MultiStart(held, rows, options, Workers())
-    climbs.climb(climbs.everyone, starts)
+    climbs.climb(climbs.everyone, starts.copy())  # a climb moves its starts, which may be the first fit's own
     solution = climbs.finish(first.agreement)
     if (solution.best.status == IMPOSSIBLE).any():
         raise ValueError("no component can produce some row of the data. A pseudocount would help")
