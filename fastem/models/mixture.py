@@ -45,6 +45,7 @@ from fastem.mixture.rows.rows import Rows
 from fastem.mixture.rows.values import ValueReader
 from fastem.mixture.settings import MixtureSettings
 from fastem.mixture.simulation import SimulatedData, simulate, simulation_shape, simulation_stack
+from fastem.mixture.varying import item_families
 from fastem.models.base import Condition, Expectation, PublicModel, Truth, fit_parts
 from fastem.parallel.workers import Workers
 from fastem.problem.options import Keywords, Options, weight_type_of
@@ -307,7 +308,7 @@ class MixtureModel(MixtureSettings, PublicModel):
         problem, theta, design = self._to_draw(truth, "truth", (n_rows,), keywords)
         mixture, membership = problem.mixture, problem.mixture.membership
         known = [name for family in mixture.families for name in (family.pattern_keyword, *family.arguments)]
-        if unknown := keywords.keys() - {*known, *ROW_KEYWORDS, *(["varying"] if mixture.variation else [])}:
+        if unknown := keywords.keys() - {*known, *ROW_KEYWORDS, *(["varying"] if item_families(mixture) else [])}:
             raise TypeError(f"a {type(self).__name__} has no {min(unknown)}")
         made = SimulatedData(mixture, keywords, (n_rows,), np.int64)
         if design is not None:  # all replicates have it, so it is prepared once

@@ -124,6 +124,8 @@ def test_simulate_gives_the_models_categories():
     assert_close(model.fit(model.simulate(truth, 20_000, seed=1)).params, truth, atol=0.01)
 
 
+@pytest.mark.extended
+@pytest.mark.long
 def test_a_wide_mixed_table_with_gaps():
     rng = np.random.default_rng(0)
     sizes = np.array([2] * 20 + [200, 3, 17, 1, 5])
@@ -136,6 +138,8 @@ def test_a_wide_mixed_table_with_gaps():
     assert_close(fit.params, oracle.Classes(responses).step(start), atol=1e-12)
 
 
+@pytest.mark.extended
+@pytest.mark.long
 def test_many_parameters_reach_the_maximum_without_the_information_matrix():
     rng = np.random.default_rng(0)
     truth = {"weights": [0.4, 0.3, 0.2, 0.1], "probs": rng.dirichlet([6, 6, 6], (4, 30))}

@@ -76,6 +76,8 @@ def test_local_profiles_are_near_the_exact_ones(make):
 
 
 @MANY_VECTORS
+@pytest.mark.extended
+@pytest.mark.long
 def test_local_profiles_cover(make):
     covered = []
     for fit, truth, key in map(make, range(15)):

@@ -107,6 +107,7 @@ def test_the_good_arguments_are_accepted(name):
 @pytest.mark.parametrize("name", _calls())
 @settings(max_examples=int(os.environ.get("FASTEM_FUZZ_EXAMPLES", 60)))
 @given(data=st.data())
+@pytest.mark.extended
 def test_one_wrong_argument(name, data):
     function, arguments = _calls()[name]
     arguments = arguments | {data.draw(st.sampled_from(list(arguments))): data.draw(junk)}

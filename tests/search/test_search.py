@@ -19,6 +19,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning")
 
 @pytest.mark.parametrize("shape", hard_shapes.ALL)
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.extended
+@pytest.mark.long
 def test_the_default_beats_the_truth_where_random_starts_fall_short(shape, seed):
     model, data, labels = shape(np.random.default_rng(seed))
     fit = model.fit(data)
