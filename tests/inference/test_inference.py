@@ -11,6 +11,11 @@ import fastem
 from fastem import BinomialMixture, SplitMultinomial
 
 every_model = pytest.mark.parametrize("scenario", scenarios.ALL)
+# Differences of that many parameters take the oracle a while.
+LONG = {scenarios.mixed_items: [pytest.mark.extended, pytest.mark.long]}
+every_model_by_differences = pytest.mark.parametrize(
+    "scenario", [pytest.param(each, marks=LONG.get(each, ())) for each in scenarios.ALL]
+)
 overfitted = pytest.mark.filterwarnings("ignore::fastem.IdentifiabilityWarning", "ignore:.*independent runs")
 
 
@@ -49,7 +54,7 @@ def _constrained(scenario, extras):
     return (case.make_model(fixed=fixed).fit(case.data, **case.keywords, **keywords), case.oracle(**keywords), fixed)
 
 
-@every_model
+@every_model_by_differences
 @pytest.mark.parametrize("extras", [False, True], ids=["plain", "weights, labels and fixed values"])
 def test_errors_agree_with_a_numerical_hessian_and_the_bootstrap(scenario, extras):
     fit, plain, fixed = _constrained(scenario, extras)
@@ -82,7 +87,7 @@ def test_the_sandwich_matches_numerical_scores(scenario):
     np.testing.assert_allclose(widths, 2 * 1.644854 * errors[errors > 0], rtol=1e-3)
 
 
-@every_model
+@every_model_by_differences
 def test_profile_ends_are_where_the_deviance_meets_the_cutoff(scenario):
     case = scenario(np.random.default_rng(1), 600)
     fit, plain = case.fit(), case.oracle()
