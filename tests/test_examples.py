@@ -17,6 +17,7 @@ def run(monkeypatch, name, n_replicates):
 
 
 @pytest.mark.extended
+@pytest.mark.long
 def test_number_of_classes(monkeypatch):
     table = run(monkeypatch, "number_of_classes", 1)
     assert len(table) == 4 * 3 * 4 and table.query("n == 1000 and parameter != 'aic'")["mean"].mean() > 0.7

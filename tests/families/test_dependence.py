@@ -40,6 +40,7 @@ def test_the_statistic_matches_differences_of_the_larger_model():
 @pytest.mark.parametrize(("n", "n_levels", "gaps"), [(500, 2, False), (1000, 2, True), (1500, 3, True)])
 @pytest.mark.slow
 @pytest.mark.extended
+@pytest.mark.long
 def test_it_holds_its_size(n, n_levels, gaps):
     rng, model = np.random.default_rng(0), LatentClass(2)
     profile = np.array([0.8, 0.2] if n_levels == 2 else [0.6, 0.3, 0.1])

@@ -123,6 +123,7 @@ def test_batches_frames_and_saved_fits_agree(fitted, tmp_path):
 
 
 @pytest.mark.extended
+@pytest.mark.long
 def test_every_method_runs(fitted):
     case, fit = fitted
     counts, new_rows, table = case.counts, case.new_rows, fit.table

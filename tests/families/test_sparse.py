@@ -83,6 +83,7 @@ def test_one_lane_gives_the_textbook_steps(family):
 
 
 @pytest.mark.extended
+@pytest.mark.long
 @pytest.mark.slow
 @MODELS
 def test_the_default_search_finds_planted_topics(family):

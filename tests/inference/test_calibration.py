@@ -10,7 +10,12 @@ from scenarios import TWO_COINS, mixed_items
 import fastem
 from fastem import BinomialMixture, LatentClass, MultinomialMixture, PoissonMixture, SplitMultinomial
 
-pytestmark = [pytest.mark.slow, pytest.mark.extended, pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.extended,
+    pytest.mark.long,
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+]
 
 
 def two_classes(n_items, high=0.8):
@@ -110,7 +115,6 @@ def test_the_size_of_the_test_of_fit(design):
     assert 0.03 <= (pvalues[np.isfinite(pvalues)] <= 0.05).mean() <= 0.08
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("design", ["a coin near zero", "gaps that depend on answers", "a tree near the boundary"])
 def test_the_size_of_its_bootstrap(design):
     fits, _ = DESIGNS[design](500)
@@ -158,7 +162,6 @@ def trees_near_the_boundary(k):
     return model.fit_many(model.simulate({"c": 0.3, "r": 0.9, "u": 0.5}, 100, n_replicates=500, seed=1))
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("fits_of", [unequal_coins, skipping_classes, trees_near_the_boundary])
 def test_the_size_of_the_likelihood_ratio_test(fits_of):
     test = fastem.lr_test(fits_of(1), fits_of(2), n_replicates=19, seed=1)
@@ -176,7 +179,6 @@ def mixed_rows(n, n_sets, truth=MIXED.truth):
     return table, classes
 
 
-@pytest.mark.long
 def test_mixed_items_are_calibrated():
     table, classes = mixed_rows(300, 800)
     fits, noise = (
@@ -196,7 +198,6 @@ def test_mixed_items_are_calibrated():
     assert 0.03 <= np.mean([fit.local_dependence().table["pvalue"] <= 0.05 for fit in fits]) <= 0.08
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("null", ["one class", "equal variances"])
 def test_the_size_of_the_likelihood_ratio_test_of_mixed_items(null):
     if null == "one class":
@@ -213,7 +214,6 @@ UNITS = {"predictors": PREDICTORS, "units": np.arange(300) // 3}
 EFFECTS = [[-1, 0.5, 0], [1, -0.2, 0.3]]
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(
     ("model", "truth", "rows"),
     [
@@ -233,7 +233,6 @@ def test_intervals_for_effects_and_dispersions_cover(model, truth, rows, weight_
     assert 0.92 <= shares.min() <= shares.max() <= 0.995
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("model", [BinomialMixture, PoissonMixture])
 @pytest.mark.parametrize(("n", "dispersion"), [(20, 0.02), (60, 0.2)])
 def test_shrunken_intervals_cover(model, n, dispersion):
@@ -250,7 +249,6 @@ def test_shrunken_intervals_cover(model, n, dispersion):
     assert 0.92 <= np.mean(covered) <= 0.98
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(
     ("model", "truth", "rows"),
     [

@@ -108,6 +108,7 @@ def test_the_good_arguments_are_accepted(name):
 @settings(max_examples=int(os.environ.get("FASTEM_FUZZ_EXAMPLES", 60)))
 @given(data=st.data())
 @pytest.mark.extended
+@pytest.mark.long
 def test_one_wrong_argument(name, data):
     function, arguments = _calls()[name]
     arguments = arguments | {data.draw(st.sampled_from(list(arguments))): data.draw(junk)}

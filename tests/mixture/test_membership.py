@@ -356,6 +356,7 @@ def test_the_errors_of_shares_are_those_of_the_mean_chances(keyword):
 
 
 @pytest.mark.extended
+@pytest.mark.long
 @pytest.mark.parametrize("scenario", [scenarios.coins, scenarios.classes, scenarios.events])
 def test_many_groups_in_any_order(scenario, monkeypatch):
     rng = np.random.default_rng(0)

@@ -58,6 +58,7 @@ def highest_loglik(responses, age, labels):
 
 
 @pytest.mark.extended
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("seed", "far", "slope", "n_labelled"),
     [

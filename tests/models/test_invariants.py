@@ -55,6 +55,7 @@ def test_every_step_ascends_to_a_fixed_point(scenario, method, rng):
 
 
 @pytest.mark.extended
+@pytest.mark.long
 @every_model
 @pytest.mark.parametrize("method", ["auto", "em"])
 @pytest.mark.parametrize("tol", [1e-3, 1e-6])

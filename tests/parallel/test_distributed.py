@@ -44,6 +44,7 @@ def _everything(executor):
 
 
 @pytest.mark.extended
+@pytest.mark.long
 @pytest.mark.slow
 def test_workers_change_no_bit(client):
     alone = _everything(None)
@@ -106,6 +107,7 @@ def test_a_bad_row_is_named_across_chunks():
 
 @pytest.mark.slow
 @pytest.mark.extended
+@pytest.mark.long
 def test_a_study_survives_the_death_of_a_worker(client, tmp_path):
     settings = {"n": 200, "tosses": 10, "n_replicates": 120_000, "seed": 1}
     victim, blocks_at_death = min(client.run(os.getpid).values()), []

@@ -50,6 +50,7 @@ def test_fixed_weights_go_to_the_right_coins(seed):
 
 
 @pytest.mark.extended
+@pytest.mark.long
 def test_many_small_trees_reach_what_single_fits_do():
     old = ["O*s + (1-O)*g*y", "O*(1-s) + (1-O)*g*(1-y)", "(1-O)*(1-g)*n", "(1-O)*(1-g)*(1-n)"]
     new = ["(1-N)*g*y", "(1-N)*g*(1-y)", "N*s + (1-N)*(1-g)*n", "N*(1-s) + (1-N)*(1-g)*(1-n)"]
@@ -69,6 +70,7 @@ def test_an_easy_problem_ends_with_its_scouts(scenario):
 
 
 @pytest.mark.extended
+@pytest.mark.long
 def test_too_few_starts_warn_and_the_remedy_finds_the_maximum():
     model, data, labels = hard_shapes.documents(np.random.default_rng(0))
     with pytest.warns(fastem.ConvergenceWarning, match=r"Only 1 of 20 independent runs") as caught:
