@@ -3,14 +3,13 @@
 import numpy as np
 
 from fastem.inference.direct_profile import DirectEnds, direct_ends
+from fastem.inference.held import HeldLikelihood
 from fastem.parallel.workers import Workers, spans
 from fastem.problem.solution import Solution
-from fastem.simd.blocks import into_lanes, out_of_lanes
 from fastem.solver.batch import NO_RACE, Race, Rules
 from fastem.solver.chart import Chart, chart_of
 from fastem.solver.driver import NEWTON_TO_CONVERGE, Driver, relative_newton_cost
-from fastem.solver.likelihood import DerivedLikelihood, Pass
-from fastem.solver.protocol import AUTO, COUNTS, FLOOR, LOGLIK
+from fastem.solver.protocol import AUTO
 
 _REFITTING = Rules(AUTO, 1e-7, 2000)
 _MARGIN = 1e-6  # a gain in log-likelihood that secant steps do not wait for
@@ -26,65 +25,6 @@ _MOST_ROUNDS = 80
 _OFF_BOUNDARY = 0.3  # how far the second start is drawn towards the middle
 _WILD, _HOPELESS = 4, 1e30  # deviances: a multiple of the cut-off from which no short step is trusted, and any
 _BATCH_DOUBLES, _FITS_DOUBLES = 1 << 19, 1 << 20
-
-
-class _HeldLikelihood(DerivedLikelihood):
-    """Data set i is set bases[i] of a chart's, with entry entries[i] of its coordinates held at values[i].
-
-    The solver sees that entry as a zero without counts, and the rest of its simplex as if it had the whole mass.
-    That changes their logarithms by constants, so the statistics are those of the true parameters. A real number must
-    be fixed in the chart's space.
-    """
-
-    def __init__(self, chart: Chart, bases: np.ndarray, entries: np.ndarray, values: np.ndarray) -> None:
-        super().__init__(chart.likelihood, len(bases))
-        self.bases = bases
-        self._chart, self._space, self._entries, self._values = chart, chart.space, entries, values
-        self._shares = (self._space.mass_of > 0) & (self._space.simplex == self._space.simplex[entries, None])
-        self._shares[np.arange(self.n_sets), entries] = False
-        self._masses = np.maximum(self._space.mass_of[entries], FLOOR)
-        self._floors = np.where(self._space.blocks.is_real, -np.inf, self._space.free * FLOOR)
-
-    def seen(self, point: np.ndarray) -> np.ndarray:
-        """As the solver sees them, the points nearest to `point` (sets, size) that hold the values."""
-        others = (point + FLOOR) * self._shares
-        seen = np.where(self._shares, others * (self._masses / np.maximum(others.sum(axis=1), FLOOR))[:, None], point)
-        seen[np.arange(self.n_sets), self._entries] = 0
-        return seen
-
-    def true(self, seen: np.ndarray, sets: np.ndarray) -> np.ndarray:
-        scales = np.maximum(1 - self._values[sets] / self._masses[sets], FLOOR)
-        point = np.where(self._shares[sets], seen * scales[:, None], seen)
-        point[np.arange(len(sets)), self._entries[sets]] = self._values[sets]
-        return np.maximum(point, self._floors)
-
-    def heights(self, point: np.ndarray, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
-        """The objective at true points, and its slope in the held value."""
-        point = np.maximum(point, self._floors)
-        statistics = self.base.expect(point, self.bases, workers)
-        gradient, others = self._chart.gradient(point, statistics), point * self._shares
-        displaced = (gradient * others).sum(axis=1) / np.maximum(others.sum(axis=1), FLOOR)
-        slopes = gradient[np.arange(self.n_sets), self._entries] - displaced
-        return statistics[:, LOGLIK] + self._chart.log_prior(point), slopes
-
-    def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
-        actual, bases, width = thetas.copy(), self.bases[sets], thetas.shape[2]
-        run_pass = self.base.passes(actual, statistics, bases, task, workers)
-
-        def run(n_fits: int) -> None:
-            true = into_lanes(self.true(out_of_lanes(thetas, n_fits), sets[:n_fits]), width)
-            actual[: len(true)], bases[:] = true, self.bases[sets]
-            run_pass(n_fits)
-            block, lane = np.divmod(np.arange(n_fits), width)
-            statistics[block, COUNTS + self._entries[sets[:n_fits]], lane] = -self._space.pseudocount
-
-        return run
-
-    def n_statistics(self, size: int, task: int) -> int:
-        return self.base.n_statistics(size, task)
-
-    def n_covariances(self, size: int) -> int:
-        return self.base.n_covariances(size)
 
 
 def real_units(chart: Chart) -> np.ndarray:
@@ -267,12 +207,12 @@ class _Ends:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The best points with these ends' entries held, their deviances, and its slope outwards."""
         chart, data, every = self._chart, self._solution.data, np.arange(len(ends))
-        held = _HeldLikelihood(chart, self._sets[ends], self._entries[ends], self._values(ends, distances))
+        held = HeldLikelihood(chart, self._sets[ends], self._entries[ends], self._values(ends, distances))
         newton = relative_newton_cost(data, chart.space) < NEWTON_TO_CONVERGE
         race = NO_RACE if newton else Race(every, np.full(len(ends), -np.inf), _MARGIN * data.unit[self._sets[ends]])
         driver = Driver(chart.space, held, _REFITTING, self._workers)
         seen = driver.ascend(chart, held.seen(starts), every, newton, race).theta
-        theta = held.true(seen, every)
+        theta = held.true(seen)
         heights, slopes = held.heights(theta, self._workers)
         return theta, np.clip(2 * (self._tops[ends] - heights), 0, _HOPELESS), -2 * self._signs[ends] * slopes
 

@@ -7,9 +7,10 @@ from fastem.parallel.workers import Workers
 from fastem.simd.blocks import into_lanes, out_of_lanes
 from fastem.solver.batch import Race, Rules
 from fastem.solver.blocks import Blocks
+from fastem.solver.compiled_pass import Pass
 from fastem.solver.driver import Driver
 from fastem.solver.kinds import Simplexes
-from fastem.solver.likelihood import Likelihood, Pass
+from fastem.solver.likelihood import Likelihood
 from fastem.solver.protocol import AUTO, FLOOR
 from fastem.solver.space import Space
 

@@ -144,14 +144,23 @@ lanes_of = define(
 
 
 def _emit_arena(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
-    array = context.make_array(signature.args[0])(context, builder, values[0])
-    length = builder.sdiv(array.nitems, INT64(signature.return_type.width))
-    return cgutils.make_anonymous_struct(builder, [array.data, length, INT64(1)])
+    if isinstance(signature.args[0], BufferType):
+        data, length, _ = _fields(builder, values[0])
+        doubles = builder.mul(length, INT64(signature.args[0].width))
+    else:
+        array = context.make_array(signature.args[0])(context, builder, values[0])
+        data, doubles = array.data, array.nitems
+    length = builder.sdiv(doubles, INT64(signature.return_type.width))
+    return cgutils.make_anonymous_struct(builder, [data, length, INT64(1)])
 
 
-# arena(scratch, like) is a flat array as a buffer of the same width as `like`, ready for `carve`.
+# arena(scratch, like) is a flat array, or a buffer, as a buffer of the same width as `like`, ready for `carve`.
 arena = define(
-    primitive("arena"), lambda array, like: like if _is_doubles(array) else None, _emit_arena, (types.Array, BufferType)
+    primitive("arena"),
+    lambda memory, like: like if isinstance(memory, BufferType) or _is_doubles(memory) else None,
+    _emit_arena,
+    (types.Array, BufferType),
+    (BufferType, BufferType),
 )
 
 

@@ -14,9 +14,10 @@ lazy from scipy.linalg import block_diag, solve_triangular
 from fastem.parallel.workers import Workers
 from fastem.simd.blocks import for_kernel
 from fastem.simd.compiler import aligned_empty
+from fastem.solver.compiled_pass import CompiledPass, Pass, chained
 from fastem.solver.kinds import NO_DIVISOR, Basis
-from fastem.solver.likelihood import DerivedLikelihood, Likelihood, Pass, triangle_places
-from fastem.solver.linear import LinearMap, Terms, apply_map, map_covariances
+from fastem.solver.likelihood import DerivedLikelihood, Likelihood, triangle_places
+from fastem.solver.linear import LinearMap, Terms, apply_map, copy_entries, map_covariances, report_shares
 from fastem.solver.protocol import COUNTS, COVARIANCES, FLOOR, LOGLIK, SIZE
 from fastem.solver.space import Space
 from fastem.solver.variances import LogVariances
@@ -241,23 +242,22 @@ class _ChartedLikelihood(DerivedLikelihood):
         given = self.base.new_statistics(taken, task)
         run_pass = self.base.passes_of_any_width(taken, given, sets, task, workers)
         points, parameters, counts, mapped = map(for_kernel, (thetas, taken, given, statistics))
-        rates = len(space.shares), len(space.shares) + len(space.rates)
-
-        def run(n_fits: int) -> None:
-            n_blocks = -(-n_fits // thetas.shape[2])
-            apply_map(forward, points, parameters, n_blocks, 1.0)
-            run_pass(n_fits)
-            apply_map(backward, counts, mapped, n_blocks, 0.0)
-            if task == COVARIANCES and space.members_are_entries:
-                statistics[:n_blocks, COUNTS + space.size :] = given[:n_blocks, COUNTS + space.size :]
-            elif task == COVARIANCES:
-                places = covariance_places(space, self.base)
-                map_covariances(backward, space.members, rates, places, points, counts, mapped, n_blocks)
-            if reported is not None:
-                sizes = np.maximum(given[:n_blocks, SIZE, None], FLOOR)
-                thetas[:n_blocks, reported] = given[:n_blocks, COUNTS:][:, reported] / sizes
-
-        return run
+        stages: list[Pass] = [
+            CompiledPass(apply_map, (forward, points, parameters, 1.0)),
+            run_pass,
+            CompiledPass(apply_map, (backward, counts, mapped, 0.0)),
+        ]
+        if task == COVARIANCES and space.members_are_entries:
+            stages.append(CompiledPass(copy_entries, (counts, mapped, (COUNTS + space.size, given.shape[1]))))
+        elif task == COVARIANCES:
+            rates = len(space.shares), len(space.shares) + len(space.rates)
+            places = covariance_places(space, self.base)
+            stages.append(
+                CompiledPass(map_covariances, (backward, space.members, rates, places, points, counts, mapped))
+            )
+        if reported is not None:
+            stages.append(CompiledPass(report_shares, (counts, points, (reported.start, reported.stop))))
+        return chained(*stages)
 
     @cached_property
     def _maps(self) -> tuple[LinearMap, LinearMap]:

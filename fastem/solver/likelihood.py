@@ -1,7 +1,6 @@
 """All that the solver knows of data and of a model: passes, from parameters to statistics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 
@@ -9,11 +8,10 @@ from fastem.parallel.workers import Workers
 from fastem.simd.blocks import into_lanes, out_of_lanes, padded
 from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
+from fastem.solver.compiled_pass import Pass
 from fastem.solver.protocol import COUNTS, COVARIANCES, EXPECTED
 
 _LARGEST_IDLE, LARGEST_WIDE = 1 << 12, 1 << 13  # parameters
-
-Pass = Callable[[int], object]  # runs for this many leading lanes
 
 
 class Likelihood(ABC):

@@ -1,12 +1,14 @@
-"""Sparse linear maps of blocks of parameters and of their statistics."""
+"""Sparse linear maps of blocks of parameters and of their statistics, as stages of a pass."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from fastem.simd.buffers import Buffer, arena, block, carve, triangle, view, width_of
-from fastem.simd.compiler import inline, kernel, kernel_with_scratch
-from fastem.solver.protocol import COUNTS
+from fastem.simd.compiler import inline
+from fastem.simd.lanes import maximum
+from fastem.solver.compiled_pass import PASS, blocks_in_use
+from fastem.solver.protocol import COUNTS, FLOOR, SIZE
 
 
 class Terms(NamedTuple):
@@ -43,14 +45,62 @@ def _output(linear: LinearMap, i: int, inputs: Buffer) -> Buffer:
     return total
 
 
-@kernel
-def apply_map(linear: tuple, inputs: np.ndarray, outputs: np.ndarray, n_blocks: int, empty: float) -> None:
-    """An output without terms gets the value `empty`."""
-    terms = LinearMap(*linear)
-    for b in range(n_blocks):
+class _Mapping(NamedTuple):
+    linear: tuple
+    inputs: np.ndarray
+    outputs: np.ndarray
+    empty: float  # the value of an output without terms
+
+
+@inline
+def _apply(mapping: _Mapping, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tuple, int]:
+    terms = LinearMap(*mapping.linear)
+    for b in range(blocks_in_use(mapping.inputs, n_fits)):
+        inputs, outputs = block(mapping.inputs, b), block(mapping.outputs, b)
         for i in range(len(terms.starts) - 1):
             has_terms = terms.starts[i + 1] > terms.starts[i]
-            block(outputs, b)[i] = _output(terms, i, block(inputs, b)) + (0.0 if has_terms else empty)
+            outputs[i] = _output(terms, i, inputs) + (0.0 if has_terms else mapping.empty)
+    return (), 0
+
+
+apply_map = PASS.implement(_Mapping, run=_apply)
+
+
+class _Reporting(NamedTuple):
+    statistics: np.ndarray
+    thetas: np.ndarray
+    entries: tuple[int, int]
+
+
+@inline
+def _report(job: _Reporting, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tuple, int]:
+    """Entries that are no parameters get the shares of their counts."""
+    for b in range(blocks_in_use(job.thetas, n_fits)):
+        statistics, theta = block(job.statistics, b), block(job.thetas, b)
+        for p in range(*job.entries):
+            theta[p] = statistics[COUNTS + p] / maximum(statistics[SIZE], FLOOR)
+    return (), 0
+
+
+report_shares = PASS.implement(_Reporting, run=_report)
+
+
+class _Copying(NamedTuple):
+    inputs: np.ndarray
+    outputs: np.ndarray
+    entries: tuple[int, int]
+
+
+@inline
+def _copy(job: _Copying, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tuple, int]:
+    for b in range(blocks_in_use(job.inputs, n_fits)):
+        inputs, outputs = block(job.inputs, b), block(job.outputs, b)
+        for i in range(*job.entries):
+            outputs[i] = inputs[i]
+    return (), 0
+
+
+copy_entries = PASS.implement(_Copying, run=_copy)
 
 
 @inline
@@ -62,27 +112,28 @@ def _add_covariances(row: Buffer, linear: LinearMap, i: int, scale: Buffer, give
             row[COUNTS + p] += factor * given[own[p]]
 
 
-@kernel_with_scratch
-def map_covariances(
-    scratch: np.ndarray,
-    linear: tuple,
-    members: np.ndarray,
-    rates: tuple[int, int],
-    places: np.ndarray,
-    thetas: np.ndarray,
-    inputs: np.ndarray,
-    outputs: np.ndarray,
-    n_blocks: int,
-) -> int:
+class _CovarianceMapping(NamedTuple):
+    linear: tuple
+    members: np.ndarray
+    rates: tuple[int, int]
+    places: np.ndarray
+    thetas: np.ndarray
+    inputs: np.ndarray
+    outputs: np.ndarray
+
+
+@inline
+def _map_covariances(job: _CovarianceMapping, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tuple, int]:
     """The covariances of the members' mapped counts, as a lower triangle after the other outputs.
 
     For members in the range `rates`, they are those of the count less the rate times its exposure.
     """
+    linear, members, rates, places, thetas, inputs, outputs = job
     terms, n_counts = LinearMap(*linear), COUNTS + thetas.shape[1]
-    row, free = carve(arena(scratch, block(thetas, 0)), n_counts)
-    if len(free) < 0:
-        return len(free) * width_of(free)
-    for b in range(n_blocks):
+    row, rest = carve(arena(free, block(thetas, 0)), n_counts)
+    if len(rest) < 0:
+        return (), len(rest) * width_of(rest)
+    for b in range(blocks_in_use(thetas, n_fits)):
         theta, given = block(thetas, b), view(block(inputs, b), n_counts)
         out = view(block(outputs, b), len(terms.starts) - 1)
         for i in range(len(members)):
@@ -96,4 +147,7 @@ def map_covariances(
                 if rates[0] <= j < rates[1]:
                     covariance -= theta[members[j]] * _output(terms, n_counts + j - rates[0], row)
                 out[triangle(i + 1) + j] = covariance
-    return 0
+    return (), 0
+
+
+map_covariances = PASS.implement(_CovarianceMapping, run=_map_covariances)

@@ -10,10 +10,12 @@ import numpy as np
 from fastem.parallel.workers import Workers
 from fastem.simd.blocks import for_kernel
 from fastem.simd.buffers import Buffer, block, triangle, view
-from fastem.simd.compiler import aligned_empty, inline, kernel
+from fastem.simd.compiler import aligned_empty, inline
 from fastem.simd.elementary import exp, log1p
 from fastem.simd.lanes import Vector, maximum, minimum, where
-from fastem.solver.likelihood import DerivedLikelihood, Likelihood, Pass
+from fastem.solver.compiled_pass import PASS, CompiledPass, Pass, blocks_in_use, chained
+from fastem.solver.likelihood import DerivedLikelihood, Likelihood
+from fastem.solver.linear import copy_entries
 from fastem.solver.protocol import COUNTS, COVARIANCES
 from fastem.solver.space import Space
 
@@ -62,18 +64,15 @@ class LogVariances(DerivedLikelihood):
 
     def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
         taken = aligned_empty(*thetas.shape)
-        run_pass, logged = self.base.passes(taken, statistics, sets, task, workers), tuple(self._logged)
-        points, variances, sums = map(for_kernel, (thetas, taken, statistics))
-
-        def run(n_fits: int) -> None:
-            n_blocks = -(-n_fits // thetas.shape[2])
-            _exponentiate(logged, points, variances, n_blocks)
-            run_pass(n_fits)
-            _to_logarithms(logged, points, variances, sums, n_blocks, task == COVARIANCES)
-            if self._reported is not None:
-                thetas[:n_blocks, self._reported] = taken[:n_blocks, self._reported]
-
-        return run
+        blocks = tuple(map(for_kernel, (thetas, taken, statistics)))
+        job = tuple(self._logged), *blocks, task == COVARIANCES
+        run_pass = self.base.passes(taken, statistics, sets, task, workers)
+        stages: list[Pass] = [CompiledPass(_from_logarithms, job), run_pass, CompiledPass(_to_logarithms, job)]
+        if self._reported is not None:
+            stages.append(
+                CompiledPass(copy_entries, (blocks[1], blocks[0], (self._reported.start, self._reported.stop)))
+            )
+        return chained(*stages)
 
     def n_statistics(self, size: int, task: int) -> int:
         return self.base.n_statistics(size, task)
@@ -82,26 +81,34 @@ class LogVariances(DerivedLikelihood):
         return self.base.n_covariances(size)
 
 
-@kernel
-def _exponentiate(packed: tuple, points: np.ndarray, taken: np.ndarray, n_blocks: int) -> None:
+class _Job(NamedTuple):
+    logged: tuple
+    points: np.ndarray
+    taken: np.ndarray  # by the pass
+    statistics: np.ndarray
+    has_covariances: bool
+
+
+@inline
+def _exponentiate(job: _Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tuple, int]:
     """A point that has jumped below a floor is put back on it."""
-    logged = _Logged(*packed)
-    for b in range(n_blocks):
+    logged, points, taken = _Logged(*job.logged), job.points, job.taken
+    for b in range(blocks_in_use(points, n_fits)):
         point, theta = block(points, b), block(taken, b)
         for p in range(len(point)):
             theta[p] = point[p]
         for i, p in enumerate(logged.entries):
             point[p] = minimum(maximum(point[p], logged.least_logs[i]), _LARGEST_LOG)
             theta[p] = exp(point[p])
+    return (), 0
 
 
-@kernel
-def _to_logarithms(
-    packed: tuple, points: np.ndarray, taken: np.ndarray, statistics: np.ndarray, n_blocks: int, has_covariances: bool
-) -> None:
+@inline
+def _map_sums(job: _Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tuple, int]:
     """In place. A variance's divisor becomes whatever makes gradient / divisor the logarithm of its M step."""
+    packed, points, taken, statistics, has_covariances = job
     logged = _Logged(*packed)
-    for b in range(n_blocks):
+    for b in range(blocks_in_use(points, n_fits)):
         point, theta, sums = block(points, b), block(taken, b), view(block(statistics, b), COUNTS)
         divisors = view(sums, len(point) - logged.n_shares)
         for row in range(len(logged.centring)):
@@ -119,6 +126,10 @@ def _to_logarithms(
                 hessian = view(divisors, logged.n_members)
                 _rescale(hessian, member, logged.n_members, where(is_held, 0.0, theta[p]))
                 hessian[triangle(member + 1) + member] += where(is_held, -curvature, gradient)
+    return (), 0
+
+
+_from_logarithms, _to_logarithms = PASS.implement(_Job, run=_exponentiate), PASS.implement(_Job, run=_map_sums)
 
 
 @inline

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastem.parallel.workers import Workers
 from fastem.problem.data import Data
-from fastem.solver.likelihood import Pass
+from fastem.solver.compiled_pass import CompiledPass, Pass
 from fastem.solver.protocol import COVARIANCES
 from fastem.trees.kernel import cell_pass
 from fastem.trees.terms import Terms
@@ -27,8 +27,7 @@ class CellCounts(Data):
         return len(self.counts)
 
     def passes(self, thetas: np.ndarray, statistics: np.ndarray, sets: np.ndarray, task: int, workers: Workers) -> Pass:
-        terms = tuple(self.terms)
-        return lambda n_fits: cell_pass(thetas, statistics, sets, n_fits, task, self.counts, terms)
+        return CompiledPass(cell_pass, (thetas, statistics, sets, task, self.counts, tuple(self.terms)))
 
     def cost(self, size: int, task: int) -> float:
         cost = 30.0 * self.counts.shape[1] + 8 * len(self.terms.factors) + 1

@@ -1,37 +1,38 @@
 """The E pass for a multinomial whose cells are sums of positive terms. The terms are data, not code."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from fastem.simd.buffers import arena, block, carve, gather, triangle, view
-from fastem.simd.compiler import kernel_with_scratch
+from fastem.simd.buffers import Buffer, block, carve, gather, triangle, view
+from fastem.simd.compiler import helper
 from fastem.simd.elementary import log
 from fastem.simd.lanes import LANES, maximum, where
+from fastem.solver.compiled_pass import PASS
 from fastem.solver.protocol import ASSIGNED, COUNTS, COVARIANCES, LOGLIK, SIZE
 
 _TINY = 1e-300  # added to every term, so that a cell that underflows at a start still has a split
 
 
-@kernel_with_scratch
-def cell_pass(
-    scratch: np.ndarray,
-    thetas: np.ndarray,
-    statistics: np.ndarray,
-    sets: np.ndarray,
-    n_fits: int,
-    task: int,
-    observed: np.ndarray,
-    model: tuple,
-) -> int:
-    """One pass, in which fit i has the counts observed[sets[i]]. Cov(c_p, c_q), q <= p, goes to triangle(p + 1) + q.
+class _Job(NamedTuple):
+    thetas: np.ndarray
+    statistics: np.ndarray
+    sets: np.ndarray
+    task: int
+    observed: np.ndarray
+    terms: tuple  # `Terms`, as a plain tuple
 
-    `model` is `Terms` as a plain tuple.
-    """
+
+@helper
+def _pass(job: _Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tuple, int]:
+    """Fit i has the counts observed[sets[i]]. Cov(c_p, c_q), q <= p, goes to triangle(p + 1) + q."""
+    thetas, statistics, sets, task, observed, model = job
     first_term, coefficients, first_factor, factors, first_entry, entries = model
     n_cells = observed.shape[1]
-    terms, free = carve(arena(scratch, block(thetas, 0)), len(coefficients))
+    terms, free = carve(free, len(coefficients))
     means, free = carve(free, thetas.shape[1])
     if len(free) < 0:
-        return len(free) * LANES
+        return (), len(free) * LANES
 
     for slot in range(0, n_fits, LANES):
         theta, out = block(thetas, slot // LANES), block(statistics, slot // LANES)
@@ -80,4 +81,7 @@ def cell_pass(
                     for other in range(first_entry[c], e + 1):
                         covariances[triangle(p + 1) + entries[other]] -= y * means[p] * means[entries[other]]
         out[LOGLIK], out[SIZE] = loglik, size
-    return 0
+    return (), 0
+
+
+cell_pass = PASS.implement(_Job, run=_pass)

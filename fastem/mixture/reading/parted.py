@@ -21,7 +21,7 @@ from fastem.problem.data import RowsNotStoredError
 from fastem.simd.blocks import into_lanes
 from fastem.simd.lanes import LANES
 from fastem.solver.chart import chart_of
-from fastem.solver.likelihood import Pass
+from fastem.solver.compiled_pass import Pass
 from fastem.solver.protocol import COVARIANCES
 
 _MOST_GATHERED = 1 << 28  # values that a stored fit may hold

@@ -15,7 +15,8 @@ from fastem.mixture.sweep.scores import n_score_covariances, score_places
 from fastem.parallel.workers import Workers, spans
 from fastem.simd.blocks import into_lanes
 from fastem.simd.lanes import LANES
-from fastem.solver.likelihood import Pass, triangle_places
+from fastem.solver.compiled_pass import Pass
+from fastem.solver.likelihood import triangle_places
 from fastem.solver.protocol import COUNTS, COVARIANCES, EXPECTED
 
 _NUMPY_CALLS = 2e6  # their cost, for one fit's covariances by row

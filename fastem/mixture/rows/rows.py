@@ -17,7 +17,7 @@ from fastem.mixture.rows.passes import RowPasses
 from fastem.mixture.rows.values import Selection, Values
 from fastem.parallel.workers import Workers
 from fastem.problem.data import Data
-from fastem.solver.likelihood import Pass
+from fastem.solver.compiled_pass import Pass
 from fastem.solver.protocol import EXPECTED
 
 NO_BOUNDS, NO_FREQUENCIES = np.empty(0, np.int64), np.empty((1, 0))

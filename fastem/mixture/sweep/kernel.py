@@ -3,7 +3,8 @@
 The parameters are a (terms, components) matrix: each family's rows, and then the membership's.
 
 A pass fills the lanes in one of two ways. ACROSS: each lane has its own parameters and row weights, and all see the
-same row. Otherwise one fit at a time is spread over all lanes, each with its own row.
+same row. Otherwise one fit at a time is spread over all lanes, each with its own row. If most of a block's fits have
+the same rows they go across, and the others then overwrite their own lanes.
 
 Where a family can give densities themselves, a pass multiplies them and needs no exponential. If that leaves some row
 too unlikely, it begins again with logarithms.
@@ -114,7 +115,7 @@ class _Scratch(NamedTuple):
 def _sweep(job: Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tuple, int]:
     n_families, width = len(job.records) - 1, job.thetas.shape[2]
     n_terms = job.first_terms[n_families + 1] - job.first_terms[n_families]
-    n_components, n_rows = job.thetas.shape[1] // job.first_terms[n_families + 1], job.rows[1] - job.rows[0]
+    n_components = job.thetas.shape[1] // job.first_terms[n_families + 1]
     tile, free = new_tile(free, n_components, job.task, width)
     further, free = carve(free, TILE + NARROW, n_components)
     records, free = carve(free, n_families + 1, _VECTORS_PER_RECORD)
@@ -123,8 +124,9 @@ def _sweep(job: Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tup
     for i in range(len(records)):
         records[i] = block(job.records, i // _VECTORS_PER_RECORD)[i % _VECTORS_PER_RECORD]
 
-    are_shared = job.bounds.size == 0 and job.report.size == 0
-    may_go_across = are_shared and width == LANES and _is_cheaper_across(n_fits, n_rows)
+    may_go_across = False
+    for slot in range(0, n_fits if width == LANES and job.report.size == 0 else 0, LANES):
+        may_go_across |= _is_cheaper_across(job, slot, min(LANES, n_fits - slot))
     tables_size = 0
     for f in range(n_families):
         free, may_go_across = reserve(rows_from(records, f), tile, free, may_go_across)
@@ -144,10 +146,14 @@ def _sweep(job: Job, free: Buffer, n_fits: int, needs_loglik: bool) -> tuple[tup
         elif job.task == COVARIANCES:
             clear(out, job.statistics.shape[1])
         n_lanes = min(width, n_fits - slot)
-        across = may_go_across and _is_cheaper_across(n_lanes, n_rows)
-        for visit in range(1 if across else n_lanes):
-            lane, in_logs = ACROSS if across else visit, job.task == ASSIGNED or not job.has_products
-            while not _visit_rows(job, scratch, _in_form(tile, tile.joint, in_logs), slot, lane, needs_loglik):
+        across = may_go_across and _is_cheaper_across(job, slot, n_lanes)
+        common = _rows_of(job, slot + n_lanes // 2)
+        for lane in range(ACROSS if across else 0, n_lanes):
+            rows = common if lane == ACROSS else _rows_of(job, slot + lane)
+            if across and lane != ACROSS and rows == common:
+                continue
+            in_logs = job.task == ASSIGNED or not job.has_products
+            while not _visit_rows(job, scratch, _in_form(tile, tile.joint, in_logs), slot, lane, rows, needs_loglik):
                 in_logs = True
             _write_statistics(job, scratch, tile, out, lane)
         if job.task == COVARIANCES:
@@ -166,14 +172,14 @@ sweep = PASS.implement(Job, run=_sweep)
 
 
 @inline
-def _visit_rows(job: Job, scratch: _Scratch, tile: Tile, slot: int, lane: int, needs_loglik: bool) -> bool:
+def _visit_rows(
+    job: Job, scratch: _Scratch, tile: Tile, slot: int, lane: int, rows: tuple[int, int], needs_loglik: bool
+) -> bool:
     """Fill the tables of one lane of the block at `slot`, or of all. Returns False if products would not do."""
     records, n_families, across = scratch.records, len(job.records) - 1, lane == ACROSS
     n_components, n_pairs, membership = tile.n_components, tile.n_pairs, rows_from(records, n_families)
     has_terms = job.first_terms[n_families + 1] > job.first_terms[n_families]
-    theta, (first, stop) = lanes_of(job.thetas, slot // tile.width), job.rows
-    if job.bounds.size:
-        first, stop = job.bounds[job.sets[slot + lane]], job.bounds[job.sets[slot + lane] + 1]
+    theta, (first, stop) = lanes_of(job.thetas, slot // tile.width), rows
     tables_size = 0
     for f in range(n_families):
         begin(rows_from(records, f), tile, rows_from(theta, job.first_terms[f] * n_components), lane)
@@ -293,8 +299,17 @@ def _in_form(tile: Tile, joint: Buffer, in_logs: bool) -> Tile:
 
 
 @inline
-def _is_cheaper_across(n_fits: int, n_rows: int) -> bool:
-    """Whether one sweep for a whole block of fits beats a sweep for each."""
+def _rows_of(job: Job, fit: int) -> tuple[int, int]:
+    return (job.bounds[job.sets[fit]], job.bounds[job.sets[fit] + 1]) if job.bounds.size else job.rows
+
+
+@inline
+def _is_cheaper_across(job: Job, slot: int, n_lanes: int) -> bool:
+    """Whether one sweep beats a sweep for each of a block's fits that have the rows of its middle one."""
+    rows, n_fits = _rows_of(job, slot + n_lanes // 2), 0
+    for lane in range(n_lanes):
+        n_fits += _rows_of(job, slot + lane) == rows
+    n_rows = rows[1] - rows[0]
     return n_fits * (_SOLO_ROW * n_rows + _SOLO_SET_UP) > n_rows * LANES
 
 
