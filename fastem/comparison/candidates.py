@@ -32,9 +32,18 @@ _FIGURES = ("n_params", "loglik", *CRITERIA, "entropy", "smallest_share", "n_agr
 
 
 def fit_and_tabulate[Fitted: (Fit, Fits)](
-    result: type[Fitted], model: object, data: tuple, n_components: object, keywords: Keywords, n_replicates: int | None
+    result: type[Fitted],
+    model: object,
+    data: tuple,
+    n_components: object,
+    keywords: Keywords,
+    n_replicates: int | None,
+    criterion: str | None = None,
 ) -> tuple[dict[int, Fitted], dict[str, np.ndarray]]:
-    """The results by number of components, and columns (data sets, numbers). With `n_replicates`, tests too."""
+    """The results by number of components, and columns (data sets, numbers). With `n_replicates`, tests too.
+
+    With the `criterion` that will choose, large data get only a brief search for a number that it is sure to reject.
+    """
     if not (isinstance(model, type) and issubclass(model, MixtureModel)):
         raise TypeError(f"model must be a mixture class such as fastem.LatentClass, not {brief(model)}")
     if n_replicates is not None and weight_type_of(keywords) == SAMPLING:
@@ -48,7 +57,7 @@ def fit_and_tabulate[Fitted: (Fit, Fits)](
             sizes = [sizes[0] - 1, *sizes]
         calls = {k: getattr(model(k, **settings), "fit_many" if result._many else "fit") for k in sizes}
         with quiet():  # too many components are expected to be unidentified; the table says which
-            return _fit_in_turn(calls, data, keywords)
+            return _fit_in_turn(calls, data, keywords, criterion if n_replicates is None else None)
 
     sizes = _checked_sizes(range(1, 1 + _N_TRIED) if n_components is None else n_components, n_replicates is not None)
     try:
@@ -119,7 +128,7 @@ def _pvalue(null: Fit, alternative: Fit, n_replicates: int, seed: Entropy, worke
 
 
 def _fit_in_turn[Fitted: (Fit, Fits)](
-    calls: dict[int, Callable[..., Fitted]], data: tuple, keywords: Keywords
+    calls: dict[int, Callable[..., Fitted]], data: tuple, keywords: Keywords, criterion: str | None
 ) -> dict[int, Fitted]:
     """Each search builds on the next smaller fit. A single fit's is repeated if a neighbour's leads higher."""
     fits: dict[int, Fitted] = {}
@@ -127,7 +136,11 @@ def _fit_in_turn[Fitted: (Fit, Fits)](
     def fit(k: int, neighbour: int | None) -> Fitted:
         if neighbour is None or keywords.get("init") is not None:
             return calls[k](*data, **keywords)
-        return calls[k](*data, **{**keywords, "init": Lead(fits[neighbour])})
+        lead = Lead(fits[neighbour])
+        if criterion is not None:
+            best = min(fits, key=lambda size: np.asarray(_figure(fits, criterion, size)).item())
+            lead = Lead(fits[neighbour], fits[best], criterion)
+        return calls[k](*data, **{**keywords, "init": lead})
 
     sizes: list[int] = list(calls)
     for k, smaller in zip(sizes, [None, *sizes], strict=False):

@@ -134,7 +134,7 @@ def select(
     """
     name = _criterion_name(criterion)
     fits, table = fit_and_tabulate(
-        Fit, model, data, n_components, options, n_replicates if flag(test, "test") else None
+        Fit, model, data, n_components, options, n_replicates if flag(test, "test") else None, name
     )
     table = {key: column[0] for key, column in table.items()}
     sizes = list(fits)

@@ -43,9 +43,7 @@ def direct_ends(
     space = chart.space
     theta, slopes = np.full((len(sets), 2, space.size), np.nan), np.full((len(sets), 2), np.nan)
     is_quick = np.zeros(len(sets), bool)
-    # From the boundary, a profile may have to leave for another maximum inside, which only the walk finds.
-    is_regular = (solution.best.status < RIDGE) & ~solution.at_boundary.any(axis=1)
-    tried = np.flatnonzero(is_regular[sets])
+    tried = np.flatnonzero((solution.best.status < RIDGE)[sets])
     fits, owners = np.unique(sets[tried], return_inverse=True)
     has_lanes = chart.likelihood.width(space.size, 1, EXPECTED) == LANES  # the steps have no form for one lane
     if len(tried) and has_lanes and space.has_information and _saves_work(solution, len(fits), len(tried)):
@@ -60,7 +58,8 @@ def direct_ends(
             is_quick[own] = (is_found & (ended.n_passes.reshape(-1, 2) <= _FEW_STEPS)).all(axis=1)
 
         workers.map(find, spans(len(tried), max(_BATCH_DOUBLES // (2 * space.size), 2 * LANES)))
-    is_rough = ~is_regular
+    # From the boundary, a profile may have to leave for another maximum inside, which only a second start finds.
+    is_rough = solution.at_boundary.any(axis=1)
     is_rough[sets[~is_quick]] = True
     return DirectEnds(theta.reshape(-1, space.size), slopes.ravel(), ~is_rough[sets].repeat(2))
 
@@ -82,7 +81,7 @@ class _Bowls:
         self._tops = chart.objective(self._centres, fits, workers)
         self._u, roots = self._centres[:, chart.space.members], chart.space.members[: self._n_roots]
         self._faded = np.full(self._centres.shape, -np.inf)
-        self._faded[:, roots] = _FADED * self._centres[:, roots]
+        self._faded[:, roots] = _FADED * chart.inward(solution.best.theta[fits])[:, roots]
         self._u[:, : self._n_roots] **= 0.5
         stretch = np.ones(self._u.shape)
         stretch[:, : self._n_roots] = 0.5 / self._u[:, : self._n_roots]

@@ -15,7 +15,7 @@ from fastem.problem.options import Keywords, Options, new_workers
 from fastem.problem.params import Shape
 from fastem.problem.problem import Problem
 from fastem.results.base import Result
-from fastem.search.hints import Hints
+from fastem.search.hints import NO_HINTS, Hints
 from fastem.search.solve import solve
 
 
@@ -67,9 +67,21 @@ class PublicModel(Model, ABC):
 
 
 class Lead(NamedTuple):
-    """In place of `init`: another model's result for the same data, which the default search builds on."""
+    """In place of `init`: another model's result for the same data, which the default search builds on.
+
+    With a `rival`, the fit is of interest only if it beats that one by the `criterion`.
+    """
 
     fitted: Result
+    rival: Result | None = None
+    criterion: str = "bic"
+
+    def hints(self, problem: Problem) -> Hints:
+        leads, rival = problem.starts.lead_from(self.fitted._problem.starts, self.fitted._theta), self.rival
+        if rival is None:
+            return Hints(leads)
+        price = rival._penalty(self.criterion) / 2 * (problem.space.n_params - rival.n_params)
+        return Hints(leads, stakes=rival._gather(lambda solution: solution.best.loglik) + price)
 
 
 def fit_parts[AnyResult: Result](
@@ -85,17 +97,16 @@ def fit_parts[AnyResult: Result](
     `size` is their number, and that of all their values. `options` were made from the call's `keywords`.
     """
     n_sets, n_values = size
-    init, leads = keywords.get("init"), None
+    init, hints = keywords.get("init"), NO_HINTS
     if isinstance(init, Lead):
-        leads = problem.starts.lead_from(init.fitted._problem.starts, init.fitted._theta)
-        init = None
+        hints, init = init.hints(problem), None
     options = options.for_data(problem, init, n_sets, n_sets if result._many else None)
     parts = options.parts(problem.space.size, n_values / n_sets)
     with new_workers(keywords, n_sets if result._many else None) as workers:
 
         def task(part: int) -> tuple:
             sets = parts[part]
-            return problem, prepare(sets, workers), options.of_sets(sets), part, Hints(leads).take(sets)
+            return problem, prepare(sets, workers), options.of_sets(sets), part, hints.take(sets)
 
         solved = run_tasks(solve, task, [sets.stop - sets.start for sets in parts], workers)
     fitted = result([solution for solutions in solved for solution in solutions])

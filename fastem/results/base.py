@@ -36,9 +36,14 @@ from fastem.results.stored import Contents, Stored, contents_of_fits
 from fastem.search.strategy import aligned
 from fastem.solver.protocol import RIDGE
 
-# What a figure is: a number for one fit, and an array for many.
-
-_ALWAYS_IN_DICT: tuple[str, ...] = (
+_PENALTIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "aic": lambda n: np.full(len(n), 2.0),
+    "bic": np.log,
+    "abic": lambda n: np.log((n + 2) / 24),
+    "caic": lambda n: np.log(n) + 1,
+    "icl": np.log,  # beside its entropy
+}
+_ALWAYS_IN_DICT = (
     "params",
     "loglik",
     "converged",
@@ -47,8 +52,11 @@ _ALWAYS_IN_DICT: tuple[str, ...] = (
     "n_passes",
     "start_logliks",
     "n_runs",
+    "n_agreeing",
+    "identified",
+    "at_boundary",
+    "n_params",
 )
-_ALWAYS_IN_DICT += ("n_agreeing", "identified", "at_boundary", "n_params")
 _IN_DICT_IF_GIVEN = (
     "items",
     "gaussian_items",
@@ -387,29 +395,33 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
             design += f" in {n_strata:,} strata"
         return f"The errors are by linearisation, for a survey of {design} ({self.design_df:,} df)."
 
-    def _criterion(self, name: str, penalty: float | np.ndarray) -> Real:
+    def _penalty(self, criterion: str) -> np.ndarray:
+        """For each parameter."""
+        return _PENALTIES[criterion](self._n_obs)
+
+    def _criterion(self, name: str) -> Real:
         self._check_weights(name)
-        return self._public(penalty * self.n_params - 2 * self._loglik)
+        return self._public(self._penalty(name) * self.n_params - 2 * self._loglik)
 
     @property
     def aic(self) -> Real:
         """Akaike's information criterion."""
-        return self._criterion("aic", 2)
+        return self._criterion("aic")
 
     @cached_property
     def bic(self) -> Real:
         """The Bayesian information criterion."""
-        return self._criterion("bic", np.log(self._n_obs))
+        return self._criterion("bic")
 
     @property
     def abic(self) -> Real:
         """BIC adjusted for the sample size (Sclove 1987)."""
-        return self._criterion("abic", np.log((self._n_obs + 2) / 24))
+        return self._criterion("abic")
 
     @property
     def caic(self) -> Real:
         """The consistent AIC (Bozdogan 1987)."""
-        return self._criterion("caic", np.log(self._n_obs) + 1)
+        return self._criterion("caic")
 
     @cached_property
     def stderr(self) -> Params[Any]:

@@ -20,7 +20,7 @@ _MOST_RUNS, _RUNS_PER_DECADE = 10, 6
 # Where a pass takes about a millisecond or more, in the units of `Likelihood.cost`, the search is cut down.
 _COSTLY_PASS, _COSTLY_CHILDREN, _MOST_COSTLY_RUNS = 2e7, 8, 5
 _CHEAP_PASS = 3e5
-_LEFT_BY_SCOUTS, _LEFT_BY_RUNS = 0.5, 0.15  # shares of `chance` that more search does not gain
+LEFT_BY_SCOUTS, _LEFT_BY_RUNS = 0.5, 0.15  # shares of `chance` that more search does not gain
 
 
 class Scouting(NamedTuple):
@@ -37,13 +37,18 @@ class Exploration:
 
     def __init__(self, starts: MultiStart, hints: Hints, rng: np.random.Generator) -> None:
         self.starts, self.leads, self._goals, self.rng = starts, hints.leads, hints.goals, rng
-        self._size = starts.problem.space.size
-        self._is_costly = starts.pass_cost > _COSTLY_PASS
+        self._size, self._stakes = starts.problem.space.size, hints.stakes
         # Empty lanes cost as much as full ones, so a few data sets get enough starts to fill them.
         self._free_lanes = FULL_GENERATION // starts.options.n_sets if self._size <= LARGEST_WIDE else 0
+        self._set_effort(_MOST_COSTLY_RUNS if starts.pass_cost > _COSTLY_PASS else None)
+
+    def _set_effort(self, n_runs: int | None) -> None:
+        """A search that is cut down to this many runs has small generations too."""
+        starts, self._cut_to = self.starts, n_runs
+        vars(self).pop("evolution", None)
         called_for = min(starts.problem.space.n_params // _PARAMETERS_PER_CHILD, FULL_GENERATION)
         least = _FEWEST_CHILDREN if self.leads is None else _FEWEST_LED_CHILDREN
-        self._n_children = _COSTLY_CHILDREN if self._is_costly else max(called_for, self._free_lanes, least)
+        self._n_children = _COSTLY_CHILDREN if n_runs else max(called_for, self._free_lanes, least)
         self._has_large_generations = 2 * self._n_children >= FULL_GENERATION
         self._patience = 2 if self._has_large_generations else 1  # once runs have disagreed
 
@@ -108,7 +113,7 @@ class Exploration:
             theta[:, -1] = leads
         return theta, starts.climb(sets, theta, bars=starts.objective[sets], entry=scouts(close))
 
-    def _are_decided(self, share: float = _LEFT_BY_SCOUTS) -> np.ndarray:
+    def _are_decided(self, share: float = LEFT_BY_SCOUTS) -> np.ndarray:
         """The data sets whose best has reached their goal, or lacks more than this share of `chance`."""
         if self._goals is None:
             return np.zeros(len(self.starts.everyone), bool)
@@ -199,7 +204,7 @@ class Exploration:
         return np.full(len(chosen), AGREEING)
 
     def _most_runs(self, sets: np.ndarray, heights: np.ndarray) -> np.ndarray:
-        if self._is_costly:
-            return np.full(len(sets), _MOST_COSTLY_RUNS)
+        if self._cut_to:
+            return np.full(len(sets), self._cut_to)
         gaps = (self.starts.objective[sets] - np.median(heights, axis=1)) / self.starts.unit[sets]
         return _MOST_RUNS + _RUNS_PER_DECADE * np.log10(1 + np.clip(gaps, 0, 1e3))

@@ -16,6 +16,7 @@ class Hints(NamedTuple):
 
     leads: np.ndarray | None = None  # fits by a related model, in this one's terms
     goals: np.ndarray | None = None  # log-likelihoods, if all that matters is whether the maximum reaches them
+    stakes: np.ndarray | None = None  # log-likelihoods, if a maximum below them will only be passed over
 
     def take(self, sets: np.ndarray | slice) -> Hints:
         return Hints._make(None if field is None else field[sets] for field in self)

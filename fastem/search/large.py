@@ -11,9 +11,9 @@ from fastem.problem.options import Options
 from fastem.problem.problem import Problem
 from fastem.problem.solution import Agreement
 from fastem.search.evolution import Runs
-from fastem.search.exploration import Exploration, Scouting
+from fastem.search.exploration import LEFT_BY_SCOUTS, Exploration, Scouting
 from fastem.search.hints import Hints
-from fastem.search.multistart import MultiStart
+from fastem.search.multistart import AGREEING, MultiStart
 
 
 class Finalists(NamedTuple):
@@ -23,11 +23,23 @@ class Finalists(NamedTuple):
 
 class LargeExploration(Exploration):
     def scout(self) -> Scouting:
+        """A fit that is far below its stakes gets only a few small runs. With a spare component, more take minutes."""
+        if self._stakes is not None and self.starts.limit is None:
+            run, finalists = self._enter_finalists(to_agreement=False)
+            if self._stakes - self.starts.best.loglik > LEFT_BY_SCOUTS * self.chance:
+                self._set_effort(AGREEING)
+                return Scouting(finalists.agreement, np.zeros(1, bool), run.theta, run.objective)
+        return self._judged(*self._enter_finalists(to_agreement=True))
+
+    def _enter_finalists(self, to_agreement: bool) -> tuple[Runs, Finalists]:
+        finalists, only = self._search_a_sample(self.leads, to_agreement), self.starts.everyone
+        run = Runs.empty(only, self.starts.problem.space.size)
+        self.evolution.enter(run, only, finalists.theta[None])
+        return run, finalists
+
+    def _judged(self, run: Runs, finalists: Finalists) -> Scouting:
         """The answer is clear if a sample's is, and the whole data have no rare component besides."""
         starts, only = self.starts, self.starts.everyone
-        finalists = self._search_a_sample(self.leads, to_agreement=True)
-        run = Runs.empty(only, starts.problem.space.size)
-        self.evolution.enter(run, only, finalists.theta[None])
         to_beat = run.objective[:, 0] + starts.resolution
         probing = starts.problem.probing if starts.is_at_maximum[0] else None
         if probing is not None and probing.may_lack_rare(starts.data, run.theta[0, 0], starts.workers):
