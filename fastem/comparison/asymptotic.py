@@ -1,12 +1,14 @@
 """Where a likelihood ratio is chi-squared (Wilks 1938), and what a survey's design makes of it."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 lazy from scipy.special import chdtrc
 
 from fastem.comparison.pairs import are_drawn_alike, check_nested, checked_pair, nesting_of
-from fastem.inference.covariance import covariance_root, model_covariance, uncertainty
+from fastem.inference.covariance import covariance_root
 from fastem.inference.intervals import scaled_errors
 from fastem.inference.reference import check_constraints, rao_scott
 from fastem.inference.refits import roundings
@@ -127,12 +129,11 @@ class Asymptotics:
             pvalues = np.where(dfs > 0, chdtrc(np.maximum(dfs, 1), statistics), 1.0)
             return statistics, np.where(np.append(is_wanted, is_wanted.all()), pvalues, np.nan), effects
         design_df, spectra = self._larger._design_df, np.full((n_sets, max(self.df, 1)), np.nan)
-        for s in np.flatnonzero(is_wanted & self._is_within & (self.df > 0)).tolist():
+        if len(sets := np.flatnonzero(is_wanted & self._is_within & (self.df > 0))):
             assert self._nesting is not None
             check_constraints(self.df, design_df, "Test fewer parameters at a time")
-            spectra[s] = _design_effects(
-                self._null._solution_of(s), self._larger._solution_of(s), self._nesting, self.df
-            )
+            nulls, largers = _with_covariances(self._null), _with_covariances(self._larger)
+            spectra[sets] = [_design_effects(nulls(s), largers(s), self._nesting, self.df) for s in sets.tolist()]
         totals, squares = (np.append(own, own.sum()) for own in (spectra.sum(axis=1), (spectra**2).sum(axis=1)))
         return (
             statistics,
@@ -146,21 +147,34 @@ def _are_precise(squared_errors: np.ndarray, df: int) -> np.ndarray:
     return (np.median(squared_errors, axis=-1) <= _MOST_SQUARED_ERROR) & (bias <= _MOST_BIAS)
 
 
-def _design_effects(null: Solution, larger: Solution, nesting: Nesting, df: int) -> np.ndarray:
+class _Estimate(NamedTuple):
+    """That of one data set. What is unknown has covariances of 0."""
+
+    solution: Solution
+    plain: np.ndarray  # the inverse information
+    robust: np.ndarray
+
+
+def _with_covariances(fits: Fit | Fits) -> Callable[[int], _Estimate]:
+    parts = fits._covariances
+    plain, robust = joined([own.of_model.covariances for own in parts]), joined([own.covariances for own in parts])
+    return lambda s: _Estimate(fits._solution_of(s), np.nan_to_num(plain[s]), np.nan_to_num(robust[s]))
+
+
+def _design_effects(small: _Estimate, large: _Estimate, nesting: Nesting, df: int) -> np.ndarray:
     """Those of the `df` directions that leave the null model. Any that end on the boundary get the others' mean."""
-    directions = covariance_root(np.nan_to_num(model_covariance(null)))[0].T
+    null, (larger, plain, robust) = small.solution, large
+    directions = covariance_root(small.plain)[0].T
     points = nesting.leads(np.vstack([null.theta, null.theta + _STEP * directions]))
     assert points is not None
     if (symmetry := larger.problem.symmetry) is not None:
         order = symmetry.arrangement(points[:1], larger.data, larger.theta)
         points = symmetry.rearranged(points, order)
-    plain = np.nan_to_num(model_covariance(larger))
     scales = np.where(plain.diagonal() > 0, plain.diagonal(), np.inf) ** -0.5
     whitening = np.linalg.pinv(scales[:, None] * covariance_root(plain)[0], rtol=1e-6) * scales
     within = whitening @ (points[1:] - points[0]).T / _STEP
     axes, lengths, _ = np.linalg.svd(within)
     leaving = axes[:, np.count_nonzero(lengths > 1e-3) :].T @ whitening
-    robust = np.nan_to_num(uncertainty(larger, Workers(), covariances=True, sandwich=True).covariances[0])
     effects = np.linalg.eigvalsh(leaving @ robust @ leaving.T)[-df:]
     return np.append(
         effects, np.full(df - len(effects), effects.mean() if len(effects) else larger.data.weighting_effects[0])

@@ -14,6 +14,7 @@ from fastem.problem.data import Data
 from fastem.problem.options import Options
 from fastem.problem.problem import Problem
 from fastem.problem.roles import Nesting
+from fastem.problem.solution import estimates
 from fastem.search.hints import NO_HINTS, Hints
 from fastem.search.solve import solve
 from fastem.solver.protocol import RIDGE
@@ -46,7 +47,7 @@ def _compare(
     (small, small_options), (large, large_options) = null, alternative
     null_data, large_data = nesting.for_both(data)
     nulls = solve(small, null_data, small_options, part, NO_HINTS, workers)
-    leads = nesting.leads(np.concatenate([each.best.theta for each in nulls]))
+    leads = nesting.leads(estimates(nulls))
     goals = None if observed is None else logliks(nulls) + observed / 2 - large_data.constants
     fits = [nulls, solve(large, large_data, large_options, part, Hints(leads, goals), workers)]
     converged = np.all([np.concatenate([solution.best.status <= RIDGE for solution in each]) for each in fits], axis=0)

@@ -32,6 +32,16 @@ class Uncertainty(NamedTuple):
     on_ridge: np.ndarray  # (fits,)
     variances: np.ndarray  # (fits, size)
     covariances: np.ndarray  # (fits, size, size) if asked for, or else (fits, 0, 0)
+    bread: Uncertainty | None = None  # where those are a sandwich's
+
+    @property
+    def of_model(self) -> Uncertainty:
+        """From the inverse information, whatever the weights mean."""
+        return self if self.bread is None else self.bread
+
+    def without_covariances(self) -> Uncertainty:
+        bread = None if self.bread is None else self.bread.without_covariances()
+        return Uncertainty(self.on_ridge, self.variances.copy(), np.empty((len(self.variances), 0, 0)), bread)
 
 
 def known_ridges(solution: Solution) -> np.ndarray:
@@ -49,14 +59,15 @@ def known_ridges(solution: Solution) -> np.ndarray:
 
 def uncertainty(solution: Solution, workers: Workers, covariances: bool, sandwich: bool) -> Uncertainty:
     """Fixed entries get 0. Those on the boundary or along a ridge get NaN, and the rest are conditional on them."""
-    if (given := solution.covariances) is not None:
-        on_ridge = known_ridges(solution) > 0
-        return Uncertainty(on_ridge, given.diagonal(axis1=1, axis2=2), given if covariances else given[:, :0, :0])
-    if not sandwich:
+    if (matrices := solution.covariances) is not None:
+        known = Uncertainty(known_ridges(solution) > 0, matrices.diagonal(axis1=1, axis2=2), matrices)
+    elif sandwich:
+        bread = _inverse_information(solution, workers, True)
+        matrices = np.array([_sandwich(solution.only(fit), own) for fit, own in enumerate(bread.covariances)])
+        known = Uncertainty(bread.on_ridge, matrices.diagonal(axis1=1, axis2=2), matrices, bread)
+    else:
         return _inverse_information(solution, workers, covariances)
-    on_ridge, _, breads = _inverse_information(solution, workers, True)
-    matrices = np.array([_sandwich(solution.only(fit), bread) for fit, bread in enumerate(breads)])
-    return Uncertainty(on_ridge, matrices.diagonal(axis1=1, axis2=2), matrices if covariances else matrices[:, :0, :0])
+    return known if covariances else known.without_covariances()
 
 
 def _sandwich(solution: Solution, covariance: np.ndarray) -> np.ndarray:
@@ -75,11 +86,6 @@ def covariance_root(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return errors[:, None] * axes[:, is_kept] * np.sqrt(abs(variances[is_kept])), np.sign(variances[is_kept])
 
 
-def model_covariance(solution: Solution) -> np.ndarray:
-    """The inverse information of its one data set, whatever its weights mean."""
-    return uncertainty(solution, Workers(), covariances=True, sandwich=False).covariances[0]
-
-
 def _inverse_information(solution: Solution, workers: Workers, covariances: bool) -> Uncertainty:
     problem, data, theta = solution.problem, solution.data, solution.best.theta
     space, chart = problem.space, chart_of(problem.space, data)
@@ -95,7 +101,7 @@ def _inverse_information(solution: Solution, workers: Workers, covariances: bool
 
     def invert(fits: slice) -> None:
         points = chart.inward(theta[fits])
-        ridges, diagonal, full = _inverted(
+        ridges, diagonal, full, _ = _inverted(
             chart, points, np.arange(fits.start, fits.stop), on_ridge[fits], needs_all, workers
         )
         if not space.is_plain:
@@ -135,7 +141,7 @@ def fits_at_once(data: Data, space: Space) -> int:
 def chart_covariances(solution: Solution, chart: Chart, fits: np.ndarray, workers: Workers) -> np.ndarray:
     """Of the members of these fits, in a chart's coordinates. They are NaN for a fit that is not identified."""
     points, on_ridge = chart.inward(solution.best.theta[fits]), np.full(len(fits), UNDECIDED)
-    on_ridge, _, covariances = _inverted(chart, points, fits, on_ridge, True, workers)
+    on_ridge, _, covariances, _ = _inverted(chart, points, fits, on_ridge, True, workers)
     covariances[on_ridge > 0] = np.nan
     return covariances
 

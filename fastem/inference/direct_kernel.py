@@ -3,7 +3,7 @@
 An end is where the deviance equals the cut-off, and the gradient is normal to the surface on which the profiled value
 is held (Venzon & Moolgavkar 1988). A step mends both. It is taken in u, which is the root of a probability or a rate,
 and a real number itself, because there the information changes least on the way from the estimate. A zero stays where
-it is, so an end at which it would grow has not been found.
+it is, so an end at which it has come loose has not been found.
 """
 
 from typing import NamedTuple
@@ -15,14 +15,14 @@ from fastem.simd.compiler import inline
 from fastem.simd.lanes import LANES, Mask, any_lane, lane_numbers, maximum, sqrt, where
 from fastem.solver.ascents import Ascents
 from fastem.solver.batch import Batch, Race, Rules
-from fastem.solver.jumps import RISING
 from fastem.solver.loop import looping, retire
 from fastem.solver.m_step import PackedSpace, log_prior, m_step
 from fastem.solver.memory import ITERATIONS, N_NUMBERS
-from fastem.solver.protocol import COUNTS, FLOOR, LOGLIK, MAX_ITER, RUNNING, TOLERANCE, VANISHED
+from fastem.solver.protocol import COUNTS, FLOOR, LOGLIK, MAX_ITER, RUNNING, TOLERANCE
 
 # An end's row of `Targets.aims`, which is also its memory from N_NUMBERS on, has these numbers. Then come the
-# derivative in u of what is profiled, and last the covariance times that, which points outwards.
+# derivative in u of what is profiled, the covariance times that, which points outwards, and last the most that an
+# M step may multiply each member by.
 TOP, ROOT_CUTOFF, PROMISED, N_AIMS = range(4)  # PROMISED is twice the gain that the last step expected
 
 _LEVEL_ERROR = 30  # times `tol`, in the root deviance: the step that mends it leaves about its square
@@ -62,8 +62,8 @@ def _step(
         for lane in range(LANES if n_pass == 0 else 0):
             for i in range(len(aims)):
                 scalars(aims)[i, lane] = targets.aims[jobs[min(lane, len(jobs) - 1)], i]
-        held, outwards = view(aims, N_AIMS), view(aims, N_AIMS + n)
-        has_false_zero = _locate(roots, gradient, normal, theta, view(statistics, COUNTS), held, space)
+        held, outwards, ceilings = view(aims, N_AIMS), view(aims, N_AIMS + n), view(aims, N_AIMS + 2 * n)
+        has_loose_zero = _locate(roots, gradient, normal, theta, view(statistics, COUNTS), held, ceilings, space)
 
         slope, overlap = dot(gradient, outwards, n), dot(normal, outwards, n)
         for i in range(n):
@@ -78,7 +78,7 @@ def _step(
         is_sound = (slope < 0.0) & (root > 0.0) & (promised < _HOPELESS * cutoff)
         is_sound &= promised < 2.0 * maximum(aims[PROMISED], rules.tol * cutoff)
         is_found = (promised < rules.tol * cutoff) & (abs(root / aims[ROOT_CUTOFF] - 1.0) < _LEVEL_ERROR * rules.tol)
-        has_failed = ~is_sound | (~is_found & (n_pass >= rules.max_iter)) | (is_found & has_false_zero)
+        has_failed = ~is_sound | (~is_found & (n_pass >= rules.max_iter)) | (is_found & has_loose_zero)
         aims[PROMISED], memory[ITERATIONS] = promised, n_pass
         for i in range(n):
             roots[i] += where(alive & is_sound, move[i] + length * outwards[i], 0.0)
@@ -95,17 +95,24 @@ advance_to_ends = looping(_step)
 
 @inline
 def _locate(
-    roots: Buffer, gradient: Buffer, normal: Buffer, theta: Buffer, sums: Buffer, held: Buffer, space: PackedSpace
+    roots: Buffer,
+    gradient: Buffer,
+    normal: Buffer,
+    theta: Buffer,
+    sums: Buffer,
+    held: Buffer,
+    ceilings: Buffer,
+    space: PackedSpace,
 ) -> Mask:
-    """Fill in u, and the gradients along the spheres of the objective and of `held`. Returns where a zero rises."""
+    """Fill in u, and the gradients along the spheres of the objective and of `held`. Returns where a zero is loose."""
     members, bounds, images, totals = space.members, space.bounds, gradient, normal
-    has_false_zero = False
+    has_loose_zero = False
     m_step(images, totals, theta, sums, space, space.pseudocount)
     for s in range(len(space.masses)):
         shrink, overlap = 1.0 / space.masses[s] if s < space.n_simplexes else 1.0, 0.0
         for i in range(bounds[s], bounds[s + 1]):
             value = theta[members[i]]
-            has_false_zero |= (value <= VANISHED) & (images[i] > RISING * value)
+            has_loose_zero |= images[i] > ceilings[i] * value
             roots[i] = sqrt(value)
             gradient[i] = 2.0 * shrink * totals[i] * (images[i] - value) / roots[i]
             overlap += held[i] * roots[i]
@@ -113,7 +120,7 @@ def _locate(
             normal[i] = held[i] - roots[i] * overlap * (shrink if s < space.n_simplexes else 0.0)
     for i in range(bounds[-1], len(members)):
         roots[i], gradient[i], normal[i] = theta[members[i]], sums[members[i]], held[i]
-    return has_false_zero
+    return has_loose_zero
 
 
 @inline

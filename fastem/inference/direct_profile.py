@@ -8,14 +8,16 @@ from fastem.inference.covariance import chart_covariances
 from fastem.inference.direct_kernel import advance_to_ends
 from fastem.parallel.workers import Workers, spans
 from fastem.problem.solution import Solution
+from fastem.simd.blocks import into_lanes, out_of_lanes
 from fastem.simd.compiler import aligned_empty
 from fastem.simd.lanes import LANES
 from fastem.solver.ascents import Ascents
 from fastem.solver.batch import Rules
 from fastem.solver.chart import Chart
 from fastem.solver.driver import Driver, Steps, information_cost
+from fastem.solver.m_step import take_m_steps
 from fastem.solver.memory import N_NUMBERS
-from fastem.solver.protocol import AUTO, EXPECTED, MAX_ITER, RIDGE, TOLERANCE
+from fastem.solver.protocol import AUTO, COUNTS, EXPECTED, MAX_ITER, RIDGE, TOLERANCE, VANISHED
 
 # `tol` is the share of the cut-off that a further step may promise. Ends that need more steps are left to the walk.
 _RULES = Rules(AUTO, 1e-5, 15)
@@ -79,6 +81,7 @@ class _Bowls:
         self._driver = Driver(chart.space, chart.likelihood, _RULES, workers)
         self._centres = chart.space.off_zero(chart.inward(solution.best.theta[fits]))
         self._tops = chart.objective(self._centres, fits, workers)
+        self._ceilings = _ceilings(chart, self._centres, fits, workers)
         self._u, roots = self._centres[:, chart.space.members], chart.space.members[: self._n_roots]
         self._faded = np.full(self._centres.shape, -np.inf)
         self._faded[:, roots] = _FADED * chart.inward(solution.best.theta[fits])[:, roots]
@@ -101,7 +104,14 @@ class _Bowls:
         starts[:, space.members] = ahead
 
         aims = np.column_stack(
-            [self._tops[owners], np.sqrt(cutoffs).repeat(2), np.full(len(owners), np.inf), held, outwards]
+            [
+                self._tops[owners],
+                np.sqrt(cutoffs).repeat(2),
+                np.full(len(owners), np.inf),
+                held,
+                outwards,
+                self._ceilings[owners],
+            ]
         )
         steps = Steps(advance_to_ends, EXPECTED, N_NUMBERS + aims.shape[1], (aims, owners, self._strips))
         ended = self._driver.take(steps, chart, starts, self._fits[owners])
@@ -125,6 +135,18 @@ class _Bowls:
         with np.errstate(all="ignore"):  # a step from NaN fails at once
             directions *= np.sqrt(cutoffs / np.einsum("ei,ei->e", held, directions))[:, None]
         return [np.stack([-each, each], axis=1).reshape(-1, len(members)) for each in (held, directions)]
+
+
+def _ceilings(chart: Chart, centres: np.ndarray, fits: np.ndarray, workers: Workers) -> np.ndarray:
+    """A zero is loose once it is held down half as firmly as at the estimate: there may be a higher maximum inside."""
+    members = chart.space.members
+    is_zero = (centres[:, members] <= VANISHED) & ~chart.space.blocks.is_real[members]
+    if not is_zero.any():
+        return np.full(is_zero.shape, np.inf)
+    images, sums = into_lanes(centres), into_lanes(chart.likelihood.expect(centres, fits, workers))
+    take_m_steps(images, sums, COUNTS, np.zeros((1, 1, LANES)), tuple(chart.packed))
+    growths = out_of_lanes(images, len(fits))[:, members] / np.where(is_zero, centres[:, members], 1)
+    return np.where(is_zero, (1 + growths) / 2, np.inf)
 
 
 def _in_strips(matrices: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastem.inference import reference
-from fastem.inference.covariance import uncertainty
+from fastem.inference.covariance import Uncertainty, uncertainty
 from fastem.inference.local_profile import local_intervals
 from fastem.inference.profile import profile_intervals, real_units
 from fastem.parallel.workers import Workers
@@ -23,10 +23,10 @@ _MOST_REFITTED = 200  # entries of one fit. More are profiled locally, where tha
 
 
 def confidence_intervals(
-    solution: Solution, stderr: np.ndarray, level: float, method: str, workers: Workers
+    solution: Solution, known: Uncertainty, level: float, method: str, workers: Workers
 ) -> np.ndarray:
-    """Of each entry of each fit, by one of INTERVAL_METHODS. `stderr` is the fits' own, (fits, size)."""
-    space, theta = solution.problem.space, solution.best.theta
+    """Of each entry of each fit, by one of INTERVAL_METHODS. `known` is the fits' own uncertainty."""
+    space, theta, stderr = solution.problem.space, solution.best.theta, np.sqrt(known.variances)
     if solution.covariances is not None and method in ("sandwich", "profile"):
         raise ValueError(f"a fit made in two steps has Wald's intervals only, not {method!r}")
     if method == "sandwich" and solution.options.weight_type != SAMPLING:
@@ -38,7 +38,7 @@ def confidence_intervals(
         return wald
     cutoffs, variances = np.full(theta.shape, reaches**2), stderr**2
     if solution.options.weight_type == SAMPLING:
-        variances = uncertainty(solution, workers, covariances=False, sandwich=False).variances
+        variances = known.of_model.variances
         cutoffs *= _design_effects(solution, stderr, variances)
     if method == "profile":
         return profile_intervals(solution, wald, np.broadcast_to(space.free, theta.shape), margins, cutoffs, 0, workers)

@@ -12,17 +12,31 @@ from fastem.problem.data import Data, Replicator
 from fastem.problem.options import Options
 from fastem.problem.problem import Problem
 from fastem.problem.solution import Solution
+from fastem.search.exploration import SAME_HEIGHT
 from fastem.search.hints import NO_HINTS
 from fastem.search.solve import solve
 from fastem.search.strategy import rearrange
+from fastem.solver.protocol import RIDGE
+
+_SAMPLING_ERRORS = 4  # of a difference in log-likelihood, to which a row adds a variance of about 1
 
 
 def refit_options(solution: Solution, n_replicates: int, seed: Entropy) -> Options:
-    """Replicates get as many starts as the fit had, the first of them the estimate."""
+    """Replicates get as many starts as the fit had, the first of them the estimate, or if it is unrivalled no other."""
     fits_in_memory(n_replicates * 8 * (solution.problem.space.size + 8), "the replicates' estimates")
-    return solution.options._replace(
+    options = solution.options._replace(
         trace=False, cautions=(), start=solution.theta, seed=substream(seed, 0), n_sets=n_replicates
     )
+    return options._replace(n_starts=1) if _is_unrivalled(solution) else options
+
+
+def _is_unrivalled(solution: Solution) -> bool:
+    """Whether the search of large data met no other maximum that sampling error could put first."""
+    if solution.options.n_starts is not None or not solution.problem.is_large(solution.data):
+        return False
+    behind = (solution.best.loglik - solution.start_logliks) / solution.data.unit
+    are_rivals = (abs(behind) > SAME_HEIGHT) & (behind < _SAMPLING_ERRORS * np.sqrt(solution.n_rows))
+    return not (are_rivals.any() or solution.agreement.unsure[0] or solution.best.status[0] >= RIDGE)
 
 
 def refit_and_match(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> list[Solution]:

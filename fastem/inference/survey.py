@@ -41,7 +41,9 @@ class SurveyDesign(NamedTuple):
         if not self.is_sampled:
             return np.column_stack([statistics, dfs, chdtrc(np.maximum(dfs, 1), statistics)])
         blocks = list(rows())
-        spreads = sum((scores**2).sum(axis=2) @ weights for weights, scores in blocks) / np.maximum(dfs, 1)
+        spreads = sum(np.einsum("trf,trf->tr", scores, scores) @ weights for weights, scores in blocks) / np.maximum(
+            dfs, 1
+        )
         # Where the rows' scores spread less than the model expects, that is no effect of the design.
         effects = self.covariance(self.by_unit(blocks)) / np.clip(spreads, 1e-9, 1)[:, None, None]
         total, squares = effects.trace(axis1=1, axis2=2), (effects**2).sum(axis=(1, 2))

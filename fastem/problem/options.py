@@ -95,10 +95,11 @@ class Options(NamedTuple):
         return spans(self.n_sets, int(min(most, _PART_VALUES / values_per_set)))
 
 
-def weight_type_of(keywords: Keywords) -> str:
+def weight_type_of(keywords: Keywords, survey: tuple[str, ...] = ()) -> str:
+    """`survey` names any clusters or strata that the rows have, though the keywords do not."""
     given = keywords.get("weight_type")
     weight_type = FREQUENCY if given is None else one_of(given, "weight_type", (FREQUENCY, SAMPLING))
-    if survey := survey_keywords(keywords):
+    if survey := survey or survey_keywords(keywords):
         if given == FREQUENCY:
             raise ValueError(
                 f"{survey[0]} are a survey's, so weight_type cannot be 'frequency'. Repeat the rows instead"

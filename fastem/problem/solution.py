@@ -1,5 +1,7 @@
 """What a search returns."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -125,3 +127,14 @@ def ranks_within(groups: np.ndarray) -> np.ndarray:
 
 def joined(parts: list[np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def estimates(solutions: Sequence[Solution]) -> np.ndarray:
+    """Of all their data sets."""
+    return joined([solution.best.theta for solution in solutions])
+
+
+def sets_of(solutions: Sequence[Solution]) -> list[slice]:
+    """The data sets that each has, if they follow one another."""
+    stops = itertools.accumulate(solution.data.n_sets for solution in solutions)
+    return [slice(stop - solution.data.n_sets, stop) for solution, stop in zip(solutions, stops, strict=True)]

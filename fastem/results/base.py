@@ -20,7 +20,7 @@ from fastem.problem.model import Model
 from fastem.problem.options import AMBIGUOUS, SAMPLING, Options, check_settled
 from fastem.problem.params import Params
 from fastem.problem.problem import Problem
-from fastem.problem.solution import Solution, joined
+from fastem.problem.solution import Solution, estimates, joined
 from fastem.report import Summarised
 from fastem.results.status import (
     STATUS_NAMES,
@@ -174,7 +174,7 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
 
     @cached_property
     def _theta(self) -> np.ndarray:
-        return self._gather(lambda solution: solution.best.theta)
+        return estimates(self._solutions)
 
     @cached_property
     def _loglik(self) -> np.ndarray:
@@ -463,10 +463,7 @@ class Result[Real, Whole, Flag, Text](Stored, Summarised):
     def _intervals(self, level: float, method: str) -> np.ndarray:
         self._check_weights("an interval")
         workers = Workers(self._options.n_threads)
-        parts = [
-            (solution, np.sqrt(own.variances))
-            for solution, own in zip(self._solutions, self._uncertainties, strict=True)
-        ]
+        parts = list(zip(self._solutions, self._uncertainties, strict=True))
         with default_threads(workers.n_threads):
             return joined(workers.map(lambda part: confidence_intervals(*part, level, method, workers), parts))
 

@@ -12,7 +12,6 @@ lazy from matplotlib.axes import Axes
 
 from fastem.families.glm.pictures import plot_glm
 from fastem.hints import Booleans, DesignOptions, Floats, Integers, NewRows, RunningOptions, Seed, TableLike, Texts
-from fastem.inference.covariance import uncertainty
 from fastem.inference.dependence import LocalDependence, pair_tests
 from fastem.inference.reference import cutoffs
 from fastem.inference.refits import for_replicates, refit_and_match, refit_options
@@ -242,10 +241,7 @@ class Fit(Answering[float, int, bool, str]):
         self._check_one_step("a test of fit")
         mixture, solution = self._items_with("items to test in pairs"), self._solution
         with default_threads(self._options.n_threads):
-            known, survey = (
-                uncertainty(solution, Workers(), covariances=True, sandwich=False),
-                SurveyDesign.of(solution),
-            )
+            known, survey = self._covariances[0].of_model, SurveyDesign.of(solution)
             covariance = np.nan_to_num(known.covariances[0])
             tests = local_dependence(mixture, at_hand(solution.data), solution.theta, covariance, survey)
             return pair_tests(tests, solution, known)

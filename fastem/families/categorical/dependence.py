@@ -5,6 +5,8 @@ the score is from the observed information, by Louis's formula, so it holds with
 small samples that can come near 0, so a share of the spread of the rows' efficient scores is its floor.
 """
 
+import functools
+
 import numpy as np
 
 from fastem.inference.covariance import covariance_root
@@ -15,13 +17,15 @@ from fastem.mixture.analysis.scores import row_scores, row_statistics
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.rows.reports import responsibilities
 from fastem.mixture.rows.rows import Rows
-from fastem.parallel.workers import spans
+from fastem.parallel.workers import Workers, spans
 
 NO_TEST = np.nan, 0, np.nan
 _MOST_CELLS = 2500
 # A direction counts if it has this share of the pair's information, and the model leaves it this share of that.
 _LEAST_POSSIBLE, _LEAST_LEFT = 1e-9, 1e-4
 _VALUES_AT_ONCE = 1 << 21  # in an array for a batch of pairs
+_KEPT_TERMS = 1 << 24  # rows times parameters, past which their statistics are made anew for each batch
+_FEWEST_ROWS = 256  # in a block, so that matrix products are worth their while
 _FLOOR = 0.6  # of the spread. In simulations, more made the tests conservative
 _KEPT_SCORES, _FEWEST_KEPT_ROWS, _ROWS_PER_CELL = 1 << 19, 1000, 10  # a floor needs only a sample of the rows
 
@@ -34,21 +38,22 @@ def categorical_pairs(
     if np.sort(sizes)[-2:].prod() > _MOST_CELLS:
         raise ValueError(f"local_dependence needs pairs of items of at most {_MOST_CELLS:,} cells")
     tests = _ScoreTests(mixture, sizes, data, theta, covariance, survey)
-    found = np.tile(NO_TEST, (len(first), 1))
+    found, batches = np.tile(NO_TEST, (len(first), 1)), []
     for alike in equal_rows(sizes[np.column_stack([first, second])]):
-        n_contrasts = int((sizes[first[alike[0]]] - 1) * (sizes[second[alike[0]]] - 1))
-        n_values = n_contrasts * max(
-            data.n_rows * mixture.n_components, len(theta), 4 * n_contrasts * mixture.n_components
-        )
-        for part in spans(len(alike), _VALUES_AT_ONCE // n_values) if n_contrasts else ():
-            pairs = alike[part]
-            found[pairs] = tests.of_pairs(first[pairs], second[pairs])
+        if n_contrasts := int((sizes[first[alike[0]]] - 1) * (sizes[second[alike[0]]] - 1)):
+            n_values = n_contrasts * max(mixture.n_components * max(data.n_rows, 4 * n_contrasts), len(theta))
+            batches += [alike[part] for part in spans(len(alike), _VALUES_AT_ONCE // n_values)]
+
+    def test(pairs: np.ndarray) -> None:
+        found[pairs] = tests.of_pairs(first[pairs], second[pairs])
+
+    Workers().map(test, batches)
     return found
 
 
 class _ScoreTests:
     """In the subscripts, p is a pair, k a class, a and b answers (with gaps last), c and d categories, and x and y
-    contrasts of the pair's cells.
+    contrasts of the pair's cells. Rows, r, are the last axis, as NumPy is slow along a short one.
     """
 
     def __init__(
@@ -62,47 +67,50 @@ class _ScoreTests:
     ) -> None:
         self._survey = survey
         self._mixture, self._sizes, self._rows, self._theta = mixture, sizes, rows, theta
-        self._digits, self._shares = np.ascontiguousarray(rows.tables()[0].T), responsibilities(rows, theta)
-        self._masses, self._firsts = rows.weights[:, None] * self._shares, 1 + np.cumsum(sizes) - sizes
+        self._digits, shares = np.ascontiguousarray(rows.tables()[0].T), responsibilities(rows, theta)
+        self._shares = np.ascontiguousarray(shares.T)
+        self._masses, self._firsts = rows.weights * self._shares, 1 + np.cumsum(sizes) - sizes
+        self._class_sizes, n = self._masses.sum(axis=1), mixture.n_components
         self._root, self._signs = covariance_root(covariance)
+        self._terms_of = functools.partial(row_statistics, mixture, rows, theta)
+        self._terms = (
+            np.ascontiguousarray(self._terms_of(slice(None))) if rows.n_rows * len(theta) < _KEPT_TERMS else None
+        )
         # The posterior covariance of each class's size with each count.
-        self._with_sizes = np.zeros((mixture.n_components, len(theta)))
-        for part in self._blocks(np.arange(rows.n_rows)):
-            self._with_sizes += self._with_counts(part, np.eye(mixture.n_components) - self._shares[part, None])
+        self._with_sizes = np.zeros((n, len(theta)))
+        for part in _blocks(np.arange(rows.n_rows), len(theta)):
+            self._with_sizes += self._with_counts(part, np.eye(n)[..., None] - self._shares[:, None, part])
         most = max(_KEPT_SCORES // len(theta), _FEWEST_KEPT_ROWS, _ROWS_PER_CELL * np.sort(sizes)[-2:].prod())
         self._kept, self._kept_weights = _sample(rows.weights, rows.n_rows if survey.is_sampled else most)
-        self._influences = (
-            row_scores(mixture, rows, theta, self._kept, self._shares[self._kept]) @ self._root * self._signs
+        self._kept_scores = np.vstack(
+            [row_scores(mixture, rows, theta, part, shares[part]) for part in _blocks(self._kept, len(theta))]
         )
-
-    def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:
-        return [rows[part] for part in spans(len(rows), 16 * BLOCK // len(self._theta)) if len(rows)]
 
     def _with_counts(self, rows: np.ndarray, deviations: np.ndarray) -> np.ndarray:
         """Over these rows, the posterior covariance of some figures with each count: (figures, size).
 
-        `deviations` is (rows, classes, figures): each figure in each class, less its posterior mean.
+        `deviations` is (figures, classes, rows): each figure in each class, less its posterior mean.
         """
-        amounts = deviations * self._masses[rows, :, None]
-        terms = row_statistics(self._mixture, self._rows, self._theta, rows)
+        amounts = deviations * self._masses.take(rows, axis=1)
+        terms = self._terms_of(rows) if self._terms is None else self._terms.take(rows, axis=0)
         if terms.shape[2] == 1:
-            sums = terms[..., 0].T @ amounts.reshape(len(rows), -1)
+            sums = (amounts.reshape(-1, len(rows)) @ terms[..., 0]).reshape(*amounts.shape[:2], -1).swapaxes(1, 2)
         else:
-            sums = np.einsum("rak,rkf->akf", terms, amounts, optimize=True)
-        return sums.reshape(len(self._theta), -1).T
+            sums = np.einsum("fkr,rak->fak", amounts, terms, optimize=True)
+        return sums.reshape(len(amounts), -1)
 
     def of_pairs(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The tests of pairs whose items have the same numbers of categories."""
         mixture, n_pairs, n = self._mixture, len(first), self._mixture.n_components
         features = [self._firsts[items, None] + np.arange(self._sizes[items[0]]) for items in (first, second)]
         p, q = (mixture.matrices(self._theta)[own].swapaxes(1, 2) for own in features)
-        n_first, n_second, sizes = p.shape[2], q.shape[2], self._masses.sum(axis=0)
+        n_first, n_second, sizes = p.shape[2], q.shape[2], self._class_sizes
         # Each row's answers to each pair, numbered across the pairs, and each class's expected rows by them.
         n_answers = (n_first + 1) * (n_second + 1)
         answers = self._digits[first] * np.intp(n_second + 1) + self._digits[second]
         answers += n_answers * np.arange(n_pairs)[:, None]
         table = np.array(
-            [np.bincount(answers.ravel(), np.tile(own, n_pairs), n_pairs * n_answers) for own in self._masses.T]
+            [np.bincount(answers.ravel(), np.tile(own, n_pairs), n_pairs * n_answers) for own in self._masses]
         )
         table = table.reshape(n, n_pairs, n_first + 1, n_second + 1).swapaxes(0, 1)
 
@@ -110,7 +118,13 @@ class _ScoreTests:
         left, right, basis = _completions(p), _completions(q), _interactions(p, q, sizes)
         expected = np.einsum("pkac,pkbd,pcdx->pkabx", left, right, basis, optimize=True)
         means = expected[:, :, -1, -1]
-        by_answers = np.moveaxis(expected, 1, 3).reshape(n_pairs * n_answers, n, -1)
+        by_answers = expected.transpose(4, 1, 0, 2, 3).reshape(-1, n, n_pairs * n_answers)
+
+        def of_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """Their expected contrasts (p, x, k, r), and the posterior means of those."""
+            guesses = np.moveaxis(by_answers.take(answers.take(rows, axis=1), axis=2), 2, 0)
+            return guesses, np.einsum("pxkr,kr->pxr", guesses, self._shares.take(rows, axis=1))
+
         score = np.einsum("pkab,pkabx->px", table, expected) - sizes @ means
 
         # Louis's information: that of known classes, less the posterior variance of the score.
@@ -119,14 +133,14 @@ class _ScoreTests:
         information -= means.swapaxes(1, 2) @ (np.diag(sizes) + self._with_sizes[:, :n]) @ means
         crossed = -means.swapaxes(1, 2) @ self._with_sizes
         has_gap = ((self._digits[first] == n_first) | (self._digits[second] == n_second)).any(axis=0)
-        for rows in self._blocks(np.flatnonzero(has_gap)):
-            guesses = by_answers[answers[:, rows]]
-            guesses -= np.einsum("rk,prkx->prx", self._shares[rows], guesses)[:, :, None]
-            with_guesses = self._with_counts(rows, np.moveaxis(guesses, 0, 2).reshape(len(rows), n, -1))
-            with_guesses = with_guesses.reshape(crossed.shape)
+        for rows in _blocks(np.flatnonzero(has_gap), max(score.size * n, len(self._theta) // n)):
+            guesses, mean_guesses = of_rows(rows)
+            deviations = np.subtract(guesses, mean_guesses[:, :, None], order="C")
+            with_guesses = self._with_counts(rows, deviations.reshape(score.size, n, -1)).reshape(crossed.shape)
             crossed += with_guesses
-            mixed = with_guesses[..., :n] @ means
-            information += mixed + mixed.swapaxes(1, 2) - _weighted_squares(self._masses[None, rows], guesses)
+            mixed, deviations = with_guesses[..., :n] @ means, deviations.reshape(*score.shape, -1)
+            squares = (deviations * self._masses.take(rows, axis=1).ravel()) @ deviations.swapaxes(1, 2)
+            information += mixed + mixed.swapaxes(1, 2) - squares
 
         # The score's slope in the model's parameters: through the responsibilities, and directly.
         slopes = mixture.space.blocks.gradient(self._theta, crossed).reshape(*score.shape, -1, n)
@@ -135,18 +149,27 @@ class _ScoreTests:
         slopes[np.arange(n_pairs)[:, None], :, features[0]] += np.einsum("pcdx,pkd->pcxk", basis, along_second)
         slopes[np.arange(n_pairs)[:, None], :, features[1]] += np.einsum("pcdx,pkc->pdxk", basis, along_first)
         slopes = slopes.reshape(score.size, -1) @ self._root
-        taken_up = (slopes @ self._influences.T).reshape(*score.shape, -1).swapaxes(1, 2)
+        influences = slopes * self._signs @ self._root.T
         slopes = slopes.reshape(*score.shape, -1)
         observed = information - slopes * self._signs @ slopes.swapaxes(1, 2)
 
         # Each row's score, less the part that the estimates take up.
-        shares = self._shares[self._kept]
-        efficient = np.einsum("rk,prkx->prx", shares, by_answers[answers[:, self._kept]]) - shares @ means + taken_up
-        whitening, dfs = _score_whitening(observed, _FLOOR * _weighted_squares(self._kept_weights[None], efficient))
+        efficient = (influences @ self._kept_scores.T).reshape(*score.shape, -1)
+        for part in spans(len(self._kept), max(BLOCK // (score.size * n), _FEWEST_ROWS)):
+            rows = self._kept[part]
+            efficient[..., part] += of_rows(rows)[1] - means.swapaxes(1, 2) @ self._shares.take(rows, axis=1)
+        spread = (efficient * self._kept_weights) @ efficient.swapaxes(1, 2)
+        whitening, dfs = _score_whitening(observed, _FLOOR * spread)
         statistics = ((score[:, None] @ whitening) ** 2).sum(axis=(1, 2))
-        tests = self._survey.tested(statistics, dfs, lambda: [(self._kept_weights, efficient @ whitening)])
+        tests = self._survey.tested(
+            statistics, dfs, lambda: [(self._kept_weights, efficient.swapaxes(1, 2) @ whitening)]
+        )
         is_testable = table[:, :, :-1, :-1].any(axis=(1, 2, 3)) & (dfs > 0)
         return np.where(is_testable[:, None], tests, NO_TEST)
+
+
+def _blocks(rows: np.ndarray, n_per_row: int) -> list[np.ndarray]:
+    return [rows[part] for part in spans(len(rows), max(BLOCK // max(n_per_row, 1), _FEWEST_ROWS)) if len(rows)]
 
 
 def _completions(probs: np.ndarray) -> np.ndarray:

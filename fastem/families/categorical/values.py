@@ -37,10 +37,11 @@ class PackedItems(Values):
         packing = self.packing
         if isinstance(rows, np.ndarray) and rows.size > self.n_rows:
             return self.features(slice(None))[rows]
-        present = packing.features_of[self.stored[rows] + packing.offsets[:-1]]
-        features = np.zeros((*present.shape[:-2], self.n_features + 1))  # the last column takes the gaps
-        np.put_along_axis(features, present.reshape(*present.shape[:-2], -1), 1, axis=-1)
-        return features[..., :-1]
+        present = packing.features_of.take(self.stored[rows] + packing.offsets[:-1], axis=0)
+        features = np.zeros((*present.shape[:-2], 1 + self.n_features))  # the first column takes the gaps
+        firsts = np.arange(1, features.size + 1, features.shape[-1]).reshape(*present.shape[:-2], 1, 1)
+        features.ravel()[firsts + present] = 1
+        return features[..., 1:]
 
     def row_cost(self, n_components: int, n_rows: int, with_pairs: bool) -> float:
         cost = 30.0 + n_components * ((15 if self.has_products else 30) + 5 * len(self.columns))

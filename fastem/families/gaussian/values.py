@@ -70,29 +70,32 @@ class Measurements(Values):
         return self._summed_where_seen(rows, -0.5 * np.log(narrowest / self.variances))
 
     def _slopes(self, rows: Selection, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Deviations over variances, and precisions, which are both 0 in a gap: (rows, columns, components)."""
-        x = self.stored[rows] - self.centres
-        precisions = ~np.isnan(x)[..., None] / theta[1 + VARIANCE :: N_ENTRIES]
-        return (np.nan_to_num(x)[..., None] - theta[1 + MEAN :: N_ENTRIES]) * precisions, precisions
+        """Deviations over variances, and precisions, which are both 0 in a gap: (columns, components, rows)."""
+        x = (self.columns[:, : self.n_rows][:, rows] - self.centres[:, None])[:, None]
+        precisions = ~np.isnan(x) / theta[1 + VARIANCE :: N_ENTRIES, :, None]
+        return (np.where(np.isnan(x), 0, x) - theta[1 + MEAN :: N_ENTRIES, :, None]) * precisions, precisions
 
     def statistics(self, rows: Selection, theta: np.ndarray) -> np.ndarray:
         """Without the divisors, which nothing asks of single rows."""
         slopes, precisions = self._slopes(rows, theta)
-        statistics = np.zeros((len(slopes), *theta.shape))
-        statistics[:, 0] = 1
-        statistics[:, 1 + MEAN :: N_ENTRIES] = slopes
-        statistics[:, 1 + VARIANCE :: N_ENTRIES] = (slopes**2 - precisions) / 2
-        return statistics
+        statistics = np.zeros((*theta.shape, slopes.shape[2]))
+        statistics[0] = 1
+        statistics[1 + MEAN :: N_ENTRIES] = slopes
+        statistics[1 + VARIANCE :: N_ENTRIES] = (slopes**2 - precisions) / 2
+        return np.moveaxis(statistics, 2, 0)
 
     def second_derivatives(self, rows: slice, theta: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        slopes, precisions = self._slopes(rows, theta)
-        precision, information = 1 / theta[1 + VARIANCE :: N_ENTRIES].T, np.einsum("rk,rjk->kj", amounts, precisions)
+        (slopes, precisions), by_component = self._slopes(rows, theta), np.ascontiguousarray(amounts.T)
+        information, gradient, squares = (
+            np.einsum("jkr,kr->kj", own, by_component) for own in (precisions, slopes, slopes**2)
+        )
+        precision = 1 / theta[1 + VARIANCE :: N_ENTRIES].T
         means = 1 + MEAN + N_ENTRIES * np.arange(len(self.columns))
         variances, second = means + (VARIANCE - MEAN), np.zeros((theta.shape[1], len(theta), len(theta)))
         second[:, means, means] = -information
-        second[:, means, variances] = -precision * np.einsum("rk,rjk->kj", amounts, slopes)
+        second[:, means, variances] = -precision * gradient
         second[:, variances, means] = second[:, means, variances]
-        second[:, variances, variances] = precision * (information / 2 - np.einsum("rk,rjk->kj", amounts, slopes**2))
+        second[:, variances, variances] = precision * (information / 2 - squares)
         return second
 
 

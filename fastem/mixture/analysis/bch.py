@@ -20,7 +20,7 @@ from fastem.mixture.rows.reports import report_each
 from fastem.mixture.rows.rows import Rows, at_hand
 from fastem.parallel.workers import Workers
 from fastem.problem.options import Options
-from fastem.problem.solution import Solution
+from fastem.problem.solution import Solution, sets_of
 from fastem.solver.protocol import AUTO
 
 
@@ -71,10 +71,10 @@ def bch_weights(
 ) -> np.ndarray | list[np.ndarray]:
     """Where a fit had weights and these rows have none, the errors of assignment are those of the fitted rows."""
     reader = read_values(mixture, named_arguments(mixture, data), many)
-    stack, first_set, parts = reader.stack, 0, []
+    stack, parts = reader.stack, []
     stack.check_sets(sum(solution.data.n_sets for solution in solutions))
-    for first in solutions:
-        rows = as_they_are(reader, stack.bounds[first_set : first_set + first.data.n_sets + 1], Workers())
+    for first, sets in zip(solutions, sets_of(solutions), strict=True):
+        rows = as_they_are(reader, stack.bounds[sets.start : sets.stop + 1], Workers())
         if reader.weights is None and first.options.has_weights:
             fits = [first.only(s) for s in range(first.data.n_sets)]
             found = [Assignment.of(mixture, at_hand(fit.data).unannotated, fit) for fit in fits]
@@ -82,8 +82,7 @@ def bch_weights(
             found = [Assignment.of(mixture, rows, first)]
         tables = np.concatenate([own.unmixing * own.sizes[:, None] for own in found])
         assigned = report_each(rows, np.concatenate([own.theta for own in found]), Workers())[:, :-1].argmax(axis=1)
-        sets = np.arange(len(tables)).repeat(np.diff(rows.set_bounds))
-        parts.append(np.where(rows.occupied[:, None], tables[sets, assigned], 0))
-        first_set += first.data.n_sets
+        owners = np.arange(len(tables)).repeat(np.diff(rows.set_bounds))
+        parts.append(np.where(rows.occupied[:, None], tables[owners, assigned], 0))
     weights = for_given_rows(stack, np.concatenate(parts))
     return in_data_sets(stack.given, weights) if many else weights

@@ -1,6 +1,6 @@
 """What a second step needs from the fit that it builds on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,20 +15,17 @@ from fastem.mixture.rows.reader import RowReader
 from fastem.mixture.rows.reports import report_each
 from fastem.mixture.rows.rows import Rows, at_hand
 from fastem.parallel.workers import Workers
-from fastem.problem.options import SAMPLING, Options, check_settled
-from fastem.problem.solution import Solution
+from fastem.problem.options import SAMPLING, Options, check_settled, weight_type_of
+from fastem.problem.solution import Solution, sets_of
 from fastem.search.multistart import MultiStart
 from fastem.solver.protocol import AUTO, IMPOSSIBLE
 
 FirstStep = Sequence[tuple[Solution, Uncertainty]]  # for each part of the data sets
 
 
-def parts_of(firsts: FirstStep) -> Iterator[tuple[Solution, Uncertainty, slice]]:
+def parts_of(firsts: FirstStep) -> list[tuple[Solution, Uncertainty, slice]]:
     """With the data sets that each part has."""
-    first_set = 0
-    for solution, known in firsts:
-        yield solution, known, slice(first_set, first_set + solution.data.n_sets)
-        first_set += solution.data.n_sets
+    return [(*first, sets) for first, sets in zip(firsts, sets_of([own for own, _ in firsts]), strict=True)]
 
 
 def second_options(
@@ -50,10 +47,8 @@ def second_options(
         reader.annotations = replace(reader.annotations, clustering=clustering)
     # A table of frequencies says nothing of what other rows' weights mean.
     inherits = first.weight_type == SAMPLING or (first.has_weights and _may_be_fitted_rows(firsts, reader))
-    keywords = {**data, **dict.fromkeys(first.survey, True)}
-    weight_type = settled_weight_type(
-        keywords | {"weight_type": weight_type or (first.weight_type if inherits else None)}, reader
-    )
+    keywords = {**data, "weight_type": weight_type or (first.weight_type if inherits else None)}
+    weight_type = weight_type_of(keywords, first.survey) if first.survey else settled_weight_type(keywords, reader)
     check_settled(weight_type, "a second step")
     return Options(AUTO, 1e-8, 10_000)._replace(
         n_threads=first.n_threads, weight_type=weight_type, has_weights=reader.weights is not None, survey=first.survey

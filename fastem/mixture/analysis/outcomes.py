@@ -80,7 +80,7 @@ def outcome_means(
         entries = mixture.profile_entries
         earlier = np.nan_to_num(known.covariances[sets][:, entries[:, None], entries])
         earlier[known.on_ridge[sets]] = np.nan
-        partners = partners_in(mixture, first, given) if is_sampled else None
+        partners = partners_in(mixture, first, known.of_model.covariances[sets.start], given) if is_sampled else None
         survey = SurveyDesign(is_sampled, n_obs, rows.clustering)
         cov = _covariance(mixture.plain, rows, regression, survey, earlier, partners)
         return regression.means, cov, rows.design_df, n_obs, n_empty, n_gaps

@@ -55,7 +55,7 @@ def regress(
         covariances = _joint_covariances(joint, solution, mixture, first, known, workers)
         return replace(solution, problem=problem, covariances=covariances)
 
-    return workers.map(second_step, list(parts_of(firsts)))
+    return workers.map(second_step, parts_of(firsts))
 
 
 def _joint_covariances(
@@ -64,8 +64,8 @@ def _joint_covariances(
     """Of the held entries and the coefficients. `first` is the fit of `mixture` that they were held at."""
     space, theta, is_sampled = solution.problem.space, solution.best.theta, solution.options.weight_type == SAMPLING
     (coef, basis), profiles = space.blocks.coefficients[-1], joint.profile_entries
-    bread = uncertainty(solution, workers, covariances=True, sandwich=False).covariances
-    total = uncertainty(solution, workers, covariances=True, sandwich=True).covariances if is_sampled else bread
+    own = uncertainty(solution, workers, covariances=True, sandwich=is_sampled)
+    bread, total = own.of_model.covariances, own.covariances
     unknown = np.isnan(total.diagonal(axis1=1, axis2=2))
     unknown[:, profiles] = np.isnan(known.variances[:, profiles])
     unknown[known.on_ridge] |= space.free
@@ -78,7 +78,8 @@ def _joint_covariances(
     total += response @ np.nan_to_num(known.covariances[:, profiles[:, None], profiles]) @ response.swapaxes(1, 2)
     for s in range(len(theta) if is_sampled else 0):
         second = solution.only(s)
-        if (partners := partners_in(mixture, first.only(s), at_hand(second.data))) is not None:
+        partners = partners_in(mixture, first.only(s), known.of_model.covariances[s], at_hand(second.data))
+        if partners is not None:
             between = response[s] @ _between_steps(partners, joint, second) @ bread[s]
             total[s] += between + between.T
     total[unknown[:, :, None] | unknown[:, None]] = np.nan

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastem.inference.covariance import model_covariance
 from fastem.inputs.distinct import distinct
 from fastem.mixture.analysis.first_step import logliks_of
 from fastem.mixture.analysis.scores import row_scores
@@ -21,11 +20,11 @@ _NEARLY_ALL = 0.999  # rounding may keep a row from being recognised
 type Partners = Callable[[slice], np.ndarray]
 
 
-def partners_in(mixture: Mixture, first: Solution, rows: Rows) -> Partners | None:
-    """None if the steps share nothing. Each has one data set."""
+def partners_in(mixture: Mixture, first: Solution, bread: np.ndarray, rows: Rows) -> Partners | None:
+    """None if the steps share nothing. Each has one data set, and `bread` is the first one's inverse information."""
     if first.options.weight_type != SAMPLING or first.covariances is not None:
         return None
-    fitted, bread = at_hand(first.data), np.nan_to_num(model_covariance(first))[:, mixture.profile_entries]
+    fitted, bread = at_hand(first.data), np.nan_to_num(bread)[:, mixture.profile_entries]
     if (theirs := fitted.clustering) is not None and (ours := rows.clustering) is not None:
         ((_, totals),) = first.problem.scores.by_unit(fitted, first.theta)
         influences = theirs.centred(totals @ bread) * theirs.corrections[:, None]

@@ -13,7 +13,7 @@ from fastem.parallel.workers import Workers
 from fastem.problem.data import Data
 from fastem.problem.options import Options
 from fastem.problem.problem import Problem
-from fastem.problem.solution import Agreement, Solution, joined
+from fastem.problem.solution import Agreement, estimates
 from fastem.problem.starts import Move, Parents
 from fastem.search.hints import NO_HINTS, Staged
 from fastem.search.solve import solve
@@ -46,7 +46,7 @@ class VaryingStarts(DesignedStarts, Staged):
 
     def leads(self, data: Data, options: Options, part: int, workers: Workers) -> np.ndarray:
         """The fits with every item shared."""
-        theta = _estimates(
+        theta = estimates(
             solve(self._pooled, self._lowered(data), options._replace(start=None), part, NO_HINTS, workers)
         )
         lifted = self._invariant.with_profiles(theta, self._copies.lifted)
@@ -74,7 +74,7 @@ class VaryingStarts(DesignedStarts, Staged):
         for g, own in enumerate(groups):
             start = None if options.start is None else self._of_group(options.start, g)
             solutions = solve(self._pooled, own, options._replace(start=start, trace=False), part, NO_HINTS, workers)
-            fits.append(_estimates(solutions))
+            fits.append(estimates(solutions))
             agreements.append(np.hstack([np.array(each.agreement) for each in solutions]))
         n_runs, n_agreeing, unsure = np.stack(agreements, axis=1)
         weakest = (n_agreeing / n_runs - unsure).argmin(axis=0), np.arange(rows.n_sets)
@@ -105,10 +105,6 @@ class VaryingStarts(DesignedStarts, Staged):
         matrices = np.moveaxis(self._invariant.matrices(fits), 0, 1)
         features = matrices[:, self._copies.groups, self._copies.sources]
         return self.mixture.space.normalise(np.hstack([features, matrices[:, :, 0]]).reshape(len(matrices), -1))
-
-
-def _estimates(solutions: list[Solution]) -> np.ndarray:
-    return joined([solution.best.theta for solution in solutions])
 
 
 def _rows_among(rows: Rows, is_kept: np.ndarray) -> Rows:
