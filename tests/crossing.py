@@ -24,7 +24,7 @@ FEATURES = {
         scenarios.mixed_items,
     ],
     "design": [None, "groups", "covariates"],
-    "weights": [None, "frequency", "sampling"],
+    "weights": [None, "frequency", "sampling", "clustered"],
     "labels": [None, "numbers", "names"],
     "has_empty_rows": [False, True],
     "constraint": [None, "fixed", "equal"],
@@ -53,7 +53,7 @@ class Crossed:
     data: np.ndarray
     pattern: dict  # the tosses or the exposure
     design: dict  # as codes and numbers
-    rows: dict  # the weights and the labels
+    rows: dict  # the weights, the survey design and the labels
     weight_type: str | None
     has_names: bool
 
@@ -144,6 +144,9 @@ def crossed(seed, family, design, weights, labels, has_empty_rows, constraint):
     if labels is not None:
         rows["labels"] = np.where((np.arange(N_ROWS) % 7 == 0) & (np.arange(N_ROWS) < 100), components, -1)
     oracle = case.oracle(**for_oracle, **rows)
+    if weights == "clustered":
+        rows |= {"clusters": np.arange(N_ROWS) % 15, "strata": np.arange(N_ROWS) % 2}
+        weights = "sampling"
     if weights == "sampling":
         is_empty = np.isin(np.arange(N_ROWS), np.arange(5, N_ROWS, 40) if has_empty_rows else [])
         oracle.weights = oracle.weights / oracle.weights[~is_empty].mean()

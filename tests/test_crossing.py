@@ -32,6 +32,7 @@ def test_the_likelihood_is_the_oracles(fitted):
     data, new_rows, fitting = case.arguments("pandas")
     assert fit.converged and fit.identified
     assert fit.loglik == pytest.approx(case.oracle.loglik(fit.params), abs=1e-8)
+    fitting = {name: values for name, values in fitting.items() if name not in ("clusters", "strata")}
     step = case.model.e_step(fit.params, data, **new_rows, **fitting)
     assert step.loglik == pytest.approx(fit.loglik, abs=1e-8)
     np.testing.assert_allclose(step.responsibilities, case.oracle.responsibilities(fit.params), atol=1e-10)

@@ -212,7 +212,7 @@ def test_one_constraint_has_the_design_effect_of_its_coefficient(survey):
     assert test.pvalue == pytest.approx(stats.f(1, 12).sf(test.statistic / effect), rel=1e-2)
 
 
-def clustered_surveys(n_sets, n_strata, size, is_informative):
+def clustered_surveys(n_sets, n_strata, size, is_informative, probs=PROBS):
     """Two clusters a stratum. Classes, items, covariates and the outcome all vary between clusters."""
     rng, n = np.random.default_rng(n_strata), 2 * n_strata * size * (3 if is_informative else 1)
     cluster = np.tile(np.arange(n) * 2 * n_strata // n, (n_sets, 1))
@@ -222,7 +222,7 @@ def clustered_surveys(n_sets, n_strata, size, is_informative):
         return share**0.5 * between + (1 - share) ** 0.5 * rng.normal(size=(n_sets, n, *shape))
 
     classes = (normal(0.25) > 0).astype(int)
-    responses, z = (stats.norm.cdf(normal(0.04, 5)) < PROBS[classes]).astype(np.int8), classes + normal(0.2)
+    responses, z = (stats.norm.cdf(normal(0.04, 5)) < probs[classes]).astype(np.int8), classes + normal(0.2)
     outcome = np.where(rng.random(z.shape) < special.expit(classes + 0.4 * z - 1.5), np.nan, z + normal(0.15))
     chances = np.where(responses[..., 0], 0.2, 0.6) * 0.7**classes if is_informative else np.ones(z.shape)
     columns = {"responses": responses, "z": z, "outcome": outcome, "noise": normal(0.2), "group": normal(0) > 0}
@@ -256,3 +256,31 @@ def test_intervals_cover_and_tests_keep_their_size(n_strata, size, is_informativ
         np.array([fits[i].local_dependence().table["pvalue"] for i in range(150)]),
     ]:
         assert 0.02 < np.mean(pvalues < 0.05) < 0.08
+
+
+@pytest.mark.slow
+@pytest.mark.extended
+@pytest.mark.long
+@pytest.mark.parametrize(("n_strata", "size", "is_informative"), [(15, 50, True), (60, 4, False)])
+def test_the_bootstraps_intervals_cover(n_strata, size, is_informative):
+    data = clustered_surveys(300, n_strata, size, is_informative)
+    design = {name: data[name] for name in ("sample_weight", "clusters", "strata")}
+    covers = []
+    for fit in TWO.fit_many(data["responses"], init={"probs": PROBS}, **design):
+        ends = np.quantile(fit.bootstrap(199, seed=1).params["probs"][..., 1], [0.025, 0.975], axis=0, method="weibull")
+        covers.append((ends[0] <= PROBS) & (PROBS <= ends[1]))
+    assert 0.92 < np.mean(covers) < 0.98
+
+
+@pytest.mark.slow
+@pytest.mark.extended
+@pytest.mark.long
+@pytest.mark.parametrize(("n_strata", "size", "is_informative"), [(15, 20, True), (30, 10, False)])
+def test_a_likelihood_ratio_keeps_its_size_beside_estimates_on_the_boundary(n_strata, size, is_informative):
+    data = clustered_surveys(1000, n_strata, size, is_informative, np.array([[0.2, 0.2, 0.2, 0.002, 0], [0.8] * 5]))
+    responses, design = data["responses"], {name: data[name] for name in ("sample_weight", "clusters", "strata")}
+    plain = TWO.fit_many(responses, **design)
+    assert plain.at_boundary["probs"].any(axis=(1, 2, 3)).mean() > 0.5
+    for larger in {"covariates": data["noise"]}, {"groups": data["group"]}:
+        pvalues = fastem.lr_test(plain, TWO.fit_many(responses, **larger, **design)).each.pvalue
+        assert 0.02 < np.mean(pvalues < 0.05) < 0.08 and not np.isnan(pvalues).any()

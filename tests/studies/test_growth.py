@@ -1,11 +1,14 @@
 """Studies that grow, cross factors, and show their replicates."""
 
 import re
+import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import processes
 import pytest
 import scenarios
 from scenarios import TWO_COINS
@@ -50,6 +53,26 @@ def test_a_grown_study_is_a_fresh_one(kind, tmp_path):
     assert_same(fastem.load(tmp_path), grown)
     key = (next(iter(pilot.estimates))[0], 50)
     np.testing.assert_allclose(pilot.estimates[key]["probs[1]"], grown.estimates[key]["probs[1]"][:60], atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.extended
+def test_growing_survives_a_kill(tmp_path):
+    settings = {"tosses": 10, "seed": 1, "n": [40, 50], "n_replicates": 40_000}
+    pilot = fastem.study(COINS, TWO_COINS, **settings | {"n": 50, "n_replicates": 700}, checkpoint=tmp_path)
+    call = (
+        f"fastem.study(fastem.BinomialMixture(2), {TWO_COINS}, **{settings}, checkpoint={str(tmp_path)!r}, n_threads=1)"
+    )
+    with processes.start(f"import fastem; {call}") as process:
+        while len(list(tmp_path.glob("*.npz"))) < 3 and process.poll() is None:
+            time.sleep(0.005)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    kept = fastem.load(tmp_path).estimates["auto", 50]["probs[0]"]
+    assert len(pilot.estimates["auto", 50]["probs[0]"]) < len(kept) < 40_000
+    assert_same(
+        fastem.study(COINS, TWO_COINS, **settings, checkpoint=tmp_path), fastem.study(COINS, TWO_COINS, **settings)
+    )
 
 
 @pytest.mark.parametrize("source", [{"tosses": 10}, {"generate": lambda rng, n, r: rng.random((r, n))}])
