@@ -2,7 +2,6 @@
 
 from fastem.comparison.likelihood_ratio import LikelihoodRatioTest, lr_test
 from fastem.comparison.selection import Selection, Selections, select, select_many
-from fastem.inference.dependence import LocalDependence
 from fastem.inference.goodness import GoodnessOfFit
 from fastem.inputs.tosses import count_tosses
 from fastem.models.binomial import BinomialMixture
@@ -10,6 +9,7 @@ from fastem.models.latent_class import LatentClass
 from fastem.models.multinomial import MultinomialMixture
 from fastem.models.poisson import PoissonMixture
 from fastem.models.split_multinomial import SplitMultinomial
+from fastem.results.dependence import LocalDependence
 from fastem.results.fit import Fit, Fits
 from fastem.results.outcomes import OutcomeMeans
 from fastem.results.shrinkage import Shrinkage

@@ -43,7 +43,7 @@ class LikelihoodRatioTest(Summarised):
     null_statistics : ndarray
         Of the bootstrap's replicates. `n_unconverged` counts those whose fits fell short.
     reject : bool or None
-        The decision, if there was a `level`.
+        The decision, if there was a `level`. Where a sum is bootstrapped, only the sum has one.
     note : str
         Why there is no p-value, or what to know about it.
     each : sequence of LikelihoodRatioTest
@@ -161,8 +161,11 @@ def lr_test(
         if len(doubts) <= _MOST_FOR_THE_SUM or not are_sound.any():
             return by_bootstrap()
         each = list(_chi_squared_test(null, alternative, asymptotics, doubts, False, level).each)
-    if not are_sound.all():
-        sets = np.flatnonzero(~are_sound).tolist()
+    sets = np.flatnonzero(~are_sound).tolist()
+    if level is not None:  # each stops drawing once its own decision is settled
+        for s in sets:
+            each[s] = replace(by_bootstrap(sets=[s]), each=())
+    elif sets:
         for s, test in zip(sets, by_bootstrap(sets=sets).each, strict=True):
             each[s] = test
     note = "The sum has no p-value, as chi-squared does not hold for it. Pass method='bootstrap' for one."
@@ -230,14 +233,17 @@ def bootstrap_test(
     sets, heading = sets or range(len(null._theta)), _heading(null, alternative)
     pairs, statistics = zip(*(checked_pair(null, alternative, s) for s in sets), strict=True)
     check_nested(*pairs[0])
-    note = ""
-    if null._has_collapsed[sets].any() or alternative._has_collapsed[sets].any():
-        note = f"No p-value: {alternative._cause_of_collapse or null._cause_of_collapse}."
-    elif null._options.weight_type == SAMPLING:
+    has_collapsed = (null._has_collapsed | alternative._has_collapsed)[sets]
+    if has_collapsed.any() or null._options.weight_type == SAMPLING:
         note = "No p-value: replicates drawn from the model would not have the survey's weights. Compare BIC instead."
-    if note:
+        if has_collapsed.any():
+            note = f"No p-value: {alternative._cause_of_collapse or null._cause_of_collapse}."
         each = [LikelihoodRatioTest(statistic, math.nan, BOOTSTRAP, heading, note=note) for statistic in statistics]
-        return replace(each[0], statistic=sum(statistics), each=Each.of(each) if null._many else ())
+        whole = replace(each[0], statistic=sum(statistics))
+        for i in np.flatnonzero(~has_collapsed).tolist() if has_collapsed.any() else ():
+            alone = bootstrap_test(null, alternative, n_replicates, level, seed, running, sets=[sets[i]])
+            each[i] = replace(alone, each=())
+        return replace(whole, each=Each.of(each) if null._many else ())
 
     observed, rounding = statistics[0] if only_pvalue and len(pairs) == 1 else None, rounding_of(pairs[0].alternative)
     drawn = [

@@ -134,19 +134,16 @@ class Tests(Each[GoodnessOfFit]):
         )
 
 
-def why_no_test(solution: Solution, identified: bool, own: int = 0) -> str:
-    """The reason that statistics of one data set's fit are not chi-squared, if there is one."""
-    if solution.has_collapsed[own]:
-        return "No p-value: a class has collapsed."
-    if not identified:
-        return "No p-value: the model is not identified, so df is wrong."
-    if (
-        solution.options.method == HARD
-        or solution.best.status[own] > RIDGE
-        or solution.problem.space.pseudocount > _MOST_PRIOR
-    ):
-        return "No p-value: the estimate is not the maximum of the likelihood."
-    return ""
+def why_no_test(solution: Solution, identified: np.ndarray, sets: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """For each of these data sets, the reason that statistics of its fit are not chi-squared, or nothing."""
+    is_elsewhere = solution.options.method == HARD or solution.problem.space.pseudocount > _MOST_PRIOR
+    reasons = np.full(len(identified), "", object)
+    reasons[is_elsewhere | (solution.best.status[sets] > RIDGE)] = (
+        "No p-value: the estimate is not the maximum of the likelihood."
+    )
+    reasons[~identified] = "No p-value: the model is not identified, so df is wrong."
+    reasons[solution.has_collapsed[sets]] = "No p-value: a class has collapsed."
+    return reasons
 
 
 def _replicated(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> np.ndarray:
@@ -235,10 +232,8 @@ def chi_squared_tests(solution: Solution, sets: np.ndarray, identified: np.ndarr
     pvalues = chdtrc(np.maximum(used.df, 1), values)
 
     refusals = np.where(used.is_sparse, _TOO_SPARSE, "").astype(object)
-    has_reason = ~identified | (solution.best.status[sets] > RIDGE) | bool(why_no_test(solution, True, sets[0]))
-    for i in np.flatnonzero(has_reason).tolist():
-        if reason := why_no_test(solution, identified[i], sets[i]):
-            refusals[i] = f"{reason} {_REMEDY}"
+    reasons = why_no_test(solution, identified, sets)
+    refusals[reasons != ""] = reasons[reasons != ""] + f" {_REMEDY}"
     refusals[df <= 0] = "No p-value: the model leaves no degrees of freedom."
     if solution.options.weight_type == SAMPLING:
         refusals[:] = _SAMPLED

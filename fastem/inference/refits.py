@@ -1,5 +1,6 @@
 """Refitting replicates, which all kinds of bootstrap come down to."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -39,12 +40,23 @@ def _is_unrivalled(solution: Solution) -> bool:
     return not (are_rivals.any() or solution.agreement.unsure[0] or solution.best.status[0] >= RIDGE)
 
 
-def refit_and_match(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> list[Solution]:
+def _refit_and_match(problem: Problem, options: Options, data: Data, part: int, workers: Workers) -> list[Solution]:
     """With each replicate's components in the order of the start's."""
     solutions = solve(problem, data, options, part, NO_HINTS, workers)
     for solution in solutions:
         rearrange(solution, options.start, np.arange(solution.data.n_sets))
     return solutions
+
+
+def refitted(
+    solution: Solution, options: Options, is_parametric: bool, seed: Entropy, workers: Workers
+) -> list[Solution]:
+    """Bootstrap replicates of its one data set: drawn from its estimate, or resampled."""
+    problem, data = solution.problem, solution.data
+    replicates = problem.replicates
+    replicator = replicates.simulator(data, solution.theta) if is_parametric else replicates.resampler(data)
+    refit = functools.partial(_refit_and_match, problem, options)
+    return [each for part in for_replicates(refit, replicator, problem, options, seed, workers) for each in part]
 
 
 def logliks(solutions: list[Solution]) -> np.ndarray:

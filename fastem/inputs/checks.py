@@ -95,9 +95,9 @@ def brief(value: object) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def check_level(level: object) -> float:
-    if not 0 < (number := real_number(level, "level", 1)) < 1:
-        raise ValueError(f"level must be between 0 and 1, not {level}")
+def check_level(level: object, name: str = "level") -> float:
+    if not 0 < (number := real_number(level, name, 1)) < 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {level}")
     return number
 
 

@@ -11,7 +11,7 @@ lazy from scipy.sparse import csc_array
 
 from fastem.inputs.checks import brief
 from fastem.inputs.columns import Column, distinct_values, one_column
-from fastem.inputs.distinct import distinct
+from fastem.inputs.distinct import distinct, owners_of
 from fastem.inputs.stack import Stack
 
 SURVEY_KEYWORDS = ("clusters", "strata")
@@ -77,7 +77,7 @@ class Clustering:
 
     def counts(self, is_counted: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """In each data set, the number of clusters and of strata that have any of these rows."""
-        sets = np.arange(len(bounds) - 1).repeat(np.diff(bounds))[is_counted]
+        sets = owners_of(bounds)[is_counted]
         of_cluster, of_stratum = np.full(len(self.strata), -1), np.full(len(self.sizes), -1)
         of_cluster[self.of_row[is_counted]] = sets
         of_stratum[self.strata[of_cluster >= 0]] = of_cluster[of_cluster >= 0]
@@ -112,7 +112,7 @@ def read_clustering(data: Mapping[str, object], stack: Stack) -> Clustering | No
     columns = {name: one_column(data[name], name, stack) for name in survey_keywords(data)}
     if not columns:
         return None
-    sets = np.arange(stack.n_sets).repeat(np.diff(stack.bounds))
+    sets = owners_of(stack.bounds)
     positions = np.arange(stack.n_rows) - stack.bounds[sets]
     strata, stratum_keys = _coded(columns["strata"]) if "strata" in columns else (np.zeros_like(sets), np.zeros(1))
     clusters, keys = _coded(columns["clusters"]) if "clusters" in columns else (positions, np.arange(stack.n_rows))

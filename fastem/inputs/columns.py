@@ -43,7 +43,7 @@ class Column(NamedTuple):
 
     def at(self, row: int) -> str:
         """A row's value and place, for a message."""
-        return f"{self.title} has {brief(self.values[row])} in {self.stack.locator()(row)}"
+        return f"{self.title} has {brief(self.values[row])} in {self.stack.row_name(row)}"
 
     def factor(self) -> tuple[np.ndarray, tuple]:
         """Each row's level, or -1 for a gap, and the levels that occur, in order."""
@@ -79,7 +79,7 @@ class Column(NamedTuple):
         if is_gap.any():
             row = first + int(is_gap.argmax())
             raise ValueError(
-                f"{self.title} has a gap ({brief(self.values[row])}) in {self.stack.locator()(row)}. "
+                f"{self.title} has a gap ({brief(self.values[row])}) in {self.stack.row_name(row)}. "
                 f"Fill it in, or leave that row out of every argument{other_remedy}"
             )
 
@@ -125,7 +125,7 @@ class Column(NamedTuple):
             cause = f"holds text, but mostly spells {kind}, such as {brief(example)}"
             if odd and kind != "quantities":
                 row = int((codes == odd[0]).argmax())
-                cause += f", and has {brief(levels[odd[0]])} in {self.stack.locator()(row)}"
+                cause += f", and has {brief(levels[odd[0]])} in {self.stack.row_name(row)}"
             self._refuse_text(cause)
         if len(levels) > max(_FEW_LEVELS, len(codes) / self.stack.n_sets / _LEAST_ROWS_PER_LEVEL):
             self._refuse_text(f"has {len(levels):,} levels, which hardly repeat. If it is an ID, leave it out")
@@ -137,7 +137,7 @@ class Column(NamedTuple):
     def refuse_twins(self, codes: np.ndarray, levels: Sequence) -> None:
         if twins := twins_among(levels):
             rarer = min(twins, key=lambda level: np.count_nonzero(codes == levels.index(level)))
-            row = self.stack.locator()(int((codes == levels.index(rarer)).argmax()))
+            row = self.stack.row_name(int((codes == levels.index(rarer)).argmax()))
             raise ValueError(
                 f"{self.title} has {brief(twins[0])} and also {brief(twins[1])}, the rarer in {row}. Spell them "
                 "alike, or give the column a categorical type"

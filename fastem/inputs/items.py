@@ -83,7 +83,7 @@ class ItemTable(NamedTuple):
 
     def at(self, j: int, value: object, row: int) -> str:
         """A value and its place, for a message."""
-        return f"column {brief(self.items[j])} has {brief(plain_value(value))} in {self.stack.locator()(row)}"
+        return f"column {brief(self.items[j])} has {brief(plain_value(value))} in {self.stack.row_name(row)}"
 
     def refuse(self, j: int, column: np.ndarray, is_bad: np.ndarray, rule: str) -> NoReturn:
         row = int(is_bad.argmax())

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastem.inputs.checks import brief, fits_in_memory, is_missing
 from fastem.inputs.columns import one_column
+from fastem.inputs.distinct import owners_of
 from fastem.inputs.stack import Stack
 
 
@@ -18,7 +19,7 @@ class Units(Stack):
     def __init__(self, given: Stack, labels: object) -> None:
         column = one_column(labels, "units", given)
         codes = np.unique(column.numbers(), return_inverse=True)[1] if column.is_numeric else column.labels()[0]
-        sets = np.arange(given.n_sets).repeat(np.diff(given.bounds))
+        sets = owners_of(given.bounds)
         keys = sets * (int(codes.max()) + 1) + codes
         _, firsts, of_row, lengths = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
         order = np.lexsort([firsts, lengths, sets[firsts]])

@@ -10,9 +10,10 @@ from numpy.typing import DTypeLike
 
 from fastem.hints import Seed
 from fastem.inputs.checks import check_seed, fits_in_memory, flag, whole_number
+from fastem.inputs.covariates import Columns
 from fastem.inputs.stack import BLOCK, Stack
 from fastem.mixture.abilities import QuickDraws
-from fastem.mixture.membership.base import Columns, Designed, draw_from
+from fastem.mixture.membership.base import Designed, draw_from
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.varying import Copies, invariant, item_families
 from fastem.parallel.streams import stream

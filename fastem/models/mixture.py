@@ -13,6 +13,7 @@ from fastem.hints import Floats, ParamsLike, Seed, Simulated
 from fastem.inputs.checks import brief, numeric, whole_number
 from fastem.inputs.chunks import Chunks, as_chunks, is_dask, is_lazy, loaded_arguments
 from fastem.inputs.clusters import read_clustering
+from fastem.inputs.covariates import Columns
 from fastem.inputs.lazy_sets import LazySets
 from fastem.inputs.stack import Stack, length_of
 from fastem.inputs.units import in_units
@@ -20,7 +21,7 @@ from fastem.mixture.analysis.prediction import for_given_rows, row_responsibilit
 from fastem.mixture.analysis.replicates import study_simulator
 from fastem.mixture.family import Family
 from fastem.mixture.matching import in_own_order
-from fastem.mixture.membership.base import Columns, Membership
+from fastem.mixture.membership.base import Membership
 from fastem.mixture.membership.learning import implied_membership, is_designed, membership_of, read_design
 from fastem.mixture.membership.pooled import POOLED
 from fastem.mixture.mixture import Mixture
@@ -345,4 +346,4 @@ def _impossible_row(mixture: Mixture, reader: RowReader) -> str:
     is_impossible = np.isinf(logliks)
     if reader.weights is not None:
         is_impossible &= reader.weights > 0
-    return f"{reader.stack.locator()(int(is_impossible.argmax()))} of {reader.stack.name}"
+    return f"{reader.stack.row_name(int(is_impossible.argmax()))} of {reader.stack.name}"

@@ -7,9 +7,8 @@ from typing import ClassVar
 from fastem.families.glm.family import glm
 from fastem.families.glm.responses import Response
 from fastem.inputs.checks import flag
+from fastem.inputs.covariates import Columns, Covariates, read_covariates, triangular_factor
 from fastem.inputs.stack import Stack
-from fastem.mixture.membership.base import Columns
-from fastem.mixture.membership.covariates import Covariates, read_covariates, triangular_factor
 from fastem.mixture.rows.values import ValueReader
 from fastem.models.mixture import MixtureModel, profiles_in
 from fastem.problem.options import Keywords

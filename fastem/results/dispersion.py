@@ -41,7 +41,7 @@ def dispersion_statistics(mixture: Mixture, solution: Solution, identified: np.n
     """For each data set, or NaN if it has no valid one."""
     plain, rows, theta = form_of(mixture.families[0]), at_hand(solution.data), solution.best.theta
     assert plain is not None
-    is_valid = np.array([not why_no_test(solution, own, s) for s, own in enumerate(identified)])
+    is_valid = why_no_test(solution, identified) == ""
     if plain.response.are_coins:  # single tosses cannot show a dispersion
         is_valid &= rows.total(plain.visits(rows.tables()[0])[1].max(axis=1) > 1) > 0
     if mixture.space.pseudocount or solution.options.weight_type == SAMPLING or not is_valid.any():

@@ -1,7 +1,6 @@
 """The result of one fit, and of many."""
 
 import contextlib
-import functools
 import operator
 from collections.abc import Hashable, Iterator
 from functools import cached_property
@@ -12,9 +11,8 @@ lazy from matplotlib.axes import Axes
 
 from fastem.families.glm.pictures import plot_glm
 from fastem.hints import Booleans, DesignOptions, Floats, Integers, NewRows, RunningOptions, Seed, TableLike, Texts
-from fastem.inference.dependence import LocalDependence, pair_tests
 from fastem.inference.reference import cutoffs
-from fastem.inference.refits import for_replicates, refit_and_match, refit_options
+from fastem.inference.refits import refit_options, refitted
 from fastem.inference.survey import SurveyDesign
 from fastem.inputs.checks import check_level, check_seed, flag, whole_number
 from fastem.inputs.keywords import spelled_out
@@ -33,8 +31,9 @@ from fastem.problem.params import Params
 from fastem.problem.solution import Solution
 from fastem.report import Entries, Report, Table, as_text, show
 from fastem.results.calls import Answering, given_rows
-from fastem.results.dependence import local_dependence
+from fastem.results.dependence import LocalDependence, pair_tests
 from fastem.results.imputation import Imputation, impute
+from fastem.results.pair_scores import local_dependence
 from fastem.results.shrinkage import Shrinkage, plausible_fits, shrink
 from fastem.results.status import MIRRORS, STATUS_NAMES, longer_search, warn_impossible
 from fastem.solver.protocol import LARGEST_INFORMATION
@@ -163,19 +162,13 @@ class Fit(Answering[float, int, bool, str]):
             With their components matched to this fit's.
         """
         n, entropy = whole_number(n_replicates, "n_replicates"), check_seed(seed)
-        problem, data, options = self._problem, self._solution.data, refit_options(self._solution, n, entropy)
-        is_parametric = flag(parametric, "parametric")
+        options, is_parametric = refit_options(self._solution, n, entropy), flag(parametric, "parametric")
         self._check_weights("resampling")
         self._check_one_step("the bootstrap")
         if is_parametric and options.weight_type == SAMPLING:
             raise ValueError("with weight_type='sampling' the model cannot draw the weights. Use parametric=False")
-        replicator = (
-            problem.replicates.simulator(data, self._theta[0]) if is_parametric else problem.replicates.resampler(data)
-        )
-        refit = functools.partial(refit_and_match, problem, options)
         with self._workers(running, n) as workers:
-            parts = for_replicates(refit, replicator, problem, options, entropy, workers)
-        fits = Fits([solution for solutions in parts for solution in solutions])
+            fits = Fits(refitted(self._solution, options, is_parametric, entropy, workers))
         fits._warn()
         return fits
 

@@ -1,6 +1,5 @@
 """Each row's own chance or rate, drawn towards its component's."""
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import numpy as np
 from fastem.families.glm.shrinkage import averaged, posteriors, quantiles
 from fastem.families.glm.values import Form
 from fastem.hints import Floats
-from fastem.inference.refits import for_replicates, refit_and_match, refit_options
+from fastem.inference.refits import refit_options, refitted
 from fastem.inputs.distinct import distinct
 from fastem.inputs.stack import BLOCK
 from fastem.inputs.units import Units
@@ -19,7 +18,7 @@ from fastem.mixture.rows.compress import as_they_are
 from fastem.mixture.rows.reports import report
 from fastem.parallel.workers import Workers, spans
 from fastem.problem.options import SAMPLING
-from fastem.problem.solution import Solution
+from fastem.problem.solution import Solution, estimates
 from fastem.report import Report, Summarised
 from fastem.simd.elementary import LEAST_POSSIBLE
 
@@ -72,13 +71,7 @@ def plausible_fits(
     ):
         return np.empty((0, len(theta)))
     options = refit_options(solution, _N_REPLICATES, 0)._replace(n_starts=1)
-    if options.weight_type == SAMPLING:
-        replicator = problem.replicates.resampler(solution.data)
-    else:
-        replicator = problem.replicates.simulator(solution.data, theta)
-    refit = functools.partial(refit_and_match, problem, options)
-    parts = for_replicates(refit, replicator, problem, options, 0, workers)
-    thetas = np.concatenate([each.best.theta for part in parts for each in part])
+    thetas = estimates(refitted(solution, options, options.weight_type != SAMPLING, 0, workers))
 
     # A small sample's dispersions come out too low, and often at 0. The middle of the 95% interval is nearly the
     # posterior mean under a flat prior, so the replicates' are moved there.

@@ -8,7 +8,7 @@ import numpy as np
 from fastem.families.glm.family import Glm
 from fastem.inference.reference import check_constraints, wald_pvalues, wald_statistics
 from fastem.inputs.checks import brief
-from fastem.mixture.membership.covariates import Covariates
+from fastem.inputs.covariates import Covariates
 from fastem.mixture.membership.logit import Logit
 from fastem.mixture.mixture import Mixture
 from fastem.report import Report, Summarised

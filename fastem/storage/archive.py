@@ -2,7 +2,7 @@
 
 import copyreg
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -124,9 +124,20 @@ def _study_of(manifest: Manifest, arrays: Arrays) -> Study:
         estimates = {
             as_tuples(own["key"]): dict(zip(own["names"], arrays[f"estimates.{i}"], strict=True)) for i, own in stored
         }
-        return Study._of_estimates(table, estimates, manifest["heading"])
+        return study_of_estimates(table, estimates, manifest["heading"])
     cohorts = {
         as_tuples(key): Cohort(Record.from_arrays(arrays, f"cohort.{i}."), arrays[f"cohort.{i}.runs"])
         for i, key in enumerate(manifest["cohorts"])
     }
     return Study(table, cohorts, manifest["heading"], tuple(manifest["factors"]))
+
+
+def study_of_estimates(table: dict[str, np.ndarray], estimates: Mapping[tuple, Mapping], heading: str) -> Study:
+    """From all that a study kept before format version 3."""
+    cohorts, truths = {}, iter(table["truth"])
+    for key, own in estimates.items():
+        values, truth = np.array(list(own.values())), np.fromiter(truths, float, len(own))
+        none = values[:0]
+        record = Record(np.array(list(own)), truth, values, none, np.empty(0, bool), none, none, none > 0)
+        cohorts[key] = Cohort(record, np.array([[0, values.shape[1]]]))
+    return Study(table, cohorts, heading)

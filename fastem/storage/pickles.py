@@ -18,7 +18,6 @@ from fastem.problem.problem import Problem
 from fastem.problem.solution import NO_MIRRORS
 from fastem.results.stored import Stored
 from fastem.storage import archive
-from fastem.studies.table import Study
 
 _OLD_LANES, _SAME_HEIGHT = 16, 0.01
 _NUMPY = {"_reconstruct", "_frombuffer", "scalar"}
@@ -99,7 +98,7 @@ def _plain(value: object) -> Any:
     if value.name == "Study":
         table, estimates = _plain(value.state["table"]), _plain(value.state["estimates"])
         table["failed"] = np.array([np.isnan(values).mean() for own in estimates.values() for values in own.values()])
-        return Study._of_estimates(table, estimates, value.state["heading"])
+        return archive.study_of_estimates(table, estimates, value.state["heading"])
     raise TypeError(f"it holds a {value.name}")
 
 

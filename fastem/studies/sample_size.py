@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastem.hints import ParamsLike, SampleSizeOptions, Seed
-from fastem.inputs.checks import brief, check_seed, real_number, whole_number
+from fastem.inputs.checks import brief, check_level, check_seed, whole_number
 from fastem.inputs.keywords import spelled_out
 from fastem.problem.model import Model
 from fastem.report import Report, Summarised
@@ -114,8 +114,7 @@ def sample_size(
     """
     if not callable(method):
         raise TypeError(f"method must be a function from a batch to booleans, not {brief(method)}")
-    if not 0 < real_number(power, "power", 1) < 1:
-        raise ValueError(f"power must be between 0 and 1, not {power}")
+    check_level(power, "power")
     if np.shape(n) != (2,) or not whole_number(n[0], "n") < whole_number(n[1], "n"):
         raise ValueError(f"n must be the least and the most sizes to try, not {brief(n)}")
     n_replicates, (least, most) = whole_number(n_replicates, "n_replicates"), map(int, n)

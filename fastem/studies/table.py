@@ -59,25 +59,6 @@ class Study(Stored, Summarised):
     heading: str
     factors: tuple[str, ...] = ()
 
-    @classmethod
-    def _of_estimates(cls, table: dict[str, np.ndarray], estimates: Mapping[tuple, Mapping], heading: str) -> Study:
-        """From all that a study kept before format version 3."""
-        cohorts, truths = {}, iter(table["truth"])
-        for key, own in estimates.items():
-            values, truth = np.array(list(own.values())), np.fromiter(truths, float, len(own))
-            record = Record(
-                np.array(list(own)),
-                truth,
-                values,
-                values[:0],
-                np.empty(0, bool),
-                values[:0],
-                values[:0],
-                values[:0] > 0,
-            )
-            cohorts[key] = Cohort(record, np.array([[0, values.shape[1]]]))
-        return cls(table, cohorts, heading)
-
     @cached_property
     def estimates(self) -> Mapping[tuple[object, ...], Mapping[str, Floats]]:
         """By (method, n) or (method, condition, n), and then by parameter."""

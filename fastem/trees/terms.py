@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.inputs.distinct import sums_within
+from fastem.inputs.distinct import owners_of, sums_within
 
 
 class Terms(NamedTuple):
@@ -34,7 +34,7 @@ class Terms(NamedTuple):
 
     @property
     def cell_of_term(self) -> np.ndarray:
-        return np.arange(len(self.first_term) - 1).repeat(np.diff(self.first_term))
+        return owners_of(self.first_term)
 
     def values(self, theta: np.ndarray) -> np.ndarray:
         """Each term at a point, or at each of a stack of them."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastem.inputs.checks import check_counts, numeric, whole_number
+from fastem.inputs.distinct import owners_of
 from fastem.problem.layout import Layout
 from fastem.problem.model import Model
 from fastem.solver.blocks import Blocks
@@ -20,7 +21,7 @@ class Trees:
         self.layout = Layout(index, count_index, Blocks([Simplexes(equations.simplex)]), model.fixed, model.pseudocount)
         self.space, self.equations, self.terms = self.layout.space, equations, equations.terms
         self.bounds = equations.tree_bounds
-        self.tree_of = np.arange(len(self.bounds) - 1).repeat(np.diff(self.bounds))  # for each cell
+        self.tree_of = owners_of(self.bounds)  # for each cell
         self.is_possible = self.terms.probabilities(np.where(self.space.fixed == 0, 0.0, 1.0)) > 0
 
     def totals(self, counts: np.ndarray) -> np.ndarray:

@@ -113,3 +113,12 @@ def test_a_thin_tables_own_bootstrap_keeps_its_size(gaps):
     with fastem.results.status.quiet():
         fits = TWO.fit_many(np.where(rng.random(responses.shape) < gaps, np.nan, responses), n_starts=5)
     assert np.mean(fits.goodness_of_fit(19).each.pvalue <= 0.05) < 0.1
+
+
+def test_each_of_many_pairs_has_a_decision_whichever_way_it_is_tested():
+    heads = BinomialMixture(1).simulate({"probs": [0.4]}, 50, tosses=10, n_replicates=101, seed=1)
+    few = [*heads, [4], [9]]
+    fits = BinomialMixture(1, fixed={"probs": [0.4]}).fit_many(few, 10), BinomialMixture(1).fit_many(few, 10)
+    each = lr_test(*fits, level=0.05, seed=1).each
+    assert each.method[-3:].tolist() == ["chi2", "bootstrap", "bootstrap"]
+    assert each.reject.tolist() == (each.pvalue <= 0.05).tolist() and each.reject[-2:].tolist() == [False, True]

@@ -1,5 +1,6 @@
 """Choosing between fits."""
 
+import dataclasses
 import functools
 import itertools
 import warnings
@@ -146,3 +147,25 @@ def test_replicates_that_are_cut_short_give_the_same_pvalue():
         for fits in itertools.pairwise(fastem.LatentClass(k).fit(responses) for k in (1, 2, 3)):
             full, short = (bootstrap_test(*fits, 39, None, seed, {}, only_pvalue) for only_pvalue in (False, True))
             assert short.pvalue == full.pvalue
+
+
+def many_distinct_rows():
+    truth = {"probs": np.random.default_rng(0).uniform(0.2, 0.8, (2, 20))}
+    return LatentClass(2).simulate(truth, 14_000, seed=1)
+
+
+@overfitted
+def test_large_data_get_a_brief_search_only_for_a_number_that_cannot_win():
+    responses = many_distinct_rows()
+    choice, fit = fastem.select(LatentClass, responses, n_components=[1, 2, 3]), LatentClass(2).fit(responses)
+    assert choice.best.loglik == pytest.approx(fit.loglik, abs=1e-6) and choice.best.n_runs == fit.n_runs
+    assert choice.fits[3].converged and choice.fits[3].loglik > fit.loglik + 5
+    assert len(choice.fits[3].start_logliks) < 150
+
+
+def test_replicates_of_large_data_are_searched_only_if_the_fit_had_rivals():
+    fit = LatentClass(2).fit(many_distinct_rows())
+    with_rival = fastem.Fit([dataclasses.replace(fit._solution, start_logliks=fit._solution.start_logliks - 5)])
+    quick, searched = fit.bootstrap(3, seed=1), with_rival.bootstrap(3, seed=1)
+    assert (quick.n_runs == 1).all() and (searched.n_runs > 1).all()
+    assert_close(quick.params, searched.params, atol=1e-6)

@@ -125,6 +125,17 @@ def test_a_collapse_at_every_maximum_names_its_column():
     assert "collapsed" in fastem.lr_test(selection.best, fit).note
 
 
+def test_a_collapse_in_one_data_set_leaves_the_others_their_tests():
+    rng = np.random.default_rng(0)
+    sets = [np.repeat([1.0, 2, 3, 4, 5, 6], [120, 40, 40, 40, 40, 120]), rng.poisson([10, 50, 120] * 30)]
+    sets = [own[:, None] for own in sets]
+    start = {"means": [[[1], [3.5], [6]], [[10], [50], [120]]], "variances": [[[0.1], [1], [0.1]], [[50]] * 3]}
+    with pytest.warns(fastem.IdentifiabilityWarning, match="collapsed"):
+        three = gaussian(3).fit_many(sets, init=start)
+    test = fastem.lr_test(gaussian(1).fit_many(sets), three, n_replicates=19, seed=1)
+    np.testing.assert_array_equal([*test.each.pvalue, test.pvalue], [np.nan, 0.05, np.nan])
+
+
 @pytest.mark.parametrize(
     ("weights", "n_columns", "distance", "unequal"),
     [([1] * 12, 4, 4, 0), ([500, 300, 200, 8], 5, 3, 0), ([1] * 5, 3, 1, 1.5)],

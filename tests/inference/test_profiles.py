@@ -120,9 +120,25 @@ def smooth_coefficients():
 def test_a_smooth_likelihood_needs_no_refit(make, monkeypatch):
     model, data, keywords, key, place = make()
     fit = model.fit(data, **keywords)
-    monkeypatch.delattr("fastem.inference.profile._HeldLikelihood")
+    monkeypatch.delattr("fastem.inference.profile.HeldLikelihood")
     for end in fit.confint(method="profile")[key][place]:
         fixed = np.full(fit.params[key].shape, np.nan)
         fixed[place] = end
         held = type(model)(2, fixed={key: fixed}).fit(data, **keywords, init=fit.params)
         assert 2 * (fit.loglik - held.loglik) == pytest.approx(stats.chi2.isf(0.05, 1), abs=2e-4)
+
+
+def test_the_ends_of_a_fit_with_zeros_are_where_the_deviance_reaches_the_cutoff():
+    model, truth = (
+        fastem.LatentClass(2),
+        {"probs": [[0.001, 0.002, 0.1, 0.2, 0.3, 0.1], [0.7, 0.8, 0.9, 0.8, 0.999, 0.6]]},
+    )
+    responses = model.simulate(truth, 200, seed=1)
+    fit = model.fit(responses)
+    assert fit.at_boundary["probs"].any()
+    ends = fit.confint(method="profile")["probs"][:, :, 1]
+    for k, j, side in zip(*np.nonzero((ends > 0) & (ends < 1)), strict=True):
+        fixed = np.full((2, 6, 2), np.nan)
+        fixed[k, j] = 1 - ends[k, j, side], ends[k, j, side]
+        held = fastem.LatentClass(2, fixed={"probs": fixed}).fit(responses, init=fit.params)
+        assert 2 * (fit.loglik - held.loglik) == pytest.approx(stats.chi2.isf(0.05, 1), abs=1e-3)

@@ -191,6 +191,17 @@ def test_a_second_step_finds_the_design_of_the_fitted_rows(survey):
         first.regress(responses, covariates=z, sample_weight=weights, clusters=design["clusters"])
 
 
+def test_with_strata_alone_a_second_step_knows_the_rows_in_any_order(survey):
+    responses, design, z, outcome, _ = survey
+    design = {name: design[name] for name in ("sample_weight", "strata")}
+    first, order = TWO.fit(responses, **design), np.random.default_rng(0).permutation(400)
+    shuffled = {name: values[order] for name, values in {"data": responses, **design}.items()}
+    expected = first.regress(responses, covariates=z, **design).stderr
+    assert_close(first.regress(covariates=z[order], **shuffled).stderr, expected, atol=1e-8)
+    expected = first.outcome_means(responses, outcome=outcome, **design).cov
+    np.testing.assert_allclose(first.outcome_means(outcome=outcome[order], **shuffled).cov, expected, atol=1e-10)
+
+
 def test_a_test_needs_as_many_degrees_of_freedom_as_it_has_constraints(survey):
     responses, design, _, _, plain = survey
     town = pd.Categorical(np.arange(400) % 14)

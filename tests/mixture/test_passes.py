@@ -7,7 +7,9 @@ from scenarios import assert_close
 
 import fastem
 from fastem.mixture.sweep.posterior import TILE
+from fastem.parallel.workers import Workers
 from fastem.simd.lanes import LANES
+from fastem.solver.protocol import COVARIANCES, EXPECTED
 
 LENGTHS = [*range(1, 2 * LANES + 2), *range(TILE * LANES - 2, TILE * LANES + 3), 2 * TILE * LANES + 1]
 
@@ -90,3 +92,21 @@ def test_classes_around_the_narrow_width(n_components):
     fit = fastem.LatentClass(n_components, missing=-1).fit(responses, init=start, method="em", tol=0, max_iter=1)
     assert_close(fit.params, scenarios.oracle.Classes(responses).step(start), atol=1e-13)
     assert fit.cov.shape == (n_components * 28,) * 2
+
+
+@pytest.mark.parametrize("task", [EXPECTED, COVARIANCES])
+@pytest.mark.parametrize("scenario", [scenarios.classes, scenarios.dice, scenarios.mixed_items, scenarios.ragged_coins])
+def test_a_fits_pass_does_not_depend_on_its_neighbours(scenario, task):
+    """Most of the second block share a data set, and so are swept together."""
+    rng = np.random.default_rng(0)
+    cases = [scenario(rng, n) for n in (70, 90, 110)]
+    keywords = {name: [case.keywords[name] for case in cases] for name in cases[0].keywords}
+    covariates = [rng.normal(size=len(case.data)) for case in cases]
+    model, data = cases[0].model, [case.data for case in cases]
+    with fastem.results.status.quiet():
+        (solution,) = model.fit_many(data, **keywords, covariates=covariates, n_starts=1, max_iter=2)._solutions
+    sets = np.array([0] * LANES + [2, 0] + [1] * (LANES - 3) + [2, 1])
+    theta = solution.best.theta[rng.integers(3, size=len(sets))]
+    assert not solution.data.shares_rows
+    alone = [solution.data.expect(theta[[i]], sets[[i]], Workers(), task)[0] for i in range(len(sets))]
+    np.testing.assert_allclose(solution.data.expect(theta, sets, Workers(), task), alone, rtol=1e-9, atol=1e-9)

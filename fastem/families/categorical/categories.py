@@ -72,7 +72,7 @@ class ItemValues:
         matches = raw[:, j] == byte
         if self.weights is not None:
             matches &= self.weights > 0
-        row = stack.locator()(int(matches.argmax()))
+        row = stack.row_name(int(matches.argmax()))
         raise ValueError(f"{column_name(names, j)} has {brief(self.answers(j)[byte])} in {row}, {cause}")
 
     def categories(self, listed: list[tuple]) -> Categories:

@@ -68,7 +68,7 @@ def stray_spellings(values: ItemValues, listed: list[tuple]) -> list[str]:
         codes, texts = list(answers), list(answers.values())
         if not listed[j] and (slip := rare_spelling(texts, values.counts[j, codes])):
             rare, common = texts[slip[0]], texts[slip[1]]
-            row = responses.stack.locator()(int((responses.raw[:, j] == codes[slip[0]]).argmax()))
+            row = responses.stack.row_name(int((responses.raw[:, j] == codes[slip[0]]).argmax()))
             return [
                 f"{column_name(responses.names, j)} has {brief(rare)} in {row}, and seldom or never again. It is used "
                 f"as a category. If it is another spelling of {brief(common)}, mend it. If not, list it in categories=."
@@ -104,7 +104,7 @@ def _check_rows(values: ItemValues, first: int, raw: np.ndarray, counts: np.ndar
             j = int(unique.argmax())
             responses = values.responses
             raise ValueError(
-                f"{responses.stack.locator()(first + int(row))} has values that no other row has, such as "
+                f"{responses.stack.row_name(first + int(row))} has values that no other row has, such as "
                 f"{brief(values.answers(j)[raw[row, j]])} in {column_name(responses.names, j)}. If it is a header or "
                 "totals, leave it out. If it holds answers, list them in categories=, or as gaps in missing="
             )

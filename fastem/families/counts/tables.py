@@ -92,7 +92,7 @@ def _is_sparse_frame(table: object) -> bool:
 def _largest_stored(stack: Stack, matrix: csr_array, name: str) -> int:
     def locate(first: int, i: int) -> str:
         row = int(np.searchsorted(matrix.indptr, first + i, side="right")) - 1
-        return f"{stack.locator()(row)}, column {matrix.indices[first + i]}"
+        return f"{stack.row_name(row)}, column {matrix.indices[first + i]}"
 
     blocks = spans(matrix.nnz, BLOCK) if matrix.nnz else []
     return max(

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastem.families.glm.values import Form
+from fastem.inputs.distinct import matched_rows
 from fastem.mixture.abilities import Extension
 from fastem.mixture.rows.rows import Rows
-
-_ROUNDING = 1e-9
 
 
 class FormExtension(Extension):
@@ -21,10 +20,7 @@ class FormExtension(Extension):
     @classmethod
     def found(cls, smaller: Form, their_rows: Rows, larger: Form, rows: Rows) -> FormExtension | None:
         """Fits merge and reorder their rows, so a predictor is known by how its values go with the counts."""
-        offered, places = _signatures(larger, rows), []
-        for signature in _signatures(smaller, their_rows):
-            same = np.flatnonzero(abs(offered - signature).max(axis=1) <= _ROUNDING * abs(signature).max())
-            places.append(next((j for j in same.tolist() if j not in places), None))
+        places = matched_rows(_signatures(smaller, their_rows), _signatures(larger, rows))
         return None if None in places else cls(smaller, larger, places)  # type: ignore[arg-type]
 
     def lifted(self, theta: np.ndarray) -> np.ndarray:

@@ -15,12 +15,11 @@ from fastem.families.glm.values import DispersedReader, Form, VisitReader
 from fastem.families.multinomial.binomial import Binomial
 from fastem.families.poisson.family import Poisson
 from fastem.inputs.checks import holds, numeric
+from fastem.inputs.covariates import Columns, Covariates
 from fastem.inputs.stack import Stack
 from fastem.inputs.units import Units, in_units
 from fastem.mixture.abilities import Listable, Ranked, Regression
 from fastem.mixture.family import Draw, Family, Parameter, Simulation
-from fastem.mixture.membership.base import Columns
-from fastem.mixture.membership.covariates import Covariates
 from fastem.mixture.rows.rows import Rows
 from fastem.mixture.rows.values import ValueReader
 from fastem.mixture.settings import MixtureSettings

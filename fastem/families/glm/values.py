@@ -10,8 +10,8 @@ import numpy as np
 from fastem.families.glm.kernel import VisitColumns, visit_kernel
 from fastem.families.glm.responses import Response
 from fastem.inputs.checks import LARGEST_COUNT
+from fastem.inputs.covariates import Covariates
 from fastem.inputs.stack import Stack
-from fastem.mixture.membership.covariates import Covariates
 from fastem.mixture.rows.values import Selection, ValueReader, Values
 from fastem.mixture.sweep.by_row import sums_by_row
 from fastem.simd.addresses import Implementation

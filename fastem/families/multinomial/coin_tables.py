@@ -122,5 +122,5 @@ def _spread(counts: coo_array, face: int) -> coo_array:
 def _refuse_excess(stack: Stack, tails: coo_array) -> None:
     if (tails.data < 0).any():
         i = int((tails.data < 0).argmax())
-        where = f"{stack.locator()(int(tails.row[i]))}, column {tails.col[i]}"
+        where = f"{stack.row_name(int(tails.row[i]))}, column {tails.col[i]}"
         raise ValueError(f"heads must be at most tosses, but {where} has {brief(int(-tails.data[i]))} more")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastem.inputs.distinct import owners_of
 from fastem.mixture.analysis.first_step import fit_membership
 from fastem.mixture.analysis.prediction import for_given_rows, in_data_sets
 from fastem.mixture.membership.pooled import POOLED
@@ -21,7 +22,6 @@ from fastem.mixture.rows.rows import Rows, at_hand
 from fastem.parallel.workers import Workers
 from fastem.problem.options import Options
 from fastem.problem.solution import Solution, sets_of
-from fastem.solver.protocol import AUTO
 
 
 class Assignment(NamedTuple):
@@ -45,7 +45,7 @@ class Assignment(NamedTuple):
         if not rows.n_obs.all():
             raise ValueError("the data have no observations: every row is empty or has weight zero")
         fitted, problem = first.best.theta[:, : mixture.n_plain], MixtureProblem.of(mixture.with_membership(POOLED))
-        theta = fit_membership(problem, rows, fitted[:, None], Options(AUTO, 1e-8, 10_000), first).best.theta
+        theta = fit_membership(problem, rows, fitted[:, None], Options.of({}), first).best.theta
         lengths = np.diff(rows.set_bounds)[:, None]
         places = rows.set_bounds[:-1, None] + np.minimum(np.arange(lengths.max()), lengths - 1)
         weights = weights[places] * (np.arange(lengths.max()) < lengths)
@@ -82,7 +82,7 @@ def bch_weights(
             found = [Assignment.of(mixture, rows, first)]
         tables = np.concatenate([own.unmixing * own.sizes[:, None] for own in found])
         assigned = report_each(rows, np.concatenate([own.theta for own in found]), Workers())[:, :-1].argmax(axis=1)
-        owners = np.arange(len(tables)).repeat(np.diff(rows.set_bounds))
+        owners = owners_of(rows.set_bounds)
         parts.append(np.where(rows.occupied[:, None], tables[owners, assigned], 0))
     weights = for_given_rows(stack, np.concatenate(parts))
     return in_data_sets(stack.given, weights) if many else weights

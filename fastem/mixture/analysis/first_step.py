@@ -18,7 +18,7 @@ from fastem.parallel.workers import Workers
 from fastem.problem.options import SAMPLING, Options, check_settled, weight_type_of
 from fastem.problem.solution import Solution, sets_of
 from fastem.search.multistart import MultiStart
-from fastem.solver.protocol import AUTO, IMPOSSIBLE
+from fastem.solver.protocol import IMPOSSIBLE
 
 FirstStep = Sequence[tuple[Solution, Uncertainty]]  # for each part of the data sets
 
@@ -50,7 +50,7 @@ def second_options(
     keywords = {**data, "weight_type": weight_type or (first.weight_type if inherits else None)}
     weight_type = weight_type_of(keywords, first.survey) if first.survey else settled_weight_type(keywords, reader)
     check_settled(weight_type, "a second step")
-    return Options(AUTO, 1e-8, 10_000)._replace(
+    return Options.of({})._replace(
         n_threads=first.n_threads, weight_type=weight_type, has_weights=reader.weights is not None, survey=first.survey
     )
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastem.inputs.covariates import MOST_COVARIATES, Columns
+from fastem.inputs.distinct import matched_rows
 from fastem.inputs.stack import BLOCK
-from fastem.mixture.membership.base import Columns, Designed
-from fastem.mixture.membership.covariates import MOST_COVARIATES
+from fastem.mixture.membership.base import Designed
 from fastem.mixture.rows.rows import Rows
 from fastem.parallel.workers import spans
 
-_N_MARKS, _ROUNDING = 4, 1e-9
+_N_MARKS = 4
 
 
 class NestedDesign(NamedTuple):
@@ -43,10 +44,7 @@ def find_nested_design(
     candidates = large.implied_terms(outer.designs.T)
     wanted = _signatures(inner, inner_values, np.eye(small.n_terms))
     offered = _signatures(outer, outer_values, candidates)
-    chosen: list[int | None] = []
-    for signature in wanted:
-        same = np.flatnonzero(abs(offered - signature).max(axis=1) <= _ROUNDING * abs(signature).max())
-        chosen.append(next((j for j in same.tolist() if j not in chosen), None))
+    chosen = matched_rows(wanted, offered)
     matrix = np.column_stack([np.zeros(large.n_terms) if j is None else candidates[:, j] for j in chosen])
     if small.group_labels and chosen.count(None) == 1:  # the group that the other indicators leave
         matrix[:, chosen.index(None)] = candidates[:, 0] - matrix.sum(axis=1)

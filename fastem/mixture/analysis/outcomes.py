@@ -12,13 +12,13 @@ import numpy as np
 from fastem.inference.covariance import Uncertainty
 from fastem.inference.survey import Blocks, SurveyDesign
 from fastem.inputs.columns import one_column
+from fastem.inputs.covariates import read_covariates, triangular_factor
 from fastem.inputs.stack import BLOCK, Stack
 from fastem.inputs.strays import far_values, stray_levels
 from fastem.mixture.analysis.bch import Assignment
 from fastem.mixture.analysis.first_step import FirstStep, parts_of, second_options
 from fastem.mixture.analysis.scores import summed_with_statistics
 from fastem.mixture.analysis.shared import Partners, partners_in
-from fastem.mixture.membership.covariates import read_covariates, triangular_factor
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.reading.arguments import named_arguments, read_values
 from fastem.mixture.rows.compress import as_they_are

@@ -8,8 +8,8 @@ import numpy as np
 
 from fastem.inputs.checks import fits_in_memory
 from fastem.inputs.clusters import Clustering
+from fastem.inputs.covariates import Columns
 from fastem.mixture.analysis.subpopulations import Subpopulations, outcomes_of
-from fastem.mixture.membership.base import Columns
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.reading.arguments import reader_of
 from fastem.mixture.rows.annotations import Annotations

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastem.inference.chi_squared import SMALL
 from fastem.inference.saturated import saturated_chances
-from fastem.inputs.distinct import distinct, equal_rows, sums_within
+from fastem.inputs.distinct import distinct, equal_rows, owners_of, sums_within
 from fastem.mixture.abilities import Outcomes
 from fastem.mixture.analysis.subpopulations import Subpopulations, outcomes_of
 from fastem.mixture.mixture import Mixture
@@ -60,7 +60,7 @@ def _counts(rows: Rows, groups: np.ndarray) -> np.ndarray:
     n = groups.max() + 1
     if rows.shares_rows:
         return sums_within(rows.frequencies if rows.is_weighted else rows.weights[None], groups, n)
-    sets = np.arange(rows.n_sets).repeat(np.diff(rows.bounds))
+    sets = owners_of(rows.bounds)
     return np.bincount(sets * n + groups, rows.weights, rows.n_sets * n).reshape(-1, n)
 
 
@@ -115,7 +115,7 @@ class MixtureTables(Tables[MixtureData]):
         def entropy(groups: np.ndarray) -> np.ndarray:
             if rows.shares_rows:
                 return plogp(_counts(rows, groups)).sum(axis=1)
-            sets = np.arange(rows.n_sets).repeat(np.diff(rows.bounds))
+            sets = owners_of(rows.bounds)
             first, which = distinct(np.column_stack([sets, groups]))
             return np.bincount(sets[first], plogp(np.bincount(which, rows.weights)))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastem.inputs.clusters import Clustering
 from fastem.inputs.distinct import distinct
 from fastem.mixture.analysis.first_step import logliks_of
 from fastem.mixture.analysis.scores import row_scores
@@ -25,13 +26,13 @@ def partners_in(mixture: Mixture, first: Solution, bread: np.ndarray, rows: Rows
     if first.options.weight_type != SAMPLING or first.covariances is not None:
         return None
     fitted, bread = at_hand(first.data), np.nan_to_num(bread)[:, mixture.profile_entries]
-    if (theirs := fitted.clustering) is not None and (ours := rows.clustering) is not None:
-        ((_, totals),) = first.problem.scores.by_unit(fitted, first.theta)
-        influences = theirs.centred(totals @ bread) * theirs.corrections[:, None]
-        clusters = ours.places_in(theirs)[ours.of_row]
-        return lambda part: influences[clusters[part]] * (clusters[part, None] >= 0)
+    theirs, ours = fitted.clustering, rows.clustering
+    if theirs is not None and ours is not None and "clusters" in first.options.survey:
+        return _by_cluster(first, theirs, bread, ours.places_in(theirs)[ours.of_row])
     if (places := _places_in(mixture, first, rows)) is None:
         return None
+    if theirs is not None:  # each row is a cluster, and has no label to be known by
+        return _by_cluster(first, theirs, bread, np.where(places >= 0, theirs.of_row[places], -1))
     shares, n = responsibilities(fitted, first.theta), int(np.count_nonzero(places >= 0))
     weights = np.where(places >= 0, fitted.weights[places], 0) * n / max(n - 1, 1)
 
@@ -42,6 +43,13 @@ def partners_in(mixture: Mixture, first: Solution, bread: np.ndarray, rows: Rows
     return of_rows
 
 
+def _by_cluster(first: Solution, clustering: Clustering, bread: np.ndarray, clusters: np.ndarray) -> Partners:
+    """`clusters` has the fitted one of each of the second step's rows, or -1."""
+    ((_, totals),) = first.problem.scores.by_unit(first.data, first.theta)
+    influences = clustering.centred(totals @ bread) * clustering.corrections[:, None]
+    return lambda part: influences[clusters[part]] * (clusters[part, None] >= 0)
+
+
 def _places_in(mixture: Mixture, first: Solution, rows: Rows) -> np.ndarray | None:
     """Each row's place among the fitted ones, or -1. None unless one step has all the rows of the other."""
     both = at_hand(first.data), rows
@@ -49,14 +57,20 @@ def _places_in(mixture: Mixture, first: Solution, rows: Rows) -> np.ndarray | No
     theta = first.best.theta[:, : mixture.n_plain]
     logliks = [logliks_of(each, theta)[own] for each, own in zip(both, counted, strict=True)]
     given = [_given_weights(each)[own] for each, own in zip(both, counted, strict=True)]
+    strata = np.concatenate([_strata(each)[own] for each, own in zip(both, counted, strict=True)])
     for weights in (given, [each / each.mean() for each in given]):
-        keys = np.column_stack([np.concatenate(logliks), np.concatenate(weights)]).astype(np.float32)
+        keys = np.column_stack([np.concatenate(logliks), np.concatenate(weights), strata]).astype(np.float32)
         theirs, ours = _pairs_of_equals(*np.split(distinct(keys)[1], [len(counted[0])]))
         if len(ours) >= _NEARLY_ALL * min(map(len, counted)):
             places = np.full(rows.n_rows, -1)
             places[counted[1][ours]] = counted[0][theirs]
             return places
     return None
+
+
+def _strata(rows: Rows) -> np.ndarray:
+    """A number for the label of each one's."""
+    return np.zeros(rows.n_rows) if rows.clustering is None else rows.clustering.keys[rows.clustering.of_row, 0]
 
 
 def _given_weights(rows: Rows) -> np.ndarray:

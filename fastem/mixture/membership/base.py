@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastem.inputs.covariates import Columns
 from fastem.inputs.stack import Stack
 from fastem.problem.params import Shape
 from fastem.problem.roles import Separation
@@ -18,7 +19,6 @@ from fastem.simd.addresses import Implementation
 from fastem.solver.kinds import Block
 from fastem.solver.space import Space
 
-Columns = Sequence[np.ndarray] | np.ndarray
 ENCODED = "design"  # among a call's data, in place of groups or covariates that have been read already
 DrawComponents = Callable[[int, Columns, np.random.Generator], np.ndarray]  # those of n rows with this design
 UNLIKELY = 1e-30  # a share of zero, where its logarithm is needed

@@ -5,10 +5,12 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from fastem.inputs.columns import one_column
+from fastem.inputs.covariates import Columns
+from fastem.inputs.distinct import owners_of
 from fastem.inputs.frames import has_names, places_by_name
 from fastem.inputs.levels import in_order
 from fastem.inputs.stack import Stack
-from fastem.mixture.membership.base import Chances, Columns, Designed, Membership
+from fastem.mixture.membership.base import Chances, Designed, Membership
 from fastem.mixture.membership.kernels import GroupColumn, groups_kernel
 from fastem.problem.params import Shape
 from fastem.simd.addresses import Implementation
@@ -80,7 +82,7 @@ class Groups(Designed):
         """A sweep visits each group between a tile's lowest and highest, so rows of many groups must be sorted."""
         if self.n_terms <= _FEW_GROUPS:
             return None
-        sets, groups = np.arange(len(bounds) - 1).repeat(np.diff(bounds)), design[0].astype(np.uint16)
+        sets, groups = owners_of(bounds), design[0].astype(np.uint16)
         if (np.diff(sets * self.n_terms + groups) >= 0).all():
             return None
         return np.lexsort((groups, sets))

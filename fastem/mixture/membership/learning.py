@@ -7,10 +7,10 @@ import numpy as np
 
 from fastem.inputs.checks import numeric
 from fastem.inputs.columns import one_column
+from fastem.inputs.covariates import Columns, Covariates, read_covariates
 from fastem.inputs.stack import Stack
 from fastem.inputs.strays import stray_levels
-from fastem.mixture.membership.base import Columns, Membership
-from fastem.mixture.membership.covariates import Covariates, read_covariates
+from fastem.mixture.membership.base import Membership
 from fastem.mixture.membership.groups import Groups
 from fastem.mixture.membership.logit import Logit
 from fastem.mixture.membership.pooled import POOLED

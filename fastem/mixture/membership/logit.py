@@ -4,11 +4,11 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from fastem.inputs.covariates import Columns, Covariates, triangular_factor, with_constant
 from fastem.inputs.stack import BLOCK, Stack
-from fastem.mixture.membership.base import UNLIKELY, Chances, Columns, Designed, Membership, softmax
-from fastem.mixture.membership.covariates import Covariates, triangular_factor, with_constant
+from fastem.mixture.membership.base import UNLIKELY, Chances, Designed, Membership, softmax
 from fastem.mixture.membership.kernels import CovariateColumns, logit_kernel
-from fastem.mixture.membership.separation import LogitSeparation
+from fastem.mixture.membership.separation import LogitSeparation, logit_information
 from fastem.parallel.workers import spans
 from fastem.problem.params import Shape
 from fastem.simd.addresses import Implementation
@@ -130,4 +130,4 @@ class Logit(Designed):
         return self.covariates.pass_terms(design)
 
     def information(self, rows: np.ndarray, design: Columns, weights: np.ndarray) -> np.ndarray:
-        return self.covariates.information(rows, design, weights)
+        return logit_information(self.covariates, rows, design, weights)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastem.inputs.covariates import Columns
 from fastem.inputs.stack import Stack
 from fastem.mixture.draws import OutcomeTable
-from fastem.mixture.membership.base import Columns, DrawComponents, Membership
+from fastem.mixture.membership.base import DrawComponents, Membership
 from fastem.problem.params import Shape
 from fastem.solver.kinds import Block, Simplexes
 

@@ -8,8 +8,9 @@ import numpy as np
 lazy from scipy.linalg import eigh
 
 from fastem.inputs.checks import brief
+from fastem.inputs.covariates import Columns, Covariates
 from fastem.inputs.stack import BLOCK
-from fastem.mixture.membership.covariates import Covariates
+from fastem.mixture.membership.base import softmax
 from fastem.mixture.rows.rows import MixtureData, Rows
 from fastem.parallel.workers import spans
 from fastem.problem.roles import Separation
@@ -128,6 +129,20 @@ class LogitSeparation(Separation[MixtureData]):
         )
 
 
+def logit_information(covariates: Covariates, rows: np.ndarray, design: Columns, weights: np.ndarray) -> np.ndarray:
+    """See `Membership.information`. `rows` are a logit's coefficients."""
+    n_terms, n = rows.shape
+    information = np.zeros((n_terms, n, n_terms, n))
+    for part in spans(len(weights), BLOCK // rows.size):
+        terms = covariates.pass_terms(np.asarray(design)[:, part])
+        chances, weighted = softmax(terms @ rows), terms.T * weights[part]
+        for k, other in np.argwhere(np.tri(n, k=-1)):  # pair by pair, so that nothing cancels
+            contrast = np.eye(n)[k] - np.eye(n)[other]
+            moments = (weighted * (chances[:, k] * chances[:, other])) @ terms
+            information += np.einsum("pq,k,l->pkql", moments, contrast, contrast)
+    return information.reshape(rows.size, rows.size)
+
+
 def _information_and_bound(covariates: Covariates, coef: np.ndarray, own: int, rows: Rows) -> np.ndarray:
     """In a pass's terms, that of data set `own` if its rows' components were known, and the bound on it."""
     (first, weights), n = rows.passing.weights_of(own), coef.shape[1]
@@ -135,5 +150,5 @@ def _information_and_bound(covariates: Covariates, coef: np.ndarray, own: int, r
     moments = np.zeros((len(coef), len(coef)))
     for part in spans(len(weights), BLOCK // coef.size):
         moments += usual_moments(covariates.pass_terms(design[:, part]), weights[part], total)
-    information = covariates.information(covariates.pass_matrix @ coef, design, weights)
+    information = logit_information(covariates, covariates.pass_matrix @ coef, design, weights)
     return np.array([information, np.kron(moments, (np.eye(n) - 1 / n) / 2)])

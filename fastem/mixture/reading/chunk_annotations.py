@@ -9,10 +9,11 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fastem.inputs.chunks import Chunks, is_dask, is_lazy
+from fastem.inputs.covariates import Columns
 from fastem.inputs.lazy_sets import LazySets
 from fastem.inputs.levels import in_order
 from fastem.inputs.stack import Stack
-from fastem.mixture.membership.base import ENCODED, Columns, Membership
+from fastem.mixture.membership.base import ENCODED, Membership
 from fastem.mixture.membership.learning import is_designed, read_design
 from fastem.mixture.membership.pooled import POOLED
 from fastem.mixture.reading.labels import read_labels

@@ -42,7 +42,7 @@ def read_labels(
     if (largest := stack.largest(values, "labels", -1)) >= n_components:
         row = int(values.argmax())
         raise TooFewComponentsError(
-            f"labels must be -1 (unknown) or a component from 0 to {n_components - 1}, but {stack.locator()(row)} has "
+            f"labels must be -1 (unknown) or a component from 0 to {n_components - 1}, but {stack.row_name(row)} has "
             f"{brief(values[row])}",
             largest + 1,
         )

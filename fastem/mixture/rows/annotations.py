@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 
 from fastem.inputs.clusters import Clustering
-from fastem.mixture.membership.base import Columns, Membership
+from fastem.inputs.covariates import Columns
+from fastem.mixture.membership.base import Membership
 from fastem.mixture.membership.pooled import POOLED
 from fastem.simd.lanes import LANES
 

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from fastem.inputs.checks import brief
 from fastem.inputs.columns import Column, read_columns
 from fastem.inputs.frames import matching, places_by_name
-from fastem.inputs.stack import BLOCK, Stack
+from fastem.inputs.stack import Stack
 from fastem.inputs.strays import far_values, stray_levels, tamed
-from fastem.mixture.membership.base import Columns, softmax
 from fastem.parallel.workers import spans
 
+Columns = Sequence[np.ndarray] | np.ndarray
 Levels = tuple[tuple | None, ...]  # for each given covariate, its levels, or None if it is a number
 MOST_COVARIATES = 500
 _NOUNS = {"covariates": "covariate", "predictors": "predictor", "adjust_for": "covariate"}
@@ -128,19 +128,6 @@ class Covariates:
 
     def pass_terms(self, design: Columns) -> np.ndarray:
         return with_constant(self.basis.T @ (np.asarray(design) - self.centre[:, None]))
-
-    def information(self, rows: np.ndarray, design: Columns, weights: np.ndarray) -> np.ndarray:
-        """See `Membership.information`. `rows` are a logit's coefficients."""
-        n_terms, n = rows.shape
-        information = np.zeros((n_terms, n, n_terms, n))
-        for part in spans(len(weights), BLOCK // rows.size):
-            terms = self.pass_terms(np.asarray(design)[:, part])
-            chances, weighted = softmax(terms @ rows), terms.T * weights[part]
-            for k, other in np.argwhere(np.tri(n, k=-1)):  # pair by pair, so that nothing cancels
-                contrast = np.eye(n)[k] - np.eye(n)[other]
-                moments = (weighted * (chances[:, k] * chances[:, other])) @ terms
-                information += np.einsum("pq,k,l->pkql", moments, contrast, contrast)
-        return information.reshape(rows.size, rows.size)
 
     def encode(self, value: object, stack: Stack, markers: Sequence) -> Columns:
         given = read_columns(value, f"{self._noun}s", stack)
