@@ -69,7 +69,11 @@ def test_many_fits_are_each_fit(fitted):
     fitting.pop("labels", None)
     means = fits.outcome_means(sets, **both({**new_rows, **fitting, "outcome": outcome}))
     alone, tests = fit.outcome_means(data, **new_rows, **fitting, outcome=outcome), fits.goodness_of_fit().each
+    robust = fits.confint(method="sandwich")
     for i in (0, 2):
+        assert_close({key: ends[i] for key, ends in robust.items()}, fit.confint(method="sandwich"), atol=1e-5)
+        assert fits.entropy[i] == pytest.approx(fit.entropy, abs=1e-6)
+        np.testing.assert_allclose(fits.classification[i], fit.classification, atol=1e-6)
         assert_close(fits[i].params, fit.params, atol=1e-6)
         assert_close(fits[i].stderr, fit.stderr, atol=1e-6)
         np.testing.assert_allclose([means.means[i], means.stderr[i]], [alone.means, alone.stderr], atol=1e-5)

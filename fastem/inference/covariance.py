@@ -63,18 +63,21 @@ def uncertainty(solution: Solution, workers: Workers, covariances: bool, sandwic
         known = Uncertainty(known_ridges(solution) > 0, matrices.diagonal(axis1=1, axis2=2), matrices)
     elif sandwich:
         bread = _inverse_information(solution, workers, True)
-        matrices = np.array([_sandwich(solution.only(fit), own) for fit, own in enumerate(bread.covariances)])
+        if solution.data.clustering is None:
+            matrices = _sandwiches(solution, bread.covariances)
+        else:
+            matrices = np.vstack([_sandwiches(solution.only(s), own[None]) for s, own in enumerate(bread.covariances)])
         known = Uncertainty(bread.on_ridge, matrices.diagonal(axis1=1, axis2=2), matrices, bread)
     else:
         return _inverse_information(solution, workers, covariances)
     return known if covariances else known.without_covariances()
 
 
-def _sandwich(solution: Solution, covariance: np.ndarray) -> np.ndarray:
-    """White's (1982) covariance, which holds even if the model is wrong."""
-    bread, units = np.nan_to_num(covariance), solution.problem.scores.by_unit(solution.data, solution.theta)
+def _sandwiches(solution: Solution, covariances: np.ndarray) -> np.ndarray:
+    """White's (1982) covariances, which hold even if the model is wrong."""
+    bread, units = np.nan_to_num(covariances), solution.problem.scores.by_unit(solution.data, solution.best.theta)
     robust = SurveyDesign.of(solution).covariance((weights, scores @ bread) for weights, scores in units)
-    return np.where(np.isnan(covariance), np.nan, robust)
+    return np.where(np.isnan(covariances), np.nan, robust)
 
 
 def covariance_root(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -22,15 +22,14 @@ class SurveyDesign(NamedTuple):
     """
 
     is_sampled: bool
-    n_rows: np.ndarray | float  # of each data set
+    n_rows: np.ndarray  # of each data set
     clustering: Clustering | None = None
     df: float = np.inf
 
     @classmethod
     def of(cls, solution: Solution) -> SurveyDesign:
-        """Of its one data set."""
         data = solution.data
-        return cls(solution.options.weight_type == SAMPLING, data.n_obs[0], data.clustering, data.design_df[0])
+        return cls(solution.options.weight_type == SAMPLING, data.n_obs, data.clustering, data.design_df[0])
 
     def tested(self, statistics: np.ndarray, dfs: np.ndarray, rows: Callable[[], Blocks]) -> np.ndarray:
         """Score tests, as columns of statistics, df and p-values.
@@ -67,6 +66,6 @@ class SurveyDesign(NamedTuple):
         if self.clustering is not None:
             return self.clustering.centred(figures) * np.sqrt(self.clustering.corrections)[:, None]
         if self.is_sampled:
-            n = np.asarray(self.n_rows, float)[..., None]
+            n = self.n_rows[:, None]
             weights = weights**2 * n / np.maximum(n - 1, 1)
         return np.sqrt(weights)[..., None] * figures

@@ -72,7 +72,7 @@ class MixtureProblem(Problem):
 
     def remember(self, data: PartedRows, theta: np.ndarray, with_covariances: bool) -> None:
         """Have the parts tell now what the summary of the fit `theta` needs. They may be gone when it is read."""
-        _ = data.n_obs, data.constants, data.emptied, data.has_labels, entropy(data, theta)
+        _ = data.n_obs, data.constants, data.emptied, data.has_labels, entropy(data, theta[None])
         if self.tables is not None:
             self.tables.overparameterised(data)
         if with_covariances:

@@ -124,17 +124,17 @@ class LocalLikelihood(NamedTuple):
 
 
 class Scores[OwnData: Data](ABC):
-    """How each row of one data set bears on the parameters."""
+    """How each row bears on the parameters."""
 
     @abstractmethod
     def by_unit(self, data: OwnData, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Blocks of rows: their weights, and the gradient of each one's log-likelihood (0 for a zero of theta).
+        """Blocks of rows: their weights (sets, rows), and the gradient of each one's log-likelihood, or 0 at a zero.
 
-        With a `clustering`, there is one block, with each cluster's weighted total.
+        Data with a `clustering` must be one data set. They have one block, with each cluster's weighted total.
         """
 
     def local_likelihoods(self, data: OwnData, theta: np.ndarray, simplexes: np.ndarray) -> list[LocalLikelihood]:
-        """For any of these simplexes in which each row's likelihood is linear. `theta` has no free zeros."""
+        """For one data set, and any of these simplexes in which a row's likelihood is linear. No free theta is 0."""
         return []
 
 

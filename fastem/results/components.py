@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastem.hints import Floats
 from fastem.mixture.analysis.classification import classification, entropy, share_gradients, shares
@@ -75,11 +74,10 @@ class ComponentFigures[Real, Whole, Flag, Text](Result[Real, Whole, Flag, Text])
     def _entropies(self) -> np.ndarray:
         return self._of_each_fit(lambda mixture, data, theta: entropy(data, theta))
 
-    def _of_each_fit(self, figure: Callable[[Mixture, MixtureData, np.ndarray], ArrayLike]) -> np.ndarray:
+    def _of_each_fit(self, figure: Callable[[Mixture, MixtureData, np.ndarray], np.ndarray]) -> np.ndarray:
         mixture = self._mixture_with()
-        fits = (solution.only(s) for solution in self._solutions for s in range(solution.data.n_sets))
         with default_threads(self._options.n_threads):
-            return np.array([figure(mixture, _rows(fit), fit.theta) for fit in fits])
+            return self._gather(lambda each: figure(mixture, _rows(each), each.best.theta))
 
 
 def _rows(solution: Solution) -> MixtureData:

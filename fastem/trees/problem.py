@@ -42,7 +42,11 @@ class _CellScores(Scores[CellCounts]):
         self._trees = trees
 
     def by_unit(self, data: CellCounts, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        trees, terms, counts = self._trees, self._trees.terms, data.counts[0].astype(float)
+        counts = data.counts.astype(float)
+        yield counts, np.array(list(map(self._of_cells, counts, theta, strict=True)))
+
+    def _of_cells(self, counts: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        trees, terms = self._trees, self._trees.terms
         term = np.arange(len(terms.coefficients)).repeat(np.diff(terms.first_factor))
         slopes = np.zeros((len(counts), len(theta)))
         np.add.at(slopes, (terms.cell_of_term[term], terms.factors), terms.values(theta)[term])
@@ -50,7 +54,7 @@ class _CellScores(Scores[CellCounts]):
         scores = slopes / np.where(scale > 0, scale, 1)
         # The totals are fixed, so only the scatter within each tree counts.
         sums = np.add.reduceat(counts[:, None] * scores, trees.bounds[:-1])
-        yield counts, scores - (sums / np.maximum(trees.totals(counts), 1)[:, None])[trees.tree_of]
+        return scores - (sums / np.maximum(trees.totals(counts), 1)[:, None])[trees.tree_of]
 
 
 class _CellStorage(Storage[CellCounts]):

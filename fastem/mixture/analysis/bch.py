@@ -46,9 +46,7 @@ class Assignment(NamedTuple):
             raise ValueError("the data have no observations: every row is empty or has weight zero")
         fitted, problem = first.best.theta[:, : mixture.n_plain], MixtureProblem.of(mixture.with_membership(POOLED))
         theta = fit_membership(problem, rows, fitted[:, None], Options.of({}), first).best.theta
-        lengths = np.diff(rows.set_bounds)[:, None]
-        places = rows.set_bounds[:-1, None] + np.minimum(np.arange(lengths.max()), lengths - 1)
-        weights = weights[places] * (np.arange(lengths.max()) < lengths)
+        places, weights = rows.padded
         shares = report_each(rows, theta, workers)[places, :-1]
         assigned = shares.argmax(axis=2)
         confusion = (np.eye(n)[assigned] * weights[..., None]).swapaxes(1, 2) @ shares

@@ -41,26 +41,28 @@ def share_gradients(mixture: Mixture, data: MixtureData, own: int, theta: np.nda
     return np.hstack([np.zeros((n, mixture.n_plain)), np.sum(slopes, axis=0).reshape(n, -1) / sum(weights)])
 
 
-def entropy(data: MixtureData, theta: np.ndarray) -> float:
-    """Of the responsibilities, summed over one data set."""
+def entropy(data: MixtureData, theta: np.ndarray) -> np.ndarray:
+    """Of the responsibilities, summed over each data set."""
 
-    def of_rows(rows: Rows) -> float:
-        blocks = weighted_responsibilities(rows, theta)
-        return -sum(float(np.einsum("r,rk->", weights, plogp(shares))) for weights, shares in blocks)
+    def of_rows(rows: Rows) -> np.ndarray:
+        sums = np.zeros(len(theta))
+        for sets, weights, shares in weighted_responsibilities(rows, theta):
+            sums -= np.bincount(sets, np.einsum("r,rk->r", weights, plogp(shares)), len(theta))
+        return sums
 
-    return float(data.summed(f"entropy_{zlib.crc32(np.sort(theta).tobytes())}", of_rows))
+    return data.summed(f"entropy_{zlib.crc32(np.sort(theta).tobytes())}", of_rows).reshape(len(theta))
 
 
 def classification(mixture: Mixture, data: MixtureData, theta: np.ndarray) -> np.ndarray:
-    """(K, K): the mean responsibilities among one data set's rows that are assigned to each component."""
+    """(sets, K, K): the mean responsibilities among the rows that are assigned to each component."""
     sums = np.sum(data.ask(functools.partial(_assignments, mixture.n_components, theta)), axis=0)
     with np.errstate(invalid="ignore"):
-        return sums / sums.sum(axis=1, keepdims=True)
+        return sums / sums.sum(axis=2, keepdims=True)
 
 
-def _assignments(n_components: int, theta: np.ndarray, rows: Rows) -> np.ndarray:
-    sums = np.zeros((n_components, n_components))
-    for weights, shares in weighted_responsibilities(rows, theta):
-        likeliest = shares.argmax(axis=1)
-        sums += np.column_stack([np.bincount(likeliest, weights * own, n_components) for own in shares.T])
-    return sums
+def _assignments(n: int, theta: np.ndarray, rows: Rows) -> np.ndarray:
+    sums = np.zeros((len(theta) * n, n))
+    for sets, weights, shares in weighted_responsibilities(rows, theta):
+        likeliest = sets * n + shares.argmax(axis=1)
+        sums += np.column_stack([np.bincount(likeliest, weights * own, len(sums)) for own in shares.T])
+    return sums.reshape(len(theta), n, n)

@@ -10,7 +10,7 @@ from fastem.inputs.stack import BLOCK
 from fastem.mixture.abilities import LocallyLinear, Posterior
 from fastem.mixture.mixture import Mixture
 from fastem.mixture.rows.reports import responsibilities
-from fastem.mixture.rows.rows import MixtureData, Rows, at_hand
+from fastem.mixture.rows.rows import NO_FREQUENCIES, MixtureData, Rows, at_hand
 from fastem.mixture.rows.values import Selection
 from fastem.parallel.workers import Workers, spans
 from fastem.problem.roles import LocalLikelihood, Scores
@@ -54,8 +54,14 @@ def summed_with_statistics(
     return sums.reshape(*sums.shape[:2], -1)
 
 
+def _summed_scores(mixture: Mixture, units: Rows, theta: np.ndarray, workers: Workers) -> np.ndarray:
+    """From one pass, in which each unit is a data set with its own row of `theta`."""
+    sums = units.expect(theta, np.arange(len(theta)), workers)[:, COUNTS:]
+    mixture.membership_rows(sums)[:] = mixture.membership.from_pass(mixture.membership_rows(sums))
+    return mixture.space.blocks.gradient(theta, sums)
+
+
 def _cluster_scores(mixture: Mixture, rows: Rows, clustering: Clustering, theta: np.ndarray) -> np.ndarray:
-    """From one pass, in which each cluster is a data set."""
     lengths, workers = np.bincount(clustering.of_row, minlength=len(clustering.strata)), Workers()
     present, totals = np.flatnonzero(lengths), np.zeros((len(lengths), len(theta)))
     order = np.argsort(clustering.of_row.astype(np.min_scalar_type(len(lengths))), kind="stable")
@@ -69,12 +75,22 @@ def _cluster_scores(mixture: Mixture, rows: Rows, clustering: Clustering, theta:
             clusters = unclustered.select(own, weights, own_bounds)
         else:
             clusters = unclustered.select(own, weights).reweighted(weights, own_bounds)
-        sums = clusters.in_sweep_order().expect(np.tile(theta, (n, 1)), np.arange(n), workers)[:, COUNTS:]
-        mixture.membership_rows(sums)[:] = mixture.membership.from_pass(mixture.membership_rows(sums))
-        totals[present[part]] = mixture.space.blocks.gradient(theta, sums)
+        totals[present[part]] = _summed_scores(mixture, clusters.in_sweep_order(), np.tile(theta, (n, 1)), workers)
 
     workers.map(add, spans(len(present), min(BLOCK // len(theta), _ROWS_AT_ONCE * len(present) // rows.n_rows)))
     return totals
+
+
+def _scores_of_many(mixture: Mixture, rows: Rows, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For data sets with rows of their own, each of which is a unit."""
+    places, weights = rows.padded
+    for part in spans(places.shape[1], max(BLOCK // theta.size, 16)):
+        sets, own = np.nonzero(weights[:, part])
+        scores = np.zeros((*weights[:, part].shape, theta.shape[1]))
+        if len(sets):
+            units = rows.select(places[:, part][sets, own], NO_FREQUENCIES, np.arange(len(sets) + 1))
+            scores[sets, own] = _summed_scores(mixture, units, theta[sets], Workers())
+        yield weights[:, part], scores
 
 
 class MixtureScores(Scores[MixtureData]):
@@ -82,14 +98,16 @@ class MixtureScores(Scores[MixtureData]):
         self._mixture = mixture
 
     def by_unit(self, data: MixtureData, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        rows = at_hand(data)
-        if rows.clustering is not None:
-            totals = _cluster_scores(self._mixture, rows, rows.clustering, theta)
-            yield np.ones(len(totals)), totals
-            return
-        shares = responsibilities(rows, theta)
-        for part in spans(rows.n_rows, max(BLOCK // len(theta), 16)):
-            yield rows.weights[part], row_scores(self._mixture, rows, theta, part, shares[part])
+        mixture, rows = self._mixture, at_hand(data)
+        if len(theta) > 1:
+            yield from _scores_of_many(mixture, rows.apart(), theta)
+        elif rows.clustering is not None:
+            totals = _cluster_scores(mixture, rows, rows.clustering, theta[0])
+            yield np.ones((1, len(totals))), totals[None]
+        else:
+            shares = responsibilities(rows, theta[0])
+            for part in spans(rows.n_rows, max(BLOCK // theta.size, 16)):
+                yield rows.weights[None, part], row_scores(mixture, rows, theta[0], part, shares[part])[None]
 
     def local_likelihoods(self, data: MixtureData, theta: np.ndarray, simplexes: np.ndarray) -> list[LocalLikelihood]:
         if not isinstance(data, Rows):

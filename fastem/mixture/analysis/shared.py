@@ -45,8 +45,8 @@ def partners_in(mixture: Mixture, first: Solution, bread: np.ndarray, rows: Rows
 
 def _by_cluster(first: Solution, clustering: Clustering, bread: np.ndarray, clusters: np.ndarray) -> Partners:
     """`clusters` has the fitted one of each of the second step's rows, or -1."""
-    ((_, totals),) = first.problem.scores.by_unit(first.data, first.theta)
-    influences = clustering.centred(totals @ bread) * clustering.corrections[:, None]
+    ((_, totals),) = first.problem.scores.by_unit(first.data, first.best.theta)
+    influences = clustering.centred(totals[0] @ bread) * clustering.corrections[:, None]
     return lambda part: influences[clusters[part]] * (clusters[part, None] >= 0)
 
 

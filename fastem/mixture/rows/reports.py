@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastem.inputs.distinct import owners_of
 from fastem.mixture.rows.rows import NO_FREQUENCIES, Rows
 from fastem.mixture.rows.sweeping import PART_COST
 from fastem.parallel.workers import Workers, spans
@@ -83,7 +84,11 @@ def rough_logliks(rows: Rows, own: int, theta: np.ndarray, workers: Workers) -> 
     return logliks
 
 
-def weighted_responsibilities(rows: Rows, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Blocks of the first data set's rows: their weights and responsibilities."""
+def weighted_responsibilities(rows: Rows, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Blocks of rows: their data sets, their weights, and their responsibilities under that one's row of `theta`."""
+    if len(theta) > 1:
+        rows = rows.apart()
+        yield owners_of(rows.bounds), rows.weights, report_each(rows, theta, Workers())[:, :-1]
+        return
     for part in _blocks(rows, rows.n_rows):
-        yield rows.weights[part], _report_on(rows, theta, part)[:, :-1]
+        yield np.zeros(part.stop - part.start, int), rows.weights[part], _report_on(rows, theta[0], part)[:, :-1]

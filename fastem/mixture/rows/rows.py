@@ -262,6 +262,20 @@ class Rows(MixtureData):
         taken = self.select(rows, frequencies, bounds if len(sets) > 1 else NO_BOUNDS)
         return replace(taken, scales=None if self.scales is None else self.scales[sets], n_empty=self.emptied[sets])
 
+    def apart(self) -> Self:
+        """These several data sets, each with rows of its own."""
+        if not self.shares_rows:
+            return self
+        bounds, present = self.present
+        return self.select(present, self.frequencies[self.frequencies > 0][None], bounds)
+
+    @property
+    def padded(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each data set's own rows, and their weights: (sets, rows). Short ones repeat their last, without weight."""
+        lengths = np.diff(self.set_bounds)[:, None]
+        places = self.set_bounds[:-1, None] + np.minimum(np.arange(lengths.max()), lengths - 1)
+        return places, self.weights[places] * (np.arange(lengths.max()) < lengths)
+
     def as_survey(self) -> Self:
         """These unmerged rows, with their weights taken as sampling weights."""
         counted = self.occupied & (self.weights > 0)
