@@ -36,6 +36,16 @@ def _job(name):
         coins = fastem.BinomialMixture(2)
         heads = coins.simulate({"probs": [0.45, 0.8]}, 200, tosses=10, n_replicates=2000, seed=1)
         return lambda: coins.fit_many(heads, tosses=10), lambda fits: fits.goodness_of_fit()
+    if name in ("entropies_of_2000_coin_fits", "sandwiches_of_2000_coin_fits"):
+        fit, _ = _job("tests_of_2000_coin_fits")
+        return fit, lambda fits: fits.entropy if "entropies" in name else fits.confint(method="sandwich")
+    if name == "intervals_of_20_fits_with_zeros":
+        classes = fastem.LatentClass(3)
+        responses = classes.simulate({"probs": rng.dirichlet([0.7] * 3, (3, 14))}, 350, n_replicates=20, seed=1)
+        return lambda: classes.fit_many(responses), lambda fits: fits.confint()
+    if name == "20_bootstraps_of_60000_rows":
+        responses = CLASSES.simulate({"probs": rng.uniform(0.2, 0.8, (2, 30))}, 60_000, seed=1)
+        return lambda: CLASSES.fit(responses), lambda fit: fit.bootstrap(20, seed=1)
     classes, probs = fastem.LatentClass(3), [[0.8] * 8, [0.8] * 4 + [0.2] * 4, [0.2] * 8]
     responses, outcome = classes.simulate({"probs": probs}, 500, n_replicates=400, seed=1), rng.normal(size=(400, 500))
     return lambda: classes.fit_many(responses), lambda fits: fits.outcome_means(responses, outcome=outcome)
@@ -49,6 +59,10 @@ def _job(name):
         "pairs_of_200_items",
         "tests_of_2000_coin_fits",
         "means_of_400_fits",
+        "entropies_of_2000_coin_fits",
+        "sandwiches_of_2000_coin_fits",
+        "intervals_of_20_fits_with_zeros",
+        "20_bootstraps_of_60000_rows",
     ],
 )
 def test_reading(race, job):

@@ -23,7 +23,7 @@ from fastem.studies.sample_size import SampleSize, sample_size
 from fastem.studies.study import study
 from fastem.studies.table import Study
 
-__version__ = "0.8.0"
+__version__ = "0.8.1"
 
 __all__ = [
     "BinomialMixture",

@@ -240,9 +240,10 @@ def bootstrap_test(
             note = f"No p-value: {alternative._cause_of_collapse or null._cause_of_collapse}."
         each = [LikelihoodRatioTest(statistic, math.nan, BOOTSTRAP, heading, note=note) for statistic in statistics]
         whole = replace(each[0], statistic=sum(statistics))
-        for i in np.flatnonzero(~has_collapsed).tolist() if has_collapsed.any() else ():
-            alone = bootstrap_test(null, alternative, n_replicates, level, seed, running, sets=[sets[i]])
-            each[i] = replace(alone, each=())
+        if has_collapsed.any():  # the others still get their own tests
+            for i in np.flatnonzero(~has_collapsed).tolist():
+                alone = bootstrap_test(null, alternative, n_replicates, level, seed, running, sets=[sets[i]])
+                each[i] = replace(alone, each=())
         return replace(whole, each=Each.of(each) if null._many else ())
 
     observed, rounding = statistics[0] if only_pvalue and len(pairs) == 1 else None, rounding_of(pairs[0].alternative)

@@ -103,16 +103,8 @@ class _Bowls:
         shares *= space.mass_of[space.shares] / space.totals(shares)
         starts[:, space.members] = ahead
 
-        aims = np.column_stack(
-            [
-                self._tops[owners],
-                np.sqrt(cutoffs).repeat(2),
-                np.full(len(owners), np.inf),
-                held,
-                outwards,
-                self._ceilings[owners],
-            ]
-        )
+        levels = self._tops[owners], np.sqrt(cutoffs).repeat(2), np.full(len(owners), np.inf)
+        aims = np.column_stack([*levels, held, outwards, self._ceilings[owners]])
         steps = Steps(advance_to_ends, EXPECTED, N_NUMBERS + aims.shape[1], (aims, owners, self._strips))
         ended = self._driver.take(steps, chart, starts, self._fits[owners])
         ended.status[(ended.theta < self._faded[owners]).any(axis=1)] = MAX_ITER

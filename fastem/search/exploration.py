@@ -40,11 +40,12 @@ class Exploration:
         self._size, self._stakes = starts.problem.space.size, hints.stakes
         # Empty lanes cost as much as full ones, so a few data sets get enough starts to fill them.
         self._free_lanes = FULL_GENERATION // starts.options.n_sets if self._size <= LARGEST_WIDE else 0
-        self._set_effort(_MOST_COSTLY_RUNS if starts.pass_cost > _COSTLY_PASS else None)
+        self._set_effort()
 
-    def _set_effort(self, n_runs: int | None) -> None:
+    def _set_effort(self, n_runs: int | None = None) -> None:
         """A search that is cut down to this many runs has small generations too."""
-        starts, self._cut_to = self.starts, n_runs
+        starts = self.starts
+        self._cut_to = n_runs = n_runs or (_MOST_COSTLY_RUNS if starts.pass_cost > _COSTLY_PASS else None)
         vars(self).pop("evolution", None)
         called_for = min(starts.problem.space.n_params // _PARAMETERS_PER_CHILD, FULL_GENERATION)
         least = _FEWEST_CHILDREN if self.leads is None else _FEWEST_LED_CHILDREN

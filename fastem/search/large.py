@@ -22,14 +22,21 @@ class Finalists(NamedTuple):
 
 
 class LargeExploration(Exploration):
-    def scout(self) -> Scouting:
-        """A fit that is far below its stakes gets only a few small runs. With a spare component, more take minutes."""
+    def search(self) -> Agreement:
+        """A fit that stays far below its stakes gets a few small runs. With a spare component, more take minutes."""
         if self._stakes is not None and self.starts.limit is None:
-            run, finalists = self._enter_finalists(to_agreement=False)
-            if self._stakes - self.starts.best.loglik > LEFT_BY_SCOUTS * self.chance:
+            run, _ = self._enter_finalists(to_agreement=False)
+            if self._is_hopeless:
                 self._set_effort(AGREEING)
-                return Scouting(finalists.agreement, np.zeros(1, bool), run.theta, run.objective)
-        return self._judged(*self._enter_finalists(to_agreement=True))
+                agreement = self.run_until_agreed(run)
+                if self._is_hopeless:
+                    return agreement
+                self._set_effort()
+        return super().search()
+
+    @property
+    def _is_hopeless(self) -> bool:
+        return bool(self._stakes - self.starts.best.loglik > LEFT_BY_SCOUTS * self.chance)
 
     def _enter_finalists(self, to_agreement: bool) -> tuple[Runs, Finalists]:
         finalists, only = self._search_a_sample(self.leads, to_agreement), self.starts.everyone
@@ -37,9 +44,10 @@ class LargeExploration(Exploration):
         self.evolution.enter(run, only, finalists.theta[None])
         return run, finalists
 
-    def _judged(self, run: Runs, finalists: Finalists) -> Scouting:
+    def scout(self) -> Scouting:
         """The answer is clear if a sample's is, and the whole data have no rare component besides."""
         starts, only = self.starts, self.starts.everyone
+        run, finalists = self._enter_finalists(to_agreement=True)
         to_beat = run.objective[:, 0] + starts.resolution
         probing = starts.problem.probing if starts.is_at_maximum[0] else None
         if probing is not None and probing.may_lack_rare(starts.data, run.theta[0, 0], starts.workers):
