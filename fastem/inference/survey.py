@@ -43,8 +43,8 @@ class SurveyDesign(NamedTuple):
         spreads = sum(np.einsum("trf,trf->tr", scores, scores) @ weights for weights, scores in blocks) / np.maximum(
             dfs, 1
         )
-        # Where the rows' scores spread less than the model expects, that is no effect of the design.
-        effects = self.covariance(self.by_unit(blocks)) / np.clip(spreads, 1e-9, 1)[:, None, None]
+        # That the rows' scores spread more or less than the model expects is no effect of the design.
+        effects = self.covariance(self.by_unit(blocks)) / np.maximum(spreads, 1e-9)[:, None, None]
         total, squares = effects.trace(axis1=1, axis2=2), (effects**2).sum(axis=(1, 2))
         pvalues = rao_scott(statistics, dfs, total, squares, self.df)
         return np.column_stack([statistics * dfs / np.where(total > 0, total, np.nan), dfs, pvalues])
