@@ -45,7 +45,7 @@ def test_no_stderr(monkeypatch, progress):
 @pytest.mark.parametrize("setting", ["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"])
 @pytest.mark.extended
 def test_a_limit_on_threads_is_respected(setting):
-    code = f"import threading, fastem, numpy as np; {MANY.format('')}; print(threading.active_count())"
+    code = f"import threading, fastem, numpy as np; {MANY.format(', progress=False')}; print(threading.active_count())"
     assert output(start(code, **{setting: 1})) == "1\n"
 
 

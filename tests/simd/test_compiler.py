@@ -17,6 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.extended]
 
 # Compiles one pass and no solver, which keeps the tests of a cold cache short.
 ONE_PASS = "import fastem; print(fastem.SplitMultinomial(['t', '1-t']).e_step({'t': 0.25}, [1, 0]).loglik)"
+KERNELS_OF_A_PASS = 2  # one binds its arrays, and one runs it
 LOG_QUARTER = pytest.approx(-1.3862943611198906)
 
 
@@ -27,8 +28,8 @@ def copy_of_the_package(folder):
 
 
 def test_nowhere_to_write_the_cache(tmp_path):
-    blocked = copy_of_the_package(tmp_path) / "trees" / "__pycache__"
-    blocked.touch()  # a file where the folder must go stops even root
+    for module in copy_of_the_package(tmp_path).rglob("__init__.py"):
+        (blocked := module.with_name("__pycache__")).touch()  # a file where the folder must go stops even root
     assert (
         float(output(start(ONE_PASS, tmp_path, HOME=blocked, XDG_CACHE_HOME=blocked, NUMBA_CACHE_DIR=None)))
         == LOG_QUARTER
@@ -39,7 +40,7 @@ def test_nowhere_to_write_the_cache(tmp_path):
 def test_cold_processes_together_then_a_truncated_cache(tmp_path):
     processes = [start(ONE_PASS, NUMBA_CACHE_DIR=tmp_path) for _ in range(8)]
     assert [float(output(process)) for process in processes] == [LOG_QUARTER] * 8
-    (kernel,) = tmp_path.rglob("*.kernel")
+    kernel, _ = sorted(tmp_path.rglob("*.kernel"))
     written = kernel.stat().st_mtime_ns
     assert float(output(start(ONE_PASS, NUMBA_CACHE_DIR=tmp_path))) == LOG_QUARTER
     assert kernel.stat().st_mtime_ns == written
@@ -53,7 +54,7 @@ def test_an_upgrade_that_changes_a_callee(tmp_path):
     assert float(output(start(ONE_PASS, tmp_path, NUMBA_CACHE_DIR=None))) == LOG_QUARTER
     source.write_text(source.read_text().replace("return where(x > 0.0,", "return 1.0 + where(x > 0.0,"))
     assert float(output(start(ONE_PASS, tmp_path, NUMBA_CACHE_DIR=None))) - 1 == LOG_QUARTER
-    assert len(list(tmp_path.rglob("*.kernel"))) == 1
+    assert len(list(tmp_path.rglob("*.kernel"))) == KERNELS_OF_A_PASS
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names x86 processors")
@@ -150,7 +151,7 @@ def test_a_terminal_is_told_once_of_compiling_and_a_pipe_never(tmp_path):
     for _ in range(2):  # from an empty cache, and from a full one
         run("first", terminal)
     os.close(terminal)
-    assert len(list(tmp_path.rglob("*.kernel"))) == 2
+    assert len(list(tmp_path.rglob("*.kernel"))) == KERNELS_OF_A_PASS + 1
     assert os.read(screen, 1000).decode().count("compiling") == 1
     os.close(screen)
     assert run("second", subprocess.PIPE) == b""
