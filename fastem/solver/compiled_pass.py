@@ -12,7 +12,8 @@ from fastem.simd.compiler import inline, kernel_with_scratch
 from fastem.simd.lanes import LANES
 
 PASS = Interface()
-# (scratch, n_fits, needs_loglik) returns 0, or minus the number of doubles that the scratch lacks.
+# (scratch, n_fits, needs_loglik) returns 0, or minus the number of doubles that the scratch lacks. Without
+# `needs_loglik` that one statistic may be left out, and no other: a chart steps by SIZE.
 run_by_address = PASS.declare("run", int64, BufferType(LANES), int64, boolean)
 
 Pass = Callable[[int], object]  # runs for this many leading lanes

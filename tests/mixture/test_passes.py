@@ -110,3 +110,13 @@ def test_a_fits_pass_does_not_depend_on_its_neighbours(scenario, task):
     assert not solution.data.shares_rows
     alone = [solution.data.expect(theta[[i]], sets[[i]], Workers(), task)[0] for i in range(len(sets))]
     np.testing.assert_allclose(solution.data.expect(theta, sets, Workers(), task), alone, rtol=1e-9, atol=1e-9)
+
+
+def test_passes_that_skip_the_loglik_lead_to_the_same_steps():
+    """A trace makes every pass return to Python, with its log-likelihood."""
+    rng = np.random.default_rng(0)
+    age, model, start = rng.normal(size=600), fastem.LatentClass(2), {"probs": [[0.4] * 20, [0.6] * 20]}
+    responses = rng.random((600, 20)) < np.where(rng.logistic(size=600) < 2 * age, 0.62, 0.38)[:, None]
+    with fastem.results.status.quiet():
+        plain, traced = (model.fit(responses, covariates=age, init=start, max_iter=2, trace=t) for t in (False, True))
+    assert_close(plain.params, traced.params, atol=1e-12)

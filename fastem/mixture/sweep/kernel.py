@@ -213,7 +213,7 @@ def _visit_rows(
         if needs_loglik:
             add_log_totals(tile, n, not (job.frequencies.size or job.report.size))
             loglik += dot(tile.weights, tile.logliks, n)
-            size += _sum(tile.weights, n)
+        size += _sum(tile.weights, n)
         if takes_short_cut:
             continue
         if job.task == EXPECTED and not job.report.size:
